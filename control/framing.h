@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "control/messages.h"
+#include "control/network.h"
+
+namespace railio::control {
+
+/// Length-prefixed messages over a stream, with bounded buffers. Never waits.
+class FramedStream {
+ public:
+  /// A stranger can make us hold only this much.
+  static constexpr std::size_t handshake_message_bytes = 64 << 10;
+  static constexpr std::size_t message_bytes = 32 << 20;
+  static constexpr std::size_t backlog_bytes = 64 << 20;
+
+  explicit FramedStream(std::unique_ptr<Stream> stream) : stream_(std::move(stream)) {}
+
+  /// Queues the message and sends what it can. False if it is too long, or the backlog is full.
+  [[nodiscard]] bool send(const Message& message);
+  void flush();
+  std::size_t backlog() const { return out_.size() - sent_; }
+
+  /// The next whole message of at most `limit` bytes, if one has arrived. A failure to send shows
+  /// here, after the messages that arrived before it.
+  Expected<std::optional<Message>> receive(std::size_t limit);
+
+  int fd() const { return stream_->fd(); }
+  /// Null if bytes are buffered in either direction.
+  std::unique_ptr<Stream> release();
+
+ private:
+  /// False if nothing more has arrived.
+  Expected<bool> fill();
+
+  std::unique_ptr<Stream> stream_;
+  Bytes in_;
+  std::size_t parsed_ = 0;
+  Bytes out_;
+  std::size_t sent_ = 0;
+  std::optional<Fault> send_fault_;
+};
+
+}  // namespace railio::control

@@ -1,0 +1,121 @@
+#include "control/handshake.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace railio::control {
+namespace {
+
+constexpr std::string_view protocol_name = "railio";
+constexpr std::size_t nonce_bytes = 16;
+
+tl::unexpected<Fault> not_railio() {
+  return fault(Reason::malformed, "the other end does not speak railio's protocol");
+}
+
+}  // namespace
+
+Handshake::Handshake(Awaiting first, std::string key, Introduction self, std::uint64_t connection)
+    : awaiting_(first), key_(std::move(key)), self_(std::move(self)), connection_(connection) {}
+
+Handshake Handshake::dialler(std::string key, Introduction self, std::uint64_t incarnation,
+                             std::uint64_t joins, const Random& random) {
+  Handshake handshake(Awaiting::challenge, std::move(key), std::move(self), joins);
+  handshake.hello_ = {std::string(protocol_name), oldest_version, newest_version, incarnation,
+                      random_bytes(random, nonce_bytes)};
+  return handshake;
+}
+
+Handshake Handshake::listener(std::string key, Introduction self, std::uint64_t connection,
+                              const Random& random) {
+  Handshake handshake(Awaiting::hello, std::move(key), std::move(self), connection);
+  handshake.challenge_.nonce = random_bytes(random, nonce_bytes);
+  return handshake;
+}
+
+Expected<std::optional<Message>> Handshake::receive(const Message& message) {
+  if (const auto* refusal = std::get_if<Refusal>(&message)) {
+    const auto reason = static_cast<Reason>(refusal->reason);
+    const bool known = reason >= Reason::malformed && reason <= Reason::exhausted;
+    return fault(known ? reason : Reason::malformed, refusal->text.substr(0, 512));
+  }
+  switch (awaiting_) {
+    case Awaiting::hello:
+      if (const auto* hello = std::get_if<Hello>(&message)) return on_hello(*hello);
+      break;
+    case Awaiting::challenge:
+      if (const auto* challenge = std::get_if<Challenge>(&message)) return on_challenge(*challenge);
+      break;
+    case Awaiting::proof:
+      if (const auto* proof = std::get_if<Proof>(&message)) return on_proof(*proof);
+      break;
+    case Awaiting::welcome:
+      if (const auto* welcome = std::get_if<Welcome>(&message)) return on_welcome(*welcome);
+      break;
+  }
+  return not_railio();
+}
+
+Expected<std::optional<Message>> Handshake::on_hello(const Hello& hello) {
+  if (hello.protocol != protocol_name || hello.nonce.size() != nonce_bytes) return not_railio();
+  challenge_.version = std::min(hello.newest, newest_version);
+  if (challenge_.version < std::max(hello.oldest, oldest_version)) {
+    return fault(Reason::unsupported,
+                 fmt::format("the dialler speaks protocol versions {} to {}, and the listener {} "
+                             "to {}; upgrade the older one",
+                             hello.oldest, hello.newest, oldest_version, newest_version));
+  }
+  if (hello.incarnation != 0 && hello.incarnation != self_.incarnation) {
+    return fault(Reason::stale,
+                 "another engine, or a restart of it, listens there now; get a fresh endpoint or "
+                 "descriptor");
+  }
+  hello_ = hello;
+  awaiting_ = Awaiting::proof;
+  return challenge_;
+}
+
+Expected<std::optional<Message>> Handshake::on_challenge(const Challenge& challenge) {
+  if (challenge.version < oldest_version || challenge.version > newest_version ||
+      challenge.nonce.size() != nonce_bytes) {
+    return not_railio();
+  }
+  challenge_ = challenge;
+  awaiting_ = Awaiting::welcome;
+  return Proof{mac("dialler"), self_, connection_};
+}
+
+Expected<std::optional<Message>> Handshake::on_proof(const Proof& proof) {
+  if (!same_proof(proof.mac, mac("dialler"))) {
+    return fault(Reason::denied,
+                 "wrong key; use the engine's whole endpoint, or the same secret on both sides");
+  }
+  party_ = Party{proof.dialler, challenge_.version, proof.joins};
+  return Welcome{mac("listener"), self_, connection_};
+}
+
+Expected<std::optional<Message>> Handshake::on_welcome(const Welcome& welcome) {
+  if (!same_proof(welcome.mac, mac("listener"))) {
+    return fault(Reason::denied, "the listener does not hold the key");
+  }
+  if (hello_.incarnation != 0 && hello_.incarnation != welcome.listener.incarnation) {
+    return not_railio();
+  }
+  party_ = Party{welcome.listener, challenge_.version, welcome.connection};
+  return std::nullopt;
+}
+
+// The role keeps one end's proof from serving as the other's. Only values go in, not their
+// encoding, so that ends which know different fields still agree.
+Bytes Handshake::mac(std::string_view role) const {
+  const std::string text = fmt::format("railio {} {} {} {} {} ", role, hello_.oldest, hello_.newest,
+                                       challenge_.version, hello_.incarnation);
+  const ByteView head = std::as_bytes(std::span(text));
+  Bytes transcript(head.begin(), head.end());
+  transcript.insert(transcript.end(), hello_.nonce.begin(), hello_.nonce.end());
+  transcript.insert(transcript.end(), challenge_.nonce.begin(), challenge_.nonce.end());
+  return hmac_sha256(key_, transcript);
+}
+
+}  // namespace railio::control

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "control/crypto.h"
+#include "control/messages.h"
+
+namespace railio::control {
+
+/// The other end of a connection, once it has proved the key.
+struct Party {
+  Introduction introduction;
+  std::uint32_t version = 0;
+  /// From a dialler, Proof::joins; from a listener, Welcome::connection.
+  std::uint64_t connection = 0;
+};
+
+/// Agrees on a version, and has each end prove the key to the other without showing it. A pure
+/// state machine: Hello, Challenge, Proof, Welcome.
+class Handshake {
+ public:
+  /// `incarnation` is the one expected, or 0 for any.
+  static Handshake dialler(std::string key, Introduction self, std::uint64_t incarnation,
+                           std::uint64_t joins, const Random& random);
+  static Handshake listener(std::string key, Introduction self, std::uint64_t connection,
+                            const Random& random);
+
+  /// The dialler's first message.
+  const Hello& hello() const { return hello_; }
+  /// Gives the answer to send, if there is one.
+  Expected<std::optional<Message>> receive(const Message& message);
+  /// Set at the end.
+  std::optional<Party>& party() { return party_; }
+
+ private:
+  enum class Awaiting : std::uint8_t { hello, challenge, proof, welcome };
+
+  Handshake(Awaiting first, std::string key, Introduction self, std::uint64_t connection);
+
+  Expected<std::optional<Message>> on_hello(const Hello& hello);
+  Expected<std::optional<Message>> on_challenge(const Challenge& challenge);
+  Expected<std::optional<Message>> on_proof(const Proof& proof);
+  Expected<std::optional<Message>> on_welcome(const Welcome& welcome);
+  Bytes mac(std::string_view role) const;
+
+  Awaiting awaiting_;
+  std::string key_;
+  Introduction self_;
+  std::uint64_t connection_;
+  Hello hello_;
+  Challenge challenge_;
+  std::optional<Party> party_;
+};
+
+}  // namespace railio::control

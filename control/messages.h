@@ -1,0 +1,202 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "control/fault.h"
+#include "control/types.h"
+
+/// The control plane's messages; docs/wire-protocol.md describes them. fields() lists what travels,
+/// in order. A field or a message may be added at the end, and nowhere else.
+namespace railio::control {
+
+inline constexpr std::uint32_t oldest_version = 1;
+inline constexpr std::uint32_t newest_version = 1;
+
+/// The engine's error code and its text. Code 0 is success.
+struct Verdict {
+  std::uint8_t code = 0;
+  std::string text;
+  auto fields() { return std::tie(code, text); }
+};
+
+struct BackendOffer {
+  std::string name;
+  Bytes description;
+  /// Why the backend did not start, or empty.
+  std::string unavailable;
+  auto fields() { return std::tie(name, description, unavailable); }
+};
+
+/// Who an engine is and what it accepts.
+struct Introduction {
+  std::string name;
+  std::uint64_t incarnation = 0;
+  std::uint32_t frame_bytes = 0;
+  /// False if it takes no notifications.
+  bool notifications = false;
+  std::vector<BackendOffer> backends;
+  auto fields() { return std::tie(name, incarnation, frame_bytes, notifications, backends); }
+};
+
+struct Hello {
+  std::string protocol;
+  std::uint32_t oldest = 0;
+  std::uint32_t newest = 0;
+  std::uint64_t incarnation = 0;
+  Bytes nonce;
+  auto fields() { return std::tie(protocol, oldest, newest, incarnation, nonce); }
+};
+
+struct Challenge {
+  std::uint32_t version = 0;
+  Bytes nonce;
+  auto fields() { return std::tie(version, nonce); }
+};
+
+struct Proof {
+  Bytes mac;
+  Introduction dialler;
+  /// 0 for a control connection. A lane's connection names the control connection it belongs to.
+  std::uint64_t joins = 0;
+  auto fields() { return std::tie(mac, dialler, joins); }
+};
+
+struct Welcome {
+  Bytes mac;
+  Introduction listener;
+  /// The listener's number for this connection.
+  std::uint64_t connection = 0;
+  auto fields() { return std::tie(mac, listener, connection); }
+};
+
+struct Refusal {
+  std::uint8_t reason = 0;
+  std::string text;
+  auto fields() { return std::tie(reason, text); }
+};
+
+struct Goodbye {
+  static auto fields() { return std::tie(); }
+};
+
+/// Asks for the region `id`, else the one called `name`, else all named ones.
+struct FindRegions {
+  std::uint64_t request = 0;
+  std::uint64_t id = 0;
+  std::string name;
+  auto fields() { return std::tie(request, id, name); }
+};
+
+struct KeyTable {
+  std::uint64_t address = 0;
+  std::uint64_t phase = 0;
+  std::uint64_t span = 0;
+  std::vector<std::uint32_t> keys;
+  auto fields() { return std::tie(address, phase, span, keys); }
+};
+
+struct RegionKeys {
+  /// Why this backend cannot serve the region, or empty.
+  std::string unavailable;
+  std::vector<KeyTable> rails;
+  auto fields() { return std::tie(unavailable, rails); }
+};
+
+struct RegionInfo {
+  std::uint64_t id = 0;
+  std::string name;
+  std::uint64_t size = 0;
+  std::uint8_t access = 0;
+  /// The owner's number for the GPU that holds it, or -1 for host memory.
+  std::int32_t gpu = -1;
+  Bytes info;
+  /// In the order of the owner's Introduction::backends.
+  std::vector<RegionKeys> backends;
+  auto fields() { return std::tie(id, name, size, access, gpu, info, backends); }
+};
+
+struct RegionList {
+  std::uint64_t request = 0;
+  Verdict verdict;
+  std::vector<RegionInfo> regions;
+  auto fields() { return std::tie(request, verdict, regions); }
+};
+
+struct RegionClosed {
+  std::uint64_t region = 0;
+  auto fields() { return std::tie(region); }
+};
+
+/// The holder has dropped the region's keys, and has nothing in flight under them.
+struct RegionReleased {
+  std::uint64_t region = 0;
+  auto fields() { return std::tie(region); }
+};
+
+/// The dialler numbers its lanes, and counts the generation up each time it opens one anew.
+struct LaneName {
+  std::uint32_t number = 0;
+  std::uint32_t generation = 0;
+  auto fields() { return std::tie(number, generation); }
+  auto operator<=>(const LaneName&) const = default;
+};
+
+struct OpenLane {
+  LaneName lane;
+  std::string backend;
+  std::uint32_t dialler_rail = 0;
+  std::uint32_t listener_rail = 0;
+  std::uint32_t index = 0;
+  Bytes address;
+  auto fields() { return std::tie(lane, backend, dialler_rail, listener_rail, index, address); }
+};
+
+struct LaneOpened {
+  LaneName lane;
+  Verdict verdict;
+  Bytes address;
+  auto fields() { return std::tie(lane, verdict, address); }
+};
+
+struct CloseLane {
+  LaneName lane;
+  auto fields() { return std::tie(lane); }
+};
+
+/// The fence: nothing of this lane touches the listener's memory again.
+struct LaneClosed {
+  LaneName lane;
+  Verdict verdict;
+  auto fields() { return std::tie(lane, verdict); }
+};
+
+struct Notify {
+  std::uint64_t transfer = 0;
+  std::uint64_t lease = 0;
+  /// Counts from 1 on each control connection, over the notifications of its lanes too.
+  std::uint64_t number = 0;
+  Verdict verdict;
+  Bytes payload;
+  auto fields() { return std::tie(transfer, lease, number, verdict, payload); }
+};
+
+struct Notified {
+  std::uint64_t transfer = 0;
+  Verdict verdict;
+  auto fields() { return std::tie(transfer, verdict); }
+};
+
+/// A message's position here is its type on the wire.
+using Message = std::variant<Hello, Challenge, Proof, Welcome, Refusal, Goodbye, FindRegions,
+                             RegionList, RegionClosed, RegionReleased, OpenLane, LaneOpened,
+                             CloseLane, LaneClosed, Notify, Notified>;
+
+/// Appends the message as MessagePack.
+void encode(const Message& message, Bytes& out);
+Expected<Message> decode(ByteView bytes);
+
+}  // namespace railio::control
