@@ -1,0 +1,54 @@
+#include "backends/gpu/compiler.h"
+
+#include <array>
+#include <memory>
+
+#include "engine/base/errors.h"
+#include "kernel_source.h"
+
+namespace railio::gpu {
+
+Result<Bytes> compile_kernel(const detail::Symbols& compiler, const CompilerDialect& dialect,
+                             const std::string& architecture) {
+  int (*create)(void**, const char*, const char*, int, const char* const*, const char* const*) =
+      nullptr;
+  int (*destroy)(void**) = nullptr;
+  int (*compile)(void*, int, const char* const*) = nullptr;
+  int (*log_size)(void*, std::size_t*) = nullptr;
+  int (*get_log)(void*, char*) = nullptr;
+  int (*code_size)(void*, std::size_t*) = nullptr;
+  int (*get_code)(void*, char*) = nullptr;
+  const std::string prefix(dialect.prefix);
+  detail::Binder bind(compiler);
+  bind(create, prefix + "CreateProgram");
+  bind(destroy, prefix + "DestroyProgram");
+  bind(compile, prefix + "CompileProgram");
+  bind(log_size, prefix + "GetProgramLogSize");
+  bind(get_log, prefix + "GetProgramLog");
+  bind(code_size, fmt::format("{}Get{}Size", prefix, dialect.code));
+  bind(get_code, fmt::format("{}Get{}", prefix, dialect.code));
+  RAILIO_TRY(bind.check(prefix));
+
+  void* program = nullptr;
+  int status = create(&program, kernel_source, "copy_kernel.cu", 0, nullptr, nullptr);
+  const std::unique_ptr<void*, decltype(destroy)> owner(status == 0 ? &program : nullptr, destroy);
+  const std::string target = fmt::format("{}{}", dialect.architecture_flag, architecture);
+  const std::array flags = {target.c_str(), "-std=c++17"};
+  if (status == 0) status = compile(program, static_cast<int>(flags.size()), flags.data());
+  std::size_t size = 0;
+  if (status == 0) status = code_size(program, &size);
+  Bytes code(size);
+  if (status == 0) status = get_code(program, reinterpret_cast<char*>(code.data()));
+  if (status == 0) return code;
+
+  std::string log;
+  if (owner && log_size(program, &size) == 0) {
+    log.resize(size + 1);
+    get_log(program, log.data());
+  }
+  return detail::fail(ErrorCode::unsupported,
+                      "{} cannot compile the copy kernel for {} (error {}): {}", prefix,
+                      architecture, status, log.c_str());
+}
+
+}  // namespace railio::gpu

@@ -1,0 +1,183 @@
+#include <array>
+#include <bit>
+#include <map>
+#include <mutex>
+
+#include "backends/gpu/compiler.h"
+#include "backends/gpu/cuda_abi.h"
+#include "backends/gpu/vendor.h"
+
+namespace railio::gpu {
+namespace {
+
+/// Works in each device's primary context, which is the one that the CUDA runtime uses.
+class Cuda final : public Vendor {
+ public:
+  explicit Cuda(LazySymbols compiler) : compiler_(std::move(compiler)) {}
+  Cuda(const Cuda&) = delete;
+  Cuda& operator=(const Cuda&) = delete;
+  ~Cuda() override {
+    for (const auto& [device, context] : contexts_) own_.release_context(device);
+  }
+
+  Status bind(const detail::Symbols& driver) {
+    detail::Binder bind(driver);
+    Calls& calls = unbound_calls();
+    bind(calls.stream_create, "cuStreamCreateWithPriority");
+    bind(calls.stream_destroy, "cuStreamDestroy_v2");
+    bind(calls.stream_synchronize, "cuStreamSynchronize");
+    bind(calls.stream_wait_event, "cuStreamWaitEvent");
+    bind(calls.event_create, "cuEventCreate");
+    bind(calls.event_destroy, "cuEventDestroy_v2");
+    bind(calls.event_record, "cuEventRecord");
+    bind(calls.event_query, "cuEventQuery");
+    bind(calls.module_load, "cuModuleLoadData");
+    bind(calls.module_unload, "cuModuleUnload");
+    bind(calls.module_function, "cuModuleGetFunction");
+    bind(calls.launch, "cuLaunchKernel");
+    bind(calls.allocate, "cuMemAlloc_v2");
+    bind(calls.free, "cuMemFree_v2");
+    bind(calls.host_allocate, "cuMemHostAlloc");
+    bind(calls.host_free, "cuMemFreeHost");
+    bind(calls.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
+    bind(own_.init, "cuInit");
+    bind(own_.error_name, "cuGetErrorName");
+    bind(own_.device_count, "cuDeviceGetCount");
+    bind(own_.device_attribute, "cuDeviceGetAttribute");
+    bind(own_.retain_context, "cuDevicePrimaryCtxRetain");
+    bind(own_.release_context, "cuDevicePrimaryCtxRelease_v2");
+    bind(own_.push_context, "cuCtxPushCurrent_v2");
+    bind(own_.pop_context, "cuCtxPopCurrent_v2");
+    bind(own_.context_device, "cuCtxGetDevice");
+    bind(own_.stream_context, "cuStreamGetCtx");
+    bind(own_.pointer_attributes, "cuPointerGetAttributes");
+    bind(own_.copy_async, "cuMemcpyAsync");
+    bind.optional(own_.export_range, "cuMemGetHandleForAddressRange");
+    bind.optional(own_.flush_writes, "cuFlushGPUDirectRDMAWrites");
+    return bind.check("the CUDA driver");
+  }
+
+  std::string_view name() const override { return "cuda"; }
+
+  Result<int> device_count() override {
+    int count = 0;
+    RAILIO_TRY(check(own_.init(0), "cuInit"));
+    RAILIO_TRY(check(own_.device_count(&count), "cuDeviceGetCount"));
+    return count;
+  }
+
+  // It does not call cuInit: a process that has not has no device memory, and may want to fork.
+  std::optional<Allocation> allocation_at(std::uintptr_t address) override {
+    unsigned type = 0;
+    int device = 0;
+    std::uintptr_t start = 0;
+    std::size_t size = 0;
+    std::array attributes = {cuda::pointer_memory_type, cuda::pointer_device_ordinal,
+                             cuda::pointer_range_start, cuda::pointer_range_size};
+    std::array<void*, 4> values = {&type, &device, &start, &size};
+    const int code = own_.pointer_attributes(attributes.size(), attributes.data(), values.data(),
+                                             std::bit_cast<void*>(address));
+    if (code != 0 || type != cuda::memory_type_device) return std::nullopt;
+    return Allocation{device, start + size};
+  }
+
+  std::optional<int> device_of(void* stream) override {
+    void* context = nullptr;
+    if (own_.stream_context(stream, &context) != 0 || own_.push_context(context) != 0) {
+      return std::nullopt;
+    }
+    int device = 0;
+    const int code = own_.context_device(&device);
+    own_.pop_context(&context);
+    return code == 0 ? std::optional(device) : std::nullopt;
+  }
+
+  Result<int> enter(int device) override {
+    void* context = nullptr;
+    {
+      const std::lock_guard lock(mutex_);
+      if (!contexts_.contains(device)) {
+        RAILIO_TRY(check(own_.init(0), "cuInit"));
+        RAILIO_TRY(check(own_.retain_context(&context, device), "cuDevicePrimaryCtxRetain"));
+        contexts_[device] = context;
+      }
+      context = contexts_[device];
+    }
+    RAILIO_TRY(check(own_.push_context(context), "cuCtxPushCurrent"));
+    return 0;
+  }
+
+  void leave(int /*previous*/) override {
+    void* context = nullptr;
+    own_.pop_context(&context);
+  }
+
+  int copy_async(void* to, const void* from, std::size_t size, void* stream) override {
+    return own_.copy_async(to, from, size, stream);
+  }
+
+  Result<Bytes> compile_for(int device) override {
+    const auto compiler = compiler_();
+    RAILIO_TRY(compiler);
+    return compile_kernel(*compiler, nvrtc,
+                          fmt::format("sm_{}{}", attribute(cuda::capability_major, device),
+                                      attribute(cuda::capability_minor, device)));
+  }
+
+  // The range itself is exported, not the allocation around it: virtual memory, as PyTorch's
+  // expandable segments use it, has many allocations under one tensor.
+  Result<DmaBuf> export_dmabuf(std::uintptr_t address, std::size_t size) override {
+    if (own_.export_range == nullptr) {
+      return detail::fail(ErrorCode::unsupported, "the CUDA driver is too old to export one");
+    }
+    DmaBuf exported;
+    RAILIO_TRY(check(own_.export_range(&exported.fd, std::bit_cast<void*>(address), size,
+                                       cuda::handle_type_dmabuf, 0),
+                     "cuMemGetHandleForAddressRange"));
+    return exported;
+  }
+
+  Result<GpuFlush> flush_needed(int device) override {
+    if (attribute(cuda::rdma_write_ordering, device) >= cuda::ordering_for_owner)
+      return GpuFlush::none;
+    const bool has_call =
+        own_.flush_writes != nullptr &&
+        (attribute(cuda::rdma_flush_options, device) & cuda::flush_option_host) != 0;
+    return has_call ? GpuFlush::runtime_call : GpuFlush::nic_read;
+  }
+
+  Status flush_writes() override {
+    if (own_.flush_writes == nullptr) {
+      return detail::fail(ErrorCode::unsupported, "the CUDA driver has no call to flush writes");
+    }
+    return check(own_.flush_writes(cuda::flush_current_context, cuda::flush_to_owner),
+                 "cuFlushGPUDirectRDMAWrites");
+  }
+
+ private:
+  std::string_view error_name(int code) const override {
+    const char* text = nullptr;
+    return own_.error_name(code, &text) == 0 && text != nullptr ? text : "an unknown error";
+  }
+
+  /// 0 for one that the driver does not know.
+  int attribute(int which, int device) const {
+    int value = 0;
+    return own_.device_attribute(&value, which, device) == 0 ? value : 0;
+  }
+
+  cuda::OwnCalls own_;
+  LazySymbols compiler_;
+  std::mutex mutex_;
+  std::map<int, void*> contexts_;
+};
+
+}  // namespace
+
+Result<std::shared_ptr<Vendor>> make_cuda(const detail::Symbols& driver, LazySymbols compiler) {
+  auto vendor = std::make_shared<Cuda>(std::move(compiler));
+  RAILIO_TRY(vendor->bind(driver));
+  return vendor;
+}
+
+}  // namespace railio::gpu

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/gpu/vendor.h"
+
+namespace railio::gpu {
+
+/// A stream, an event, a module or memory. It keeps its vendor alive, and frees itself.
+using Object = std::shared_ptr<void>;
+
+/// Makes objects on one device, which the caller has entered.
+class DeviceObjects {
+ public:
+  DeviceObjects(std::shared_ptr<Vendor> vendor, int device)
+      : vendor_(std::move(vendor)), device_(device) {}
+
+  Vendor& vendor() const { return *vendor_; }
+  const Calls& calls() const { return vendor_->calls(); }
+  DeviceScope enter() const { return {*vendor_, device_}; }
+
+  /// It neither waits for the default stream nor queues behind ordinary work.
+  Result<Object> stream() const {
+    return make("creating a stream", calls().stream_destroy, calls().stream_create,
+                Calls::stream_non_blocking, -1);
+  }
+  Result<Object> event() const {
+    return make("creating an event", calls().event_destroy, calls().event_create,
+                Calls::event_without_timing);
+  }
+  Result<Object> module(const Bytes& code) const {
+    return make("loading the copy kernel", calls().module_unload, calls().module_load, code.data());
+  }
+  Result<Object> device_memory(std::size_t size) const {
+    return make("allocating GPU memory", calls().free, calls().allocate, size);
+  }
+  /// The device reaches it at the same address.
+  Result<Object> pinned_memory(std::size_t size) const {
+    return make("allocating pinned memory", calls().host_free, calls().host_allocate, size,
+                Calls::host_portable_and_mapped);
+  }
+
+  /// Enters the device by itself.
+  Result<bool> has_fired(const Object& event) const {
+    const DeviceScope scope = enter();
+    RAILIO_TRY(scope.entered());
+    const int code = calls().event_query(event.get());
+    if (code == Calls::not_ready) return false;
+    RAILIO_TRY(vendor_->check(code, "waiting for GPU work"));
+    return true;
+  }
+
+ private:
+  template <class Create, class... Args>
+  Result<Object> make(std::string_view what, int (*destroy)(void*), Create create,
+                      Args... args) const {
+    void* handle = nullptr;
+    RAILIO_TRY(vendor_->check(create(&handle, args...), what));
+    return Object(handle, [self = *this, destroy](void* object) {
+      if (const DeviceScope scope = self.enter(); scope.entered()) destroy(object);
+    });
+  }
+
+  std::shared_ptr<Vendor> vendor_;
+  int device_;
+};
+
+}  // namespace railio::gpu

@@ -1,0 +1,138 @@
+#include <bit>
+
+#include "backends/gpu/compiler.h"
+#include "backends/gpu/hip_abi.h"
+#include "backends/gpu/vendor.h"
+
+namespace railio::gpu {
+namespace {
+
+class Hip final : public Vendor {
+ public:
+  explicit Hip(LazySymbols compiler) : compiler_(std::move(compiler)) {}
+
+  Status bind(const detail::Symbols& runtime) {
+    detail::Binder bind(runtime);
+    Calls& calls = unbound_calls();
+    bind(calls.stream_create, "hipStreamCreateWithPriority");
+    bind(calls.stream_destroy, "hipStreamDestroy");
+    bind(calls.stream_synchronize, "hipStreamSynchronize");
+    bind(calls.stream_wait_event, "hipStreamWaitEvent");
+    bind(calls.event_create, "hipEventCreateWithFlags");
+    bind(calls.event_destroy, "hipEventDestroy");
+    bind(calls.event_record, "hipEventRecord");
+    bind(calls.event_query, "hipEventQuery");
+    bind(calls.module_load, "hipModuleLoadData");
+    bind(calls.module_unload, "hipModuleUnload");
+    bind(calls.module_function, "hipModuleGetFunction");
+    bind(calls.launch, "hipModuleLaunchKernel");
+    bind(calls.allocate, "hipMalloc");
+    bind(calls.free, "hipFree");
+    bind(calls.host_allocate, "hipHostMalloc");
+    bind(calls.host_free, "hipHostFree");
+    bind(calls.exchange_capture_mode, "hipThreadExchangeStreamCaptureMode");
+    bind(own_.error_name, "hipGetErrorName");
+    bind(own_.take_last_error, "hipGetLastError");
+    bind(own_.device_count, "hipGetDeviceCount");
+    bind(own_.get_device, "hipGetDevice");
+    bind(own_.set_device, "hipSetDevice");
+    // Only ROCm 6 and later have this name, so it also keeps out the older ABI.
+    bind(own_.device_properties, "hipGetDevicePropertiesR0600");
+    bind(own_.stream_device, "hipStreamGetDevice");
+    bind(own_.pointer_attributes, "hipPointerGetAttributes");
+    bind(own_.address_range, "hipMemGetAddressRange");
+    bind(own_.copy_async, "hipMemcpyAsync");
+    bind.optional(own_.export_dmabuf, "hsa_amd_portable_export_dmabuf");
+    return bind.check("the HIP runtime");
+  }
+
+  std::string_view name() const override { return "hip"; }
+
+  Result<int> device_count() override {
+    int count = 0;
+    const int code = quietly(own_.device_count(&count));
+    if (code == hip::no_device) return 0;
+    RAILIO_TRY(check(code, "hipGetDeviceCount"));
+    return count;
+  }
+
+  std::optional<Allocation> allocation_at(std::uintptr_t address) override {
+    void* const pointer = std::bit_cast<void*>(address);
+    hip::PointerAttributes attributes{};
+    if (quietly(own_.pointer_attributes(&attributes, pointer)) != 0 ||
+        attributes.type != hip::memory_type_device) {
+      return std::nullopt;
+    }
+    void* start = nullptr;
+    std::size_t size = 0;
+    const bool known = quietly(own_.address_range(&start, &size, pointer)) == 0;
+    return Allocation{attributes.device, known ? std::bit_cast<std::uintptr_t>(start) + size : 0};
+  }
+
+  std::optional<int> device_of(void* stream) override {
+    int device = 0;
+    return quietly(own_.stream_device(stream, &device)) == 0 ? std::optional(device) : std::nullopt;
+  }
+
+  Result<int> enter(int device) override {
+    int previous = 0;
+    RAILIO_TRY(check(own_.get_device(&previous), "hipGetDevice"));
+    RAILIO_TRY(check(own_.set_device(device), "hipSetDevice"));
+    return previous;
+  }
+
+  void leave(int previous) override { own_.set_device(previous); }
+
+  int copy_async(void* to, const void* from, std::size_t size, void* stream) override {
+    return own_.copy_async(to, from, size, hip::copy_either_way, stream);
+  }
+
+  Result<Bytes> compile_for(int device) override {
+    const auto compiler = compiler_();
+    RAILIO_TRY(compiler);
+    hip::DeviceProperties properties{};
+    RAILIO_TRY(check(own_.device_properties(&properties, device), "hipGetDeviceProperties"));
+    properties.architecture.back() = '\0';
+    return compile_kernel(*compiler, hiprtc, properties.architecture.data());
+  }
+
+  Result<DmaBuf> export_dmabuf(std::uintptr_t address, std::size_t size) override {
+    if (own_.export_dmabuf == nullptr) {
+      return detail::fail(ErrorCode::unsupported, "the HSA runtime is too old to export one");
+    }
+    DmaBuf exported;
+    const int code =
+        own_.export_dmabuf(std::bit_cast<void*>(address), size, &exported.fd, &exported.offset);
+    if (code == 0) return exported;
+    return detail::fail(ErrorCode::device, "hsa_amd_portable_export_dmabuf failed with {:#x}",
+                        code);
+  }
+
+  // HIP has no attribute that promises order, and no call to flush.
+  Result<GpuFlush> flush_needed(int /*device*/) override { return GpuFlush::nic_read; }
+  Status flush_writes() override {
+    return detail::fail(ErrorCode::unsupported, "HIP has no call to flush writes");
+  }
+
+ private:
+  std::string_view error_name(int code) const override { return own_.error_name(code); }
+
+  /// For a question whose "no" is an error code, which the caller's next check must not find.
+  int quietly(int code) const {
+    if (code != 0) own_.take_last_error();
+    return code;
+  }
+
+  hip::OwnCalls own_;
+  LazySymbols compiler_;
+};
+
+}  // namespace
+
+Result<std::shared_ptr<Vendor>> make_hip(const detail::Symbols& runtime, LazySymbols compiler) {
+  auto vendor = std::make_shared<Hip>(std::move(compiler));
+  RAILIO_TRY(vendor->bind(runtime));
+  return vendor;
+}
+
+}  // namespace railio::gpu

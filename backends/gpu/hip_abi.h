@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+/// What railio uses of HIP beyond gpu::Calls, as ROCm 6 and 7 have it. ROCm 5 numbers memory types
+/// differently, and is refused. tests/gpu/declarations.cpp checks this against HIP's headers.
+namespace railio::gpu::hip {
+
+inline constexpr int memory_type_device = 2;
+inline constexpr int copy_either_way = 4;
+inline constexpr int no_device = 100;
+
+struct PointerAttributes {
+  int type;
+  int device;
+  void* device_pointer;
+  void* host_pointer;
+  int is_managed;
+  unsigned allocation_flags;
+};
+
+/// hipDeviceProp_tR0600, of which one field matters.
+struct alignas(8) DeviceProperties {
+  std::array<char, 1160> before;
+  std::array<char, 256> architecture;
+  std::array<char, 56> after;
+};
+
+struct OwnCalls {
+  const char* (*error_name)(int code) = nullptr;
+  int (*take_last_error)() = nullptr;
+  int (*device_count)(int* count) = nullptr;
+  int (*get_device)(int* device) = nullptr;
+  int (*set_device)(int device) = nullptr;
+  int (*device_properties)(DeviceProperties* properties, int device) = nullptr;
+  int (*stream_device)(void* stream, int* device) = nullptr;
+  int (*pointer_attributes)(PointerAttributes* attributes, const void* pointer) = nullptr;
+  int (*address_range)(void** start, std::size_t* size, void* pointer) = nullptr;
+  int (*copy_async)(void* to, const void* from, std::size_t size, int kind, void* stream) = nullptr;
+  /// From the HSA runtime under HIP. It may be missing.
+  int (*export_dmabuf)(const void* pointer, std::size_t size, int* fd,
+                       std::uint64_t* offset) = nullptr;
+};
+
+}  // namespace railio::gpu::hip

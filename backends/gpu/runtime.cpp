@@ -1,0 +1,141 @@
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+#include "backends/gpu/runtimes.h"
+#include "backends/gpu/stage.h"
+#include "engine/base/checked.h"
+
+namespace railio::gpu {
+namespace {
+
+class CapturedEvent final : public GpuEvent {
+ public:
+  CapturedEvent(DeviceObjects device, Object event, Object stream)
+      : device_(std::move(device)), stream_(std::move(stream)), event_(std::move(event)) {}
+
+  Result<bool> fired() override { return device_.has_fired(event_); }
+
+ private:
+  DeviceObjects device_;
+  Object stream_;
+  Object event_;
+};
+
+class Runtime final : public GpuRuntime {
+ public:
+  explicit Runtime(std::shared_ptr<Vendor> vendor) : vendor_(std::move(vendor)) {}
+
+  std::string_view name() const override { return vendor_->name(); }
+  Result<int> device_count() override { return vendor_->device_count(); }
+
+  Result<std::optional<int>> locate(const void* address, std::size_t size) override {
+    const auto begin = reinterpret_cast<std::uintptr_t>(address);
+    auto allocation = vendor_->allocation_at(begin);
+    if (!allocation) return std::nullopt;
+    const int device = allocation->device;
+    // Virtual memory may put several allocations under the range, and reserve more than it maps.
+    for (std::uintptr_t at = begin, last = begin + size - 1; at < last;) {
+      at = allocation->end > at ? std::min(allocation->end, last) : last;
+      allocation = vendor_->allocation_at(at);
+      if (!allocation || allocation->device != device) {
+        return detail::fail(ErrorCode::invalid_argument,
+                            "the range starts in the memory of GPU {}, but byte {} is outside it",
+                            device, at - begin);
+      }
+    }
+    return device;
+  }
+
+  Result<std::shared_ptr<void>> allocate(int device, std::size_t size) override {
+    return on(device, [&](const DeviceObjects& objects) { return objects.device_memory(size); });
+  }
+
+  Status copy(int device, void* to, const void* from, std::size_t size) override {
+    return on(device, [&](const DeviceObjects& objects) -> Status {
+      RAILIO_TRY(vendor_->check(vendor_->copy_async(to, from, size, nullptr), "a copy"));
+      return vendor_->check(objects.calls().stream_synchronize(nullptr), "a copy");
+    });
+  }
+
+  Result<std::vector<std::unique_ptr<GpuStage>>> make_stages(int device, std::size_t count,
+                                                             std::size_t bytes,
+                                                             unsigned blocks) override {
+    return on(device, [&](const DeviceObjects& objects) {
+      return module_for(device, objects).and_then([&](Object module) {
+        return make_kernel_stages(objects, std::move(module), count, bytes, blocks);
+      });
+    });
+  }
+
+  Result<std::unique_ptr<GpuEvent>> capture(After after, int device) override {
+    const bool is_stream = after.kind == After::Kind::stream;
+    if (is_stream) device = vendor_->device_of(after.handle).value_or(device);
+    return on(device, [&](const DeviceObjects& objects) -> Result<std::unique_ptr<GpuEvent>> {
+      auto event = objects.event();
+      RAILIO_TRY(event);
+      // The caller may record its event again or destroy it, so a stream takes over what it stands
+      // for now. Each has its own stream, or one wait would hold up the next.
+      auto own = is_stream ? Object() : objects.stream();
+      RAILIO_TRY(own);
+      const Calls& calls = objects.calls();
+      if (!is_stream) {
+        RAILIO_TRY(vendor_->check(calls.stream_wait_event(own->get(), after.handle, 0),
+                                  "waiting for the caller's event"));
+      }
+      RAILIO_TRY(
+          vendor_->check(calls.event_record(event->get(), is_stream ? after.handle : own->get()),
+                         "recording an event"));
+      return std::make_unique<CapturedEvent>(objects, std::move(*event), std::move(*own));
+    });
+  }
+
+  Result<DmaBuf> export_dmabuf(int device, const void* address, std::size_t size) override {
+    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    const auto first = reinterpret_cast<std::uintptr_t>(address);
+    const std::size_t lead = first % page;
+    return on(device, [&](const DeviceObjects&) {
+      auto exported =
+          vendor_->export_dmabuf(first - lead, detail::divide_up(lead + size, page) * page);
+      if (exported) exported->offset += lead;
+      return exported;
+    });
+  }
+
+  Result<GpuFlush> flush_needed(int device) override {
+    return on(device, [&](const DeviceObjects&) { return vendor_->flush_needed(device); });
+  }
+
+  Status flush_writes(int device) override {
+    return on(device, [&](const DeviceObjects&) { return vendor_->flush_writes(); });
+  }
+
+ private:
+  template <class Work>
+  std::invoke_result_t<Work, const DeviceObjects&> on(int device, Work work) {
+    const DeviceObjects objects(vendor_, device);
+    const DeviceScope scope = objects.enter();
+    RAILIO_TRY(scope.entered());
+    return work(objects);
+  }
+
+  /// A failure is kept too: compiling is too slow to try again for each region.
+  Result<Object> module_for(int device, const DeviceObjects& objects) {
+    const std::lock_guard lock(mutex_);
+    if (!code_.contains(device)) code_.emplace(device, vendor_->compile_for(device));
+    return code_.at(device).and_then([&](const Bytes& code) { return objects.module(code); });
+  }
+
+  std::shared_ptr<Vendor> vendor_;
+  std::mutex mutex_;
+  std::map<int, Result<Bytes>> code_;
+};
+
+}  // namespace
+
+std::shared_ptr<GpuRuntime> make_runtime(std::shared_ptr<Vendor> vendor) {
+  return std::make_shared<Runtime>(std::move(vendor));
+}
+
+}  // namespace railio::gpu

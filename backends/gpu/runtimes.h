@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backends/gpu/vendor.h"
+
+namespace railio::gpu {
+
+/// The GPU runtime contract, written once over either vendor.
+std::shared_ptr<GpuRuntime> make_runtime(std::shared_ptr<Vendor> vendor);
+
+Result<detail::Symbols> load_hip();
+Result<detail::Symbols> load_hiprtc();
+Result<detail::Symbols> load_cuda();
+Result<detail::Symbols> load_nvrtc();
+
+/// Loads HIP or CUDA, whichever has a device.
+Result<std::shared_ptr<GpuRuntime>> load_any_runtime();
+
+/// Gives the runtimes whose libraries the process has loaded by the time of the call. A process
+/// without one has no GPU memory, and is spared the cost of starting one.
+class LoadedRuntimes {
+ public:
+  LoadedRuntimes();
+  std::vector<std::shared_ptr<GpuRuntime>> operator()() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace railio::gpu

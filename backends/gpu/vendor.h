@@ -1,0 +1,120 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "backends/library.h"
+#include "engine/base/errors.h"
+#include "railio/gpu.h"
+#include "railio/types.h"
+
+namespace railio::gpu {
+
+/// The calls that HIP and CUDA's driver API have in the same form. Each returns 0 for success.
+/// tests/gpu/declarations.cpp checks these types and numbers against the vendors' headers.
+struct Calls {
+  static constexpr int not_ready = 600;
+  static constexpr unsigned stream_non_blocking = 1;
+  static constexpr unsigned event_without_timing = 2;
+  static constexpr unsigned host_portable_and_mapped = 3;
+  static constexpr int capture_mode_relaxed = 2;
+
+  int (*stream_create)(void** stream, unsigned flags, int priority) = nullptr;
+  int (*stream_destroy)(void* stream) = nullptr;
+  int (*stream_synchronize)(void* stream) = nullptr;
+  int (*stream_wait_event)(void* stream, void* event, unsigned flags) = nullptr;
+  int (*event_create)(void** event, unsigned flags) = nullptr;
+  int (*event_destroy)(void* event) = nullptr;
+  int (*event_record)(void* event, void* stream) = nullptr;
+  int (*event_query)(void* event) = nullptr;
+  int (*module_load)(void** module, const void* code) = nullptr;
+  int (*module_unload)(void* module) = nullptr;
+  int (*module_function)(void** function, void* module, const char* name) = nullptr;
+  int (*launch)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
+                void** arguments, void** extra) = nullptr;
+  int (*allocate)(void** memory, std::size_t size) = nullptr;
+  int (*free)(void* memory) = nullptr;
+  int (*host_allocate)(void** memory, std::size_t size, unsigned flags) = nullptr;
+  int (*host_free)(void* memory) = nullptr;
+  int (*exchange_capture_mode)(int* mode) = nullptr;
+};
+
+/// Where HIP and CUDA differ. Safe from any thread.
+class Vendor {
+ public:
+  virtual ~Vendor() = default;
+
+  const Calls& calls() const { return calls_; }
+  /// The result of `call`, as an error if it is one.
+  Status check(int code, std::string_view call) const {
+    if (code == 0) return {};
+    return detail::fail(ErrorCode::device, "{}: {} failed with {} ({})", name(), call,
+                        error_name(code), code);
+  }
+
+  virtual std::string_view name() const = 0;
+  virtual Result<int> device_count() = 0;
+
+  struct Allocation {
+    int device = 0;
+    /// Just past it, or 0 if that is not known.
+    std::uintptr_t end = 0;
+  };
+  /// The device memory that holds this byte, if any does.
+  virtual std::optional<Allocation> allocation_at(std::uintptr_t address) = 0;
+  /// The device that a stream of the calling thread runs on, if that can be told.
+  virtual std::optional<int> device_of(void* stream) = 0;
+
+  /// Makes the device current on this thread, and gives what leave() needs to undo that.
+  virtual Result<int> enter(int device) = 0;
+  virtual void leave(int previous) = 0;
+
+  // With the device entered.
+  virtual int copy_async(void* to, const void* from, std::size_t size, void* stream) = 0;
+  virtual Result<Bytes> compile_for(int device) = 0;
+  /// The range is whole pages.
+  virtual Result<DmaBuf> export_dmabuf(std::uintptr_t address, std::size_t size) = 0;
+  virtual Result<GpuFlush> flush_needed(int device) = 0;
+  virtual Status flush_writes() = 0;
+
+ protected:
+  virtual std::string_view error_name(int code) const = 0;
+  Calls& unbound_calls() { return calls_; }
+
+ private:
+  Calls calls_;
+};
+
+/// Libraries that are loaded only when something needs them.
+using LazySymbols = std::function<Result<detail::Symbols>()>;
+
+Result<std::shared_ptr<Vendor>> make_cuda(const detail::Symbols& driver, LazySymbols compiler);
+Result<std::shared_ptr<Vendor>> make_hip(const detail::Symbols& runtime, LazySymbols compiler);
+
+/// While it stands, a device is current on this thread, and our calls cannot disturb a graph
+/// capture on another.
+class [[nodiscard]] DeviceScope {
+ public:
+  DeviceScope(Vendor& vendor, int device) : vendor_(vendor), previous_(vendor.enter(device)) {
+    if (previous_) vendor_.calls().exchange_capture_mode(&capture_mode_);
+  }
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope() {
+    if (!previous_) return;
+    vendor_.calls().exchange_capture_mode(&capture_mode_);
+    vendor_.leave(*previous_);
+  }
+
+  const Result<int>& entered() const { return previous_; }
+
+ private:
+  Vendor& vendor_;
+  Result<int> previous_;
+  int capture_mode_ = Calls::capture_mode_relaxed;
+};
+
+}  // namespace railio::gpu

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "railio/error.h"
+
+namespace railio::detail {
+
+/// A library's symbols, by name; null for one that it lacks. Tests put a stand-in here.
+using Symbols = std::function<void*(const char* name)>;
+
+/// Loads the first of `files` that it can. Libraries are never unloaded: drivers do not survive it.
+Result<Symbols> load_library(const std::vector<std::string>& files);
+/// The first of `files` that the process has loaded already.
+std::optional<Symbols> loaded_library(const std::vector<std::string>& files);
+
+/// Fills in function pointers, and remembers those that are missing.
+class Binder {
+ public:
+  explicit Binder(const Symbols& symbols) : symbols_(symbols) {}
+
+  template <class Function>
+  void operator()(Function*& pointer, const std::string& name) {
+    if (!optional(pointer, name)) missing_ += (missing_.empty() ? "" : ", ") + name;
+  }
+
+  template <class Function>
+  bool optional(Function*& pointer, const std::string& name) {
+    pointer = reinterpret_cast<Function*>(symbols_(name.c_str()));
+    return pointer != nullptr;
+  }
+
+  Status check(std::string_view library) const;
+
+ private:
+  const Symbols& symbols_;
+  std::string missing_;
+};
+
+}  // namespace railio::detail

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <string_view>
+
+#include "engine/base/errors.h"
+
+/// From what verbs reports to an error that says what to check.
+namespace railio::rdma {
+
+using detail::fail;
+
+/// A call that gave `code`, an errno of either sign.
+Error call_error(std::string_view call, int code);
+/// The same for a call that pins memory; `bytes` is how much, if that is known.
+Error pinning_error(std::string_view call, int code, std::size_t bytes = 0);
+Error completion_error(ibv_wc_status status, std::uint32_t vendor_code);
+
+}  // namespace railio::rdma

@@ -1,0 +1,249 @@
+#include "backends/rdma/queue_pair.h"
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+
+#include "backends/rdma/diagnosis.h"
+
+namespace railio::rdma {
+namespace {
+
+constexpr std::uint32_t sequence_mask = 0xffffff;
+/// What the most frugal devices with inline data grant.
+constexpr std::uint32_t modest_inline = 48;
+/// About 0.6 ms. Credits keep the receive queue from running dry, so this is only a backstop.
+constexpr std::uint8_t rnr_timer = 12;
+constexpr std::uint8_t rnr_retries = 6;
+
+static_assert(sizeof(QpAddress) == 40 && std::has_unique_object_representations_v<QpAddress>);
+
+std::uint32_t at_most(std::uint64_t wanted, int limit) {
+  return static_cast<std::uint32_t>(std::min<std::uint64_t>(wanted, std::max(limit, 1)));
+}
+
+}  // namespace
+
+Bytes QpAddress::encode() const {
+  const ByteView bytes = std::as_bytes(std::span(this, 1));
+  return {bytes.begin(), bytes.end()};
+}
+
+Result<QpAddress> QpAddress::decode(ByteView bytes) {
+  QpAddress address;
+  // A later version may be longer.
+  if (bytes.size() >= sizeof address) std::memcpy(&address, bytes.data(), sizeof address);
+  if (address.version == 0 || address.mtu < IBV_MTU_256 || address.mtu > IBV_MTU_4096 ||
+      address.qpn > sequence_mask || address.psn > sequence_mask || address.read_depth == 0 ||
+      address.receive_depth == 0 || address.message_bytes < LaneMessage::capacity) {
+    return fail(ErrorCode::invalid_argument, "the peer's queue-pair address is malformed");
+  }
+  return address;
+}
+
+QueuePair::QueuePair(const Port& port, const BackendContext& backend, Request request)
+    : port_(port),
+      verbs_(port.device->verbs()),
+      backend_(backend),
+      options_(backend.options),
+      request_(request) {}
+
+Result<std::unique_ptr<QueuePair>> QueuePair::create(const Port& port,
+                                                     const BackendContext& backend,
+                                                     Request request) {
+  std::unique_ptr<QueuePair> pair(new QueuePair(port, backend, request));
+  RAILIO_TRY(pair->create_queues());
+  RAILIO_TRY(pair->to_init());
+
+  const auto mtu_cap = static_cast<int>(std::bit_width(*backend.options.mtu)) - 8;
+  QpAddress& address = pair->address_;
+  address.roce = port.is_roce() ? 1 : 0;
+  address.needs_grh = (port.attributes.flags & IBV_QPF_GRH_REQUIRED) != 0 ? 1 : 0;
+  address.mtu = static_cast<std::uint8_t>(std::min<int>(port.attributes.active_mtu, mtu_cap));
+  address.lid = port.attributes.lid;
+  address.read_depth = static_cast<std::uint16_t>(
+      at_most(*backend.options.read_depth, port.device->attributes().max_qp_init_rd_atom));
+  address.qpn = pair->qp_->qp_num;
+  // Queue-pair numbers come round again, and a stray packet must not fit the new connection.
+  address.psn = static_cast<std::uint32_t>(backend.random()) & sequence_mask;
+  address.receive_depth = pair->granted_.max_recv_wr;
+  address.message_bytes = port.attributes.max_msg_sz;
+  std::ranges::copy(port.gid.gid.raw, address.gid.begin());
+  return pair;
+}
+
+// A refusal does not say which number was too high, so the inline size steps down at each depth.
+Status QueuePair::create_queues() {
+  Device& device = *port_.device;
+  const Device::Grants known = device.grants();
+  const std::uint32_t deepest =
+      std::min(known.depth, std::max(request_.send_depth, request_.receive_depth));
+  Status first_refusal;
+  for (std::uint32_t depth = deepest; depth == deepest || depth >= 2; depth /= 2) {
+    std::optional<std::uint32_t> tried;
+    for (const std::uint32_t most : {known.inline_bytes, modest_inline, 0U}) {
+      const std::uint32_t inline_bytes = std::min(most, known.inline_bytes);
+      if (std::exchange(tried, inline_bytes) == inline_bytes) continue;
+      const Status made = try_create(depth, inline_bytes);
+      if (!made) {
+        if (first_refusal) first_refusal = made;
+        continue;
+      }
+      // Running out of memory is no lasting fact about the device.
+      if (!first_refusal && first_refusal.error().code != ErrorCode::exhausted) {
+        device.lower_grants({depth < deepest ? depth : known.depth, inline_bytes});
+      }
+      return {};
+    }
+  }
+  return first_refusal;
+}
+
+Status QueuePair::try_create(std::uint32_t depth, std::uint32_t inline_bytes) {
+  const Device& device = *port_.device;
+  const ibv_device_attr& limits = device.attributes();
+  const std::uint64_t asked_entries = *options_.completion_queue_depth;
+  // After an error even unsignalled requests complete, and an overrun would kill the queue.
+  const std::uint32_t entries =
+      std::max(2U, at_most(asked_entries == 0 ? ~0U : asked_entries, limits.max_cqe));
+  ibv_qp_cap wanted{};
+  wanted.max_recv_wr = std::min({request_.receive_depth, depth, entries / 2});
+  wanted.max_send_wr = std::min({request_.send_depth, depth, entries - wanted.max_recv_wr});
+  wanted.max_send_sge = at_most(request_.initiates ? *options_.max_sge : 1, limits.max_sge);
+  wanted.max_recv_sge = 1;
+  wanted.max_inline_data = inline_bytes;
+
+  const int vectors = std::max(device.context()->num_comp_vectors, 1);
+  OwnedCq cq(
+      verbs_.create_cq(device.context(), static_cast<int>(wanted.max_send_wr + wanted.max_recv_wr),
+                       std::bit_cast<void*>(request_.tag), request_.channel,
+                       static_cast<int>(request_.tag % static_cast<unsigned>(vectors))),
+      {&verbs_});
+  if (!cq) return fail(pinning_error("ibv_create_cq", errno));
+  ibv_qp_init_attr attributes{};
+  attributes.send_cq = attributes.recv_cq = cq.get();
+  attributes.cap = wanted;
+  attributes.qp_type = IBV_QPT_RC;
+  // With 1, mlx5 would copy small READs into place with the CPU, which cannot reach GPU memory.
+  attributes.sq_sig_all = 0;
+  OwnedQp qp(verbs_.create_qp(device.pd(), &attributes), {&verbs_});
+  if (!qp) return fail(pinning_error("ibv_create_qp", errno));
+
+  const ibv_qp_cap& got = attributes.cap;
+  granted_ = {std::min(wanted.max_send_wr, got.max_send_wr),
+              std::min(wanted.max_recv_wr, got.max_recv_wr),
+              std::min(wanted.max_send_sge, got.max_send_sge), 1,
+              std::min(wanted.max_inline_data, got.max_inline_data)};
+  cq_ = std::move(cq);
+  qp_ = std::move(qp);
+  return {};
+}
+
+Status QueuePair::to_init() {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_INIT;
+  attributes.pkey_index = static_cast<std::uint16_t>(*options_.pkey_index);
+  attributes.port_num = port_.number;
+  if (request_.serves)
+    attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+  const int code = verbs_.modify_qp(
+      qp_.get(), &attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  if (code != 0) return fail(call_error("moving a queue pair to INIT", code));
+  return {};
+}
+
+Status QueuePair::connect(const QpAddress& peer) {
+  if (peer.roce != address_.roce) {
+    return fail(ErrorCode::unsupported, "one port is InfiniBand and the other RoCE");
+  }
+  address_.mtu = std::min(address_.mtu, peer.mtu);
+  RAILIO_TRY(to_ready_to_receive(peer));
+  return to_ready_to_send(peer);
+}
+
+ibv_ah_attr QueuePair::route_to(const QpAddress& peer) const {
+  ibv_ah_attr route{};
+  route.port_num = port_.number;
+  route.sl = static_cast<std::uint8_t>(*options_.service_level);
+  if (!port_.is_roce()) route.dlid = peer.lid;
+  const bool same_subnet = std::equal(peer.gid.begin(), peer.gid.begin() + 8, address_.gid.begin());
+  if (port_.is_roce() || address_.needs_grh != 0 || peer.needs_grh != 0 || !same_subnet) {
+    route.is_global = 1;
+    std::ranges::copy(peer.gid, std::begin(route.grh.dgid.raw));
+    route.grh.sgid_index = static_cast<std::uint8_t>(port_.gid.gid_index);
+    route.grh.hop_limit = static_cast<std::uint8_t>(*options_.hop_limit);
+    route.grh.traffic_class = static_cast<std::uint8_t>(*options_.traffic_class);
+  }
+  return route;
+}
+
+Status QueuePair::to_ready_to_receive(const QpAddress& peer) {
+  const ibv_device_attr& limits = port_.device->attributes();
+  std::uint32_t reads = 0;
+  if (request_.serves) {
+    reads = at_most(std::min<std::uint64_t>(peer.read_depth, *options_.read_depth),
+                    limits.max_qp_rd_atom);
+    // Some devices have few responder slots in all, and the first lanes must not take them.
+    if (limits.max_res_rd_atom > 0) reads = at_most(reads, limits.max_res_rd_atom / 16);
+  }
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_RTR;
+  attributes.path_mtu = static_cast<ibv_mtu>(address_.mtu);
+  attributes.dest_qp_num = peer.qpn;
+  attributes.rq_psn = peer.psn;
+  attributes.min_rnr_timer = rnr_timer;
+  attributes.ah_attr = route_to(peer);
+  for (;; reads /= 2) {
+    attributes.max_dest_rd_atomic = static_cast<std::uint8_t>(reads);
+    const int code =
+        verbs_.modify_qp(qp_.get(), &attributes,
+                         IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                             IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    if (code == 0) break;
+    if (std::abs(code) == EINVAL && reads > 1) continue;
+    const Error error = call_error("moving a queue pair to RTR", code);
+    return fail(error.code, "{}; check that {} has a route to the peer's port, and its gid_index",
+                error.message, port_.name);
+  }
+  if (request_.serves) address_.read_depth = static_cast<std::uint16_t>(reads);
+  return {};
+}
+
+Status QueuePair::to_ready_to_send(const QpAddress& peer) {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_RTS;
+  attributes.sq_psn = address_.psn;
+  attributes.timeout = static_cast<std::uint8_t>(*options_.qp_timeout);
+  attributes.retry_cnt = static_cast<std::uint8_t>(*options_.qp_retries);
+  attributes.rnr_retry = rnr_retries;
+  if (request_.initiates) {
+    attributes.max_rd_atomic =
+        static_cast<std::uint8_t>(std::min(address_.read_depth, peer.read_depth));
+  }
+  const int code =
+      verbs_.modify_qp(qp_.get(), &attributes,
+                       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                           IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+  if (code != 0) return fail(call_error("moving a queue pair to RTS", code));
+  return {};
+}
+
+QueuePair::~QueuePair() {
+  if (!qp_) return;
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_ERR;
+  verbs_.modify_qp(qp_.get(), &attributes, IBV_QP_STATE);
+  // Devices differ in which completions come now, so nothing waits for them.
+  std::array<ibv_wc, 64> flushed;
+  for (int left = cq_->cqe; left > 0;) {
+    const int count = poll(flushed);
+    left = count > 0 ? left - count : 0;
+  }
+  if (const int code = verbs_.destroy_qp(qp_.release()); code != 0) {
+    backend_.log(LogLevel::error, fmt::format("{}: {}; it is left in the error state", port_.name,
+                                              call_error("ibv_destroy_qp", code).message));
+  }
+}
+
+}  // namespace railio::rdma

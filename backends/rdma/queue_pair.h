@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+
+#include "backends/rdma/device.h"
+
+namespace railio::rdma {
+
+/// One end of a connection, as the other end needs to know it. These bytes go on the wire.
+struct QpAddress {
+  std::uint8_t version = 1;
+  std::uint8_t roce = 0;
+  /// The port wants a global route header even inside its InfiniBand subnet.
+  std::uint8_t needs_grh = 0;
+  /// An ibv_mtu.
+  std::uint8_t mtu = 0;
+  std::uint16_t lid = 0;
+  /// From the initiator, the READs that it would like to have outstanding; from the target, those
+  /// that it has room for.
+  std::uint16_t read_depth = 0;
+  std::uint32_t qpn = 0;
+  std::uint32_t psn = 0;
+  std::uint32_t receive_depth = 0;
+  std::uint32_t message_bytes = 0;
+  std::array<std::uint8_t, 16> gid{};
+
+  Bytes encode() const;
+  static Result<QpAddress> decode(ByteView bytes);
+};
+
+/// An RC queue pair with a completion queue of its own, which has room for every slot of both its
+/// queues. It is made whole or not at all. One thread uses it at a time.
+class QueuePair {
+ public:
+  struct Request {
+    /// Whether it starts reads and writes, and whether it serves them.
+    bool initiates = false;
+    bool serves = false;
+    std::uint32_t send_depth = 0;
+    std::uint32_t receive_depth = 0;
+    /// Where its completion events go, and the number that they carry.
+    ibv_comp_channel* channel = nullptr;
+    std::uint64_t tag = 0;
+  };
+
+  /// It comes in the INIT state, in which receives may be posted.
+  static Result<std::unique_ptr<QueuePair>> create(const Port& port, const BackendContext& backend,
+                                                   Request request);
+  /// Always in one order: to the error state, drain, then the queue pair, then its completion
+  /// queue.
+  ~QueuePair();
+
+  /// Never more than was asked for.
+  const ibv_qp_cap& granted() const { return granted_; }
+  const QpAddress& address() const { return address_; }
+  Status connect(const QpAddress& peer);
+
+  int post(ibv_send_wr* chain, ibv_send_wr** refused) {
+    return verbs_.post_send(qp_.get(), chain, refused);
+  }
+  int post(ibv_recv_wr* chain, ibv_recv_wr** refused) {
+    return verbs_.post_recv(qp_.get(), chain, refused);
+  }
+  int poll(std::span<ibv_wc> completions) {
+    return verbs_.poll_cq(cq_.get(), static_cast<int>(completions.size()), completions.data());
+  }
+  bool arm() { return verbs_.req_notify_cq(cq_.get()) == 0; }
+
+ private:
+  QueuePair(const Port& port, const BackendContext& backend, Request request);
+
+  Status create_queues();
+  Status try_create(std::uint32_t depth, std::uint32_t inline_bytes);
+  Status to_init();
+  Status to_ready_to_receive(const QpAddress& peer);
+  Status to_ready_to_send(const QpAddress& peer);
+  ibv_ah_attr route_to(const QpAddress& peer) const;
+
+  const Port& port_;
+  Verbs& verbs_;
+  const BackendContext& backend_;
+  const Options& options_;
+  const Request request_;
+  ibv_qp_cap granted_{};
+  QpAddress address_;
+  OwnedCq cq_;
+  OwnedQp qp_;
+};
+
+}  // namespace railio::rdma

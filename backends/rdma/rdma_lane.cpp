@@ -1,0 +1,221 @@
+#include "backends/rdma/rdma_lane.h"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/memory.h"
+#include "backends/rdma/queue_pair.h"
+
+namespace railio::rdma {
+namespace {
+
+constexpr std::size_t slot_bytes = LaneMessage::capacity;
+constexpr std::size_t poll_batch = 32;
+/// With notifications off, only markers arrive.
+constexpr std::uint64_t marker_depth = 8;
+/// Some NICs read a length of 2 GiB as 0.
+constexpr std::uint32_t longest_request = 1U << 30U;
+
+/// A failed completion has no valid opcode or length, so its wr_id says all: which queue, which
+/// lane, and the request's id or the receive's slot.
+struct WrId {
+  enum class Queue : std::uint8_t { send = 1, receive = 2 };
+  static constexpr std::uint64_t number_mask = (std::uint64_t{1} << 48U) - 1;
+
+  static std::uint64_t prefix(Queue queue, std::uint64_t lane) {
+    return static_cast<std::uint64_t>(queue) << 62U | (lane & 0x3fffU) << 48U;
+  }
+};
+
+class RdmaLane final : public DirectLane {
+ public:
+  RdmaLane(const Rail& rail, std::uint64_t id, PinnedBuffer slots, std::unique_ptr<QueuePair> pair)
+      : rail_(rail),
+        send_prefix_(WrId::prefix(WrId::Queue::send, id)),
+        receive_prefix_(WrId::prefix(WrId::Queue::receive, id)),
+        depth_(pair->granted().max_recv_wr),
+        slots_(std::move(slots)),
+        pair_(std::move(pair)) {}
+
+  Status post_all_receives() {
+    for (std::uint32_t slot = 0; slot < depth_; ++slot) emptied_.push_back(slot);
+    return post_receives();
+  }
+
+  Bytes address() const override { return pair_->address().encode(); }
+
+  Status connect(ByteView peer_address) override {
+    const auto peer = QpAddress::decode(peer_address);
+    RAILIO_TRY(peer);
+    RAILIO_TRY(pair_->connect(*peer));
+    const ibv_qp_cap& granted = pair_->granted();
+    const int read_entries = std::max(rail_.port().device->attributes().max_sge_rd, 1);
+    limits_ = {granted.max_send_wr, std::min(depth_, peer->receive_depth), granted.max_send_sge,
+               std::min(granted.max_send_sge, static_cast<std::uint32_t>(read_entries)),
+               std::min({pair_->address().message_bytes, peer->message_bytes, longest_request})};
+    return {};
+  }
+
+  bool arm() override { return pair_->arm(); }
+  DirectLimits limits() const override { return limits_; }
+  GpuFlusher* flusher(unsigned gpu) override { return rail_.flusher(gpu); }
+
+  Posted post(std::span<const WorkRequest> chain) override {
+    if (requests_.size() < chain.size()) {
+      requests_.resize(chain.size());
+      entries_.resize(chain.size() * limits_.write_entries);
+    }
+    ibv_sge* entry = entries_.data();
+    for (std::size_t i = 0; i < chain.size(); ++i) {
+      entry = translate(chain[i], requests_[i], entry);
+      requests_[i].next = i + 1 < chain.size() ? &requests_[i + 1] : nullptr;
+    }
+    next_id_ = chain.back().id + 1;
+    ibv_send_wr* refused = nullptr;
+    const int code = pair_->post(requests_.data(), &refused);
+    if (code == 0) return {chain.size(), std::nullopt};
+    // The engine never overfills the queue, so not even ENOMEM means "try again". A provider that
+    // names no request has queued them all.
+    const std::size_t accepted =
+        refused != nullptr ? static_cast<std::size_t>(refused - requests_.data()) : chain.size();
+    return {accepted,
+            detail::make_error(ErrorCode::device,
+                               "{}, after {} of {} requests; try a lower max_sge, "
+                               "inline_bytes or send_queue_depth",
+                               call_error("ibv_post_send", code).message, accepted, chain.size())};
+  }
+
+  void reap(Harvest& harvest) override {
+    std::array<ibv_wc, poll_batch> completions;
+    std::optional<Error> flush;
+    // A flush is only the echo of a failure, so after one the queue is searched for the cause.
+    for (bool more = true; more && !harvest.failure;) {
+      const int count = pair_->poll(completions);
+      if (count < 0)
+        harvest.failure = Error{ErrorCode::device, "ibv_poll_cq failed; check the kernel log"};
+      for (int i = 0; i < count && !harvest.failure; ++i) {
+        const ibv_wc& completion = completions[i];
+        if (completion.status != IBV_WC_WR_FLUSH_ERR) {
+          take(completion, harvest);
+        } else if (!flush) {
+          flush = completion_error(completion.status, completion.vendor_err);
+        }
+      }
+      more = flush && count > 0;
+    }
+    if (!harvest.failure) harvest.failure = std::move(flush);
+    // Before the engine answers, since the answer lets the peer send again.
+    if (!harvest.failure) harvest.failure = detail::error_of(post_receives());
+  }
+
+ private:
+  ibv_sge* translate(const WorkRequest& from, ibv_send_wr& to, ibv_sge* entry) {
+    to.wr_id = send_prefix_ | (from.id & WrId::number_mask);
+    to.sg_list = entry;
+    to.send_flags = from.signalled ? IBV_SEND_SIGNALED : 0;
+    if (from.kind == WorkRequest::Kind::message) {
+      // A slot's turn comes again only after its message was answered, and so has been read.
+      const std::size_t offset = (depth_ + messages_sent_++ % depth_) * slot_bytes;
+      std::ranges::copy(from.message, slots_.data() + offset);
+      *entry++ = slots_.entry(offset, from.message.size());
+      to.opcode = IBV_WR_SEND;
+      if (from.message.size() <= pair_->granted().max_inline_data) to.send_flags |= IBV_SEND_INLINE;
+    } else {
+      for (const GatherEntry& local : from.local)
+        *entry++ = {local.address, local.length, local.key};
+      to.opcode = from.kind == WorkRequest::Kind::read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+      to.wr.rdma = {from.remote_address, from.remote_key};
+    }
+    to.num_sge = static_cast<int>(entry - to.sg_list);
+    return entry;
+  }
+
+  void take(const ibv_wc& completion, Harvest& harvest) {
+    const std::uint64_t prefix = completion.wr_id & ~WrId::number_mask;
+    const std::uint64_t number = completion.wr_id & WrId::number_mask;
+    const bool succeeded = completion.status == IBV_WC_SUCCESS;
+    const bool ours = completion.qp_num == pair_->address().qpn;
+    if (ours && prefix == send_prefix_) {
+      const std::uint64_t id = next_id_ - ((next_id_ - number) & WrId::number_mask);
+      if (succeeded) return harvest.completed.push_back(id);
+      harvest.failed_request = id;
+    } else if (ours && prefix == receive_prefix_ && number == received_ % depth_ && succeeded &&
+               completion.byte_len <= slot_bytes) {
+      LaneMessage& message = harvest.messages.emplace_back();
+      message.size = completion.byte_len;
+      std::copy_n(slots_.data() + number * slot_bytes, message.size, message.bytes.begin());
+      ++received_;
+      return emptied_.push_back(static_cast<std::uint32_t>(number));
+    }
+    harvest.failure =
+        succeeded ? detail::make_error(ErrorCode::device,
+                                       "a completion (wr_id {:#x}, QP {}) matches nothing that was "
+                                       "posted; check the NIC's driver and firmware",
+                                       completion.wr_id, completion.qp_num)
+                  : completion_error(completion.status, completion.vendor_err);
+  }
+
+  Status post_receives() {
+    while (!emptied_.empty()) {
+      std::array<ibv_recv_wr, poll_batch> receives;
+      std::array<ibv_sge, poll_batch> entries;
+      const std::size_t count = std::min(emptied_.size(), poll_batch);
+      for (std::size_t i = 0; i < count; ++i) {
+        entries[i] = slots_.entry(emptied_[i] * slot_bytes, slot_bytes);
+        receives[i] = {receive_prefix_ | emptied_[i], i + 1 < count ? &receives[i + 1] : nullptr,
+                       &entries[i], 1};
+      }
+      ibv_recv_wr* refused = nullptr;
+      if (const int code = pair_->post(receives.data(), &refused); code != 0) {
+        return fail(call_error("ibv_post_recv", code));
+      }
+      emptied_.erase(emptied_.begin(), emptied_.begin() + static_cast<std::ptrdiff_t>(count));
+    }
+    return {};
+  }
+
+  const Rail& rail_;
+  const std::uint64_t send_prefix_;
+  const std::uint64_t receive_prefix_;
+  const std::uint32_t depth_;
+  DirectLimits limits_;
+  std::uint64_t next_id_ = 0;
+  std::uint64_t messages_sent_ = 0;
+  std::uint64_t received_ = 0;
+  std::vector<ibv_send_wr> requests_;
+  std::vector<ibv_sge> entries_;
+  std::vector<std::uint32_t> emptied_;
+
+  // Destroyed from the bottom up. The slots are `depth_` to receive in, then as many to send from.
+  PinnedBuffer slots_;
+  std::unique_ptr<QueuePair> pair_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Lane>> make_lane(const Rail& rail, const BackendContext& backend,
+                                        const LaneSpec& spec) {
+  const Options& options = backend.options;
+  const Device& device = *rail.port().device;
+  std::uint64_t messages = *options.notification_depth;
+  if (!*options.notifications) messages = std::min(messages, marker_depth);
+  messages =
+      std::clamp<std::uint64_t>(device.attributes().max_mr_size / (2 * slot_bytes), 1, messages);
+  auto pair = QueuePair::create(rail.port(), backend,
+                                {.initiates = spec.initiator,
+                                 .serves = !spec.initiator,
+                                 .send_depth = static_cast<std::uint32_t>(
+                                     spec.initiator ? *options.send_queue_depth : messages),
+                                 .receive_depth = static_cast<std::uint32_t>(messages),
+                                 .channel = device.channel(spec.worker),
+                                 .tag = spec.id});
+  RAILIO_TRY(pair);
+  auto slots = PinnedBuffer::create(device, 2 * slot_bytes * (*pair)->granted().max_recv_wr);
+  RAILIO_TRY(slots);
+  auto lane = std::make_unique<RdmaLane>(rail, spec.id, std::move(*slots), std::move(*pair));
+  RAILIO_TRY(lane->post_all_receives());
+  return lane;
+}
+
+}  // namespace railio::rdma

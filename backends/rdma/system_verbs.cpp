@@ -1,0 +1,136 @@
+#include <cerrno>
+
+#include "backends/library.h"
+#include "backends/rdma/verbs.h"
+#include "engine/base/errors.h"
+
+namespace railio::rdma {
+namespace {
+
+// The types come from the real header, so they cannot drift. The data path needs no symbols: the
+// header's inline functions call through the device's context.
+class SystemVerbs final : public Verbs {
+ public:
+  Status bind(const detail::Symbols& symbols) {
+    detail::Binder bind(symbols);
+    bind(get_device_list_, "ibv_get_device_list");
+    bind(free_device_list_, "ibv_free_device_list");
+    bind(open_device_, "ibv_open_device");
+    bind(close_device_, "ibv_close_device");
+    bind(query_device_, "ibv_query_device");
+    bind(query_port_, "ibv_query_port");
+    bind(query_gid_table_, "_ibv_query_gid_table");
+    bind(alloc_pd_, "ibv_alloc_pd");
+    bind(dealloc_pd_, "ibv_dealloc_pd");
+    bind(reg_mr_, "ibv_reg_mr_iova2");
+    bind.optional(reg_dmabuf_mr_, "ibv_reg_dmabuf_mr");
+    bind(dereg_mr_, "ibv_dereg_mr");
+    bind(create_comp_channel_, "ibv_create_comp_channel");
+    bind(destroy_comp_channel_, "ibv_destroy_comp_channel");
+    bind(create_cq_, "ibv_create_cq");
+    bind(destroy_cq_, "ibv_destroy_cq");
+    bind(get_cq_event_, "ibv_get_cq_event");
+    bind(ack_cq_events_, "ibv_ack_cq_events");
+    bind(create_qp_, "ibv_create_qp");
+    bind(modify_qp_, "ibv_modify_qp");
+    bind(destroy_qp_, "ibv_destroy_qp");
+    return bind.check("libibverbs");
+  }
+
+  ibv_device** get_device_list(int* count) override { return get_device_list_(count); }
+  void free_device_list(ibv_device** list) override { free_device_list_(list); }
+  ibv_context* open_device(ibv_device* device) override { return open_device_(device); }
+  int close_device(ibv_context* context) override { return close_device_(context); }
+  int query_device(ibv_context* context, ibv_device_attr* attributes) override {
+    return query_device_(context, attributes);
+  }
+  int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes) override {
+    // The exported call fills a prefix of the structure, which has all that we read.
+    return query_port_(context, port, reinterpret_cast<_compat_ibv_port_attr*>(attributes));
+  }
+  ssize_t query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t most) override {
+    return query_gid_table_(context, entries, most, 0, sizeof *entries);
+  }
+
+  ibv_pd* alloc_pd(ibv_context* context) override { return alloc_pd_(context); }
+  int dealloc_pd(ibv_pd* pd) override { return dealloc_pd_(pd); }
+  ibv_mr* register_mr(ibv_pd* pd, void* address, std::size_t length, unsigned access) override {
+    return reg_mr_(pd, address, length, reinterpret_cast<std::uintptr_t>(address), access);
+  }
+  ibv_mr* register_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length,
+                             std::uint64_t iova, int fd, unsigned access) override {
+    errno = EOPNOTSUPP;
+    if (reg_dmabuf_mr_ == nullptr) return nullptr;
+    return reg_dmabuf_mr_(pd, offset, length, iova, fd, static_cast<int>(access));
+  }
+  int dereg_mr(ibv_mr* mr) override { return dereg_mr_(mr); }
+
+  ibv_comp_channel* create_comp_channel(ibv_context* context) override {
+    return create_comp_channel_(context);
+  }
+  int destroy_comp_channel(ibv_comp_channel* channel) override {
+    return destroy_comp_channel_(channel);
+  }
+  ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel,
+                    int vector) override {
+    return create_cq_(context, entries, cq_context, channel, vector);
+  }
+  int destroy_cq(ibv_cq* cq) override { return destroy_cq_(cq); }
+  int req_notify_cq(ibv_cq* cq) override { return ibv_req_notify_cq(cq, 0); }
+  int get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) override {
+    return get_cq_event_(channel, cq, cq_context);
+  }
+  void ack_cq_events(ibv_cq* cq, unsigned count) override { ack_cq_events_(cq, count); }
+  int poll_cq(ibv_cq* cq, int most, ibv_wc* completions) override {
+    return ibv_poll_cq(cq, most, completions);
+  }
+
+  ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) override {
+    return create_qp_(pd, attributes);
+  }
+  int modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) override {
+    return modify_qp_(qp, attributes, mask);
+  }
+  int destroy_qp(ibv_qp* qp) override { return destroy_qp_(qp); }
+  int post_send(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** refused) override {
+    return ibv_post_send(qp, chain, refused);
+  }
+  int post_recv(ibv_qp* qp, ibv_recv_wr* chain, ibv_recv_wr** refused) override {
+    return ibv_post_recv(qp, chain, refused);
+  }
+
+ private:
+  decltype(&ibv_get_device_list) get_device_list_ = nullptr;
+  decltype(&ibv_free_device_list) free_device_list_ = nullptr;
+  decltype(&ibv_open_device) open_device_ = nullptr;
+  decltype(&ibv_close_device) close_device_ = nullptr;
+  decltype(&ibv_query_device) query_device_ = nullptr;
+  decltype(&ibv_query_port) query_port_ = nullptr;
+  decltype(&_ibv_query_gid_table) query_gid_table_ = nullptr;
+  decltype(&ibv_alloc_pd) alloc_pd_ = nullptr;
+  decltype(&ibv_dealloc_pd) dealloc_pd_ = nullptr;
+  decltype(&ibv_reg_mr_iova2) reg_mr_ = nullptr;
+  decltype(&ibv_reg_dmabuf_mr) reg_dmabuf_mr_ = nullptr;
+  decltype(&ibv_dereg_mr) dereg_mr_ = nullptr;
+  decltype(&ibv_create_comp_channel) create_comp_channel_ = nullptr;
+  decltype(&ibv_destroy_comp_channel) destroy_comp_channel_ = nullptr;
+  decltype(&ibv_create_cq) create_cq_ = nullptr;
+  decltype(&ibv_destroy_cq) destroy_cq_ = nullptr;
+  decltype(&ibv_get_cq_event) get_cq_event_ = nullptr;
+  decltype(&ibv_ack_cq_events) ack_cq_events_ = nullptr;
+  decltype(&ibv_create_qp) create_qp_ = nullptr;
+  decltype(&ibv_modify_qp) modify_qp_ = nullptr;
+  decltype(&ibv_destroy_qp) destroy_qp_ = nullptr;
+};
+
+}  // namespace
+
+Result<std::shared_ptr<Verbs>> load_system_verbs() {
+  const auto symbols = detail::load_library({"libibverbs.so.1"});
+  if (!symbols) return detail::fail(detail::about("libibverbs is missing", symbols.error()));
+  auto verbs = std::make_shared<SystemVerbs>();
+  RAILIO_TRY(verbs->bind(*symbols));
+  return verbs;
+}
+
+}  // namespace railio::rdma

@@ -1,0 +1,39 @@
+#include "backends/tcp/tcp_backend.h"
+
+namespace railio::tcp {
+namespace {
+
+/// A lane is a further connection to the peer's one port, as the engine has dialled and
+/// authenticated it. All that travels on it is the engine's packed path.
+class TcpBackend final : public Backend {
+ public:
+  explicit TcpBackend(const Options& options)
+      : connections_(static_cast<std::uint32_t>(*options.tcp_connections)) {}
+
+  Path path() const override { return Path::packed; }
+  std::vector<std::string> rails() const override { return {"tcp"}; }
+  bool needs_connection() const override { return true; }
+
+  Result<std::vector<Route>> routes(const RouteQuery& /*query*/) const override {
+    std::vector<Route> routes(connections_);
+    for (std::uint32_t i = 0; i < connections_; ++i) routes[i].index = i;
+    return routes;
+  }
+
+  Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) override {
+    return std::move(spec.connection);
+  }
+
+ private:
+  std::uint32_t connections_;
+};
+
+}  // namespace
+
+BackendFactory backend_factory() {
+  return {"tcp", [](const BackendContext& context) -> Result<std::unique_ptr<Backend>> {
+            return std::make_unique<TcpBackend>(context.options);
+          }};
+}
+
+}  // namespace railio::tcp

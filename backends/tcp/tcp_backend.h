@@ -1,0 +1,9 @@
+#pragma once
+
+#include "railio/backend.h"
+
+namespace railio::tcp {
+
+BackendFactory backend_factory();
+
+}  // namespace railio::tcp

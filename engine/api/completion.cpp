@@ -1,0 +1,52 @@
+#include "railio/completion.h"
+
+#include <algorithm>
+
+#include "engine/api/handles.h"
+#include "engine/core/transfers.h"
+
+namespace railio {
+
+using detail::fail;
+using detail::Handles;
+
+bool Completion::done() const { return outcome_->done(); }
+
+std::optional<Error> Completion::error() const { return done() ? outcome_->error() : std::nullopt; }
+
+Status Completion::wait(Seconds timeout) const {
+  if (!done() && !core_->wait([this] { return done(); }, timeout)) {
+    return fail(ErrorCode::timeout, "not final after {} s; the work goes on", timeout.count());
+  }
+  return detail::to_status(outcome_->error());
+}
+
+void Transfer::cancel() const {
+  detail::Core& core = *Handles::core(*this);
+  const auto lock = core.lock();
+  core.transfers->stop(static_cast<detail::TransferState&>(Handles::outcome(*this)),
+                       {ErrorCode::cancelled, "the transfer was cancelled"});
+}
+
+Status wait_all(std::span<const Transfer> transfers, Seconds timeout) {
+  if (transfers.empty()) return {};
+  const detail::TimePoint deadline =
+      detail::later(Handles::core(transfers.front())->now(), timeout);
+  for (auto next = transfers.begin(); next != transfers.end();) {
+    // One wait covers all that follow on the same engine.
+    const detail::CorePtr& core = Handles::core(*next);
+    const auto through = [&] {
+      while (next != transfers.end() && next->done()) ++next;
+      return next == transfers.end() || Handles::core(*next) != core;
+    };
+    if (!core->monitor.wait(through, deadline)) {
+      return fail(ErrorCode::timeout, "{} of {} transfers are not final after {} s; they go on",
+                  std::ranges::count(transfers, false, &Transfer::done), transfers.size(),
+                  timeout.count());
+    }
+  }
+  for (const Transfer& transfer : transfers) RAILIO_TRY(detail::to_status(transfer.error()));
+  return {};
+}
+
+}  // namespace railio

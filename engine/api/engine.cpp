@@ -1,0 +1,220 @@
+#include "railio/engine.h"
+
+#include "engine/api/handles.h"
+#include "engine/core/notification_manager.h"
+#include "engine/core/peer_state.h"
+#include "engine/core/peers.h"
+#include "engine/core/regions.h"
+#include "engine/core/sessions.h"
+#include "engine/core/wire.h"
+
+namespace railio {
+
+using detail::CorePtr;
+using detail::Handles;
+using detail::Op;
+
+namespace {
+
+Result<Region> open_region(const CorePtr& core, void* address, std::size_t size, bool may_write,
+                           const RegionOptions& options) {
+  auto region = core->regions->open(static_cast<std::byte*>(address), size, may_write, options);
+  RAILIO_TRY(region);
+  return Handles::make<Region>(std::make_shared<detail::RegionHandle>(core, std::move(*region)));
+}
+
+/// Submits on the cached session for these regions. `plan` takes the bounds of its pairs.
+template <class Planner>
+Result<Transfer> submit_cached(const CorePtr& core, std::span<const Region> local,
+                               std::span<const RemoteRegion> remote, Op op, const How& how,
+                               Planner plan) {
+  auto pairs = pair_up(core, local, remote);
+  RAILIO_TRY(pairs);
+  const auto session = [&] {
+    const auto lock = core->lock();
+    return core->sessions->cached(std::move(*pairs));
+  }();
+  RAILIO_TRY(session);
+  return submit(core, *session, op, plan((*session)->bounds), how);
+}
+
+}  // namespace
+
+std::string_view version() { return RAILIO_VERSION; }
+
+control::Endpoint detail::public_endpoint(const Core& core) {
+  control::Endpoint endpoint = core.self;
+  if (!core.options.secret->empty()) endpoint.key.clear();
+  return endpoint;
+}
+
+Result<IOEngine> detail::create_engine(std::string_view name, const Options& options,
+                                       Platform platform) {
+  auto core = Core::create(name, options, std::move(platform));
+  RAILIO_TRY(core);
+  return Handles::make<IOEngine>(std::make_shared<EngineHandle>(std::move(*core)));
+}
+
+Result<IOEngine> IOEngine::create(std::string_view name, const Options& options,
+                                  std::vector<BackendFactory> backends) {
+  auto platform = detail::system_platform();
+  RAILIO_TRY(platform);
+  backends.insert(backends.end(), platform->backends.begin(), platform->backends.end());
+  platform->backends = std::move(backends);
+  return create_engine(name, options, std::move(*platform));
+}
+
+const std::string& IOEngine::name() const { return handle_->core->name; }
+std::uint64_t IOEngine::id() const { return handle_->core->self.incarnation; }
+const std::string& IOEngine::host() const { return handle_->core->self.address.host; }
+std::uint16_t IOEngine::port() const { return handle_->core->self.address.port; }
+std::string IOEngine::endpoint() const { return to_string(public_endpoint(*handle_->core)); }
+const Options& IOEngine::options() const { return handle_->core->options; }
+
+Result<Region> IOEngine::register_address(const void* address, std::size_t size,
+                                          const RegionOptions& options) const {
+  return open_region(handle_->core, const_cast<void*>(address), size, false, options);
+}
+
+Result<Region> IOEngine::register_address(void* address, std::size_t size,
+                                          const RegionOptions& options) const {
+  return open_region(handle_->core, address, size, true, options);
+}
+
+Result<Peer> IOEngine::connect(std::string_view endpoint, std::optional<Seconds> timeout) const {
+  return connect_async(endpoint, timeout).wait();
+}
+
+Pending<Peer> IOEngine::connect_async(std::string_view endpoint,
+                                      std::optional<Seconds> timeout) const {
+  const CorePtr& core = handle_->core;
+  auto parsed = control::parse_endpoint(endpoint);
+  if (!parsed) return detail::refused<Peer>(core, detail::to_error(parsed.error()));
+  if (timeout && !(timeout->count() >= 0)) {
+    return detail::refused<Peer>(core, {ErrorCode::invalid_argument, "the timeout is negative"});
+  }
+  auto answer = std::make_shared<detail::Answer<detail::PeerPtr>>();
+  const auto lock = core->lock();
+  core->peers->connect(std::move(*parsed), timeout.value_or(*core->options.connect_timeout),
+                       [answer](auto peer) { answer->give(std::move(peer)); });
+  return Handles::watch<Pending<Peer>>(
+      core, answer, [core, answer] { return Handles::make<Peer>(core, answer->value); });
+}
+
+Result<RemoteRegion> IOEngine::attach(ByteView descriptor) const {
+  return attach_async(descriptor).wait();
+}
+
+Pending<RemoteRegion> IOEngine::attach_async(ByteView descriptor) const {
+  const CorePtr& core = handle_->core;
+  auto parsed = control::parse_descriptor(descriptor);
+  if (!parsed) return detail::refused<RemoteRegion>(core, detail::to_error(parsed.error()));
+  auto answer = std::make_shared<detail::Answer<std::vector<detail::RemotePtr>>>();
+  const auto look_up = [answer, id = parsed->region](const Result<detail::PeerPtr>& peer) {
+    if (!peer) return answer->finish(peer.error());
+    (*peer)->regions.find({0, id, {}}, [answer](auto found) { answer->give(std::move(found)); });
+  };
+  const auto lock = core->lock();
+  core->peers->connect(std::move(parsed->endpoint), *core->options.connect_timeout, look_up);
+  return Handles::watch<Pending<RemoteRegion>>(core, answer, [core, answer] {
+    return Handles::make<RemoteRegion>(core, answer->value.front());
+  });
+}
+
+Result<Session> IOEngine::session(OneOrMany<Region> local, OneOrMany<RemoteRegion> remote) const {
+  return session_async(local, remote).wait();
+}
+
+Pending<Session> IOEngine::session_async(OneOrMany<Region> local,
+                                         OneOrMany<RemoteRegion> remote) const {
+  const CorePtr& core = handle_->core;
+  const auto session = pair_up(core, local, remote).and_then([&](auto pairs) {
+    const auto lock = core->lock();
+    auto opened = core->sessions->open(std::move(pairs));
+    if (opened) detail::Sessions::hold(**opened);
+    return opened;
+  });
+  if (!session) return detail::refused<Session>(core, session.error());
+  const auto handle = std::make_shared<detail::SessionHandle>(core, *session);
+  return Handles::watch<Pending<Session>>(core, *session,
+                                          [handle] { return Handles::make<Session>(handle); });
+}
+
+Result<Transfer> IOEngine::write(const Region& local, std::uint64_t local_offset,
+                                 const RemoteRegion& remote, std::uint64_t remote_offset,
+                                 std::uint64_t size, const How& how) const {
+  return batch_write(local, local_offset, remote, remote_offset, size, {}, how);
+}
+
+Result<Transfer> IOEngine::read(const Region& local, std::uint64_t local_offset,
+                                const RemoteRegion& remote, std::uint64_t remote_offset,
+                                std::uint64_t size, const How& how) const {
+  return batch_read(local, local_offset, remote, remote_offset, size, {}, how);
+}
+
+Result<Transfer> IOEngine::batch_write(OneOrMany<Region> local, const Integers& local_offsets,
+                                       OneOrMany<RemoteRegion> remote,
+                                       const Integers& remote_offsets, const Integers& sizes,
+                                       const std::optional<Integers>& pairs, const How& how) const {
+  return submit_cached(handle_->core, local, remote, Op::write, how, [&](const auto& bounds) {
+    return plan_batch(bounds, local_offsets, remote_offsets, sizes, pairs);
+  });
+}
+
+Result<Transfer> IOEngine::batch_read(OneOrMany<Region> local, const Integers& local_offsets,
+                                      OneOrMany<RemoteRegion> remote,
+                                      const Integers& remote_offsets, const Integers& sizes,
+                                      const std::optional<Integers>& pairs, const How& how) const {
+  return submit_cached(handle_->core, local, remote, Op::read, how, [&](const auto& bounds) {
+    return plan_batch(bounds, local_offsets, remote_offsets, sizes, pairs);
+  });
+}
+
+Result<Transfer> IOEngine::write_pages(OneOrMany<Region> local, const Pages& local_pages,
+                                       OneOrMany<RemoteRegion> remote, const Pages& remote_pages,
+                                       const Integers& size, const Integers& rows,
+                                       const std::optional<Integers>& regions,
+                                       const How& how) const {
+  return submit_cached(handle_->core, local, remote, Op::write, how, [&](const auto& bounds) {
+    return plan_pages(bounds, local_pages, remote_pages, size, rows, regions);
+  });
+}
+
+Result<Transfer> IOEngine::read_pages(OneOrMany<Region> local, const Pages& local_pages,
+                                      OneOrMany<RemoteRegion> remote, const Pages& remote_pages,
+                                      const Integers& size, const Integers& rows,
+                                      const std::optional<Integers>& regions,
+                                      const How& how) const {
+  return submit_cached(handle_->core, local, remote, Op::read, how, [&](const auto& bounds) {
+    return plan_pages(bounds, local_pages, remote_pages, size, rows, regions);
+  });
+}
+
+std::vector<Event> IOEngine::poll(Seconds timeout) const {
+  detail::Core& core = *handle_->core;
+  std::vector<Event> events;
+  // The condition takes them, so that of several callers only the one that has them wakes.
+  core.wait(
+      [&] {
+        if (events.empty()) events = core.notifications->take();
+        return !events.empty() || !core.is_open();
+      },
+      timeout);
+  return events;
+}
+
+int IOEngine::fileno() const {
+  const auto lock = handle_->core->lock();
+  return handle_->core->notifications->fd();
+}
+
+bool IOEngine::step() const { return handle_->core->step(); }
+
+Stats IOEngine::stats() const {
+  const auto lock = handle_->core->lock();
+  return handle_->core->stats();
+}
+
+void IOEngine::close() const { handle_->core->close(); }
+
+}  // namespace railio

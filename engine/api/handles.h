@@ -1,0 +1,88 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/core/core.h"
+#include "engine/core/session_state.h"
+#include "railio/engine.h"
+
+namespace railio::detail {
+
+using CorePtr = std::shared_ptr<Core>;
+
+// What the copies of one public handle share. Dropping the last copy takes the engine's lock, so
+// the core never holds one of these.
+
+struct EngineHandle {
+  explicit EngineHandle(CorePtr engine) : core(std::move(engine)) {}
+  EngineHandle(const EngineHandle&) = delete;
+  EngineHandle& operator=(const EngineHandle&) = delete;
+  ~EngineHandle() { core->close(); }
+
+  const CorePtr core;
+};
+
+/// Each of these takes over one hold.
+struct RegionHandle {
+  RegionHandle(CorePtr engine, std::shared_ptr<RegionState> region)
+      : core(std::move(engine)), state(std::move(region)) {}
+  RegionHandle(const RegionHandle&) = delete;
+  RegionHandle& operator=(const RegionHandle&) = delete;
+  ~RegionHandle();
+
+  const CorePtr core;
+  const std::shared_ptr<RegionState> state;
+};
+
+struct SessionHandle {
+  SessionHandle(CorePtr engine, std::shared_ptr<SessionState> session)
+      : core(std::move(engine)), state(std::move(session)) {}
+  SessionHandle(const SessionHandle&) = delete;
+  SessionHandle& operator=(const SessionHandle&) = delete;
+  ~SessionHandle();
+
+  const CorePtr core;
+  const std::shared_ptr<SessionState> state;
+};
+
+/// The one way into and out of the public handles.
+struct Handles {
+  template <class Handle, class... Args>
+  static Handle make(Args&&... args) {
+    return Handle(std::forward<Args>(args)...);
+  }
+
+  template <class Handle = Completion, class... Args>
+  static Handle watch(CorePtr core, std::shared_ptr<Outcome> outcome, Args&&... args) {
+    return Handle(Completion(std::move(core), std::move(outcome)), std::forward<Args>(args)...);
+  }
+
+  static const CorePtr& core(const Completion& completion) { return completion.core_; }
+  static Outcome& outcome(const Completion& completion) { return *completion.outcome_; }
+  static const RegionHandle& of(const Region& region) { return *region.handle_; }
+  static const CorePtr& core(const RemoteRegion& region) { return region.core_; }
+  static const auto& state(const RemoteRegion& region) { return region.state_; }
+};
+
+/// A Pending that has failed already.
+template <class T>
+Pending<T> refused(CorePtr core, const Error& error) {
+  auto outcome = std::make_shared<Outcome>();
+  outcome->finish(error);
+  return Handles::watch<Pending<T>>(std::move(core), std::move(outcome), std::function<T()>());
+}
+
+/// The endpoint as peers get it.
+control::Endpoint public_endpoint(const Core& core);
+
+/// Checks the regions of a session, as far as that needs no lock.
+Result<std::vector<SessionState::Pair>> pair_up(const CorePtr& core, std::span<const Region> local,
+                                                std::span<const RemoteRegion> remote);
+
+/// Submits a planned transfer. With no session, it is a notification alone to `transfer->peer`.
+Result<Transfer> submit(const CorePtr& core, const std::shared_ptr<TransferState>& transfer,
+                        const How& how);
+Result<Transfer> submit(const CorePtr& core, const std::shared_ptr<SessionState>& session, Op op,
+                        Result<Plan> plan, const How& how);
+
+}  // namespace railio::detail

@@ -1,0 +1,208 @@
+#include "railio/options.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cctype>
+#include <cstdlib>
+#include <variant>
+
+#include "engine/base/errors.h"
+#include "engine/base/text.h"
+
+namespace railio {
+namespace {
+
+using detail::fail;
+using MaybeNumber = std::optional<std::uint64_t>;
+
+template <class T>
+using Member = Option<T> Options::*;
+
+struct Entry {
+  std::string_view name;
+  std::variant<Member<std::string>, Member<std::vector<std::string>>, Member<std::uint64_t>,
+               Member<MaybeNumber>, Member<bool>, Member<Seconds>, Member<PollMode>,
+               Member<LogLevel>>
+      member;
+  double least = 0;
+  double most = 0;
+};
+
+constexpr double kib = 1 << 10;
+constexpr double mib = 1 << 20;
+constexpr double gib = 1 << 30;
+
+constexpr std::array entries = {
+    Entry{"host", &Options::host},
+    Entry{"port", &Options::port, 0, 65535},
+    Entry{"backends", &Options::backends},
+    Entry{"nics", &Options::nics},
+    Entry{"secret", &Options::secret},
+    Entry{"advertise", &Options::advertise},
+    Entry{"fallback", &Options::fallback},
+    Entry{"log_level", &Options::log_level},
+    Entry{"workers", &Options::workers, 0, 64},
+    Entry{"poll_mode", &Options::poll_mode},
+    Entry{"spin", &Options::spin, 0, 60},
+    Entry{"connect_timeout", &Options::connect_timeout, 0.001, 86400},
+    Entry{"fence_timeout", &Options::fence_timeout, 0.001, 3600},
+    Entry{"max_transfers", &Options::max_transfers, 1, gib},
+    Entry{"max_events", &Options::max_events, 1, gib},
+    Entry{"notifications", &Options::notifications},
+    Entry{"chunk_bytes", &Options::chunk_bytes, kib, gib},
+    Entry{"max_chunks", &Options::max_chunks, 0, mib},
+    Entry{"window_bytes", &Options::window_bytes, 4 * kib, 4 * gib},
+    Entry{"post_batch", &Options::post_batch, 1, 4096},
+    Entry{"nics_per_session", &Options::nics_per_session, 0, 64},
+    Entry{"qps_per_nic", &Options::qps_per_nic, 1, 16},
+    Entry{"send_queue_depth", &Options::send_queue_depth, 2, 65536},
+    Entry{"completion_queue_depth", &Options::completion_queue_depth, 0, mib},
+    Entry{"notification_depth", &Options::notification_depth, 1, 4096},
+    Entry{"read_depth", &Options::read_depth, 1, 255},
+    Entry{"max_sge", &Options::max_sge, 1, 64},
+    Entry{"inline_bytes", &Options::inline_bytes, 0, 1024},
+    Entry{"max_mr_bytes", &Options::max_mr_bytes, 0, gib* mib},
+    Entry{"relaxed_ordering", &Options::relaxed_ordering},
+    Entry{"dmabuf", &Options::dmabuf},
+    Entry{"gid_index", &Options::gid_index, 0, 255},
+    Entry{"pkey_index", &Options::pkey_index, 0, 65535},
+    Entry{"mtu", &Options::mtu, 256, 4096},
+    Entry{"service_level", &Options::service_level, 0, 15},
+    Entry{"traffic_class", &Options::traffic_class, 0, 255},
+    Entry{"hop_limit", &Options::hop_limit, 1, 255},
+    Entry{"qp_timeout", &Options::qp_timeout, 1, 31},
+    Entry{"qp_retries", &Options::qp_retries, 0, 7},
+    Entry{"tcp_connections", &Options::tcp_connections, 1, 64},
+    Entry{"frame_bytes", &Options::frame_bytes, 4 * kib, 16 * mib},
+    Entry{"gpu_staging_bytes", &Options::gpu_staging_bytes, 8 * kib, 4 * gib},
+    Entry{"gpu_blocks", &Options::gpu_blocks, 1, 65535},
+};
+
+template <class T>
+using Reading = tl::expected<T, std::string_view>;
+
+template <class T>
+Reading<T> expecting(std::optional<T> value, std::string_view wanted) {
+  return value ? Reading<T>(*value) : tl::unexpected(wanted);
+}
+
+/// The value, or what the text should have been.
+template <class T>
+Reading<T> read(std::string_view text) {
+  const std::string word = detail::lowered(detail::trimmed(text));
+  if constexpr (std::same_as<T, std::string>) {
+    return std::string(detail::trimmed(text));
+  } else if constexpr (std::same_as<T, std::vector<std::string>>) {
+    return detail::read_names(text);
+  } else if constexpr (std::same_as<T, std::uint64_t>) {
+    return expecting(detail::read_size(text), "a whole number, such as 4096 or 64KiB");
+  } else if constexpr (std::same_as<T, MaybeNumber>) {
+    if (word == "auto") return MaybeNumber();
+    if (const auto number = detail::read_size(text)) return number;
+    return tl::unexpected(std::string_view("a whole number or auto"));
+  } else if constexpr (std::same_as<T, bool>) {
+    return expecting(detail::read_flag(text), "true or false");
+  } else if constexpr (std::same_as<T, Seconds>) {
+    return expecting(detail::read_time(text), "a time, such as 5, 1.5s, 250ms or 50us");
+  } else if constexpr (std::same_as<T, PollMode>) {
+    if (word == "polling" || word == "poll") return PollMode::polling;
+    if (word == "event") return PollMode::event;
+    return tl::unexpected(std::string_view("polling or event"));
+  } else {
+    if (word == "debug") return LogLevel::debug;
+    if (word == "info") return LogLevel::info;
+    if (word == "warning" || word == "warn") return LogLevel::warning;
+    if (word == "error") return LogLevel::error;
+    if (word == "off") return LogLevel::off;
+    return tl::unexpected(std::string_view("debug, info, warning, error or off"));
+  }
+}
+
+template <class T>
+Status check(const Entry& entry, std::string_view label, const T& value) {
+  if constexpr (std::same_as<T, MaybeNumber>) {
+    if (value) return check(entry, label, *value);
+  } else if constexpr (std::same_as<T, Seconds>) {
+    if (!(value.count() >= entry.least && value.count() <= entry.most)) {
+      return fail(ErrorCode::invalid_argument, "option {}: {} s is not between {} s and {} s",
+                  label, value.count(), entry.least, entry.most);
+    }
+  } else if constexpr (std::same_as<T, std::uint64_t>) {
+    const auto least = static_cast<std::uint64_t>(entry.least);
+    const auto most = static_cast<std::uint64_t>(entry.most);
+    if (value < least || value > most) {
+      return fail(ErrorCode::invalid_argument, "option {}: {} is not between {} and {}", label,
+                  value, least, most);
+    }
+    if (entry.name == "mtu" && !std::has_single_bit(value)) {
+      return fail(ErrorCode::invalid_argument, "option {}: {} is not a power of two", label, value);
+    }
+  }
+  return {};
+}
+
+Status assign(Options& options, const Entry& entry, std::string_view label, std::string_view text) {
+  return std::visit(
+      [&]<class T>(Member<T> member) -> Status {
+        auto value = read<T>(text);
+        if (!value) {
+          return fail(ErrorCode::invalid_argument, "option {}: '{}' is not {}", label, text,
+                      value.error());
+        }
+        RAILIO_TRY(check(entry, label, *value));
+        options.*member = Option<T>(std::move(*value));
+        return {};
+      },
+      entry.member);
+}
+
+std::string variable_for(std::string_view name) {
+  std::string variable = "RAILIO_";
+  for (const char c : name) variable += static_cast<char>(std::toupper(c));
+  return variable;
+}
+
+}  // namespace
+
+Status Options::set(std::string_view name, std::string_view value) {
+  std::string wanted = detail::lowered(detail::trimmed(name));
+  std::ranges::replace(wanted, '-', '_');
+  const auto* entry = std::ranges::find(entries, wanted, &Entry::name);
+  if (entry == entries.end()) {
+    return fail(ErrorCode::invalid_argument, "there is no option '{}'; docs/options.md lists them",
+                name);
+  }
+  return assign(*this, *entry, entry->name, value);
+}
+
+Result<Options> Options::resolved() const {
+  Options options = *this;
+  for (const Entry& entry : entries) {
+    if (std::visit([&](auto member) { return (options.*member).given(); }, entry.member)) {
+      RAILIO_TRY(std::visit(
+          [&](auto member) { return check(entry, entry.name, *(options.*member)); }, entry.member));
+      continue;
+    }
+    // One port in the environment would be taken by every engine on the node.
+    if (entry.name == "port") continue;
+    const std::string variable = variable_for(entry.name);
+    const char* text = std::getenv(variable.c_str());  // NOLINT(concurrency-mt-unsafe): only reads
+    if (text == nullptr || detail::trimmed(text).empty()) continue;
+    RAILIO_TRY(assign(options, entry, fmt::format("{} (from {})", entry.name, variable), text));
+  }
+  return options;
+}
+
+std::vector<std::string_view> Options::names() {
+  std::vector<std::string_view> names(entries.size());
+  std::ranges::transform(entries, names.begin(), &Entry::name);
+  return names;
+}
+
+Result<std::uint64_t> parse_size(std::string_view text) {
+  if (const auto size = detail::read_size(text)) return *size;
+  return fail(ErrorCode::invalid_argument, "'{}' is not a size, such as 4096 or 64KiB", text);
+}
+
+}  // namespace railio

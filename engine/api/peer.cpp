@@ -1,0 +1,82 @@
+#include "railio/peer.h"
+
+#include "engine/api/handles.h"
+#include "engine/core/peer_state.h"
+#include "engine/core/transfer_state.h"
+#include "railio/limits.h"
+
+namespace railio {
+namespace {
+
+using detail::Handles;
+using Found = detail::Answer<std::vector<detail::RemotePtr>>;
+
+std::shared_ptr<Found> find(detail::Core& core, detail::PeerState& peer, std::string_view name) {
+  auto found = std::make_shared<Found>();
+  const auto lock = core.lock();
+  peer.regions.find({0, 0, std::string(name)},
+                    [found](auto result) { found->give(std::move(result)); });
+  return found;
+}
+
+}  // namespace
+
+const std::string& Peer::name() const { return state_->introduction().name; }
+std::uint64_t Peer::id() const { return state_->id(); }
+
+bool Peer::alive() const {
+  const auto lock = core_->lock();
+  return !state_->ended();
+}
+
+Result<RemoteRegion> Peer::region(std::string_view name) const { return region_async(name).wait(); }
+
+Pending<RemoteRegion> Peer::region_async(std::string_view name) const {
+  if (name.empty() || name.size() > limits::name_bytes) {
+    return detail::refused<RemoteRegion>(
+        core_, detail::make_error(ErrorCode::invalid_argument, "a region's name has 1 to {} bytes",
+                                  limits::name_bytes));
+  }
+  const auto found = find(*core_, *state_, name);
+  return Handles::watch<Pending<RemoteRegion>>(core_, found, [core = core_, found] {
+    return Handles::make<RemoteRegion>(core, found->value.front());
+  });
+}
+
+Result<Peer::Regions> Peer::regions() const { return regions_async().wait(); }
+
+Pending<Peer::Regions> Peer::regions_async() const {
+  const auto found = find(*core_, *state_, "");
+  return Handles::watch<Pending<Regions>>(core_, found, [core = core_, found] {
+    Regions regions;
+    for (const detail::RemotePtr& region : found->value) {
+      regions.emplace(region->name, Handles::make<RemoteRegion>(core, region));
+    }
+    return regions;
+  });
+}
+
+Result<Transfer> Peer::notify(ByteView payload, std::optional<Error> error) const {
+  auto transfer = std::make_shared<detail::TransferState>();
+  transfer->peer = state_;
+  transfer->note_error = std::move(error);
+  return submit(core_, transfer, {.notify = payload});
+}
+
+void Peer::close() const { std::ignore = close_async().wait(); }
+
+Completion Peer::close_async() const {
+  const auto lock = core_->lock();
+  state_->close(
+      detail::make_error(ErrorCode::closed, "the connection to {} is closed", state_->label()));
+  return Handles::watch(core_, state_);
+}
+
+Peer RemoteRegion::peer() const { return Handles::make<Peer>(core_, state_->peer); }
+const std::string& RemoteRegion::name() const { return state_->name; }
+std::size_t RemoteRegion::size() const { return state_->size; }
+Access RemoteRegion::access() const { return state_->access; }
+bool RemoteRegion::on_gpu() const { return state_->gpu >= 0; }
+ByteView RemoteRegion::info() const { return state_->info; }
+
+}  // namespace railio

@@ -1,0 +1,37 @@
+#include "railio/region.h"
+
+#include "engine/api/handles.h"
+#include "engine/core/regions.h"
+
+namespace railio {
+
+detail::RegionHandle::~RegionHandle() {
+  bool closing = false;
+  {
+    const auto lock = core->lock();
+    closing = !state->closing;
+    core->regions->release(state);
+    closing &= state->closing;
+  }
+  // The caller may free the memory next.
+  if (closing) core->wait([this] { return state->done(); }, forever);
+}
+
+const std::string& Region::name() const { return handle_->state->name; }
+std::byte* Region::data() const { return handle_->state->memory.address; }
+std::size_t Region::size() const { return handle_->state->memory.size; }
+bool Region::on_gpu() const { return handle_->state->gpu() >= 0; }
+
+Bytes Region::descriptor() const {
+  return encode(control::Descriptor{public_endpoint(*handle_->core), handle_->state->id});
+}
+
+void Region::close() const { std::ignore = close_async().wait(); }
+
+Completion Region::close_async() const {
+  const auto lock = handle_->core->lock();
+  handle_->core->regions->close(handle_->state);
+  return detail::Handles::watch(handle_->core, handle_->state);
+}
+
+}  // namespace railio

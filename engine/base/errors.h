@@ -1,0 +1,49 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <optional>
+#include <utility>
+
+#include "railio/error.h"
+
+namespace railio::detail {
+
+template <class... Args>
+Error make_error(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
+  return {code, fmt::format(format, std::forward<Args>(args)...)};
+}
+
+template <class... Args>
+tl::unexpected<Error> fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
+  return tl::unexpected(make_error(code, format, std::forward<Args>(args)...));
+}
+
+inline tl::unexpected<Error> fail(Error error) { return tl::unexpected(std::move(error)); }
+
+/// The same error, with what it happened to in front.
+inline Error about(std::string_view subject, const Error& error) {
+  return make_error(error.code, "{}: {}", subject, error.message);
+}
+
+inline Status to_status(const std::optional<Error>& error) {
+  return error ? Status(fail(*error)) : Status();
+}
+
+inline std::optional<Error> error_of(const Status& status) {
+  return status ? std::nullopt : std::optional(status.error());
+}
+
+/// An error as a peer reported it, with an unknown code or an overlong text made safe. Code 0 is
+/// no error.
+std::optional<Error> peer_error(std::uint8_t code, std::string_view text);
+
+}  // namespace railio::detail
+
+/// Returns from the calling function if `result` holds an error.
+#define RAILIO_TRY(result)                                            \
+  do {                                                                \
+    if (auto&& railio_tried = (result); !railio_tried) [[unlikely]] { \
+      return tl::unexpected(railio_tried.error());                    \
+    }                                                                 \
+  } while (false)

@@ -1,0 +1,78 @@
+#include "engine/base/host_memory.h"
+
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+
+#include "engine/base/errors.h"
+
+namespace railio::detail {
+namespace {
+
+struct Mapping {
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+  bool readable = false;
+  bool writable = false;
+};
+
+/// The process's mappings, in rising order.
+class Mappings {
+ public:
+  Mappings() : file_(std::fopen("/proc/self/maps", "re")) {}
+  Mappings(const Mappings&) = delete;
+  Mappings& operator=(const Mappings&) = delete;
+  ~Mappings() {
+    std::free(line_);
+    if (file_ != nullptr) std::ignore = std::fclose(file_);
+  }
+
+  bool available() const { return file_ != nullptr; }
+
+  /// A line reads "begin-end rwxp ...".
+  std::optional<Mapping> next() {
+    const ssize_t length = getline(&line_, &capacity_, file_);
+    if (length <= 0) return std::nullopt;
+    const char* const end = line_ + length;
+    Mapping mapping;
+    const char* at = std::from_chars(line_, end, mapping.begin, 16).ptr;
+    if (at != end) at = std::from_chars(at + 1, end, mapping.end, 16).ptr;
+    if (end - at < 3) return std::nullopt;
+    mapping.readable = at[1] == 'r';
+    mapping.writable = at[2] == 'w';
+    return mapping;
+  }
+
+ private:
+  std::FILE* file_;
+  char* line_ = nullptr;
+  std::size_t capacity_ = 0;
+};
+
+}  // namespace
+
+Result<bool> is_writable(const void* address, std::size_t size) {
+  Mappings mappings;
+  // Without /proc, the caller has to be trusted.
+  if (!mappings.available()) return true;
+  const auto begin = reinterpret_cast<std::uintptr_t>(address);
+  std::uintptr_t checked = begin;
+  bool writable = true;
+  while (checked < begin + size) {
+    const std::optional<Mapping> mapping = mappings.next();
+    if (mapping && mapping->end <= checked) continue;
+    if (!mapping || mapping->begin > checked || !mapping->readable) {
+      return fail(ErrorCode::invalid_argument,
+                  "byte {} of the {} at {} is neither readable host memory nor memory of a GPU "
+                  "runtime that this process has loaded",
+                  checked - begin, size, address);
+    }
+    writable &= mapping->writable;
+    checked = mapping->end;
+  }
+  return writable;
+}
+
+}  // namespace railio::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace railio::detail {
+
+/// A queue whose items keep the number they were pushed under. It allocates only when it is longer
+/// than it has ever been; its user bounds the length.
+template <class T>
+class Ring {
+ public:
+  /// The number of the oldest item, and the one that the next push gets.
+  std::uint64_t head() const { return head_; }
+  std::uint64_t tail() const { return tail_; }
+  std::size_t size() const { return tail_ - head_; }
+  bool empty() const { return head_ == tail_; }
+
+  T& operator[](std::uint64_t number) { return slots_[number & mask_]; }
+  const T& operator[](std::uint64_t number) const { return slots_[number & mask_]; }
+  T& front() { return (*this)[head_]; }
+  T& back() { return (*this)[tail_ - 1]; }
+
+  /// The next slot, with whatever its last item left there, so that storage can be used again.
+  T& claim() {
+    if (size() == slots_.size()) grow();
+    return (*this)[tail_++];
+  }
+  void push(T item) { claim() = std::move(item); }
+
+  /// These destroy nothing.
+  void pop(std::size_t count = 1) { head_ += count; }
+  void unpush(std::size_t count) { tail_ -= count; }
+
+ private:
+  void grow() {
+    std::vector<T> wider(std::max<std::size_t>(8, slots_.size() * 2));
+    for (std::uint64_t i = head_; i != tail_; ++i) {
+      wider[i & (wider.size() - 1)] = std::move((*this)[i]);
+    }
+    slots_ = std::move(wider);
+    mask_ = slots_.size() - 1;
+  }
+
+  std::vector<T> slots_;
+  std::uint64_t mask_ = 0;
+  std::uint64_t head_ = 0;
+  std::uint64_t tail_ = 0;
+};
+
+}  // namespace railio::detail

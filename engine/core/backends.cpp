@@ -1,0 +1,114 @@
+#include "engine/core/backends.h"
+
+#include <algorithm>
+
+#include "engine/base/text.h"
+#include "engine/core/wire.h"
+
+namespace railio {
+
+std::string_view to_string(Path path) { return path == Path::direct ? "direct" : "packed"; }
+
+namespace detail {
+namespace {
+
+class ConnectionLane final : public StreamLane {
+ public:
+  explicit ConnectionLane(std::unique_ptr<control::Stream> stream) : stream_(std::move(stream)) {}
+
+  int fd() const override { return stream_->fd(); }
+  Result<std::size_t> send(std::span<const iovec> from) override {
+    return stream_->write(from).map_error(to_error);
+  }
+  Result<std::size_t> receive(std::span<const iovec> into) override {
+    return stream_->read(into).map_error(to_error);
+  }
+
+ private:
+  std::unique_ptr<control::Stream> stream_;
+};
+
+Status check_choice(const std::vector<BackendFactory>& factories,
+                    const std::vector<std::string>& chosen) {
+  std::vector<std::string> known;
+  for (const BackendFactory& factory : factories) {
+    if (factory.name.empty() || factory.name.size() > limits::name_bytes || !factory.create) {
+      return fail(ErrorCode::invalid_argument, "a backend needs a name and a way to create it");
+    }
+    known.push_back(factory.name);
+  }
+  for (const std::string& name : chosen) {
+    if (std::ranges::count(known, lowered(name), lowered) == 0) {
+      return fail(ErrorCode::invalid_argument, "option backends: there is no '{}'; choose from {}",
+                  name, joined(known));
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Lane>> BackendSlot::open_lane(LaneSpec spec) const {
+  auto lane = backend->open_lane(std::move(spec));
+  RAILIO_TRY(lane);
+  const bool fits = path == Path::direct ? dynamic_cast<DirectLane*>(lane->get()) != nullptr
+                                         : dynamic_cast<StreamLane*>(lane->get()) != nullptr;
+  if (!fits) {
+    return fail(ErrorCode::unsupported, "backend {} made no lane for the {} path", name,
+                to_string(path));
+  }
+  return lane;
+}
+
+Status connect_lane(Lane& lane, ByteView peer_address) {
+  RAILIO_TRY(lane.connect(peer_address));
+  if (const auto* direct = dynamic_cast<const DirectLane*>(&lane)) {
+    const DirectLimits l = direct->limits();
+    if (std::min({l.send_slots, l.messages, l.write_entries, l.read_entries, l.request_bytes}) ==
+        0) {
+      return fail(ErrorCode::unsupported, "a lane states a limit of 0");
+    }
+  }
+  return {};
+}
+
+Result<std::vector<BackendSlot>> start_backends(const std::vector<BackendFactory>& factories,
+                                                const BackendContext& context) {
+  const std::vector<std::string>& chosen = *context.options.backends;
+  RAILIO_TRY(check_choice(factories, chosen));
+  std::vector<BackendSlot> slots;
+  std::vector<std::string> reasons;
+  for (const BackendFactory& factory : factories) {
+    const bool allowed =
+        chosen.empty() || std::ranges::count(chosen, lowered(factory.name), lowered) > 0;
+    if (!allowed || std::ranges::count(slots, factory.name, &BackendSlot::name) > 0) continue;
+    BackendSlot& slot = slots.emplace_back();
+    slot.name = factory.name;
+    auto backend = factory.create(context);
+    if (backend && (!*backend || (*backend)->rails().empty())) {
+      backend = fail(ErrorCode::unsupported, "it has no rails");
+    }
+    if (!backend) {
+      if (backend.error().code == ErrorCode::invalid_argument) return fail(backend.error());
+      slot.unavailable = backend.error();
+      reasons.push_back(about(slot.name, backend.error()).message);
+      continue;
+    }
+    slot.backend = std::move(*backend);
+    slot.path = slot.backend->path();
+    slot.needs_connection = slot.backend->needs_connection();
+    slot.rails = slot.backend->rails();
+    slot.counters = std::vector<RailCounters>(slot.rails.size());
+  }
+  if (reasons.size() == slots.size()) {
+    return fail(ErrorCode::unsupported, "no backend can start: {}", joined(reasons, "; "));
+  }
+  return slots;
+}
+
+std::unique_ptr<StreamLane> as_lane(std::unique_ptr<control::Stream> stream) {
+  return stream ? std::make_unique<ConnectionLane>(std::move(stream)) : nullptr;
+}
+
+}  // namespace detail
+}  // namespace railio

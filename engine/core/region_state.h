@@ -1,0 +1,92 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "engine/base/errors.h"
+#include "engine/core/outcome.h"
+#include "railio/backend.h"
+
+namespace railio::detail {
+
+struct SessionState;
+struct StagePools;
+
+/// Lets lanes into a region's memory, for one copy at a time, until it is sealed.
+class RegionGate {
+ public:
+  bool enter() {
+    if ((state_.fetch_add(1) & sealed) == 0) return true;
+    leave();
+    return false;
+  }
+  void leave() { state_.fetch_sub(1); }
+  void seal() { state_.fetch_or(sealed); }
+  /// Sealed, with nobody inside.
+  bool shut() const { return state_.load() == sealed; }
+
+ private:
+  static constexpr std::uint64_t sealed = std::uint64_t{1} << 63U;
+  std::atomic<std::uint64_t> state_ = 0;
+};
+
+/// The sessions that use a region, without keeping them alive.
+class SessionList {
+ public:
+  void add(const std::shared_ptr<SessionState>& session) {
+    if (!sessions_.empty() && sessions_.back().lock() == session) return;
+    if (sessions_.size() == sessions_.capacity()) {
+      std::erase_if(sessions_, [](const auto& old) { return old.expired(); });
+    }
+    sessions_.push_back(session);
+  }
+
+  std::vector<std::shared_ptr<SessionState>> take() {
+    std::vector<std::shared_ptr<SessionState>> alive;
+    for (const auto& weak : std::exchange(sessions_, {})) {
+      if (auto session = weak.lock()) alive.push_back(std::move(session));
+    }
+    return alive;
+  }
+
+ private:
+  std::vector<std::weak_ptr<SessionState>> sessions_;
+};
+
+inline std::string region_label(std::string_view name, std::uint64_t id) {
+  return name.empty() ? fmt::format("region {}", id) : fmt::format("region '{}'", name);
+}
+
+/// A region of this engine. Its outcome is its closing.
+struct RegionState : Outcome {
+  // Fixed while it is open.
+  std::uint64_t id = 0;
+  std::string name;
+  Memory memory;
+  Bytes info;
+  std::shared_ptr<void> owner;
+  /// For each backend: its hold on the memory, or why it cannot serve it.
+  std::vector<Result<std::unique_ptr<Registration>>> registrations;
+  /// For GPU memory that the packed path can serve.
+  StagePools* stages = nullptr;
+  int gpu_number = -1;
+
+  RegionGate gate;
+
+  // Guarded by the engine's lock.
+  bool closing = false;
+  /// The caller's handle, and each session that has a handle or a transfer.
+  std::size_t holds = 0;
+  SessionList sessions;
+
+  int gpu() const { return gpu_number; }
+  std::uint64_t address() const { return reinterpret_cast<std::uintptr_t>(memory.address); }
+  std::string label() const { return region_label(name, id); }
+  Error closed_error() const { return make_error(ErrorCode::closed, "{} is closed", label()); }
+};
+
+}  // namespace railio::detail

@@ -1,0 +1,190 @@
+#include "engine/core/regions.h"
+
+#include "engine/base/checked.h"
+#include "engine/base/host_memory.h"
+#include "engine/base/text.h"
+#include "engine/core/core.h"
+#include "engine/core/gpus.h"
+#include "engine/core/server.h"
+#include "engine/core/sessions.h"
+#include "railio/limits.h"
+
+namespace railio::detail {
+namespace {
+
+Status check_arguments(const std::byte* address, std::size_t size, const RegionOptions& options) {
+  if (address == nullptr || size == 0) {
+    return fail(ErrorCode::invalid_argument, "the address is null or the size is 0");
+  }
+  if ((Checked(reinterpret_cast<std::uintptr_t>(address)) + size).overflowed()) {
+    return fail(ErrorCode::invalid_argument, "the address plus the size overflows");
+  }
+  if (options.access > Access::write) return fail(ErrorCode::invalid_argument, "unknown access");
+  if (options.name.size() > limits::name_bytes || options.info.size() > limits::info_bytes) {
+    return fail(ErrorCode::invalid_argument, "a name may have {} bytes, and info {}",
+                limits::name_bytes, limits::info_bytes);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<RegionPtr> Regions::open(std::byte* address, std::size_t size, bool may_write,
+                                const RegionOptions& options) {
+  const auto refuse = [&](const Status& status) {
+    const std::string name = options.name.substr(0, limits::name_bytes);
+    return fail(about(name.empty() ? "cannot register" : fmt::format("cannot register '{}'", name),
+                      status.error()));
+  };
+  Status status = check_arguments(address, size, options);
+  if (status) {
+    const auto lock = core_.lock();
+    status = check_name(options.name);
+    if (status) core_.begin_errand();
+  }
+  if (!status) return refuse(status);
+
+  auto region = std::make_shared<RegionState>();
+  region->name = options.name;
+  region->info.assign(options.info.begin(), options.info.end());
+  region->memory = {address, size, options.access, true, std::nullopt};
+  status = prepare(*region, may_write);
+  if (status) {
+    const auto lock = core_.lock();
+    // Again, since the lock was let go.
+    status = check_name(options.name);
+    if (status) {
+      region->id = ++last_id_;
+      region->owner = options.owner;
+      region->holds = 1;
+      open_[region->id] = region;
+      if (!region->name.empty()) by_name_[region->name] = region;
+      core_.end_errand();
+      return region;
+    }
+  }
+  region.reset();
+  const auto lock = core_.lock();
+  core_.end_errand();
+  return refuse(status);
+}
+
+Status Regions::check_name(const std::string& name) const {
+  RAILIO_TRY(core_.check_open());
+  if (by_name_.contains(name)) return fail(ErrorCode::invalid_argument, "the name is taken");
+  if (open_.size() >= limits::regions) {
+    return fail(ErrorCode::exhausted, "an engine holds at most {} regions", limits::regions);
+  }
+  return {};
+}
+
+Status Regions::prepare(RegionState& region, bool may_write) {
+  Memory& memory = region.memory;
+  auto gpu = core_.gpus->locate(memory.address, memory.size);
+  RAILIO_TRY(gpu);
+  memory.gpu = std::move(*gpu);
+  if (memory.gpu) region.gpu_number = static_cast<int>(memory.gpu->number);
+  const auto writable = memory.gpu ? true : is_writable(memory.address, memory.size);
+  RAILIO_TRY(writable);
+  memory.writable = *writable && may_write;
+  if (!memory.writable && memory.access == Access::write) {
+    return fail(ErrorCode::invalid_argument,
+                "the memory is read-only; register it with access read or local");
+  }
+  return register_with_backends(region);
+}
+
+Status Regions::register_with_backends(RegionState& region) {
+  std::vector<std::string> reasons;
+  bool served = false;
+  for (const BackendSlot& slot : core_.backends) {
+    if (slot.unavailable) {
+      region.registrations.emplace_back(fail(*slot.unavailable));
+      continue;
+    }
+    auto registration = slot.backend->register_memory(region.memory);
+    if (registration && slot.path == Path::packed && region.memory.gpu) {
+      const auto stages = core_.gpus->stages(*region.memory.gpu);
+      region.stages = stages.value_or(nullptr);
+      if (!stages) registration = fail(stages.error());
+    }
+    if (!registration) {
+      const Error error = about(slot.name, registration.error());
+      const bool first_choice_is_required = !served && !*core_.options.fallback;
+      if (error.code != ErrorCode::unsupported || first_choice_is_required) return fail(error);
+      reasons.push_back(error.message);
+    }
+    served |= registration.has_value();
+    region.registrations.push_back(std::move(registration));
+  }
+  if (!served) return fail(ErrorCode::unsupported, "{}", joined(reasons, "; "));
+  return {};
+}
+
+Result<RegionPtr> Regions::find(std::uint64_t id) const {
+  const auto found = open_.find(id);
+  if (found == open_.end()) {
+    return id <= last_id_ ? fail(ErrorCode::closed, "region {} is closed", id)
+                          : fail(ErrorCode::not_found, "there is no region {}", id);
+  }
+  if (found->second->memory.access == Access::local) {
+    return fail(ErrorCode::denied, "{} is for its owner's own use", found->second->label());
+  }
+  return found->second;
+}
+
+Result<RegionPtr> Regions::find(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  if (found != by_name_.end()) return find(found->second->id);
+  return fail(ErrorCode::not_found, "there is no open region '{}'",
+              name.substr(0, limits::name_bytes));
+}
+
+std::vector<RegionPtr> Regions::named() const {
+  std::vector<RegionPtr> regions;
+  for (const auto& [name, region] : by_name_) {
+    if (region->memory.access != Access::local) regions.push_back(region);
+  }
+  return regions;
+}
+
+void Regions::release(const RegionPtr& region) {
+  if (--region->holds == 0) close(region);
+}
+
+void Regions::close(const RegionPtr& region) {
+  if (std::exchange(region->closing, true)) return;
+  ++closing_;
+  region->gate.seal();
+  by_name_.erase(region->name);
+  open_.erase(region->id);
+  Condition ours_ended = core_.sessions->end_all(region->sessions, region->closed_error());
+  Condition peers_let_go = core_.server->recall(region->id);
+  core_.monitor.when(
+      [ours = std::move(ours_ended), peers = std::move(peers_let_go)] { return ours() && peers(); },
+      [this, region] { finish_closing(region); });
+}
+
+void Regions::finish_closing(const RegionPtr& region) {
+  if (!region->gate.shut()) {
+    // A lane is in the middle of one copy, and leaves without taking the lock.
+    core_.timers.at(core_.now() + std::chrono::microseconds(100),
+                    [this, region] { finish_closing(region); });
+    return;
+  }
+  core_.offload(
+      [region] {
+        region->registrations.clear();
+        region->owner.reset();
+      },
+      [this, region] {
+        --closing_;
+        region->finish();
+      });
+}
+
+void Regions::close_all() {
+  while (!open_.empty()) close(RegionPtr(open_.begin()->second));
+}
+
+}  // namespace railio::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "engine/core/switchboard.h"
+#include "engine/runtime/monitor.h"
+#include "engine/runtime/timers.h"
+
+namespace railio::detail {
+
+class Client;
+
+/// The passive side: every connection that a peer has made to this engine. Guarded by the engine's
+/// lock.
+class Server final : public Observer {
+ public:
+  explicit Server(Core& core) : core_(core) {}
+
+  void opened(ConnectionId id, control::Party party) override;
+  void received(ConnectionId id, control::Message message) override;
+  void failed(ConnectionId id, control::Fault fault) override;
+
+  /// Takes a closed region's keys back. The condition holds once no peer can use them: each has let
+  /// go, or has had its lanes closed after `fence_timeout`.
+  Condition recall(std::uint64_t region);
+
+  /// For a client that has ended.
+  void forget(ConnectionId id) { clients_.erase(id); }
+  void close_all();
+
+  std::size_t size() const { return clients_.size(); }
+  bool empty() const { return clients_.empty(); }
+
+ private:
+  /// A lane's own connection, until it has said which lane it is.
+  struct Joining {
+    std::shared_ptr<Client> client;
+    Timers::Id timer;
+  };
+
+  void join(ConnectionId id, const control::Party& party);
+  std::shared_ptr<Client> take_joining(ConnectionId id);
+  void refuse(ConnectionId id, control::Reason reason, const std::string& text);
+
+  Core& core_;
+  std::map<ConnectionId, std::shared_ptr<Client>> clients_;
+  std::map<ConnectionId, Joining> joining_;
+};
+
+}  // namespace railio::detail

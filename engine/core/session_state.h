@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/core/region_state.h"
+#include "engine/lanes/chunk.h"
+#include "engine/plan/planner.h"
+
+namespace railio::detail {
+
+class OutboundLane;
+class PeerState;
+struct TransferState;
+
+/// A region of a peer.
+struct RemoteRegionState {
+  // Fixed.
+  std::shared_ptr<PeerState> peer;
+  std::uint64_t id = 0;
+  std::string name;
+  std::uint64_t size = 0;
+  Access access = Access::local;
+  int gpu = -1;
+  Bytes info;
+
+  // Guarded by the engine's lock.
+  /// For each of the peer's backends: its keys on each rail, or why it cannot serve the region.
+  /// Dropped once the region has closed and no transfer uses them.
+  std::vector<Result<std::vector<RailKeys>>> keys;
+  std::optional<Error> closed;
+  SessionList sessions;
+
+  std::string label() const { return region_label(name, id); }
+};
+
+/// Pairs of regions. Its outcome is its set-up.
+struct SessionState : Outcome {
+  using Pair = std::pair<std::shared_ptr<RegionState>, std::shared_ptr<RemoteRegionState>>;
+
+  // Fixed.
+  std::shared_ptr<PeerState> peer;
+  std::vector<Pair> pairs;
+  std::vector<PairBounds> bounds;
+
+  // Fixed once set-up has succeeded.
+  std::size_t backend = 0;
+  std::string backend_name;
+  Path path = Path::packed;
+  std::string explanation;
+  Bindings bindings;
+  std::vector<std::shared_ptr<OutboundLane>> lanes;
+
+  // Guarded by the engine's lock.
+  /// Why it takes no more transfers.
+  std::optional<Error> ended;
+  /// The caller's handle, and each transfer that is not final.
+  std::size_t holds = 0;
+  std::map<std::uint64_t, std::shared_ptr<TransferState>> transfers;
+  /// Some of them wait for set-up to end, or for a lane to open.
+  bool stalled = false;
+};
+
+}  // namespace railio::detail

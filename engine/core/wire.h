@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "control/messages.h"
+#include "engine/base/errors.h"
+#include "railio/limits.h"
+
+/// Between the control plane's types and the engine's.
+namespace railio::detail {
+
+inline Error to_error(const control::Fault& fault) {
+  using enum control::Reason;
+  switch (fault.reason) {
+    case denied:
+      return {ErrorCode::denied, fault.text};
+    case stale:
+      return {ErrorCode::stale, fault.text};
+    case unsupported:
+      return {ErrorCode::unsupported, fault.text};
+    case exhausted:
+      return {ErrorCode::exhausted, fault.text};
+    case timed_out:
+      return {ErrorCode::deadline, fault.text};
+    case bad_address:
+      return {ErrorCode::invalid_argument, fault.text};
+    case malformed:
+    case unreachable:
+      break;
+  }
+  return {ErrorCode::peer_lost, fault.text};
+}
+
+inline control::Verdict to_verdict(const std::optional<Error>& error) {
+  if (!error) return {};
+  return {static_cast<std::uint8_t>(error->code), error->message.substr(0, 4096)};
+}
+
+inline std::optional<Error> error_of(const control::Verdict& verdict) {
+  return peer_error(verdict.code, verdict.text);
+}
+
+inline bool is_sound(const control::Introduction& introduction) {
+  return introduction.name.size() <= limits::name_bytes && introduction.incarnation != 0 &&
+         introduction.frame_bytes >= 4096;
+}
+
+}  // namespace railio::detail

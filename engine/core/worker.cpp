@@ -1,0 +1,227 @@
+#include "engine/core/worker.h"
+
+#include <sys/eventfd.h>
+
+#include "engine/core/core.h"
+#include "engine/core/wire.h"
+
+namespace railio::detail {
+namespace {
+
+using Interest = control::Poller::Interest;
+
+// Lanes' ids count up from 1; the other tokens count down from the top.
+constexpr std::uint64_t bell_token = ~std::uint64_t{0};
+constexpr std::uint64_t control_token = bell_token - 1;
+constexpr std::uint64_t first_source_token = bell_token - 2;
+
+Duration spin_of(const Options& options) {
+  if (*options.poll_mode == PollMode::event) return Duration::zero();
+  return std::chrono::duration_cast<Duration>(*options.spin);
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Worker>> Worker::create(Core& core, unsigned index) {
+  auto poller = control::Poller::create().map_error(to_error);
+  RAILIO_TRY(poller);
+  auto bell = control::make_eventfd().map_error(to_error);
+  RAILIO_TRY(bell);
+  std::unique_ptr<Worker> worker(new Worker(core, index, std::move(*poller), std::move(*bell)));
+  const auto watch = [&](int fd, Interest interest, std::uint64_t token) {
+    return worker->poller_.watch(fd, interest, token).map_error(to_error);
+  };
+  // Each write is an edge, so the bell never needs reading.
+  RAILIO_TRY(watch(worker->bell_.get(), Interest::read_edges, bell_token));
+  if (index == 0) RAILIO_TRY(watch(core.switchboard.fd(), Interest::readable, control_token));
+  for (const BackendSlot& slot : core.backends) {
+    if (!slot.backend) continue;
+    for (const int fd : slot.backend->event_fds(index)) {
+      RAILIO_TRY(watch(fd, Interest::readable, first_source_token - worker->sources_.size()));
+      worker->sources_.push_back({slot.backend.get(), fd});
+    }
+  }
+  return worker;
+}
+
+Worker::Worker(Core& core, unsigned index, control::Poller poller, control::UniqueFd bell)
+    : core_(core),
+      index_(index),
+      spin_(spin_of(core.options)),
+      poller_(std::move(poller)),
+      bell_(std::move(bell)) {}
+
+void Worker::adopt(std::uint64_t lane, std::unique_ptr<LaneDriver> driver, Closed closed) {
+  arriving_.push_back({.id = lane, .driver = std::move(driver), .closed = std::move(closed)});
+  ++core_.counters.lanes;
+  kick();
+}
+
+void Worker::wake(std::uint64_t lane) {
+  woken_.push_back(lane);
+  kick();
+}
+
+void Worker::retire(std::uint64_t lane) {
+  leaving_.push_back(lane);
+  kick();
+}
+
+void Worker::kick() {
+  kicked_ = true;
+  if (asleep_.exchange(false)) eventfd_write(bell_.get(), 1);
+}
+
+bool Worker::step(TimePoint now) {
+  const bool control_news = collect_events(now) || control_polled_ || now >= control_due_;
+  bool worked = false;
+  if (kicked_.exchange(false) || lanes_worked_ || control_news) {
+    const auto lock = core_.lock();
+    if (index_ == 0) {
+      worked = core_.timers.run(now);
+      if (control_news || now >= core_.switchboard.next_due())
+        worked |= core_.switchboard.step(now);
+    }
+    worked |= exchange(now);
+    if (index_ == 0) {
+      control_due_ = std::min(core_.timers.next_due(), core_.switchboard.next_due());
+      control_polled_ = core_.switchboard.needs_polling();
+    }
+  }
+  lanes_worked_ = move_lanes(now);
+  // Timers and control messages are no reason to spin.
+  if (lanes_worked_) last_work_ = now;
+  return worked || lanes_worked_;
+}
+
+bool Worker::collect_events(TimePoint now) {
+  tokens_.clear();
+  news_.clear();
+  poller_.collect(tokens_);
+  bool control_news = false;
+  for (const std::uint64_t token : tokens_) {
+    if (token > first_source_token) {
+      control_news |= token == control_token;
+    } else if (const std::uint64_t source = first_source_token - token; source < sources_.size()) {
+      sources_[source].backend->take_events(index_, sources_[source].fd, news_);
+    } else {
+      news_.push_back(token);
+    }
+  }
+  for (const std::uint64_t lane : news_) heat(lane, now);
+  return control_news;
+}
+
+bool Worker::exchange(TimePoint now) {
+  const bool changed = !arriving_.empty() || !leaving_.empty();
+  for (Entry& entry : std::exchange(arriving_, {})) admit(std::move(entry), now);
+  for (const std::uint64_t lane : std::exchange(leaving_, {})) {
+    if (const auto found = lanes_.find(lane); found != lanes_.end()) found->second.retiring = true;
+    heat(lane, now);
+  }
+  for (Entry* entry : hot_) entry->driver->settle();
+  // After settling, which may have queued a notification.
+  for (const std::uint64_t lane : woken_) heat(lane, now);
+  woken_.clear();
+  std::erase_if(hot_, [this](Entry* entry) {
+    if (!entry->finished) return false;
+    dispose(*entry);
+    return true;
+  });
+  for (Entry* entry : hot_) {
+    if (!entry->retiring) entry->driver->refill();
+  }
+  return changed;
+}
+
+void Worker::admit(Entry entry, TimePoint now) {
+  const std::uint64_t id = entry.id;
+  if (const int fd = entry.driver->lane().fd(); fd >= 0) {
+    if (auto watched = poller_.watch(fd, Interest::read_and_write_edges, id); !watched) {
+      entry.failure = to_error(watched.error());
+      entry.finished = true;
+    }
+  }
+  lanes_.emplace(id, std::move(entry));
+  heat(id, now);
+}
+
+bool Worker::move_lanes(TimePoint now) {
+  bool worked = false;
+  for (Entry* entry : hot_) {
+    const auto activity = entry->driver->progress();
+    if (!activity) entry->failure = activity.error();
+    entry->finished = !activity || entry->retiring;
+    if (entry->finished || *activity == Activity::worked) {
+      worked = true;
+      entry->last_work = now;
+      entry->armed = false;
+    } else if (*activity == Activity::waiting) {
+      entry->armed = false;
+    } else {
+      cool(*entry, now);
+    }
+  }
+  std::erase_if(hot_, [](const Entry* entry) { return !entry->hot; });
+  return worked;
+}
+
+void Worker::cool(Entry& entry, TimePoint now) {
+  Lane& lane = entry.driver->lane();
+  if (entry.armed || lane.fd() >= 0) {
+    entry.hot = false;
+  } else if (now - entry.last_work >= spin_) {
+    // Arming covers only later news, so the lane gets one more round before it is left alone.
+    entry.armed = lane.arm();
+  }
+}
+
+void Worker::heat(std::uint64_t lane, TimePoint now) {
+  const auto found = lanes_.find(lane);
+  if (found == lanes_.end()) return;
+  Entry& entry = found->second;
+  entry.armed = false;
+  if (std::exchange(entry.hot, true)) return;
+  entry.last_work = now;
+  hot_.push_back(&entry);
+}
+
+void Worker::dispose(Entry& entry) {
+  if (const int fd = entry.driver->lane().fd(); fd >= 0) poller_.forget(fd);
+  auto last = std::make_shared<Entry>(std::move(lanes_.extract(entry.id).mapped()));
+  core_.offload([last] { last->driver.reset(); },
+                [last, &core = core_] {
+                  --core.counters.lanes;
+                  last->closed(std::move(last->failure));
+                });
+}
+
+void Worker::run(const std::atomic<bool>& stop, TimePoint deadline) {
+  while (!stop) {
+    const TimePoint now = core_.now();
+    const bool worked = step(now);
+    if (now >= deadline) return;
+    if (!worked && !stop) rest(now, deadline);
+  }
+}
+
+void Worker::rest(TimePoint now, TimePoint deadline) {
+  Clock& clock = *core_.platform.clock;
+  TimePoint until = std::min(deadline, control_due_);
+  if (control_polled_) until = std::min(until, now + poll_interval(now - last_work_));
+  bool spinning = now - last_work_ < spin_;
+  for (const Entry* entry : hot_) {
+    if (entry->armed) return;
+    spinning |= now - entry->last_work < spin_;
+    until = std::min(until, now + poll_interval(now - entry->last_work));
+  }
+  if (spinning) {
+    clock.pause();
+    return;
+  }
+  asleep_ = true;
+  if (!kicked_) clock.sleep(poller_.fd(), until);
+  asleep_ = false;
+}
+
+}  // namespace railio::detail

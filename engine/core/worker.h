@@ -1,0 +1,101 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "control/poller.h"
+#include "engine/base/time.h"
+#include "engine/lanes/lane_driver.h"
+#include "railio/backend.h"
+
+namespace railio::detail {
+
+class Core;
+
+/// A share of the engine's lanes, and the step that moves them. Worker 0 runs the control plane and
+/// the timers too. It has no thread of its own: one thread at a time calls step() or run().
+///
+/// A step takes the engine's lock once, to trade ended chunks for new ones. The I/O is done outside
+/// it, so workers run side by side.
+class Worker {
+ public:
+  /// Called under the lock once the lane is destroyed, with the error if it failed by itself.
+  using Closed = std::function<void(std::optional<Error>)>;
+
+  static Result<std::unique_ptr<Worker>> create(Core& core, unsigned index);
+
+  // With the engine's lock, from any thread.
+  void adopt(std::uint64_t lane, std::unique_ptr<LaneDriver> driver, Closed closed);
+  void wake(std::uint64_t lane);
+  void retire(std::uint64_t lane);
+
+  /// Makes the next step take the lock, and ends a sleep. From any thread.
+  void kick();
+
+  /// A bounded round of work. Says whether there was any.
+  bool step(TimePoint now);
+  /// Steps, spins and sleeps until `stop` is set or `deadline` has come.
+  void run(const std::atomic<bool>& stop, TimePoint deadline);
+
+ private:
+  struct Entry {
+    std::uint64_t id = 0;
+    std::unique_ptr<LaneDriver> driver;
+    Closed closed;
+    /// Stepped each round, rather than on news.
+    bool hot = false;
+    bool armed = false;
+    TimePoint last_work{};
+    /// It gets one last round, which collects what has already ended.
+    bool retiring = false;
+    bool finished = false;
+    std::optional<Error> failure{};
+  };
+
+  struct EventSource {
+    Backend* backend;
+    int fd;
+  };
+
+  Worker(Core& core, unsigned index, control::Poller poller, control::UniqueFd bell);
+
+  /// Returns whether the control plane has news.
+  bool collect_events(TimePoint now);
+  bool exchange(TimePoint now);
+  void admit(Entry entry, TimePoint now);
+  bool move_lanes(TimePoint now);
+  void cool(Entry& entry, TimePoint now);
+  void heat(std::uint64_t lane, TimePoint now);
+  void dispose(Entry& entry);
+  void rest(TimePoint now, TimePoint deadline);
+
+  Core& core_;
+  const unsigned index_;
+  const Duration spin_;
+  control::Poller poller_;
+  control::UniqueFd bell_;
+  std::vector<EventSource> sources_;
+  std::atomic<bool> kicked_ = true;
+  std::atomic<bool> asleep_ = false;
+
+  // Guarded by the engine's lock.
+  std::vector<Entry> arriving_;
+  std::vector<std::uint64_t> woken_;
+  std::vector<std::uint64_t> leaving_;
+
+  // The stepping thread's own.
+  std::map<std::uint64_t, Entry> lanes_;
+  std::vector<Entry*> hot_;
+  std::vector<std::uint64_t> tokens_;
+  std::vector<std::uint64_t> news_;
+  bool lanes_worked_ = false;
+  bool control_polled_ = false;
+  TimePoint control_due_ = never;
+  TimePoint last_work_{};
+};
+
+}  // namespace railio::detail

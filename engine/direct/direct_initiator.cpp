@@ -1,0 +1,244 @@
+#include "engine/core/region_state.h"
+#include "engine/direct/direct_lanes.h"
+#include "engine/direct/send_queue.h"
+#include "engine/plan/request_builder.h"
+
+namespace railio::detail {
+namespace {
+
+constexpr std::size_t most_chunks = 1024;
+constexpr int chains_in_a_round = 8;
+
+std::uint64_t gpu_bit(int gpu) {
+  return gpu < 0 ? 0 : std::uint64_t{1} << static_cast<unsigned>(gpu);
+}
+
+/// Chunks pass through it in order. Each cursor is the number of the first chunk not yet that far:
+/// head of the ring <= ended <= moved <= posted <= tail of the ring.
+class DirectInitiator final : public LaneDriver {
+ public:
+  DirectInitiator(std::unique_ptr<DirectLane> lane, std::uint32_t generation, Route route,
+                  const Options& options, std::shared_ptr<ChunkSource> source,
+                  RailCounters& counters)
+      : source_(std::move(source)),
+        counters_(counters),
+        route_(route),
+        batch_(*options.post_batch),
+        chain_bytes_(*options.window_bytes / 2),
+        queue_(std::move(lane), generation, batch_ + 1),
+        entries_(batch_ * std::max(queue_.limits().write_entries, queue_.limits().read_entries)) {}
+
+  Lane& lane() override { return queue_.lane(); }
+
+  Result<Activity> progress() override {
+    Activity activity = Activity::idle;
+    if (const Status status = run(activity); !status) {
+      // All but the root cause. The ledger knows; a NIC may purge their completions.
+      const std::uint32_t left = queue_.ledger().abandon();
+      count(counters_.flushed, left - (blamed_request_ ? 1 : 0));
+      return fail(status.error());
+    }
+    return activity;
+  }
+
+  void settle() override {
+    for (; chunks_.head() < ended_; chunks_.pop()) source_->settle(chunks_.front().refusal);
+  }
+
+  void refill() override {
+    pulled_.clear();
+    const std::uint64_t earlier = chunks_.tail();
+    if (source_->pull(moving_bytes_, most_chunks - chunks_.size(), pulled_)) {
+      (posted_ == earlier ? marker_due_ : chunks_.back().chunk.last) = true;
+    }
+    for (const Chunk& chunk : pulled_) {
+      // Unconfirmed chunks must never fill the ring.
+      const bool mark = chunks_.tail() % (most_chunks / 4) == most_chunks / 4 - 1;
+      Entry& entry = chunks_.claim();
+      entry.chunk = chunk;
+      entry.chunk.last |= mark;
+      entry.refusal.reset();
+      moving_bytes_ += chunk.range.size();
+    }
+  }
+
+ private:
+  struct Entry {
+    Chunk chunk;
+    /// For a read into GPU memory.
+    GpuBarrier barrier;
+    /// The target would not take its notification.
+    std::optional<Error> refusal;
+  };
+
+  Status run(Activity& activity) {
+    for (int i = 0; i < chains_in_a_round && build_chain(); ++i) {
+      count(counters_.work_requests, queue_.chain_length());
+      count(counters_.doorbells);
+      RAILIO_TRY(queue_.post());
+      activity |= Activity::worked;
+    }
+    const Harvest& harvest = queue_.reap();
+    if (const std::size_t news = harvest.completed.size() + harvest.messages.size(); news > 0) {
+      count(counters_.completions, news);
+      activity |= Activity::worked;
+    }
+    for (const LaneMessage& message : harvest.messages) RAILIO_TRY(on_answer(message));
+    RAILIO_TRY(advance(activity));
+    if (harvest.failure) return fail(blame(*harvest.failure, harvest.failed_request));
+    return {};
+  }
+
+  bool build_chain() {
+    const SubmissionLedger& ledger = queue_.ledger();
+    // Waiting for room for a whole chain keeps doorbells and completions few.
+    if (ledger.free_slots() < std::min<std::uint64_t>(batch_, ledger.slots() / 2)) return false;
+    std::span<GatherEntry> entries = entries_;
+    std::uint64_t bytes = 0;
+    while (queue_.has_room() && queue_.chain_length() < batch_) {
+      if (note_due_) {
+        if (!add_marker()) break;
+        continue;
+      }
+      if (posted_ == chunks_.tail() || bytes >= chain_bytes_) break;
+      const Chunk& chunk = chunks_[posted_].chunk;
+      if (builder_.done()) start(chunk);
+      if (!builder_.done()) {
+        const bool read = chunk.is_read();
+        WorkRequest& request =
+            queue_.add(posted_, read ? WorkRequest::Kind::read : WorkRequest::Kind::write);
+        const DirectLimits& limits = queue_.limits();
+        bytes += builder_.next(request,
+                               entries.first(read ? limits.read_entries : limits.write_entries));
+        entries = entries.subspan(request.local.size());
+      }
+      if (builder_.done()) finish(chunk);
+    }
+    marker_due_ &= unmarked_;
+    if (marker_due_) add_marker();
+    return queue_.chain_length() > 0;
+  }
+
+  void start(const Chunk& chunk) {
+    const Bindings& bindings = *chunk.job->bindings;
+    builder_.start(chunk.job->plan, chunk.range,
+                   {PairKeys{bindings.keys[local_side], route_.rail},
+                    PairKeys{bindings.keys[remote_side], route_.peer_rail}},
+                   queue_.limits().request_bytes);
+  }
+
+  void finish(const Chunk& chunk) {
+    ++posted_;
+    note_due_ = chunk.notification != 0;
+    marker_due_ |= chunk.last || note_due_;
+    unmarked_ |= !chunk.is_read();
+    if (!chunk.is_read() && chunk.range.size() > 0) {
+      unmarked_gpus_ |= gpu_bit(chunk.job->bindings->remote_gpu[chunk.pair]);
+    }
+  }
+
+  /// Covers the chunks posted so far. False if it has to wait.
+  bool add_marker() {
+    if (!queue_.has_room() || markers_.size() == queue_.limits().messages) return false;
+    LaneHeader header{.kind = LaneHeader::Kind::marker, .value = unmarked_gpus_};
+    ByteView note;
+    if (note_due_) {
+      const Chunk& chunk = chunks_[posted_ - 1].chunk;
+      header.transfer = chunk.job->id;
+      header.notification = chunk.notification;
+      note = chunk.job->note;
+    }
+    queue_.add_message(posted_, header, note);
+    markers_.push(posted_);
+    marker_due_ = note_due_ = unmarked_ = false;
+    unmarked_gpus_ = 0;
+    return true;
+  }
+
+  Status on_answer(const LaneMessage& message) {
+    const auto answer = queue_.open(message, LaneHeader::Kind::done);
+    RAILIO_TRY(answer);
+    if (markers_.empty()) return protocol_error("it answered a marker that was not sent");
+    const std::uint64_t covered = markers_.front();
+    if (auto refusal = peer_error(answer->header.code, as_text(answer->text))) {
+      if (covered <= ended_ || chunks_[covered - 1].chunk.notification == 0) return fail(*refusal);
+      chunks_[covered - 1].refusal = std::move(refusal);
+    }
+    confirmed_ = covered;
+    markers_.pop();
+    return {};
+  }
+
+  Status advance(Activity& activity) {
+    for (const std::uint64_t open = queue_.ledger().oldest_chunk().value_or(posted_); moved_ < open;
+         ++moved_) {
+      Entry& entry = chunks_[moved_];
+      const Chunk& chunk = entry.chunk;
+      moving_bytes_ -= chunk.range.size();
+      if (chunk.is_read()) {
+        entry.barrier.start(queue_.lane(), gpu_bit(chunk.job->bindings->local[chunk.pair]->gpu()));
+      }
+    }
+    for (; ended_ < moved_; ++ended_, activity |= Activity::worked) {
+      Entry& entry = chunks_[ended_];
+      if (!entry.chunk.is_read()) {
+        if (ended_ >= confirmed_) break;
+        continue;
+      }
+      const auto visible = entry.barrier.passed();
+      RAILIO_TRY(visible);
+      if (!*visible) {
+        activity |= Activity::waiting;
+        break;
+      }
+    }
+    return {};
+  }
+
+  Error blame(const Error& failure, std::optional<std::uint64_t> request) {
+    const auto number = request ? queue_.ledger().chunk_of(*request) : std::nullopt;
+    blamed_request_ = number.has_value();
+    if (!number || *number >= chunks_.tail()) return failure;
+    return make_error(failure.code, "{} (first seen on transfer {})", failure.message,
+                      chunks_[*number].chunk.job->id);
+  }
+
+  std::shared_ptr<ChunkSource> source_;
+  RailCounters& counters_;
+  const Route route_;
+  const std::size_t batch_;
+  const std::uint64_t chain_bytes_;
+  SendQueue queue_;
+  std::vector<GatherEntry> entries_;
+  RequestBuilder builder_;
+
+  std::vector<Chunk> pulled_;
+  Ring<Entry> chunks_;
+  std::uint64_t posted_ = 0;
+  std::uint64_t moved_ = 0;
+  std::uint64_t ended_ = 0;
+  std::uint64_t moving_bytes_ = 0;
+
+  /// For each unanswered marker, the first chunk that it does not cover.
+  Ring<std::uint64_t> markers_;
+  std::uint64_t confirmed_ = 0;
+  bool unmarked_ = false;
+  std::uint64_t unmarked_gpus_ = 0;
+  bool marker_due_ = false;
+  /// The last chunk posted has a notification, so nothing may come between it and its marker.
+  bool note_due_ = false;
+  bool blamed_request_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<LaneDriver> make_direct_initiator(std::unique_ptr<DirectLane> lane,
+                                                  std::uint32_t generation, Route route,
+                                                  const Options& options,
+                                                  std::shared_ptr<ChunkSource> source,
+                                                  RailCounters& counters) {
+  return std::make_unique<DirectInitiator>(std::move(lane), generation, route, options,
+                                           std::move(source), counters);
+}
+
+}  // namespace railio::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/lanes/chunk.h"
+#include "engine/lanes/lane_driver.h"
+#include "railio/options.h"
+
+/// The direct path. A write's completion only says that the peer's NIC has the bytes, so a marker
+/// follows the writes down the same lane, and they count once the target has answered it.
+namespace railio::detail {
+
+std::unique_ptr<LaneDriver> make_direct_initiator(std::unique_ptr<DirectLane> lane,
+                                                  std::uint32_t generation, Route route,
+                                                  const Options& options,
+                                                  std::shared_ptr<ChunkSource> source,
+                                                  RailCounters& counters);
+
+std::unique_ptr<LaneDriver> make_direct_target(std::unique_ptr<DirectLane> lane,
+                                               std::uint32_t generation,
+                                               std::unique_ptr<TargetHost> host);
+
+}  // namespace railio::detail

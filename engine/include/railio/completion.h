@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "railio/error.h"
+#include "railio/types.h"
+
+namespace railio {
+
+namespace detail {
+class Core;
+struct Outcome;
+struct Handles;
+}  // namespace detail
+
+/// The end of work that goes on whether or not anyone holds this.
+class Completion {
+ public:
+  /// True once the work is final, with or without an error.
+  bool done() const;
+  std::optional<Error> error() const;
+  /// The work's result, or the error `timeout` while it goes on.
+  Status wait(Seconds timeout = forever) const;
+
+  // Moving copies, so that no handle is ever empty.
+  Completion(const Completion&) = default;
+  Completion& operator=(const Completion&) = default;
+  ~Completion() = default;
+
+ private:
+  friend struct detail::Handles;
+  Completion(std::shared_ptr<detail::Core> core, std::shared_ptr<detail::Outcome> outcome)
+      : core_(std::move(core)), outcome_(std::move(outcome)) {}
+
+  std::shared_ptr<detail::Core> core_;
+  std::shared_ptr<detail::Outcome> outcome_;
+};
+
+/// A read, a write or a notification. Once it is final, nothing of it touches memory again.
+class Transfer : public Completion {
+ public:
+  /// Only asks. The transfer ends as `cancelled`, or as it would have if it was too far along.
+  void cancel() const;
+
+ private:
+  friend struct detail::Handles;
+  explicit Transfer(const Completion& completion) : Completion(completion) {}
+};
+
+/// Waits until all are final, and then gives the first error among them.
+Status wait_all(std::span<const Transfer> transfers, Seconds timeout = forever);
+
+/// The result of a call that waits on a peer, for callers that must not block.
+template <class T>
+class Pending : public Completion {
+ public:
+  Result<T> wait(Seconds timeout = forever) const { return Completion::wait(timeout).map(value_); }
+
+ private:
+  friend struct detail::Handles;
+  Pending(const Completion& completion, std::function<T()> value)
+      : Completion(completion), value_(std::move(value)) {}
+
+  std::function<T()> value_;
+};
+
+}  // namespace railio

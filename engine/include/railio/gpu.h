@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "railio/error.h"
+#include "railio/segment.h"
+
+namespace railio {
+
+/// GPU work that a transfer waits for: what an event, or a stream, stands for at the time of the
+/// call. The handle is a hipEvent_t, hipStream_t, cudaEvent_t or cudaStream_t.
+struct After {
+  enum class Kind : std::uint8_t { event, stream };
+  Kind kind = Kind::stream;
+  void* handle = nullptr;
+
+  static After event(void* event) { return {Kind::event, event}; }
+  static After stream(void* stream) { return {Kind::stream, stream}; }
+};
+
+/// A point in a GPU's work.
+class GpuEvent {
+ public:
+  virtual ~GpuEvent() = default;
+  /// Never waits.
+  virtual Result<bool> fired() = 0;
+};
+
+/// `length` bytes of the segments' pages, from `skip` bytes into the first. Bases are addresses.
+struct GpuCopy {
+  static constexpr std::size_t max_segments = 512;
+  static constexpr std::size_t max_indices = 4096;
+
+  std::span<const Segment> segments;
+  std::span<const std::uint64_t> indices;
+  std::uint64_t skip = 0;
+  std::uint64_t length = 0;
+};
+
+/// A pinned host buffer, and the means to run one copy at a time between it and GPU pages.
+/// One thread uses it at a time.
+class GpuStage {
+ public:
+  virtual ~GpuStage() = default;
+  virtual std::span<std::byte> buffer() = 0;
+  /// These start a copy and return. `copy` need not outlive the call. After an error nothing runs.
+  virtual Status gather(const GpuCopy& copy) = 0;
+  virtual Status scatter(const GpuCopy& copy) = 0;
+  /// True once the copy has ended and its bytes are visible. Never waits.
+  virtual Result<bool> finished() = 0;
+  /// Returns when no copy is running.
+  virtual void drain() = 0;
+};
+
+/// A range of GPU memory as a dma-buf. The receiver closes `fd`.
+struct DmaBuf {
+  int fd = -1;
+  /// Where the range's first byte lies in the dma-buf.
+  std::uint64_t offset = 0;
+};
+
+/// What it takes before GPU work can see bytes that a NIC has reported as written.
+enum class GpuFlush : std::uint8_t {
+  none,
+  nic_read,      ///< The same NIC reads from the GPU.
+  runtime_call,  ///< GpuRuntime::flush_writes.
+};
+
+/// What railio needs of HIP or CUDA. Every call is safe from any thread, and leaves that thread's
+/// current device as it was. Whatever a runtime hands out keeps the runtime alive.
+class GpuRuntime {
+ public:
+  virtual ~GpuRuntime() = default;
+
+  /// "hip" or "cuda".
+  virtual std::string_view name() const = 0;
+  virtual Result<int> device_count() = 0;
+  /// The device that holds the range, or nothing if it is not this runtime's device memory.
+  virtual Result<std::optional<int>> locate(const void* address, std::size_t size) = 0;
+
+  virtual Result<std::shared_ptr<void>> allocate(int device, std::size_t size) = 0;
+  /// Copies between host and device memory, either way, and waits for the end.
+  virtual Status copy(int device, void* to, const void* from, std::size_t size) = 0;
+
+  /// Stages whose copies run in the order started, on at most `blocks` blocks. May take long.
+  virtual Result<std::vector<std::unique_ptr<GpuStage>>> make_stages(int device, std::size_t count,
+                                                                     std::size_t bytes,
+                                                                     unsigned blocks) = 0;
+  /// `device` serves where neither the handle nor the calling thread names one.
+  virtual Result<std::unique_ptr<GpuEvent>> capture(After after, int device) = 0;
+
+  virtual Result<DmaBuf> export_dmabuf(int device, const void* address, std::size_t size) = 0;
+  virtual Result<GpuFlush> flush_needed(int device) = 0;
+  virtual Status flush_writes(int device) = 0;
+};
+
+/// Loads HIP or CUDA, whichever has a device. An engine never needs this: it uses the runtime that
+/// the process has loaded already. It is for programs that have no GPU code of their own.
+Result<std::shared_ptr<GpuRuntime>> load_gpu_runtime();
+
+}  // namespace railio

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "railio/error.h"
+#include "railio/types.h"
+
+namespace railio {
+
+/// One end of a connection from a rail to a peer's rail, and the unit of failure.
+///
+/// One thread uses a lane at a time. connect() and the destructor run on a helper thread and may
+/// block; nothing else may. A lane never retries: after any error the engine destroys it.
+/// **When the destructor returns, nothing of the lane touches memory again.**
+class Lane {
+ public:
+  virtual ~Lane() = default;
+
+  /// What the other end needs for connect(). The initiator's is taken before connect(), and the
+  /// target's after, so the target can state what it has granted.
+  virtual Bytes address() const { return {}; }
+  /// `peer_address` comes from the network: check it.
+  virtual Status connect(ByteView /*peer_address*/) { return {}; }
+
+  /// A descriptor that gets an edge when the lane can read or write again, or -1.
+  virtual int fd() const { return -1; }
+  /// Asks to be reported at the next news, through fd() or Backend::take_events(). A lane that
+  /// answers false is polled instead.
+  virtual bool arm() { return fd() >= 0; }
+};
+
+/// A reliable byte stream, which carries the packed path. Both calls return the bytes that they
+/// moved, and 0 where they would have to wait. The end of the stream is an error.
+class StreamLane : public Lane {
+ public:
+  virtual Result<std::size_t> send(std::span<const iovec> from) = 0;
+  virtual Result<std::size_t> receive(std::span<const iovec> into) = 0;
+};
+
+/// Local memory of a work request.
+struct GatherEntry {
+  std::uint64_t address = 0;
+  std::uint32_t length = 0;
+  std::uint32_t key = 0;
+};
+
+struct WorkRequest {
+  enum class Kind : std::uint8_t { write, read, message };
+
+  /// Counts up from 0 on each lane.
+  std::uint64_t id = 0;
+  Kind kind = Kind::write;
+  /// Only these report success, and for all requests before them too. The last of a post has it.
+  bool signalled = false;
+  std::uint32_t remote_key = 0;
+  std::uint64_t remote_address = 0;
+  /// Never empty for a write or a read, and no entry has length 0.
+  std::span<const GatherEntry> local{};
+  /// Copied during the post.
+  ByteView message{};
+};
+
+/// What a lane has been granted. The engine keeps within all of it.
+struct DirectLimits {
+  /// Requests posted and not yet covered by a reaped completion.
+  std::uint32_t send_slots = 0;
+  /// Messages sent and not yet answered.
+  std::uint32_t messages = 0;
+  std::uint32_t write_entries = 0;
+  std::uint32_t read_entries = 0;
+  std::uint32_t request_bytes = 0;
+};
+
+struct LaneMessage {
+  static constexpr std::size_t capacity = 256;
+  std::size_t size = 0;
+  std::array<std::byte, capacity> bytes;
+};
+
+/// What one call of DirectLane::reap() found.
+struct Harvest {
+  /// Signalled requests that succeeded, oldest first.
+  std::vector<std::uint64_t> completed;
+  /// A message arrives only once the writes posted before it have left the NIC for memory.
+  std::vector<LaneMessage> messages;
+  /// The root cause, if the lane has failed.
+  std::optional<Error> failure;
+  /// The request that `failure` is about, if it is about one.
+  std::optional<std::uint64_t> failed_request;
+};
+
+struct Posted {
+  /// These are live even if the rest were refused.
+  std::size_t accepted = 0;
+  std::optional<Error> refusal;
+};
+
+/// Makes what one NIC has written visible to one GPU's work. Safe from any thread; never waits.
+class GpuFlusher {
+ public:
+  virtual ~GpuFlusher() = default;
+  /// A ticket for a flush that starts no earlier than now.
+  virtual std::uint64_t request() = 0;
+  virtual Result<bool> poll(std::uint64_t ticket) = 0;
+};
+
+/// One-sided reads and writes, and short messages, all executed in the order posted. It carries the
+/// direct path.
+class DirectLane : public Lane {
+ public:
+  /// Asked after connect().
+  virtual DirectLimits limits() const = 0;
+  /// Hands over a chain with one doorbell.
+  virtual Posted post(std::span<const WorkRequest> chain) = 0;
+  /// Adds a bounded batch of news to `harvest`.
+  virtual void reap(Harvest& harvest) = 0;
+  /// For the GPU that Memory::Gpu::number names; null if it needs no flush.
+  virtual GpuFlusher* flusher(unsigned /*gpu*/) { return nullptr; }
+};
+
+}  // namespace railio

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "railio/gpu.h"
+#include "railio/integers.h"
+#include "railio/types.h"
+
+namespace railio {
+
+/// One side of a paged transfer. Row `r` of page `i` starts at
+/// `offset + indices[i] * stride + r * row_stride`.
+struct Pages {
+  Integers indices;
+  /// `stride` and `offset` hold one value, or one for each pair of the session.
+  Integers stride;
+  Integers offset = 0;
+  /// One value for each dimension of `rows`, outermost first. With none, rows lie back to back.
+  Integers row_stride{};
+};
+
+/// How a transfer runs. Everything is captured at the call.
+struct How {
+  /// Reaches the peer's poll() once the bytes are visible, or with the error if the transfer fails.
+  std::optional<ByteView> notify{};
+  /// Counted from the call; it may be `forever`.
+  Seconds deadline{60};
+  /// Nothing moves until this GPU work has ended.
+  std::optional<After> after{};
+  /// Reports the end through this engine's poll(), as Finished.
+  std::optional<std::uint64_t> tag{};
+};
+
+}  // namespace railio

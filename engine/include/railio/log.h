@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace railio {
+
+enum class LogLevel : std::uint8_t { debug, info, warning, error, off };
+
+using LogSink = std::function<void(LogLevel level, std::string_view line)>;
+
+/// Sends every engine's log to `sink`, or back to standard error if it is empty. The sink is called
+/// from any thread, one call at a time. It must not throw or call into railio.
+void set_log_sink(LogSink sink);
+
+}  // namespace railio

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "railio/error.h"
+#include "railio/log.h"
+#include "railio/types.h"
+
+namespace railio {
+
+/// A value that remembers whether it was given, so that it can win over the environment.
+template <class T>
+class Option {
+ public:
+  Option() = default;
+  Option(T value) : value_(std::move(value)), given_(true) {}
+
+  template <class U>
+    requires(!std::is_arithmetic_v<T> && std::convertible_to<const U&, T>)
+  Option(const U& value) : Option(T(value)) {}
+
+  Option(std::initializer_list<std::string> names)
+    requires std::same_as<T, std::vector<std::string>>
+      : Option(T(names)) {}
+
+  static Option defaulted(T value) {
+    Option option;
+    option.value_ = std::move(value);
+    return option;
+  }
+
+  const T& operator*() const { return value_; }
+  const T* operator->() const { return &value_; }
+  bool given() const { return given_; }
+
+ private:
+  T value_{};
+  bool given_ = false;
+};
+
+enum class PollMode : std::uint8_t {
+  polling,  ///< Workers spin for `spin` after their last work, then sleep.
+  event,    ///< Workers sleep as soon as they have nothing to do.
+};
+
+/// An engine's settings. Each one but `port` that is not given here is read from the environment
+/// variable RAILIO_<NAME>. docs/options.md has the ranges, and when to change what.
+struct Options {
+  using Text = Option<std::string>;
+  using Names = Option<std::vector<std::string>>;
+  using Number = Option<std::uint64_t>;
+  using Flag = Option<bool>;
+  using Time = Option<Seconds>;
+
+  Text host = Text::defaulted("127.0.0.1");
+  Number port{};
+  Names backends{};
+  Names nics{};
+  Text secret{};
+  Text advertise{};
+  Flag fallback = Flag::defaulted(true);
+  Option<LogLevel> log_level = Option<LogLevel>::defaulted(LogLevel::warning);
+
+  Number workers = Number::defaulted(1);
+  Option<PollMode> poll_mode = Option<PollMode>::defaulted(PollMode::polling);
+  Time spin = Time::defaulted(std::chrono::microseconds(200));
+  Time connect_timeout = Time::defaulted(Seconds(5));
+  Time fence_timeout = Time::defaulted(Seconds(1));
+  Number max_transfers = Number::defaulted(1 << 18);
+  Number max_events = Number::defaulted(1 << 16);
+  Flag notifications = Flag::defaulted(true);
+
+  // The direct path.
+  Number chunk_bytes = Number::defaulted(128 << 10);
+  Number max_chunks{};
+  Number window_bytes = Number::defaulted(8 << 20);
+  Number post_batch = Number::defaulted(64);
+
+  // RDMA.
+  Number nics_per_session{};
+  Number qps_per_nic = Number::defaulted(2);
+  Number send_queue_depth = Number::defaulted(512);
+  Number completion_queue_depth{};
+  Number notification_depth = Number::defaulted(64);
+  Number read_depth = Number::defaulted(16);
+  Number max_sge = Number::defaulted(4);
+  Number inline_bytes = Number::defaulted(64);
+  Number max_mr_bytes{};
+  Flag relaxed_ordering = Flag::defaulted(true);
+  Flag dmabuf = Flag::defaulted(true);
+  Option<std::optional<std::uint64_t>> gid_index{};
+  Number pkey_index{};
+  Number mtu = Number::defaulted(4096);
+  Number service_level{};
+  Number traffic_class{};
+  Number hop_limit = Number::defaulted(64);
+  Number qp_timeout = Number::defaulted(14);
+  Number qp_retries = Number::defaulted(6);
+
+  // The packed path.
+  Number tcp_connections = Number::defaulted(2);
+  Number frame_bytes = Number::defaulted(256 << 10);
+  Number gpu_staging_bytes = Number::defaulted(16 << 20);
+  Number gpu_blocks = Number::defaulted(16);
+
+  /// Gives the option `name` from text as people type it: "64KiB", "64k", "TRUE", "250ms", "a, b".
+  Status set(std::string_view name, std::string_view value);
+
+  /// These options, with the environment filling in those not given, checked against their ranges.
+  Result<Options> resolved() const;
+
+  static std::vector<std::string_view> names();
+};
+
+/// Reads a count or a size: "4096", "64k", "64KiB", "1.5 MB". Every suffix is a power of 1,024.
+Result<std::uint64_t> parse_size(std::string_view text);
+
+}  // namespace railio

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "railio/completion.h"
+#include "railio/region.h"
+
+namespace railio {
+
+namespace detail {
+class PeerState;
+struct RemoteRegionState;
+}  // namespace detail
+
+class RemoteRegion;
+
+/// One incarnation of another engine. It stays connected when the handle is dropped.
+class Peer {
+ public:
+  using Regions = std::map<std::string, RemoteRegion, std::less<>>;
+
+  const std::string& name() const;
+  /// Random for each start of an engine.
+  std::uint64_t id() const;
+  bool alive() const;
+
+  Result<RemoteRegion> region(std::string_view name) const;
+  Pending<RemoteRegion> region_async(std::string_view name) const;
+  /// All the named regions that this engine may read or write, in one round trip.
+  Result<Regions> regions() const;
+  Pending<Regions> regions_async() const;
+
+  /// A notification alone. With `error`, the peer receives it as a failure.
+  Result<Transfer> notify(ByteView payload = {}, std::optional<Error> error = {}) const;
+
+  /// Ends the transfers with this peer, waits until they are final, and disconnects.
+  void close() const;
+  Completion close_async() const;
+
+  bool operator==(const Peer& other) const { return state_ == other.state_; }
+
+  Peer(const Peer&) = default;
+  Peer& operator=(const Peer&) = default;
+  ~Peer() = default;
+
+ private:
+  friend struct detail::Handles;
+  Peer(std::shared_ptr<detail::Core> core, std::shared_ptr<detail::PeerState> state)
+      : core_(std::move(core)), state_(std::move(state)) {}
+
+  std::shared_ptr<detail::Core> core_;
+  std::shared_ptr<detail::PeerState> state_;
+};
+
+/// A region of a peer.
+class RemoteRegion {
+ public:
+  Peer peer() const;
+  const std::string& name() const;
+  std::size_t size() const;
+  Access access() const;
+  bool on_gpu() const;
+  ByteView info() const;
+
+  RemoteRegion(const RemoteRegion&) = default;
+  RemoteRegion& operator=(const RemoteRegion&) = default;
+  ~RemoteRegion() = default;
+
+ private:
+  friend struct detail::Handles;
+  RemoteRegion(std::shared_ptr<detail::Core> core, std::shared_ptr<detail::RemoteRegionState> state)
+      : core_(std::move(core)), state_(std::move(state)) {}
+
+  std::shared_ptr<detail::Core> core_;
+  std::shared_ptr<detail::RemoteRegionState> state_;
+};
+
+}  // namespace railio

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "railio/completion.h"
+#include "railio/types.h"
+
+namespace railio {
+
+namespace detail {
+struct RegionHandle;
+}
+
+/// What peers may do to a region. The numbers are part of the wire protocol.
+enum class Access : std::uint8_t {
+  local = 0,  ///< Nothing: it serves only as the local side of transfers.
+  read = 1,
+  write = 2,  ///< Write and read.
+};
+
+struct RegionOptions {
+  /// Unique among the engine's open regions. Peers reach a region with none by its descriptor.
+  std::string name{};
+  Access access = Access::write;
+  /// For the caller's own geometry; peers see it.
+  ByteView info{};
+  /// Held until the region has closed, and then dropped on one of the engine's threads.
+  std::shared_ptr<void> owner{};
+};
+
+/// Registered memory. Copies refer to the same region, which sessions and transfers keep open too.
+/// Dropping the last hold on a region closes it; if that hold is a handle, the drop waits as
+/// close() does.
+class Region {
+ public:
+  const std::string& name() const;
+  std::byte* data() const;
+  std::size_t size() const;
+  bool on_gpu() const;
+  /// All that a peer needs for IOEngine::attach(). It holds the key, unless a secret is set.
+  Bytes descriptor() const;
+
+  /// Ends the transfers that use the region. On return nothing touches its memory again.
+  void close() const;
+  Completion close_async() const;
+
+  Region(const Region&) = default;
+  Region& operator=(const Region&) = default;
+  ~Region() = default;
+
+ private:
+  friend struct detail::Handles;
+  explicit Region(std::shared_ptr<detail::RegionHandle> handle) : handle_(std::move(handle)) {}
+
+  std::shared_ptr<detail::RegionHandle> handle_;
+};
+
+}  // namespace railio

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "railio/error.h"
+#include "railio/lane.h"
+
+namespace railio::detail {
+
+struct RegionState;
+
+/// In rising order, so that the greater of two stands for both.
+enum class Activity : std::uint8_t {
+  idle,     ///< Nothing to do until the lane has news.
+  waiting,  ///< For something that wakes nobody, such as a GPU.
+  worked,
+};
+
+inline Activity& operator|=(Activity& a, Activity b) { return a = std::max(a, b); }
+
+/// Runs one end of a lane, and owns it. One worker calls it; a helper thread destroys it.
+class LaneDriver {
+ public:
+  virtual ~LaneDriver() = default;
+
+  virtual Lane& lane() = 0;
+  /// A bounded round of I/O, without the engine's lock. After an error only settle() is called.
+  virtual Result<Activity> progress() = 0;
+  /// With the lock: report the chunks that have ended, and take new ones.
+  virtual void settle() {}
+  virtual void refill() {}
+};
+
+/// What the passive end of a lane needs of its engine. Called without the engine's lock.
+class TargetHost {
+ public:
+  virtual ~TargetHost() = default;
+  virtual Result<std::shared_ptr<RegionState>> find_region(std::uint64_t id) = 0;
+  virtual Status deliver(std::uint64_t number, ByteView payload) = 0;
+};
+
+/// Counts for RailStats, added to by several workers.
+struct RailCounters {
+  using Counter = std::atomic<std::uint64_t>;
+  Counter bytes, chunks, work_requests, doorbells, completions, errors, flushed;
+};
+
+inline void count(RailCounters::Counter& counter, std::uint64_t amount = 1) {
+  counter.fetch_add(amount, std::memory_order_relaxed);
+}
+
+}  // namespace railio::detail

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include "engine/base/errors.h"
+#include "railio/lane.h"
+
+namespace railio::detail {
+
+/// Starts every frame on the packed path and every message on the direct path.
+struct LaneHeader {
+  enum class Kind : std::uint8_t {
+    write = 1,   ///< Layout, notification, payload.
+    read = 2,    ///< Layout.
+    data = 3,    ///< The payload that a read asked for. Its `done` follows.
+    done = 4,    ///< Answers a write, a read or a marker, in order. An error's text follows.
+    marker = 5,  ///< Asks for a `done` once the writes before it are visible. Notification.
+  };
+
+  Kind kind{};
+  /// In `done`: an ErrorCode, or 0.
+  std::uint8_t code = 0;
+  /// A notification's payload, or an error's text.
+  std::uint16_t text_bytes = 0;
+  std::uint32_t generation = 0;
+  /// Counts a lane's requests, and wraps. An answer repeats it.
+  std::uint32_t sequence = 0;
+  std::uint32_t layout_bytes = 0;
+  std::uint64_t transfer = 0;
+  /// 0 for none.
+  std::uint64_t lease = 0;
+  /// The number of the notification that this carries, or 0.
+  std::uint64_t notification = 0;
+  /// The payload's bytes; in a marker, one bit for each of the target's GPUs that was written to.
+  std::uint64_t value = 0;
+
+  static LaneHeader from(ByteView bytes) {
+    LaneHeader header;
+    std::memcpy(&header, bytes.data(), sizeof header);
+    return header;
+  }
+
+  ByteView bytes() const { return std::as_bytes(std::span(this, 1)); }
+
+  /// The `done` that answers this request, without its text.
+  LaneHeader answer(const std::optional<Error>& error) const {
+    return {.kind = Kind::done,
+            .code = error ? static_cast<std::uint8_t>(error->code) : std::uint8_t{0},
+            .generation = generation,
+            .sequence = sequence,
+            .transfer = transfer,
+            .lease = lease};
+  }
+};
+
+static_assert(sizeof(LaneHeader) == 48 && std::has_unique_object_representations_v<LaneHeader>);
+static_assert(std::endian::native == std::endian::little, "the wire is little-endian");
+
+/// The longest text that rides on a lane. A longer notification takes the control connection.
+inline constexpr std::size_t direct_text_bytes = LaneMessage::capacity - sizeof(LaneHeader);
+inline constexpr std::size_t packed_text_bytes = 4096;
+
+inline tl::unexpected<Error> protocol_error(std::string_view what) {
+  return fail(ErrorCode::peer_lost, "the peer broke the protocol: {}", what);
+}
+
+inline Error unknown_lease() { return {ErrorCode::revoked, "the lease is unknown or has ended"}; }
+
+}  // namespace railio::detail

@@ -1,0 +1,119 @@
+#include "engine/packed/frame_reader.h"
+
+namespace railio::detail {
+namespace {
+
+constexpr int receives_in_a_round = 4;
+/// Enough for the next header and a short layout, without taking much of its payload.
+constexpr std::size_t peek_bytes = 1024;
+
+}  // namespace
+
+Result<Activity> FrameReader::pump(StreamLane& lane, Handler& handler) {
+  Activity activity = Activity::idle;
+  for (int i = 0;; ++i) {
+    const auto ready = parse(handler);
+    RAILIO_TRY(ready);
+    RAILIO_TRY(finish_landed(handler, activity));
+    if (!*ready) activity |= Activity::waiting;
+    if (!*ready || i == receives_in_a_round) break;
+    const auto more = receive(lane);
+    RAILIO_TRY(more);
+    if (!*more) break;
+    activity |= Activity::worked;
+  }
+  if (unread_.empty()) buffer_.reset();
+  return activity;
+}
+
+Result<bool> FrameReader::parse(Handler& handler) {
+  while (true) {
+    if (!frame_) frame_ = spare_.take();
+    if (part_ == Part::header) {
+      if (!collect(std::as_writable_bytes(std::span(&frame_->header, 1)))) return true;
+      RAILIO_TRY(start_body());
+    }
+    if (part_ == Part::body) {
+      if (!collect(frame_->body)) return true;
+      RAILIO_TRY(handler.admit(*frame_));
+      part_ = Part::payload;
+    }
+    if (Payload& payload = frame_->payload; receives_payload()) {
+      if (!payload.make_room()) return false;
+      expect_in_place_ = payload.in_place();
+      const std::size_t bytes = std::min<std::uint64_t>(payload.left(), unread_.size());
+      if (bytes > 0) payload.scatter(unread_.first(bytes));
+      unread_ = unread_.subspan(bytes);
+      if (payload.left() > 0) return true;
+    }
+    landing_.push(std::move(frame_));
+    part_ = Part::header;
+  }
+}
+
+// A read's payload is bound as it arrives too, but it flows the other way.
+bool FrameReader::receives_payload() const {
+  return part_ == Part::payload && frame_->header.kind != LaneHeader::Kind::read &&
+         frame_->payload.left() > 0;
+}
+
+bool FrameReader::collect(std::span<std::byte> part) {
+  const std::size_t bytes = std::min(part.size() - collected_, unread_.size());
+  std::ranges::copy(unread_.first(bytes), part.subspan(collected_).begin());
+  unread_ = unread_.subspan(bytes);
+  collected_ += bytes;
+  if (collected_ < part.size()) return false;
+  collected_ = 0;
+  return true;
+}
+
+Status FrameReader::start_body() {
+  const LaneHeader& header = frame_->header;
+  if (header.generation != generation_ || header.layout_bytes > Slice::max_encoded_bytes ||
+      header.text_bytes > packed_text_bytes) {
+    return protocol_error("a frame's header is malformed");
+  }
+  frame_->body.resize(std::size_t{header.layout_bytes} + header.text_bytes);
+  part_ = Part::body;
+  return {};
+}
+
+Result<bool> FrameReader::receive(StreamLane& lane) {
+  if (!buffer_) buffer_ = buffers_.borrow_or_make();
+  std::array<iovec, Payload::most_vectors + 1> vectors;
+  std::size_t count = 0;
+  std::size_t placed = 0;
+  Payload& payload = frame_->payload;
+  if (receives_payload() && payload.in_place()) {
+    count = payload.expose(std::span(vectors).first(Payload::most_vectors));
+    for (const iovec& vector : std::span(vectors).first(count)) placed += vector.iov_len;
+  }
+  // Whatever comes after the exposed bytes lands in the buffer, and parse() deals with it.
+  const bool peek = placed > 0 || (expect_in_place_ && !receives_payload());
+  vectors[count++] = {buffer_->data(), peek ? peek_bytes : buffer_->size()};
+
+  const auto bytes = lane.receive(std::span(vectors).first(count));
+  if (placed > 0) payload.advance(std::min(bytes.value_or(0), placed));
+  RAILIO_TRY(bytes);
+  unread_ = ByteView(*buffer_).first(*bytes - std::min(*bytes, placed));
+  if (peek && placed == 0 && *bytes == peek_bytes) expect_in_place_ = false;
+  return *bytes > 0;
+}
+
+Status FrameReader::finish_landed(Handler& handler, Activity& activity) {
+  // Every frame is asked, since that is also what starts its GPU copy.
+  bool blocked = false;
+  for (std::uint64_t i = landing_.head(); i < landing_.tail(); ++i) {
+    Frame& frame = *landing_[i];
+    blocked |= frame.header.kind != LaneHeader::Kind::read && !frame.payload.land();
+    if (blocked) continue;
+    FramePtr landed = std::move(landing_.front());
+    landing_.pop();
+    RAILIO_TRY(handler.finish(std::move(landed)));
+    activity |= Activity::worked;
+  }
+  if (blocked) activity |= Activity::waiting;
+  return {};
+}
+
+}  // namespace railio::detail

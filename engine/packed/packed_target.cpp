@@ -1,0 +1,87 @@
+#include "engine/packed/frame_reader.h"
+#include "engine/packed/frame_writer.h"
+#include "engine/packed/packed_lanes.h"
+
+namespace railio::detail {
+namespace {
+
+using Kind = LaneHeader::Kind;
+
+/// Each request's frame turns into its answer.
+class PackedTarget final : public LaneDriver, FrameReader::Handler {
+ public:
+  PackedTarget(std::unique_ptr<StreamLane> lane, std::uint32_t generation, BufferPool& buffers,
+               std::uint64_t frame_bytes, std::unique_ptr<TargetHost> host)
+      : host_(std::move(host)),
+        frame_bytes_(frame_bytes),
+        writer_(buffers, spare_),
+        reader_(generation, buffers, spare_),
+        lane_(std::move(lane)) {}
+
+  Lane& lane() override { return *lane_; }
+
+  Result<Activity> progress() override {
+    auto activity = reader_.pump(*lane_, *this);
+    RAILIO_TRY(activity);
+    const auto wrote = writer_.flush(*lane_);
+    RAILIO_TRY(wrote);
+    return *activity |= *wrote;
+  }
+
+ private:
+  Status admit(Frame& frame) override {
+    const LaneHeader& header = frame.header;
+    if ((header.kind != Kind::write && header.kind != Kind::read) ||
+        header.sequence != admitted_++ || header.value > frame_bytes_) {
+      return protocol_error("a request is malformed or out of turn");
+    }
+    if (reader_.size() + writer_.unsent() >= frames_in_flight) {
+      return protocol_error("it has too many requests unanswered");
+    }
+    const Op op = header.kind == Kind::write ? Op::write : Op::read;
+    if (const Status bound = frame.payload.bind(frame.layout(), header.value, op, *host_); !bound) {
+      return protocol_error(bound.error().message);
+    }
+    if (header.lease != 0) frame.payload.lose(unknown_lease());
+    return {};
+  }
+
+  Status finish(FramePtr frame) override {
+    LaneHeader& header = frame->header;
+    std::optional<Error> error = frame->payload.lost();
+    if (header.kind == Kind::read && !error) {
+      const std::uint64_t bytes = header.value;
+      header = header.answer(std::nullopt);
+      header.kind = Kind::data;
+      header.value = bytes;
+      frame->body.clear();
+    } else {
+      if (!error && header.notification != 0) {
+        error = error_of(host_->deliver(header.notification, frame->text()));
+      }
+      frame->become_answer(std::move(error));
+    }
+    writer_.push(std::move(frame));
+    return {};
+  }
+
+  std::unique_ptr<TargetHost> host_;
+  const std::uint64_t frame_bytes_;
+  SpareFrames spare_;
+  FrameWriter writer_;
+  FrameReader reader_;
+  std::unique_ptr<StreamLane> lane_;
+  std::uint32_t admitted_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<LaneDriver> make_packed_target(std::unique_ptr<StreamLane> lane,
+                                               std::uint32_t generation, BufferPool& buffers,
+                                               std::uint64_t frame_bytes,
+                                               std::unique_ptr<TargetHost> host) {
+  return std::make_unique<PackedTarget>(std::move(lane), generation, buffers, frame_bytes,
+                                        std::move(host));
+}
+
+}  // namespace railio::detail

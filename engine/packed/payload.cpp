@@ -1,0 +1,223 @@
+#include "engine/packed/payload.h"
+
+#include <cstring>
+
+#include "engine/base/errors.h"
+#include "engine/core/region_state.h"
+
+namespace railio::detail {
+namespace {
+
+/// From about this size the kernel handles a vector faster than we can copy it.
+constexpr std::uint64_t vector_bytes = 4096;
+
+std::byte* pointer(const Run& run) {
+  return reinterpret_cast<std::byte*>(run.start);  // NOLINT(performance-no-int-to-ptr)
+}
+
+bool has_long_runs(Runs runs) {
+  constexpr std::uint64_t samples = 4;
+  const std::uint64_t bytes = std::min(runs.left(), samples * vector_bytes);
+  std::uint64_t count = 0;
+  for (std::uint64_t seen = 0; seen < bytes && count <= samples + 1; ++count) {
+    seen += runs.next(bytes - seen).length;
+  }
+  // The sample may start and end inside a run.
+  return bytes >= vector_bytes && (count - 1) * vector_bytes <= bytes;
+}
+
+/// Calls `copy` on the runs of the next `bytes`. Each small run is a cache miss, so the ones ahead
+/// are asked for early.
+template <class Copy>
+void for_each_run(Runs& cursor, std::uint64_t bytes, Copy copy) {
+  constexpr std::size_t lookahead = 16;
+  constexpr std::uint64_t prefetch_bytes = 1024;
+  constexpr std::uint64_t line_bytes = 64;
+  Runs runs = cursor;  // A copy can stay in registers across the calls.
+  std::array<Run, lookahead> ahead;
+  std::size_t seen = 0;
+  for (; bytes > 0; ++seen) {
+    Run& run = ahead[seen % lookahead];
+    if (seen >= lookahead) copy(run);
+    run = runs.next(bytes);
+    bytes -= run.length;
+    for (std::uint64_t at = 0; at < std::min(run.length, prefetch_bytes); at += line_bytes) {
+      __builtin_prefetch(pointer(run) + at);
+    }
+  }
+  for (std::size_t i = seen - std::min(seen, lookahead); i < seen; ++i) copy(ahead[i % lookahead]);
+  cursor = runs;
+}
+
+}  // namespace
+
+void Payload::bind(const Chunk& chunk) {
+  slice_.assign(chunk.job->plan, chunk.range, local_side);
+  for (Segment& segment : slice_.segments) {
+    const RegionState& region = *chunk.job->bindings->local[segment.region];
+    segment.base += region.address();
+    pools_ = region.stages;
+  }
+  start();
+}
+
+Status Payload::bind(ByteView layout, std::uint64_t bytes, Op op, TargetHost& host) {
+  RAILIO_TRY(slice_.decode(layout, bytes));
+  left_ = bytes;
+  if (const Status resolved = resolve(op, host); resolved) {
+    start();
+  } else {
+    lose(resolved.error());
+  }
+  return {};
+}
+
+Status Payload::resolve(Op op, TargetHost& host) {
+  for (Segment& segment : slice_.segments) {
+    if (guarded_.empty() || guarded_.back()->id != segment.region) {
+      auto found = host.find_region(segment.region);
+      RAILIO_TRY(found);
+      guarded_.push_back(std::move(*found));
+    }
+    const RegionState& region = *guarded_.back();
+    if (region.memory.access < (op == Op::write ? Access::write : Access::read)) {
+      return fail(ErrorCode::denied, "{} does not let peers {} it", region.label(),
+                  op == Op::write ? "write" : "read");
+    }
+    if (!slice_.reach(segment).at_most(region.memory.size)) {
+      return fail(ErrorCode::invalid_argument, "a piece is out of range for {}", region.label());
+    }
+    if (region.gpu() != guarded_.front()->gpu() ||
+        (region.gpu() >= 0 && region.stages == nullptr)) {
+      return fail(ErrorCode::unsupported, "{} cannot be served in this frame", region.label());
+    }
+    segment.base += region.address();
+  }
+  if (!guarded_.empty()) pools_ = guarded_.front()->stages;
+  return {};
+}
+
+void Payload::start() {
+  runs_ = Runs(slice_);
+  left_ = slice_.length;
+  if (left_ == 0) pools_ = nullptr;
+  in_place_ = on_gpu() || has_long_runs(runs_);
+}
+
+void Payload::lose(Error error) {
+  if (!lost_) lost_ = std::move(error);
+}
+
+void Payload::reset() {
+  if (gpu_state_ == GpuState::copying) stage_->drain();
+  stage_.reset();
+  unpin();
+  guarded_.clear();
+  gpu_state_ = GpuState::unstaged;
+  pools_ = nullptr;
+  lost_.reset();
+  left_ = 0;
+  in_place_ = false;
+}
+
+bool Payload::pin() {
+  for (; !lost_ && pinned_ < guarded_.size(); ++pinned_) {
+    if (guarded_[pinned_]->gate.enter()) continue;
+    lose(guarded_[pinned_]->closed_error());
+    unpin();
+    return false;
+  }
+  return !lost_;
+}
+
+void Payload::unpin() {
+  while (pinned_ > 0) guarded_[--pinned_]->gate.leave();
+}
+
+std::size_t Payload::expose(std::span<iovec> vectors) {
+  if (on_gpu()) {
+    vectors[0] = {staged_rest().data(), left_};
+    return 1;
+  }
+  if (!pin()) return 0;
+  std::size_t count = 0;
+  for (Runs ahead = runs_; ahead.left() > 0 && count < vectors.size();) {
+    const Run run = ahead.next(ahead.left());
+    vectors[count++] = {pointer(run), run.length};
+  }
+  return count;
+}
+
+void Payload::advance(std::size_t bytes) {
+  left_ -= bytes;
+  if (on_gpu()) return;
+  runs_.skip(bytes);
+  unpin();
+}
+
+void Payload::gather(std::span<std::byte> to) {
+  left_ -= to.size();
+  if (!pin()) {
+    std::ranges::fill(to, std::byte{0});
+    return;
+  }
+  for_each_run(runs_, to.size(), [next = to.data()](const Run& run) mutable {
+    std::memcpy(next, pointer(run), run.length);
+    next += run.length;
+  });
+  unpin();
+}
+
+void Payload::scatter(ByteView from) {
+  if (on_gpu() && !lost_) {
+    std::ranges::copy(from, staged_rest().begin());
+  } else if (pin()) {
+    for_each_run(runs_, from.size(), [next = from.data()](const Run& run) mutable {
+      std::memcpy(pointer(run), next, run.length);
+      next += run.length;
+    });
+    unpin();
+  }
+  left_ -= from.size();
+}
+
+bool Payload::stage_out() {
+  if (!on_gpu() || lost_) return true;
+  if (!stage_) stage_ = pools_->outgoing.borrow();
+  return stage_ && run_copy(&GpuStage::gather);
+}
+
+bool Payload::make_room() {
+  if (!on_gpu() || lost_) return true;
+  if (!stage_) stage_ = pools_->incoming.borrow();
+  return stage_ != nullptr;
+}
+
+bool Payload::land() {
+  if (!on_gpu() || lost_) return true;
+  if (!run_copy(&GpuStage::scatter)) return false;
+  stage_.reset();
+  return true;
+}
+
+bool Payload::run_copy(Status (GpuStage::*start_copy)(const GpuCopy&)) {
+  if (gpu_state_ == GpuState::finished) return true;
+  Result<bool> finished = true;
+  if (gpu_state_ == GpuState::copying) {
+    finished = stage_->finished();
+  } else if (pin()) {
+    const GpuCopy copy{slice_.segments, slice_.indices, slice_.skip, slice_.length};
+    finished = ((*stage_).*start_copy)(copy).map([] { return false; });
+    gpu_state_ = GpuState::copying;
+  }
+  if (finished && !*finished) return false;
+  if (!finished) {
+    stage_->drain();
+    lose(finished.error());
+  }
+  gpu_state_ = GpuState::finished;
+  unpin();
+  return true;
+}
+
+}  // namespace railio::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "railio/gpu.h"
+
+namespace railio::detail {
+
+/// Lends things out, and takes each back when its loan is dropped. The last one back goes out
+/// first, while it is still in the cache. Safe from any thread; it outlives its loans.
+template <class T>
+class Pool {
+ public:
+  struct Return {
+    Pool* pool = nullptr;
+    void operator()(T* item) const { pool->add(std::unique_ptr<T>(item)); }
+  };
+  using Loan = std::unique_ptr<T, Return>;
+
+  /// It keeps at most `most` idle items.
+  explicit Pool(std::size_t most) : most_(most) {}
+
+  void add(std::unique_ptr<T> item) {
+    const std::lock_guard lock(mutex_);
+    if (idle_.size() < most_) idle_.push_back(std::move(item));
+  }
+
+  /// Null if none is idle.
+  Loan borrow() {
+    const std::lock_guard lock(mutex_);
+    if (idle_.empty()) return nullptr;
+    Loan loan(idle_.back().release(), Return{this});
+    idle_.pop_back();
+    return loan;
+  }
+
+  Loan borrow_or_make() {
+    Loan loan = borrow();
+    return loan ? std::move(loan) : Loan(new T, Return{this});
+  }
+
+ private:
+  const std::size_t most_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<T>> idle_;
+};
+
+/// Where bytes pause between a stream and scattered pages. A lane holds one only while it has bytes
+/// in it, so idle lanes cost nothing.
+using Buffer = std::array<std::byte, 260 << 10>;
+using BufferPool = Pool<Buffer>;
+
+/// One GPU's pinned buffers. The directions are apart: if frames stuck behind a full socket could
+/// take them all, two engines sending to each other would both stop receiving.
+struct StagePools {
+  explicit StagePools(std::size_t each) : outgoing(each), incoming(each) {}
+
+  Pool<GpuStage> outgoing;
+  Pool<GpuStage> incoming;
+};
+
+}  // namespace railio::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "control/crypto.h"
+#include "control/network.h"
+#include "engine/base/time.h"
+#include "railio/backend.h"
+
+namespace railio {
+class IOEngine;
+}
+
+namespace railio::detail {
+
+/// Time, and the ways of letting it pass. Safe from any thread.
+class Clock {
+ public:
+  virtual ~Clock() = default;
+  virtual TimePoint now() = 0;
+  /// Returns once `fd` is readable or `until` has come, or sooner.
+  virtual void sleep(int fd, TimePoint until) = 0;
+  /// A breath between two rounds of polling.
+  virtual void pause() = 0;
+};
+
+/// Runs what may block. Destroying it waits for the tasks that are running.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+  /// Never runs the task before it returns.
+  virtual void post(std::function<void()> task) = 0;
+};
+
+/// Everything outside an engine. A simulation gives its own.
+struct Platform {
+  std::shared_ptr<Clock> clock;
+  std::shared_ptr<Executor> executor;
+  std::shared_ptr<control::Network> network;
+  control::Random random;
+  /// In order of preference.
+  std::vector<BackendFactory> backends;
+  /// The GPU runtimes that the process has loaded by now.
+  std::function<std::vector<std::shared_ptr<GpuRuntime>>()> gpu_runtimes;
+};
+
+/// The real clock, threads, sockets and random numbers, with the built-in backends and runtimes.
+Result<Platform> system_platform();
+
+/// Defined in backends/builtin.cpp, the one file that lists them.
+void add_builtins(Platform& platform);
+
+Result<IOEngine> create_engine(std::string_view name, const Options& options, Platform platform);
+
+}  // namespace railio::detail

@@ -1,0 +1,43 @@
+#include <poll.h>
+#include <sched.h>
+
+#include "engine/base/errors.h"
+#include "engine/runtime/platform.h"
+#include "engine/runtime/threads.h"
+
+namespace railio::detail {
+namespace {
+
+class SystemClock final : public Clock {
+ public:
+  TimePoint now() override { return std::chrono::steady_clock::now(); }
+
+  void sleep(int fd, TimePoint until) override {
+    const TimePoint start = now();
+    if (until <= start) return;
+    const auto seconds = std::chrono::floor<std::chrono::seconds>(until - start);
+    const timespec span{seconds.count(), std::chrono::nanoseconds(until - start - seconds).count()};
+    pollfd watched{fd, POLLIN, 0};
+    ppoll(&watched, 1, until == never ? nullptr : &span, nullptr);
+  }
+
+  // On a crowded machine, the thread that we are waiting for may need this core.
+  void pause() override { sched_yield(); }
+};
+
+}  // namespace
+
+Result<Platform> system_platform() {
+  auto helpers = make_helper_threads();
+  RAILIO_TRY(helpers);
+  Platform platform;
+  platform.clock = std::make_shared<SystemClock>();
+  platform.executor = std::move(*helpers);
+  platform.network = control::socket_network();
+  platform.random = control::system_random();
+  if (!platform.random) return fail(ErrorCode::device, "the kernel gives no random numbers");
+  add_builtins(platform);
+  return platform;
+}
+
+}  // namespace railio::detail

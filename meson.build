@@ -1,0 +1,77 @@
+project(
+  'railio',
+  'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2'],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments('-Wshadow', '-Wnon-virtual-dtor', language: 'cpp')
+
+# Header-only, and packaged without pkg-config files.
+cpp.has_header('tl/expected.hpp', required: true)
+cpp.has_header('msgpack.hpp', args: '-DMSGPACK_NO_BOOST', required: true)
+
+fmt_dep = dependency('fmt', include_type: 'system')
+threads_dep = dependency('threads')
+library_deps = [
+  fmt_dep,
+  threads_dep,
+  dependency('spdlog', include_type: 'system'),
+  dependency('libcrypto', include_type: 'system'),
+  cpp.find_library('dl', required: false),
+]
+
+with_rdma = cpp.has_header_symbol('infiniband/verbs.h', 'ibv_reg_dmabuf_mr', required: get_option('rdma'))
+with_gpu = get_option('gpu').allowed()
+feature_args = [
+  '-DRAILIO_WITH_RDMA=@0@'.format(with_rdma.to_int()),
+  '-DRAILIO_WITH_GPU=@0@'.format(with_gpu.to_int()),
+]
+
+public_includes = include_directories('engine/include')
+private_includes = include_directories('.')
+
+library_sources = []
+subdir('control')
+subdir('engine')
+subdir('backends')
+
+# The tests link this, to reach the seams that the public interface hides.
+internals = static_library(
+  'railio-internals',
+  library_sources,
+  cpp_args: feature_args + ['-DMSGPACK_NO_BOOST', '-DRAILIO_VERSION="@0@"'.format(meson.project_version())],
+  include_directories: [public_includes, private_includes, include_directories('backends')],
+  dependencies: library_deps,
+  pic: true,
+)
+internals_dep = declare_dependency(
+  link_with: internals,
+  compile_args: feature_args,
+  include_directories: [public_includes, private_includes],
+  dependencies: [fmt_dep, threads_dep],
+)
+
+railio = shared_library(
+  'railio',
+  link_whole: internals,
+  dependencies: library_deps,
+  version: meson.project_version(),
+  install: true,
+)
+railio_dep = declare_dependency(link_with: railio, include_directories: public_includes)
+meson.override_dependency('railio', railio_dep)
+install_subdir('engine/include/railio', install_dir: get_option('includedir'))
+import('pkgconfig').generate(
+  name: 'railio',
+  description: 'Moves host and GPU memory between processes and nodes',
+  libraries: ['-L${libdir}', '-lrailio'],
+)
+
+subdir('bench')
+subdir('tests')
+
+summary({'RDMA': with_rdma, 'GPU': with_gpu, 'command': with_cli, 'tests': with_tests}, bool_yn: true)
