@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "railio/railio.h"
+#include "workload.h"
+
+namespace railio::bench {
+
+struct Schedule {
+  /// Measured rounds, after those of the warm-up. The bytes of all are checked.
+  std::uint64_t rounds = 5;
+  std::uint64_t warmup = 1;
+  /// Transfers in flight.
+  std::uint64_t depth = 4;
+  bool show_progress = true;
+};
+
+struct Measurement {
+  std::string backend;
+  Path path = Path::packed;
+  std::string explanation;
+  std::vector<double> round_seconds;
+  /// From each transfer's call until it was seen to be final.
+  std::vector<double> transfer_seconds;
+  /// The session's rails, over the measured rounds.
+  std::vector<RailStats> rails;
+  /// Peak resident memory of each process, less its pool and what it had before its engine.
+  std::uint64_t initiator_memory = 0;
+  std::uint64_t target_memory = 0;
+};
+
+/// Throws Failure at an error or a wrong byte.
+Measurement measure(const Options& options, const std::string& endpoint, const Workload& workload,
+                    const Schedule& schedule);
+
+}  // namespace railio::bench

@@ -1,0 +1,18 @@
+cli_deps = [
+  dependency('CLI11', required: get_option('cli'), include_type: 'system'),
+  dependency('nlohmann_json', version: '>=3.11', required: get_option('cli'), include_type: 'system'),
+]
+with_cli = cli_deps[0].found() and cli_deps[1].found()
+if not with_cli
+  subdir_done()
+endif
+
+railio_command = executable(
+  'railio',
+  files('initiator.cpp', 'main.cpp', 'pool.cpp', 'protocol.cpp', 'report.cpp', 'target.cpp', 'workload.cpp'),
+  dependencies: [railio_dep, fmt_dep, cli_deps],
+  install: true,
+  install_rpath: '$ORIGIN' / '..' / get_option('libdir'),
+)
+
+executable('tcp-ceiling', 'baselines/tcp_ceiling.cpp', dependencies: threads_dep)

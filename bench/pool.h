@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "railio/engine.h"
+#include "workload.h"
+
+namespace railio::bench {
+
+/// One end's memory for a workload. The source holds a pattern that has no zero byte and depends on
+/// the position; the destination starts each round as zeros.
+class Pool {
+ public:
+  Pool(const Workload& workload, End end);
+
+  /// Named `prefix` and a number, or unnamed if `prefix` is empty. Each keeps the memory alive.
+  std::vector<Region> register_with(const IOEngine& engine, const std::string& prefix) const;
+
+  /// For the destination: checks every byte, those between the pages too, and zeroes it again.
+  /// Describes the first wrong one.
+  std::optional<std::string> check_and_clear();
+
+  std::uint64_t host_bytes() const { return gpu_ ? 0 : workload_.regions * region_bytes_; }
+
+ private:
+  std::byte* region(std::uint64_t number) const;
+  /// Lets `edit` read and change a region in host memory.
+  template <class Edit>
+  void edit_region(std::uint64_t number, Edit edit);
+  std::optional<std::string> check_region(std::uint64_t number, std::span<std::byte> bytes) const;
+
+  Workload workload_;
+  End end_;
+  std::uint64_t region_bytes_;
+  std::vector<std::uint32_t> source_pages_;
+  std::vector<std::uint32_t> destination_pages_;
+  std::shared_ptr<GpuRuntime> gpu_;
+  std::shared_ptr<void> memory_;
+};
+
+/// The process's resident memory now, and at its peak.
+std::uint64_t resident_bytes();
+std::uint64_t peak_resident_bytes();
+
+}  // namespace railio::bench

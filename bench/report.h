@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "initiator.h"
+
+namespace railio::bench {
+
+std::string text_report(const Workload& workload, const Measurement& measurement);
+/// docs/benchmark.md describes the format.
+std::string json_report(const Workload& workload, const Schedule& schedule,
+                        const Measurement& measurement);
+
+}  // namespace railio::bench

@@ -1,0 +1,68 @@
+#include "workload.h"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "errors.h"
+#include "railio/limits.h"
+
+namespace railio::bench {
+namespace {
+
+// One 8,192-token prompt in bf16, on one rank.
+std::vector<Workload> catalogue() {
+  const auto make = [](const char* name, std::uint64_t regions, std::uint64_t pages,
+                       std::uint64_t rows, std::uint64_t row_bytes,
+                       std::uint64_t remote_row_stride) {
+    return Workload{name, false, false, regions, pages, rows, row_bytes, remote_row_stride};
+  };
+  return {make("llama70b", 160, 512, 1, 4096, 4096), make("llama70b-token", 160, 8192, 1, 256, 256),
+          make("llama70b-reshard", 160, 512, 16, 256, 512),
+          make("deepseek-mla", 61, 128, 1, 72 << 10, 72 << 10)};
+}
+
+}  // namespace
+
+Result<Workload> Workload::named(std::string_view name) {
+  for (Workload& workload : catalogue()) {
+    if (workload.name == name) return std::move(workload);
+  }
+  return fail(ErrorCode::invalid_argument, "there is no workload '{}'", name);
+}
+
+std::vector<std::string> Workload::names() {
+  std::vector<std::string> names;
+  for (const Workload& workload : catalogue()) names.push_back(workload.name);
+  return names;
+}
+
+Status Workload::check() const {
+  if (std::min({regions, pages, rows, row_bytes, transfers, spread}) == 0 ||
+      remote_row_stride < row_bytes) {
+    return fail(ErrorCode::invalid_argument, "the workload's sizes and counts must be above 0");
+  }
+  const auto real = [](std::uint64_t value) { return static_cast<double>(value); };
+  const double pool_pages = real(pages) * real(transfers) * real(spread);
+  if (regions > limits::pairs || pool_pages > 0x1p28 ||
+      pool_pages * real(regions) * real(rows) * real(remote_row_stride) > 0x1p42) {
+    return fail(
+        ErrorCode::invalid_argument,
+        "the workload is too large: at most {} regions, of 2^28 pages each and 4 TiB in all",
+        limits::pairs);
+  }
+  return {};
+}
+
+std::vector<std::uint32_t> Workload::page_list(End end) const {
+  std::vector<std::uint32_t> all(pages * transfers * spread);
+  std::iota(all.begin(), all.end(), 0U);
+  // By hand, because std::shuffle may differ between the two hosts' standard libraries.
+  std::mt19937_64 random(seed * 2 + static_cast<std::uint64_t>(end));
+  for (std::size_t i = 0; i < pages * transfers; ++i) {
+    std::swap(all[i], all[i + random() % (all.size() - i)]);
+  }
+  return {all.begin(), all.begin() + static_cast<std::ptrdiff_t>(pages * transfers)};
+}
+
+}  // namespace railio::bench

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "railio/error.h"
+
+namespace railio::bench {
+
+/// The initiator's memory, or the target's.
+enum class End : std::uint8_t { local, remote };
+
+/// What one round moves. Both processes derive the same page lists from it.
+struct Workload {
+  std::string name;
+  bool read = false;
+  bool gpu = false;
+  std::uint64_t regions = 1;
+  /// In each region, for each transfer.
+  std::uint64_t pages = 0;
+  std::uint64_t rows = 1;
+  std::uint64_t row_bytes = 0;
+  /// Rows lie back to back in the initiator, and this far apart in the target.
+  std::uint64_t remote_row_stride = 0;
+  /// Each has pages of its own, so that every byte of every one can be checked.
+  std::uint64_t transfers = 1;
+  /// The pools hold this many times the pages that move.
+  std::uint64_t spread = 2;
+  std::uint64_t seed = 1;
+
+  static Result<Workload> named(std::string_view name);
+  static std::vector<std::string> names();
+  Status check() const;
+
+  End destination() const { return read ? End::local : End::remote; }
+  End source() const { return read ? End::remote : End::local; }
+  std::uint64_t row_stride(End end) const {
+    return end == End::local ? row_bytes : remote_row_stride;
+  }
+  std::uint64_t page_stride(End end) const { return rows * row_stride(end); }
+  std::uint64_t region_bytes(End end) const {
+    return pages * transfers * spread * page_stride(end);
+  }
+  std::uint64_t round_pieces() const { return regions * pages * rows * transfers; }
+  std::uint64_t round_bytes() const { return round_pieces() * row_bytes; }
+
+  /// The pages of all transfers, shuffled over the pool.
+  std::vector<std::uint32_t> page_list(End end) const;
+};
+
+}  // namespace railio::bench

@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# What the project's commands need on Debian 12 and Ubuntu 24.04, and how they get it. Sourced.
+# shellcheck disable=SC2034 # Each command uses some of these lists.
+
+build_packages=(g++ meson ninja-build pkg-config libibverbs-dev ibverbs-providers libfmt-dev
+  libspdlog-dev libssl-dev libmsgpack-cxx-dev libexpected-dev libcli11-dev nlohmann-json3-dev)
+vm_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ibverbs-providers)
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+update_package_lists() {
+  [[ ${package_lists_updated:-} ]] || as_root apt-get update -qq >&2
+  package_lists_updated=yes
+}
+
+# Installs those of the packages that are missing, and says which they are.
+need_packages() {
+  local package missing=()
+  if ! command -v apt-get >/dev/null; then
+    echo "This system has no apt. Going on as if it had its own builds of: $*" >&2
+    return
+  fi
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing: ${missing[*]}" >&2
+  update_package_lists
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# build DIRECTORY [MESON_OPTION...] [-- TARGET...]. All output goes to standard error.
+build() {
+  local directory=$1 options=()
+  shift
+  while (($#)) && [[ $1 != -- ]]; do
+    options+=("$1")
+    shift
+  done
+  (($# == 0)) || shift
+  # Configuring again is slow, so it is done only when the options have changed.
+  local stamp=$directory/options.stamp again=()
+  if [[ ! -f $directory/build.ninja || ! -f $stamp || $(<"$stamp") != "${options[*]}" ]]; then
+    [[ ! -f $directory/build.ninja ]] || again=(--reconfigure)
+    meson setup "${again[@]}" "$directory" "${options[@]}" >&2
+    echo "${options[*]}" >"$stamp"
+  fi
+  ninja -C "$directory" -j "$(nproc)" "$@" >&2
+}

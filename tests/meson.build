@@ -1,0 +1,1 @@
+with_tests=false
