@@ -26,27 +26,31 @@ bool has_long_runs(Runs runs) {
   return bytes >= vector_bytes && (count - 1) * vector_bytes <= bytes;
 }
 
-/// Calls `copy` on the runs of the next `bytes`. Each small run is a cache miss, so the ones ahead
-/// are asked for early.
+/// Calls `copy` on the runs of the next `bytes`.
+///
+/// Each small run misses both the cache and the TLB, and a prefetch holds up the pipeline until its
+/// page is looked up. So a batch's first lines are asked for back to back, which lets those
+/// look-ups overlap, and the other lines shortly before their copy.
 template <class Copy>
-void for_each_run(Runs& cursor, std::uint64_t bytes, Copy copy) {
-  constexpr std::size_t lookahead = 16;
+void for_each_run(Runs& runs, std::uint64_t bytes, Copy copy) {
+  constexpr std::size_t lookahead = 4;
   constexpr std::uint64_t prefetch_bytes = 1024;
   constexpr std::uint64_t line_bytes = 64;
-  Runs runs = cursor;  // A copy can stay in registers across the calls.
-  std::array<Run, lookahead> ahead;
-  std::size_t seen = 0;
-  for (; bytes > 0; ++seen) {
-    Run& run = ahead[seen % lookahead];
-    if (seen >= lookahead) copy(run);
-    run = runs.next(bytes);
-    bytes -= run.length;
-    for (std::uint64_t at = 0; at < std::min(run.length, prefetch_bytes); at += line_bytes) {
-      __builtin_prefetch(pointer(run) + at);
+  std::array<Run, 64> batch;
+  while (bytes > 0) {
+    std::size_t count = 0;
+    for (; count < batch.size() && bytes > 0; bytes -= batch[count++].length) {
+      batch[count] = runs.next(bytes);
+    }
+    for (std::size_t i = 0; i < count; ++i) __builtin_prefetch(pointer(batch[i]));
+    for (std::size_t i = 0; i < count + lookahead; ++i) {
+      const std::uint64_t wanted = i < count ? std::min(batch[i].length, prefetch_bytes) : 0;
+      for (std::uint64_t at = line_bytes; at < wanted; at += line_bytes) {
+        __builtin_prefetch(pointer(batch[i]) + at);
+      }
+      if (i >= lookahead) copy(batch[i - lookahead]);
     }
   }
-  for (std::size_t i = seen - std::min(seen, lookahead); i < seen; ++i) copy(ahead[i % lookahead]);
-  cursor = runs;
 }
 
 }  // namespace

@@ -106,8 +106,8 @@ struct Options {
 
   // The packed path.
   Number tcp_connections = Number::defaulted(2);
-  Number frame_bytes = Number::defaulted(256 << 10);
-  Number gpu_staging_bytes = Number::defaulted(16 << 20);
+  Number frame_bytes = Number::defaulted(1 << 20);
+  Number gpu_staging_bytes = Number::defaulted(32 << 20);
   Number gpu_blocks = Number::defaulted(16);
 
   /// Gives the option `name` from text as people type it: "64KiB", "64k", "TRUE", "250ms", "a, b".
