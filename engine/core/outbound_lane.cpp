@@ -35,6 +35,7 @@ OutboundLane::OutboundLane(Core& core, std::shared_ptr<PeerState> peer, std::uin
 const std::string& OutboundLane::rail() const { return backend_.rails[route_.rail]; }
 
 void OutboundLane::open() {
+  wanted_again_ = state_ == State::closing || state_ == State::fencing;
   if (state_ != State::down || peer_->ended() || core_.now() < next_attempt_) return;
   state_ = State::opening;
   ++name_.generation;
@@ -209,6 +210,7 @@ void OutboundLane::fenced() {
   // Without the peer's word, nothing is known of its memory.
   if (!peers_end_closed_ || (!own_fault && peer_->lost())) error_ = peer_->lost().value_or(error_);
   queue_->fail_in_flight(Error(error_));
+  if (wanted_again_) open();
 }
 
 }  // namespace railio::detail

@@ -32,7 +32,7 @@ class OutboundLane final : public Observer, public std::enable_shared_from_this<
   /// Why it last went down, or could not open.
   const Error& error() const { return error_; }
 
-  /// Starts opening it if it is down, unless the last attempt has only just failed.
+  /// Starts opening it, now or once it is down, unless the last attempt has only just failed.
   void open();
   void close(const Error& why);
 
@@ -81,6 +81,7 @@ class OutboundLane final : public Observer, public std::enable_shared_from_this<
   /// The lane failed, and was not merely told to close.
   bool broke_ = false;
   bool peers_end_closed_ = false;
+  bool wanted_again_ = false;
 
   // While opening.
   ConnectionId side_ = 0;

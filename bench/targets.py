@@ -1,0 +1,168 @@
+"""Measures railio's speed and memory targets, each as a ratio within one run.
+
+Start it through `bench/run --targets [NAME...]`. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import json
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+SCRIPT = Path(__file__).resolve()
+MIB = 1 << 20
+PERFTEST_PORT = 18515
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    detail: str
+    least: float = 0
+    most: float = float("inf")
+
+    @property
+    def met(self) -> bool:
+        return self.least <= self.value <= self.most
+
+    def __str__(self) -> str:
+        bound = f">= {self.least:g}" if self.least else f"<= {self.most:g}"
+        verdict = "met" if self.met else "MISSED"
+        return f"{verdict:6} {self.name}: {self.value:.3g} (target {bound}); {self.detail}"
+
+
+def output_of(*command: object) -> str:
+    words = [str(word) for word in command]
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def bench(build: Path, arguments: str) -> Any:
+    command = build / "bench" / "railio"
+    return json.loads(output_of(command, "bench", "--json", "--quiet", *arguments.split()))
+
+
+def median_ratio(name: str, pairs: list[tuple[float, float]], unit: str, least: float) -> Figure:
+    ratios = [ours / theirs for ours, theirs in pairs]
+    ours, theirs = (statistics.median(side) for side in zip(*pairs, strict=True))
+    detail = f"{ours:.3g} against {theirs:.3g} {unit}"
+    detail += f", {len(pairs)} pairs from {min(ratios):.2f} to {max(ratios):.2f}"
+    return Figure(name, statistics.median(ratios), detail, least=least)
+
+
+def tcp(build: Path) -> Iterator[Figure]:
+    """Against the better way of using one bare socket, on the same shuffled pages."""
+    for page in (256, 4096, 32768):
+        shape = f"--backend tcp --page-size {page} --pages {256 * MIB // page} --spread 4"
+        pairs: dict[str, list[tuple[float, float]]] = {"write": [], "read": []}
+        for _ in range(3):
+            ceiling = max(json.loads(output_of(build / "bench" / "tcp-ceiling", page)).values())
+            for op, found in pairs.items():
+                found.append((bench(build, f"{shape} --op {op}")["gb_per_s"], ceiling))
+        for op, found in pairs.items():
+            yield median_ratio(f"TCP {op}, {page} B pages, to the ceiling", found, "GB/s", 0.7)
+
+
+def memory(build: Path) -> Iterator[Figure]:
+    """Peak resident memory beyond the pool, in the process that has more."""
+    shape = "--backend tcp --workload llama70b-token --rounds 3"
+    usual, tenfold = bench(build, shape), bench(build, f"{shape} --pages 81920")
+    small, large = (max(run["engine_memory_bytes"].values()) / MIB for run in (usual, tenfold))
+    yield Figure("MiB for llama70b-token", small, "over TCP", most=64)
+    yield Figure("MiB more at ten times its pages", large - small, f"{large:.1f} in all", most=4)
+    rates = f"{usual['gb_per_s']:.3g} and then {tenfold['gb_per_s']:.3g} GB/s"
+    # Linear is 10. The rest allows for a pool ten times as large, which misses the TLB more.
+    growth = 10 * usual["gb_per_s"] / tenfold["gb_per_s"]
+    yield Figure("time at ten times its pages", growth, rates, most=15)
+
+
+def await_listener(port: int) -> None:
+    for _ in range(600):
+        if output_of("ss", "-Hltn", f"sport = :{port}"):
+            return
+        time.sleep(0.1)
+    raise TimeoutError("perftest's server did not start")
+
+
+def perftest(op: str, messages: int) -> float:
+    """In MB/s, at 64 KiB."""
+    command = [f"ib_{op}_bw", "-F", "-x", "1", "-s", "65536", "-n", str(messages), "--report_gbits"]
+    with subprocess.Popen([*command, "-d", "rxe_b0"], stdout=subprocess.DEVNULL):
+        await_listener(PERFTEST_PORT)
+        table = output_of(*command, "-d", "rxe_a0", "127.0.0.1")
+    # Its column of messages a second has the most digits.
+    row = re.search(r"^\s*65536(?:\s+\S+){3}\s+(\S+)", table, re.MULTILINE)
+    if row is None:
+        raise ValueError(f"perftest printed no result:\n{table}")
+    return float(row.group(1)) * 65536
+
+
+def rdma(rails: int) -> str:
+    near, far = (",".join(f"rxe_{end}{i}" for i in range(rails)) for end in "ab")
+    return f"--backend rdma --nics {near} --target-nics {far} --rounds 1 --warmup 0"
+
+
+def softroce(build: Path) -> Iterator[Figure]:
+    """Against perftest, on one rail, in nine alternating pairs."""
+    messages = 1024
+    for op in ("write", "read"):
+        shape = f"{rdma(1)} --op {op} --page-size 64k --pages {messages}"
+        runs = [(bench(build, shape), perftest(op, messages)) for _ in range(9)]
+        pairs = [(ours["gb_per_s"] * 1000, theirs) for ours, theirs in runs]
+        yield median_ratio(f"Soft-RoCE {op}, 64 KiB, to ib_{op}_bw", pairs, "MB/s", 0.9)
+    rail = bench(build, f"{rdma(1)} --workload llama70b --pages 64")["rails"][0]
+    for count in ("doorbells", "completions"):
+        each = rail["work_requests"] / rail[count]
+        yield Figure(f"work requests to {count}", each, "4 KiB pages, Soft-RoCE", least=16)
+
+
+def rails(build: Path) -> Iterator[Figure]:
+    """Four Soft-RoCE rails of 40 Mbit/s against one."""
+
+    def rate(count: int) -> float:
+        shape = f"{rdma(count)} --page-size 64k --pages {256 * count}"
+        return float(bench(build, shape)["gb_per_s"]) * 1000
+
+    pairs = [(rate(4), rate(1)) for _ in range(3)]
+    yield median_ratio("four rate-limited Soft-RoCE rails to one", pairs, "MB/s", 3.6)
+
+
+TARGETS: dict[str, Callable[[Path], Iterator[Figure]]] = {
+    target.__name__: target for target in (tcp, memory, softroce, rails)
+}
+VM_ARGUMENTS = {"softroce": ["-r", "1"], "rails": ["-r", "4", "-l", "40mbit"]}
+
+
+def measure(name: str, build: Path, in_vm: bool) -> bool:
+    if name in VM_ARGUMENTS and not in_vm:
+        vm = [str(SCRIPT.parent.parent / "tests" / "vm" / "run"), *VM_ARGUMENTS[name]]
+        again = [sys.executable, str(SCRIPT), "--in-vm", "--build", str(build), name]
+        return subprocess.run(vm + again, check=False).returncode == 0
+    met = True
+    for figure in TARGETS[name](build):
+        print(figure, flush=True)
+        met &= figure.met
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("--in-vm", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(TARGETS))
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in TARGETS]:
+        parser.error(f"there is no target {unknown[0]}; choose from {', '.join(TARGETS)}")
+    build = arguments.build.resolve()
+    results = [measure(name, build, arguments.in_vm) for name in arguments.names or TARGETS]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

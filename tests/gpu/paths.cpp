@@ -1,0 +1,134 @@
+// How GPU memory is registered, flushed and staged, on the stand-in GPU.
+#include "tests/support/bed.h"
+
+namespace railio::test {
+namespace {
+
+using Role = Bed::Role;
+using Traits = StandInGpu::Traits;
+
+const std::vector on_gpus = {std::pair(Kind::gpu, Kind::gpu)};
+
+void check_both_ways(Pairing& p) {
+  const std::uint64_t half = p.local[0].size() / 2;
+  REQUIRE_OK(finish(p.session.write(0, 0, half)));
+  p.model(false, 0, 0, 0, half);
+  CHECK(p.difference() == "same");
+  REQUIRE_OK(finish(p.session.read(half, half, half)));
+  p.model(true, 0, half, half, half);
+  CHECK(p.difference() == "same");
+}
+
+TEST_CASE("GPU memory registers by dma-buf or by peer memory, at interior pointers", "[gpu]") {
+  const bool exports = GENERATE(true, false);
+  Bed bed("sim:mlx5", Traits{.vendor = GENERATE("cuda", "hip"), .exports_dmabuf = exports});
+  sim::Profile nic = sim::profile("mlx5");
+  nic.dmabuf = GENERATE(true, false);
+  nic.peer_memory = GENERATE(true, false);
+  // Several MRs, each at an offset of its own in the dma-buf.
+  nic.max_mr_size = 64 << 10;
+  CAPTURE(exports, nic.dmabuf, nic.peer_memory);
+  const IOEngine a = must(bed.try_engine(Role::initiator, {}, std::vector{nic}));
+  const IOEngine b = must(bed.try_engine(Role::target, {}, std::vector{nic}));
+  const bool by_dmabuf = exports && nic.dmabuf;
+  if (by_dmabuf || nic.peer_memory) {
+    Pairing p(bed, {.bytes = 200'000, .kinds = on_gpus}, a, b);
+    check_both_ways(p);
+    const auto counts = bed.fabric().counts();
+    CHECK(((counts.dmabuf_mrs > 0) == by_dmabuf && (counts.peer_memory_mrs > 0) != by_dmabuf));
+    return;
+  }
+  const Buffer buffer = bed.buffer(4096, Kind::gpu);
+  const std::size_t descriptors = open_descriptors();
+  const auto refused = b.register_address(buffer.data(), buffer.size());
+  CHECK_ERROR(unsupported, exports ? "by dma-buf (ibv_reg_dmabuf_mr failed" : "failed with",
+              refused);
+  CHECK_ERROR(unsupported, "by peer memory (ibv_reg_mr failed", refused);
+  CHECK(open_descriptors() == descriptors);
+}
+
+TEST_CASE("GPU memory that no NIC can register goes over TCP, and says so", "[gpu]") {
+  Bed bed("sim:ionic", Traits{});
+  const Options options{.backends = {"rdma", "tcp"}, .dmabuf = false};
+  Pairing p(bed, {.kinds = {{Kind::host, Kind::gpu}}, .initiator = options, .target = options});
+  CHECK(p.session.backend() == "tcp");
+  CHECK(has(p.session.explain(), "cannot register GPU memory"));
+  CHECK(p.initiator.stats().fallbacks == 1);
+  check_both_ways(p);
+
+  Options strict = options;
+  strict.fallback = false;
+  CHECK_ERROR(unsupported, "dmabuf is off",
+              bed.engine(Role::target, strict).register_address(p.remote[0].data(), 8));
+}
+
+TEST_CASE("writes to a GPU are flushed as that GPU needs, before they count", "[gpu]") {
+  const GpuFlush flush = GENERATE(GpuFlush::none, GpuFlush::nic_read, GpuFlush::runtime_call);
+  Bed bed("sim:mlx5", Traits{.flush = flush});
+  Pairing p(bed, {.kinds = on_gpus});
+  check_both_ways(p);
+  CHECK((StandInGpu::counts().flush_calls > 0) == (flush == GpuFlush::runtime_call));
+  // One queue pair to itself on each of the four NICs.
+  CHECK(bed.fabric().counts().qps == (flush == GpuFlush::nic_read ? 12 : 8));
+  CHECK(StandInGpu::counts().launches == 0);
+}
+
+TEST_CASE("over TCP, one launch on few blocks serves a whole frame of pages", "[gpu]") {
+  Bed bed("tcp", Traits{.vendor = GENERATE("cuda", "hip")});
+  const Options options{.gpu_blocks = 3};
+  Pairing p(bed, {.bytes = 512 << 10,
+                  .kinds = {4, {Kind::second_gpu, Kind::gpu}},
+                  .initiator = options,
+                  .target = options});
+  std::vector<std::uint32_t> pages(2048);
+  for (std::size_t i = 0; i < pages.size(); ++i)
+    pages[i] = static_cast<std::uint32_t>(i * 7 % 2048);
+  REQUIRE_OK(finish(p.session.write_pages({pages, 256}, {pages, 256}, 256)));
+  for (std::size_t pair = 0; pair < 4; ++pair) p.model(false, pair, 0, 0, 512 << 10);
+  CHECK(p.difference() == "same");
+  // Two frames, each gathered and scattered.
+  CHECK((StandInGpu::counts().launches == 4 && StandInGpu::counts().most_blocks == 3));
+  CHECK(StandInGpu::current_device() == -1);
+}
+
+TEST_CASE("engines that send GPU pages to each other through one buffer do not stall", "[gpu]") {
+  Bed bed("tcp", Traits{});
+  const Options options{.frame_bytes = 64 << 10, .gpu_staging_bytes = 128 << 10};
+  const Pairing there(
+      bed, {.bytes = 6 << 20, .kinds = on_gpus, .initiator = options, .target = options});
+  const Pairing back(bed, {.bytes = 6 << 20, .kinds = on_gpus}, there.target, there.initiator);
+  REQUIRE_OK(wait_all(std::vector{must(there.session.write(0, 0, 6 << 20)),
+                                  must(back.session.write(0, 0, 6 << 20))},
+                      patience));
+  CHECK_SAME(there.remote[0].read(), there.local_model[0]);
+  CHECK_SAME(back.remote[0].read(), back.local_model[0]);
+}
+
+TEST_CASE("a kernel that cannot be launched fails its transfer, on either side", "[gpu]") {
+  Bed bed("tcp", Traits{});
+  const bool read = GENERATE(true, false);
+  Pairing p(
+      bed,
+      {.bytes = 4096,
+       .kinds = {GENERATE(std::pair(Kind::gpu, Kind::host), std::pair(Kind::host, Kind::gpu))}});
+  StandInGpu::fail_next_launch();
+  CHECK_ERROR(device, "launching the copy kernel",
+              finish(read ? p.session.read(0, 0, 4096) : p.session.write(0, 0, 4096)));
+  // The destination is undefined now.
+  p.local[0].write(p.local_model[0]);
+  p.remote[0].write(p.remote_model[0]);
+  check_both_ways(p);
+}
+
+TEST_CASE("with no kernel compiler, GPU memory is for RDMA alone", "[gpu]") {
+  Bed bed("sim:mlx5", Traits{.has_compiler = false});
+  const Options options{.backends = {"rdma", "tcp"}};
+  Pairing p(bed, {.kinds = on_gpus, .initiator = options, .target = options});
+  check_both_ways(p);
+  CHECK_ERROR(
+      unsupported, "compiler is missing",
+      bed.engine(Role::target, {.backends = {"tcp"}}).register_address(p.remote[0].data(), 8));
+}
+
+}  // namespace
+}  // namespace railio::test

@@ -1,0 +1,151 @@
+#include "tests/gpu/stand_in.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <bit>
+#include <stdexcept>
+
+#include "backends/gpu/runtimes.h"
+#include "tests/gpu/machine.h"
+
+namespace railio::test {
+namespace {
+
+std::unique_ptr<Machine>& instance() {
+  static std::unique_ptr<Machine> machine;
+  return machine;
+}
+
+std::unique_lock<std::mutex> lock() { return std::unique_lock(Machine::get().mutex); }
+
+}  // namespace
+
+Machine::Machine(StandInGpu::Traits chosen) : traits(std::move(chosen)) {
+  const int file = memfd_create("stand-in-gpu", MFD_CLOEXEC);
+  if (ftruncate(file, arena_bytes) != 0) throw std::runtime_error("no memory for the stand-in GPU");
+  device_base =
+      std::bit_cast<std::uintptr_t>(mmap(nullptr, arena_bytes, PROT_NONE, MAP_SHARED, file, 0));
+  backing = static_cast<std::byte*>(
+      mmap(nullptr, arena_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+  close(file);
+  streams[nullptr] = std::make_shared<Stream>();
+}
+
+Machine::~Machine() {
+  munmap(std::bit_cast<void*>(device_base), arena_bytes);
+  munmap(backing, arena_bytes);
+}
+
+Machine& Machine::get() { return *instance(); }
+
+std::vector<int>& Machine::current() {
+  thread_local std::vector<int> stack;
+  return stack;
+}
+
+int Machine::device() {
+  if (!current().empty()) return current().back();
+  if (traits.vendor == "cuda") violations.emplace_back("a call was made with no current context");
+  return 0;
+}
+
+std::shared_ptr<Machine::Stream> Machine::stream(void* handle) { return streams.at(handle); }
+
+bool Machine::advance(Stream& stream) {
+  if (stream.work.empty() || !stream.work.front()()) return false;
+  stream.work.pop_front();
+  return true;
+}
+
+std::byte* Machine::resolve(std::uintptr_t address) const {
+  return address - device_base < arena_bytes ? backing + (address - device_base) : nullptr;
+}
+
+std::byte* Machine::reach(const void* address) const {
+  std::byte* on_device = resolve(std::bit_cast<std::uintptr_t>(address));
+  return on_device != nullptr ? on_device : static_cast<std::byte*>(const_cast<void*>(address));
+}
+
+const std::pair<const std::uintptr_t, Machine::Allocation>* Machine::allocation_at(
+    std::uintptr_t address) const {
+  auto found = allocations.upper_bound(address);
+  if (found == allocations.begin()) return nullptr;
+  --found;
+  return address < found->first + found->second.size ? &*found : nullptr;
+}
+
+StandInGpu::StandInGpu(Traits traits) {
+  const gpu::LazySymbols compiler = [present = traits.has_compiler]() -> Result<detail::Symbols> {
+    if (!present) return detail::fail(ErrorCode::unsupported, "the compiler is missing");
+    return stand_in_symbol;
+  };
+  const auto make = traits.vendor == "hip" ? gpu::make_hip : gpu::make_cuda;
+  instance() = std::make_unique<Machine>(std::move(traits));
+  runtime_ = gpu::make_runtime(make(stand_in_symbol, compiler).value());
+}
+
+StandInGpu::~StandInGpu() {
+  runtime_.reset();
+  instance().reset();
+}
+
+void* StandInGpu::make_stream() {
+  const auto guard = lock();
+  auto stream = std::make_shared<Machine::Stream>();
+  Machine::get().streams[stream.get()] = stream;
+  return stream.get();
+}
+
+void* StandInGpu::record_event(void* stream) {
+  const auto guard = lock();
+  Machine& machine = Machine::get();
+  auto event = std::make_unique<Machine::Event>();
+  event->stream = machine.stream(stream);
+  *event->fired = false;
+  event->stream->work.emplace_back([fired = event->fired] { return *fired = true; });
+  void* const handle = event.get();
+  machine.events[handle] = std::move(event);
+  return handle;
+}
+
+std::function<void()> StandInGpu::block(void* stream) {
+  const auto guard = lock();
+  auto released = std::make_shared<std::atomic<bool>>(false);
+  Machine::get().stream(stream)->work.emplace_back([released] { return released->load(); });
+  return [released] { *released = true; };
+}
+
+int StandInGpu::current_device() {
+  return Machine::current().empty() ? -1 : Machine::current().back();
+}
+
+std::byte* StandInGpu::resolve(std::uintptr_t address) { return Machine::get().resolve(address); }
+
+std::uintptr_t StandInGpu::dmabuf_start(int fd) {
+  std::uintptr_t start = 0;
+  return pread(fd, &start, sizeof start, 0) == sizeof start ? start : 0;
+}
+
+void StandInGpu::on_flush(std::function<void()> action) {
+  const auto guard = lock();
+  Machine::get().on_flush = std::move(action);
+}
+
+void StandInGpu::fail_next_launch() {
+  const auto guard = lock();
+  Machine::get().fail_next_launch = true;
+}
+
+StandInGpu::Counts StandInGpu::counts() {
+  const auto guard = lock();
+  return Machine::get().counts;
+}
+
+std::vector<std::string> StandInGpu::violations() {
+  const auto guard = lock();
+  return Machine::get().violations;
+}
+
+}  // namespace railio::test

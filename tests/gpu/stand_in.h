@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "railio/gpu.h"
+
+namespace railio::test {
+
+/// Two GPUs behind stand-ins for the HIP and CUDA libraries, so that all of the product's GPU code
+/// runs where there is none. The CPU cannot touch its device pointers. Its streams run late, and
+/// only when asked about; the copy kernel runs from its real source, thread by thread. One exists
+/// at a time.
+class StandInGpu {
+ public:
+  struct Traits {
+    /// "hip" or "cuda".
+    std::string vendor = "cuda";
+    /// What CUDA's attributes say; HIP always needs a read.
+    GpuFlush flush = GpuFlush::nic_read;
+    bool exports_dmabuf = true;
+    bool has_compiler = true;
+  };
+
+  struct Counts {
+    std::uint64_t launches = 0;
+    unsigned most_blocks = 0;
+    std::uint64_t flush_calls = 0;
+    /// Streams, events, modules and memory that exist now.
+    std::size_t objects = 0;
+  };
+
+  explicit StandInGpu(Traits traits);
+  StandInGpu(const StandInGpu&) = delete;
+  StandInGpu& operator=(const StandInGpu&) = delete;
+  ~StandInGpu();
+
+  /// The product's runtime, on the stand-in library.
+  const std::shared_ptr<GpuRuntime>& runtime() const { return runtime_; }
+
+  /// As an application would use them. They last as long as this does.
+  static void* make_stream();
+  static void* record_event(void* stream);
+  /// Holds up the stream until the function that it returns is called.
+  static std::function<void()> block(void* stream);
+  /// The calling thread's current device, or -1.
+  static int current_device();
+
+  // The bus, for a simulated NIC.
+  static std::byte* resolve(std::uintptr_t address);
+  static std::uintptr_t dmabuf_start(int fd);
+  static void on_flush(std::function<void()> action);
+
+  static void fail_next_launch();
+  static Counts counts();
+  static std::vector<std::string> violations();
+
+ private:
+  std::shared_ptr<GpuRuntime> runtime_;
+};
+
+}  // namespace railio::test

@@ -1,0 +1,382 @@
+// The stand-in's entry points, under the names that HIP and CUDA export them by.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+#include <string_view>
+
+#include "backends/gpu/compiler.h"
+#include "backends/gpu/cuda_abi.h"
+#include "backends/gpu/hip_abi.h"
+#include "backends/gpu/vendor.h"
+#include "tests/gpu/machine.h"
+
+namespace railio::test {
+namespace {
+
+namespace cuda = gpu::cuda;
+namespace hip = gpu::hip;
+
+constexpr int invalid_value = 1;
+constexpr int out_of_memory = 2;
+constexpr int launch_failed = 719;
+constexpr int not_supported = 801;
+constexpr std::uintptr_t page_bytes = 4096;
+
+/// The machine, locked for one call.
+struct Locked {
+  Machine& machine = Machine::get();
+  std::lock_guard<std::mutex> guard{machine.mutex};
+  Machine* operator->() const { return &machine; }
+};
+
+int stream_create(void** handle, unsigned flags, int /*priority*/) {
+  const Locked m;
+  if (flags != gpu::Calls::stream_non_blocking)
+    m->violations.emplace_back("a blocking stream was made");
+  auto stream = std::make_shared<Machine::Stream>();
+  stream->device = m->device();
+  m->streams[*handle = stream.get()] = stream;
+  ++m->counts.objects;
+  return 0;
+}
+
+int stream_destroy(void* handle) {
+  const Locked m;
+  m->counts.objects -= m->streams.erase(handle);
+  return 0;
+}
+
+int stream_synchronize(void* handle) {
+  const Locked m;
+  const auto stream = m->stream(handle);
+  while (Machine::advance(*stream)) {
+  }
+  if (!stream->work.empty())
+    m->violations.emplace_back("a thread was parked on the application's work");
+  return 0;
+}
+
+int stream_wait_event(void* stream, void* event, unsigned /*flags*/) {
+  const Locked m;
+  if (!m->events.contains(event)) return invalid_value;
+  m->stream(stream)->work.emplace_back([awaited = *m->events.at(event)] {
+    if (!*awaited.fired) Machine::advance(*awaited.stream);
+    return *awaited.fired;
+  });
+  return 0;
+}
+
+int event_create(void** handle, unsigned /*flags*/) {
+  const Locked m;
+  auto event = std::make_unique<Machine::Event>();
+  event->device = m->device();
+  *handle = event.get();
+  m->events[*handle] = std::move(event);
+  ++m->counts.objects;
+  return 0;
+}
+
+int event_destroy(void* handle) {
+  const Locked m;
+  m->counts.objects -= m->events.erase(handle);
+  return 0;
+}
+
+int event_record(void* handle, void* stream) {
+  const Locked m;
+  Machine::Event& event = *m->events.at(handle);
+  if (!m->streams.contains(stream) || m->stream(stream)->device != event.device)
+    return invalid_value;
+  event.stream = m->stream(stream);
+  event.fired = std::make_shared<bool>(false);
+  event.stream->work.emplace_back([fired = event.fired] { return *fired = true; });
+  return 0;
+}
+
+int event_query(void* handle) {
+  const Locked m;
+  const Machine::Event& event = *m->events.at(handle);
+  if (!*event.fired) Machine::advance(*event.stream);
+  return *event.fired ? 0 : gpu::Calls::not_ready;
+}
+
+int module_load(void** handle, const void* /*code*/) {
+  const Locked m;
+  *handle = &m.machine;
+  ++m->counts.objects;
+  return 0;
+}
+
+int module_unload(void* /*handle*/) {
+  --Locked()->counts.objects;
+  return 0;
+}
+
+int module_function(void** function, void* module, const char* name) {
+  *function = module;
+  return std::string_view(name) == gpu::kernel_name ? 0 : invalid_value;
+}
+
+int launch(void* /*function*/, unsigned blocks, unsigned /*y*/, unsigned /*z*/, unsigned threads,
+           unsigned /*y*/, unsigned /*z*/, unsigned /*shared*/, void* stream, void** arguments,
+           void** /*extra*/) {
+  const Locked m;
+  if (std::exchange(m->fail_next_launch, false)) return launch_failed;
+  if (m->stream(stream)->device != m->device()) return invalid_value;
+  ++m->counts.launches;
+  m->counts.most_blocks = std::max(m->counts.most_blocks, blocks);
+  m->stream(stream)->work.push_back(prepare_kernel(m.machine, blocks, threads, arguments));
+  return 0;
+}
+
+int allocate(void** memory, std::size_t size) {
+  const Locked m;
+  std::uintptr_t start = m->device_base;
+  for (const auto& [address, allocation] : m->allocations) {
+    if (start + size + page_bytes <= address) break;
+    start = (address + allocation.size) / page_bytes * page_bytes + 2 * page_bytes;
+  }
+  if (start + size > m->device_base + Machine::arena_bytes) return out_of_memory;
+  m->allocations[start] = {size, m->device()};
+  ++m->counts.objects;
+  *memory = std::bit_cast<void*>(start);
+  return 0;
+}
+
+int free_memory(void* memory) {
+  const Locked m;
+  m->counts.objects -= m->allocations.erase(std::bit_cast<std::uintptr_t>(memory));
+  return 0;
+}
+
+int host_allocate(void** memory, std::size_t size, unsigned /*flags*/) {
+  ++Locked()->counts.objects;
+  return posix_memalign(memory, page_bytes, size);
+}
+
+int host_free(void* memory) {
+  --Locked()->counts.objects;
+  std::free(memory);
+  return 0;
+}
+
+int copy_async(void* to, const void* from, std::size_t size, void* stream) {
+  const Locked m;
+  m->stream(stream)->work.emplace_back([to = m->reach(to), from = m->reach(from), size] {
+    std::memcpy(to, from, size);
+    return true;
+  });
+  return 0;
+}
+
+/// A dma-buf is a file that holds the device address of its first byte.
+int export_from(std::uintptr_t start, int* fd) {
+  if (!Machine::get().traits.exports_dmabuf) return not_supported;
+  *fd = memfd_create("stand-in-dmabuf", MFD_CLOEXEC);
+  return write(*fd, &start, sizeof start) == sizeof start ? 0 : invalid_value;
+}
+
+int cuda_attribute(int* value, int attribute, int /*device*/) {
+  const GpuFlush flush = Machine::get().traits.flush;
+  switch (attribute) {
+    case cuda::capability_major:
+      *value = 9;
+      break;
+    case cuda::rdma_write_ordering:
+      *value = flush == GpuFlush::none ? cuda::ordering_for_owner : 0;
+      break;
+    case cuda::rdma_flush_options:
+      *value = flush == GpuFlush::runtime_call ? cuda::flush_option_host : 0;
+      break;
+    default:
+      *value = 0;
+  }
+  return 0;
+}
+
+int cuda_pointer_attributes(unsigned count, const int* attributes, void** values, void* pointer) {
+  const Locked m;
+  const auto* found = m->allocation_at(std::bit_cast<std::uintptr_t>(pointer));
+  for (unsigned i = 0; found != nullptr && i < count; ++i) {
+    switch (attributes[i]) {
+      case cuda::pointer_memory_type:
+        *static_cast<unsigned*>(values[i]) = cuda::memory_type_device;
+        break;
+      case cuda::pointer_device_ordinal:
+        *static_cast<int*>(values[i]) = found->second.device;
+        break;
+      case cuda::pointer_range_start:
+        *static_cast<std::uintptr_t*>(values[i]) = found->first;
+        break;
+      case cuda::pointer_range_size:
+        *static_cast<std::size_t*>(values[i]) = found->second.size;
+        break;
+      default:
+        return invalid_value;
+    }
+  }
+  return 0;
+}
+
+int cuda_flush(int /*target*/, int /*scope*/) {
+  const Locked m;
+  ++m->counts.flush_calls;
+  if (m->on_flush) m->on_flush();
+  return 0;
+}
+
+int hip_pointer_attributes(hip::PointerAttributes* attributes, const void* pointer) {
+  const Locked m;
+  const auto* found = m->allocation_at(std::bit_cast<std::uintptr_t>(pointer));
+  if (found == nullptr) return invalid_value;
+  attributes->type = hip::memory_type_device;
+  attributes->device = found->second.device;
+  return 0;
+}
+
+int hip_address_range(void** start, std::size_t* size, void* pointer) {
+  const Locked m;
+  const auto* found = m->allocation_at(std::bit_cast<std::uintptr_t>(pointer));
+  *start = std::bit_cast<void*>(found->first);
+  *size = found->second.size;
+  return 0;
+}
+
+// Unlike CUDA, HSA exports the whole allocation, and says where in it the range starts.
+int hsa_export(const void* pointer, std::size_t /*size*/, int* fd, std::uint64_t* offset) {
+  const Locked m;
+  const auto address = std::bit_cast<std::uintptr_t>(pointer);
+  *offset = address - m->allocation_at(address)->first;
+  return export_from(address - *offset, fd);
+}
+
+/// For calls that store one value and succeed.
+template <class T, class Value>
+int give(T* place, Value value) {
+  *place = value;
+  return 0;
+}
+
+void* context_of(int device) { return std::bit_cast<void*>(std::intptr_t{device} + 1); }
+
+using Table = std::map<std::string, void*, std::less<>>;
+
+template <class Function>
+void add(Table& table, std::initializer_list<const char*> names, Function function) {
+  for (const char* name : names) table[name] = reinterpret_cast<void*>(+function);
+}
+
+void add_common(Table& t) {
+  add(t, {"cuStreamCreateWithPriority", "hipStreamCreateWithPriority"}, stream_create);
+  add(t, {"cuStreamDestroy_v2", "hipStreamDestroy"}, stream_destroy);
+  add(t, {"cuStreamSynchronize", "hipStreamSynchronize"}, stream_synchronize);
+  add(t, {"cuStreamWaitEvent", "hipStreamWaitEvent"}, stream_wait_event);
+  add(t, {"cuEventCreate", "hipEventCreateWithFlags"}, event_create);
+  add(t, {"cuEventDestroy_v2", "hipEventDestroy"}, event_destroy);
+  add(t, {"cuEventRecord", "hipEventRecord"}, event_record);
+  add(t, {"cuEventQuery", "hipEventQuery"}, event_query);
+  add(t, {"cuModuleLoadData", "hipModuleLoadData"}, module_load);
+  add(t, {"cuModuleUnload", "hipModuleUnload"}, module_unload);
+  add(t, {"cuModuleGetFunction", "hipModuleGetFunction"}, module_function);
+  add(t, {"cuLaunchKernel", "hipModuleLaunchKernel"}, launch);
+  add(t, {"cuMemAlloc_v2", "hipMalloc"}, allocate);
+  add(t, {"cuMemFree_v2", "hipFree"}, free_memory);
+  add(t, {"cuMemHostAlloc", "hipHostMalloc"}, host_allocate);
+  add(t, {"cuMemFreeHost", "hipHostFree"}, host_free);
+  add(t, {"cuThreadExchangeStreamCaptureMode", "hipThreadExchangeStreamCaptureMode"},
+      [](int*) { return 0; });
+  add(t, {"cuDeviceGetCount", "hipGetDeviceCount"},
+      [](int* count) { return give(count, Machine::devices); });
+
+  add(t, {"nvrtcCreateProgram", "hiprtcCreateProgram"},
+      [](void**, const char*, const char*, int, const char* const*, const char* const*) {
+        return 0;
+      });
+  add(t, {"nvrtcDestroyProgram", "hiprtcDestroyProgram"}, [](void**) { return 0; });
+  add(t, {"nvrtcCompileProgram", "hiprtcCompileProgram"}, [](void*, int, const char* const* flags) {
+    const std::string_view target = flags[0];
+    return target == "--gpu-architecture=sm_90" || target == "--offload-arch=gfx942"
+               ? 0
+               : invalid_value;
+  });
+  add(t,
+      {"nvrtcGetProgramLogSize", "hiprtcGetProgramLogSize", "nvrtcGetCUBINSize",
+       "hiprtcGetCodeSize"},
+      [](void*, std::size_t* size) { return give(size, 1U); });
+  add(t, {"nvrtcGetProgramLog", "hiprtcGetProgramLog", "nvrtcGetCUBIN", "hiprtcGetCode"},
+      [](void*, char* text) { return give(text, '\0'); });
+}
+
+void add_cuda(Table& t) {
+  add(t, {"cuInit"}, [](unsigned) { return 0; });
+  add(t, {"cuGetErrorName"},
+      [](int, const char** name) { return give(name, "CUDA_ERROR_STAND_IN"); });
+  add(t, {"cuDeviceGetAttribute"}, cuda_attribute);
+  add(t, {"cuDevicePrimaryCtxRetain"},
+      [](void** context, int device) { return give(context, context_of(device)); });
+  add(t, {"cuDevicePrimaryCtxRelease_v2"}, [](int) { return 0; });
+  add(t, {"cuCtxPushCurrent_v2"}, [](void* context) {
+    Machine::current().push_back(static_cast<int>(std::bit_cast<std::intptr_t>(context) - 1));
+    return 0;
+  });
+  add(t, {"cuCtxPopCurrent_v2"}, [](void**) {
+    Machine::current().pop_back();
+    return 0;
+  });
+  add(t, {"cuCtxGetDevice"}, [](int* device) { return give(device, Locked()->device()); });
+  add(t, {"cuStreamGetCtx"}, [](void* stream, void** context) {
+    return give(context, context_of(Locked()->stream(stream)->device));
+  });
+  add(t, {"cuPointerGetAttributes"}, cuda_pointer_attributes);
+  add(t, {"cuMemcpyAsync"}, copy_async);
+  add(t, {"cuMemGetHandleForAddressRange"},
+      [](void* fd, void* pointer, std::size_t size, int, unsigned long long) {
+        const auto start = std::bit_cast<std::uintptr_t>(pointer);
+        return (start | size) % page_bytes == 0 ? export_from(start, static_cast<int*>(fd))
+                                                : invalid_value;
+      });
+  add(t, {"cuFlushGPUDirectRDMAWrites"}, cuda_flush);
+}
+
+void add_hip(Table& t) {
+  add(t, {"hipGetErrorName"}, [](int) { return "hipErrorStandIn"; });
+  add(t, {"hipGetLastError"}, [] { return 0; });
+  add(t, {"hipGetDevice"}, [](int* device) { return give(device, Locked()->device()); });
+  // Device 0 is current from the start, which the empty stack stands for.
+  add(t, {"hipSetDevice"}, [](int device) {
+    Machine::current().assign(device == 0 ? 0 : 1, device);
+    return 0;
+  });
+  add(t, {"hipGetDevicePropertiesR0600"}, [](hip::DeviceProperties* properties, int) {
+    std::string_view("gfx942").copy(properties->architecture.data(),
+                                    properties->architecture.size());
+    return 0;
+  });
+  add(t, {"hipStreamGetDevice"},
+      [](void* stream, int* device) { return give(device, Locked()->stream(stream)->device); });
+  add(t, {"hipPointerGetAttributes"}, hip_pointer_attributes);
+  add(t, {"hipMemGetAddressRange"}, hip_address_range);
+  add(t, {"hipMemcpyAsync"}, [](void* to, const void* from, std::size_t size, int, void* stream) {
+    return copy_async(to, from, size, stream);
+  });
+  add(t, {"hsa_amd_portable_export_dmabuf"}, hsa_export);
+}
+
+}  // namespace
+
+void* stand_in_symbol(const char* name) {
+  static const Table table = [] {
+    Table made;
+    add_common(made);
+    add_cuda(made);
+    add_hip(made);
+    return made;
+  }();
+  const auto found = table.find(std::string_view(name));
+  return found == table.end() ? nullptr : found->second;
+}
+
+}  // namespace railio::test

@@ -1,0 +1,454 @@
+// The simulated fabric's verbs: what a provider checks before a NIC sees anything.
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+
+#include "tests/sim/state.h"
+
+namespace railio::sim {
+namespace {
+
+constexpr std::uint64_t page_bytes = 4096;
+
+std::nullptr_t refuse(int code) {
+  errno = code;
+  return nullptr;
+}
+
+Context& context_of(ibv_context* context) { return *static_cast<Context*>(context); }
+const Profile& profile_of(ibv_context* context) { return context_of(context).nic->profile; }
+
+class Host final : public rdma::Verbs {
+ public:
+  Host(std::shared_ptr<State> state, const std::vector<Nic*>& nics)
+      : owner_(std::move(state)), state_(*owner_), devices_(nics.rbegin(), nics.rend()) {}
+
+  ibv_device** get_device_list(int* count) override {
+    *count = static_cast<int>(devices_.size());
+    return devices_.data();
+  }
+  void free_device_list(ibv_device** /*list*/) override {}
+
+  ibv_context* open_device(ibv_device* device) override {
+    const auto guard = lock();
+    if (const int code = state_.injected("open_device")) return refuse(code);
+    auto* context = new Context{};
+    context->device = device;
+    context->nic = static_cast<Nic*>(device);
+    context->num_comp_vectors = 3;
+    ++state_.counts.contexts;
+    return context;
+  }
+
+  int close_device(ibv_context* context) override {
+    const auto guard = lock();
+    state_.expect(context_of(context).children == 0, "a device was closed before its objects");
+    --state_.counts.contexts;
+    delete &context_of(context);
+    return 0;
+  }
+
+  int query_device(ibv_context* context, ibv_device_attr* attributes) override {
+    const Profile& p = profile_of(context);
+    *attributes = {};
+    attributes->max_mr_size = p.max_mr_size;
+    attributes->max_qp_wr = p.max_qp_wr;
+    attributes->max_sge = p.max_sge;
+    attributes->max_sge_rd = p.max_sge_rd;
+    attributes->max_cqe = p.max_cqe;
+    attributes->max_qp_rd_atom = attributes->max_qp_init_rd_atom = p.max_rd_atom;
+    attributes->max_res_rd_atom = p.max_res_rd_atom;
+    attributes->phys_port_cnt = static_cast<std::uint8_t>(p.ports);
+    return 0;
+  }
+
+  int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes) override {
+    const Profile& p = profile_of(context);
+    if (port == 0 || port > p.ports) return EINVAL;
+    *attributes = {};
+    attributes->state = p.port_state;
+    attributes->active_mtu = p.mtu;
+    attributes->gid_tbl_len = 16;
+    attributes->max_msg_sz = p.max_message;
+    attributes->lid = context_of(context).nic->lid(port);
+    attributes->link_layer = p.infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
+    attributes->flags = p.needs_grh ? IBV_QPF_GRH_REQUIRED : 0;
+    return 0;
+  }
+
+  ssize_t query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t most) override {
+    std::size_t count = 0;
+    for (int port = 1; port <= profile_of(context).ports; ++port) {
+      for (const ibv_gid_entry& entry : context_of(context).nic->gids(port)) {
+        if (count == most) return -EINVAL;
+        entries[count++] = entry;
+      }
+    }
+    return static_cast<ssize_t>(count);
+  }
+
+  ibv_pd* alloc_pd(ibv_context* context) override {
+    const auto guard = lock();
+    if (const int code = state_.injected("alloc_pd")) return refuse(code);
+    ++context_of(context).children;
+    ++state_.counts.pds;
+    return new Pd{{context, 0}, 0};
+  }
+
+  int dealloc_pd(ibv_pd* pd) override {
+    const auto guard = lock();
+    state_.expect(static_cast<Pd*>(pd)->children == 0,
+                  "a protection domain was freed while in use");
+    --context_of(pd->context).children;
+    --state_.counts.pds;
+    delete static_cast<Pd*>(pd);
+    return 0;
+  }
+
+  ibv_mr* register_mr(ibv_pd* pd, void* address, std::size_t length, unsigned access) override {
+    const auto guard = lock();
+    const auto iova = std::bit_cast<std::uintptr_t>(address);
+    std::byte* const on_gpu = state_.gpu.resolve ? state_.gpu.resolve(iova) : nullptr;
+    if (on_gpu != nullptr && !profile_of(pd->context).peer_memory) return refuse(EFAULT);
+    if (on_gpu != nullptr) ++state_.counts.peer_memory_mrs;
+    return add_mr(pd, iova, on_gpu != nullptr ? on_gpu : static_cast<std::byte*>(address), length,
+                  access, on_gpu != nullptr);
+  }
+
+  ibv_mr* register_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length,
+                             std::uint64_t iova, int fd, unsigned access) override {
+    const auto guard = lock();
+    if (!profile_of(pd->context).dmabuf) return refuse(EOPNOTSUPP);
+    if (offset % page_bytes != iova % page_bytes) return refuse(EINVAL);
+    ++state_.counts.dmabuf_mrs;
+    // The offset alone says which bytes these are; the address is only a name for them.
+    return add_mr(pd, iova, state_.gpu.resolve(state_.gpu.dmabuf_start(fd) + offset), length,
+                  access, true);
+  }
+
+  int dereg_mr(ibv_mr* mr) override {
+    const auto guard = lock();
+    for (const auto& [number, qp] : state_.qps) {
+      State::place(qp->bound_for_host, mr->lkey);
+      const bool in_use =
+          std::ranges::any_of(qp->receives, [&](auto& r) { return r.entry.lkey == mr->lkey; });
+      state_.expect(!in_use, "memory was deregistered under a posted receive");
+    }
+    Nic& nic = *context_of(mr->context).nic;
+    const std::size_t before = nic.bound_for_gpu.size();
+    State::place(nic.bound_for_gpu, mr->lkey);
+    if (nic.bound_for_gpu.size() != before)
+      nic.pushed = std::min(nic.pushed, nic.bound_for_gpu.size());
+    --static_cast<Pd*>(mr->pd)->children;
+    state_.mrs.erase(std::uint32_t{mr->lkey});
+    return 0;
+  }
+
+  ibv_comp_channel* create_comp_channel(ibv_context* context) override {
+    const auto guard = lock();
+    if (const int code = state_.injected("create_comp_channel")) return refuse(code);
+    ++context_of(context).children;
+    ++state_.counts.channels;
+    return new Channel{{context, eventfd(0, EFD_CLOEXEC), 0}, {}};
+  }
+
+  int destroy_comp_channel(ibv_comp_channel* channel) override {
+    const auto guard = lock();
+    state_.expect(channel->refcnt == 0, "a completion channel was destroyed before its queues");
+    close(channel->fd);
+    --context_of(channel->context).children;
+    --state_.counts.channels;
+    delete static_cast<Channel*>(channel);
+    return 0;
+  }
+
+  ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel,
+                    int vector) override {
+    const auto guard = lock();
+    if (const int code = state_.injected("create_cq")) return refuse(code);
+    if (entries < 1 || entries > profile_of(context).max_cqe ||
+        vector >= context->num_comp_vectors) {
+      state_.violation("a completion queue was asked for beyond the advertised limits");
+      return refuse(EINVAL);
+    }
+    auto* cq = new Cq{};
+    cq->context = context;
+    cq->channel = channel;
+    cq->cq_context = cq_context;
+    cq->cqe = entries;
+    if (channel != nullptr) ++channel->refcnt;
+    ++context_of(context).children;
+    ++state_.counts.cqs;
+    return cq;
+  }
+
+  int destroy_cq(ibv_cq* raw) override {
+    auto guard = lock();
+    auto* cq = static_cast<Cq*>(raw);
+    state_.expect(cq->users == 0, "a completion queue was destroyed before its queue pair");
+    if (auto* channel = static_cast<Channel*>(cq->channel)) {
+      std::erase(channel->events, cq);
+      --channel->refcnt;
+    }
+    state_.changed.wait(guard, [cq] { return cq->unacknowledged == 0; });
+    --context_of(cq->context).children;
+    --state_.counts.cqs;
+    delete cq;
+    return 0;
+  }
+
+  int req_notify_cq(ibv_cq* cq) override {
+    const auto guard = lock();
+    if (cq->channel == nullptr) return EINVAL;
+    static_cast<Cq*>(cq)->armed = true;
+    return 0;
+  }
+
+  int get_cq_event(ibv_comp_channel* raw, ibv_cq** cq, void** cq_context) override {
+    const auto guard = lock();
+    auto& events = static_cast<Channel*>(raw)->events;
+    if (events.empty()) {
+      eventfd_t rings = 0;
+      eventfd_read(raw->fd, &rings);
+      errno = EAGAIN;
+      return -1;
+    }
+    ++events.front()->unacknowledged;
+    ++state_.counts.sleeps_ended;
+    *cq = events.front();
+    *cq_context = events.front()->cq_context;
+    events.pop_front();
+    return 0;
+  }
+
+  void ack_cq_events(ibv_cq* cq, unsigned count) override {
+    const auto guard = lock();
+    static_cast<Cq*>(cq)->unacknowledged -= count;
+    state_.changed.notify_all();
+  }
+
+  int poll_cq(ibv_cq* raw, int most, ibv_wc* completions) override {
+    const auto guard = lock();
+    auto& entries = static_cast<Cq*>(raw)->entries;
+    int count = 0;
+    for (; count < most && !entries.empty(); entries.pop_front()) {
+      const Cq::Entry& entry = entries.front();
+      completions[count++] = entry.completion;
+      ++state_.counts.completions;
+      const auto qp = state_.qps.find(entry.qpn);
+      if (qp == state_.qps.end()) continue;
+      (entry.is_send ? qp->second->sends_freed : qp->second->receives_freed) = entry.frees;
+    }
+    return count;
+  }
+
+  ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) override {
+    const auto guard = lock();
+    const Profile& p = profile_of(pd->context);
+    ibv_qp_cap& cap = attributes->cap;
+    if (const int code = state_.injected("create_qp")) return refuse(code);
+    if (!p.has_rc || attributes->qp_type != IBV_QPT_RC) return refuse(EOPNOTSUPP);
+    const std::uint32_t depth = std::max(cap.max_send_wr, cap.max_recv_wr);
+    state_.expect(
+        std::cmp_less_equal(depth, p.max_qp_wr) && std::cmp_less_equal(cap.max_send_sge, p.max_sge),
+        "a queue pair was asked for beyond the advertised limits");
+    if (depth > p.true_max_qp_wr || cap.max_inline_data > p.max_inline) return refuse(EINVAL);
+    auto* cq = static_cast<Cq*>(attributes->send_cq);
+    cq->promised += cap.max_send_wr + cap.max_recv_wr;
+    state_.expect(std::cmp_less_equal(cq->promised, cq->cqe),
+                  "a completion queue is too small for a flush");
+    if (p.rounds_up) cap.max_send_wr = std::bit_ceil(cap.max_send_wr + 1);
+
+    auto qp = std::make_unique<Qp>(Qp{});
+    qp->context = pd->context;
+    qp->pd = pd;
+    qp->send_cq = qp->recv_cq = cq;
+    qp->qp_num = ++state_.last_number;
+    qp->nic = context_of(pd->context).nic;
+    qp->capacity = cap;
+    qp->signals_all = attributes->sq_sig_all != 0;
+    ++cq->users;
+    ++static_cast<Pd*>(pd)->children;
+    return (state_.qps[state_.last_number] = std::move(qp)).get();
+  }
+
+  int modify_qp(ibv_qp* raw, ibv_qp_attr* attributes, int mask) override {
+    const auto guard = lock();
+    Qp& qp = *static_cast<Qp*>(raw);
+    if (attributes->qp_state == IBV_QPS_ERR && mask == IBV_QP_STATE) {
+      state_.enter_error(qp);
+      return 0;
+    }
+    if (const int code = state_.injected("modify_qp")) return code;
+    if (attributes->qp_state != qp.state + 1 || mask != mask_for(attributes->qp_state)) {
+      state_.violation("a queue pair was given a wrong transition or mask");
+      return EINVAL;
+    }
+    if (const int code = apply(qp, *attributes)) return code;
+    qp.state = attributes->qp_state;
+    return 0;
+  }
+
+  int destroy_qp(ibv_qp* raw) override {
+    const auto guard = lock();
+    Qp& qp = *static_cast<Qp*>(raw);
+    state_.expect(qp.state == IBV_QPS_ERR,
+                  "a queue pair was destroyed without being stopped first");
+    auto* cq = static_cast<Cq*>(qp.send_cq);
+    if (qp.nic->profile.purges)
+      std::erase_if(cq->entries, [&](auto& e) { return e.qpn == qp.qp_num; });
+    qp.nic->responder_slots_used -= qp.attributes.max_dest_rd_atomic;
+    --cq->users;
+    --static_cast<Pd*>(qp.pd)->children;
+    state_.qps.erase(std::uint32_t{qp.qp_num});
+    return 0;
+  }
+
+  int post_send(ibv_qp* raw, ibv_send_wr* chain, ibv_send_wr** refused) override {
+    const auto guard = lock();
+    Qp& qp = *static_cast<Qp*>(raw);
+    ++state_.counts.doorbells;
+    int code = 0;
+    for (; chain != nullptr && code == 0; chain = chain->next) {
+      code = accept(qp, *chain);
+      if (code != 0) *refused = chain;
+    }
+    if (qp.state == IBV_QPS_ERR) state_.enter_error(qp);
+    state_.changed.notify_all();
+    return qp.nic->profile.negative_codes ? -code : code;
+  }
+
+  int post_recv(ibv_qp* raw, ibv_recv_wr* chain, ibv_recv_wr** refused) override {
+    const auto guard = lock();
+    Qp& qp = *static_cast<Qp*>(raw);
+    for (; chain != nullptr; chain = chain->next) {
+      *refused = chain;
+      if (const int code = state_.injected("post_recv")) return code;
+      if (qp.state == IBV_QPS_RESET || chain->num_sge != 1 ||
+          qp.receives_posted - qp.receives_freed >= qp.capacity.max_recv_wr) {
+        state_.violation("a receive was posted to a queue that is full or not ready");
+        return ENOMEM;
+      }
+      ++qp.receives_posted;
+      qp.receives.push_back({chain->wr_id, *chain->sg_list});
+    }
+    if (qp.state == IBV_QPS_ERR) state_.enter_error(qp);
+    return 0;
+  }
+
+ private:
+  std::unique_lock<std::mutex> lock() { return std::unique_lock(state_.mutex); }
+
+  ibv_mr* add_mr(ibv_pd* pd, std::uint64_t iova, std::byte* backing, std::size_t length,
+                 unsigned access, bool on_gpu) {
+    const Profile& p = profile_of(pd->context);
+    if (const int code = state_.injected("reg_mr")) return refuse(code);
+    if (length == 0 || iova % page_bytes + length > p.max_mr_size ||
+        ((access & IBV_ACCESS_REMOTE_WRITE) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) ||
+        ((access & IBV_ACCESS_REMOTE_ATOMIC) != 0 && !p.takes_atomic_flag)) {
+      state_.violation("an MR was asked for with a wrong size or wrong rights");
+      return refuse(EINVAL);
+    }
+    if ((access & IBV_ACCESS_RELAXED_ORDERING) != 0) ++state_.counts.relaxed_mrs;
+    const std::uint32_t key = ++state_.last_number * 2;
+    ++static_cast<Pd*>(pd)->children;
+    const ibv_mr base{pd->context, pd, nullptr, length, 0, key, key + 1};
+    return (state_.mrs[key] = std::make_unique<Mr>(Mr{base, iova, backing, access, on_gpu})).get();
+  }
+
+  static int mask_for(ibv_qp_state state) {
+    if (state == IBV_QPS_INIT)
+      return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+    if (state == IBV_QPS_RTR) {
+      return IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+    }
+    return IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+           IBV_QP_MAX_QP_RD_ATOMIC;
+  }
+
+  int apply(Qp& qp, const ibv_qp_attr& given) {
+    const Profile& p = qp.nic->profile;
+    ibv_qp_attr& kept = qp.attributes;
+    if (given.qp_state == IBV_QPS_INIT) {
+      kept.pkey_index = given.pkey_index;
+      kept.port_num = given.port_num;
+      kept.qp_access_flags = given.qp_access_flags;
+    } else if (given.qp_state == IBV_QPS_RTR) {
+      state_.expect(given.path_mtu <= p.mtu && given.max_dest_rd_atomic <= p.max_rd_atom &&
+                        given.ah_attr.port_num == kept.port_num,
+                    "a queue pair's MTU, responder depth or port is wrong");
+      if (qp.nic->responder_slots_used + given.max_dest_rd_atomic > p.true_responder_slots)
+        return EINVAL;
+      qp.nic->responder_slots_used += given.max_dest_rd_atomic;
+      kept.ah_attr = given.ah_attr;
+      kept.path_mtu = given.path_mtu;
+      kept.dest_qp_num = given.dest_qp_num;
+      kept.rq_psn = given.rq_psn;
+      kept.max_dest_rd_atomic = given.max_dest_rd_atomic;
+    } else {
+      state_.expect(given.max_rd_atomic <= p.max_rd_atom && given.sq_psn < 1U << 24U,
+                    "a queue pair's READ depth or PSN is wrong");
+      kept.sq_psn = given.sq_psn;
+      kept.timeout = given.timeout;
+      kept.retry_cnt = given.retry_cnt;
+      kept.max_rd_atomic = given.max_rd_atomic;
+      state_.trace(given.sq_psn);
+      state_.connections.push_back({qp.nic->name, kept, qp.capacity});
+    }
+    return 0;
+  }
+
+  int accept(Qp& qp, const ibv_send_wr& request) {
+    if (const int code = state_.injected("send_request")) return code;
+    const Profile& p = qp.nic->profile;
+    Qp::Send send{request, {request.sg_list, request.sg_list + request.num_sge}, {}, 0, 0};
+    bool sound = qp.state >= IBV_QPS_RTS && request.num_sge > 0 &&
+                 send.entries.size() <= qp.capacity.max_send_sge &&
+                 (request.opcode != IBV_WR_RDMA_READ || request.num_sge <= p.max_sge_rd);
+    for (const ibv_sge& entry : send.entries) {
+      send.length += entry.length;
+      sound &= entry.length > 0;
+    }
+    const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
+    sound &= send.length <= p.max_message &&
+             (!is_inline ||
+              (request.opcode == IBV_WR_SEND && send.length <= qp.capacity.max_inline_data));
+    const bool full = qp.sends_posted - qp.sends_freed >= qp.capacity.max_send_wr;
+    state_.expect(sound, "a request was malformed, beyond a limit, or too early");
+    state_.expect(!full, "a send queue overflowed");
+    if (!sound || full) return ENOMEM;
+
+    Fabric::Counts& counts = state_.counts;
+    ++counts.requests;
+    counts.gather_entries += send.entries.size();
+    counts.longest_request = std::max(counts.longest_request, send.length);
+    counts.messages += request.opcode == IBV_WR_SEND ? 1 : 0;
+    counts.inline_messages += is_inline ? 1 : 0;
+    for (const ibv_sge& entry :
+         is_inline ? std::exchange(send.entries, {}) : std::vector<ibv_sge>()) {
+      const auto* bytes = std::bit_cast<const std::byte*>(entry.addr);
+      send.inline_bytes.insert(send.inline_bytes.end(), bytes, bytes + entry.length);
+    }
+    ++qp.sends_posted;
+    qp.sends.push_back(std::move(send));
+    return 0;
+  }
+
+  std::shared_ptr<State> owner_;
+  State& state_;
+  /// In no useful order, as on a real host.
+  std::vector<ibv_device*> devices_;
+};
+
+}  // namespace
+
+std::shared_ptr<rdma::Verbs> make_host(std::shared_ptr<State> state,
+                                       const std::vector<Nic*>& nics) {
+  return std::make_shared<Host>(std::move(state), nics);
+}
+
+}  // namespace railio::sim

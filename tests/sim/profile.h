@@ -1,0 +1,52 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace railio::sim {
+
+/// What a kind of NIC grants, and its quirks. These are our reading of drivers' sources, not
+/// measurements.
+struct Profile {
+  std::string name;
+  ibv_transport_type transport = IBV_TRANSPORT_IB;
+  bool has_rc = true;
+  bool infiniband = false;
+  bool needs_grh = false;
+  int ports = 1;
+  ibv_port_state port_state = IBV_PORT_ACTIVE;
+  ibv_mtu mtu = IBV_MTU_4096;
+
+  int max_sge = 30;
+  int max_sge_rd = 30;
+  std::uint32_t max_inline = 512;
+  /// As advertised, and as really granted.
+  int max_qp_wr = 32768;
+  std::uint32_t true_max_qp_wr = 32768;
+  int max_cqe = 1 << 22;
+  std::uint64_t max_mr_size = ~std::uint64_t{0};
+  std::uint32_t max_message = 1U << 30U;
+  int max_rd_atom = 16;
+  /// Responder slots for the whole device: as advertised, and as really there.
+  int max_res_rd_atom = 1 << 20;
+  int true_responder_slots = 1 << 20;
+
+  /// Grants more than was asked.
+  bool rounds_up = false;
+  /// Drops a queue pair's completions when it is destroyed.
+  bool purges = false;
+  /// Copies small READs into place with the CPU, if every request is signalled.
+  bool scatters_to_cqe = false;
+  bool negative_codes = false;
+  bool takes_atomic_flag = true;
+  bool dmabuf = true;
+  bool peer_memory = false;
+};
+
+/// mlx5, bnxt_re, ionic, irdma, infiniband and minimal; and efa and iwarp, which cannot serve.
+Profile profile(std::string_view name);
+
+}  // namespace railio::sim

@@ -1,0 +1,248 @@
+// The simulated fabric's data path: what NICs do with posted work.
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "tests/sim/state.h"
+
+namespace railio::sim {
+namespace {
+
+constexpr std::size_t most_held_placements = 512;
+
+class Transport {
+ public:
+  explicit Transport(State& state) : state_(state) {}
+
+  /// Moves part of the oldest request of the queue pair.
+  void advance(Qp& qp) {
+    Qp::Send& send = qp.sends.front();
+    Qp* const peer = peer_of(qp);
+    int status = peer == nullptr ? IBV_WC_RETRY_EXC_ERR : IBV_WC_SUCCESS;
+    if (status == IBV_WC_SUCCESS && send.moved == 0) status = state_.injected("deliver");
+    if (status == IBV_WC_SUCCESS) {
+      status = send.request.opcode == IBV_WR_SEND ? message(qp, *peer, send)
+                                                  : one_sided(qp, *peer, send);
+    }
+    if (status == IBV_WC_SUCCESS && send.moved < send.length) return;
+    end_send(qp, static_cast<ibv_wc_status>(status));
+    if (status == IBV_WC_SUCCESS) return;
+    flush(qp);
+    if (status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR) flush(*peer);
+  }
+
+  void flush(Qp& qp) {
+    qp.state = IBV_QPS_ERR;
+    State::place(qp.bound_for_host);
+    while (!qp.receives.empty()) end_receive(qp, IBV_WC_WR_FLUSH_ERR, 0);
+    while (!qp.sends.empty()) end_send(qp, IBV_WC_WR_FLUSH_ERR);
+  }
+
+ private:
+  /// Null if packets would be dropped on the way or on arrival.
+  Qp* peer_of(const Qp& qp) const {
+    const auto found = state_.qps.find(qp.attributes.dest_qp_num);
+    if (found == state_.qps.end()) return nullptr;
+    Qp& peer = *found->second;
+    if (peer.state == IBV_QPS_ERR) return nullptr;
+    const bool sound = peer.state >= IBV_QPS_RTR && peer.attributes.dest_qp_num == qp.qp_num &&
+                       peer.attributes.rq_psn == qp.attributes.sq_psn &&
+                       peer.attributes.path_mtu == qp.attributes.path_mtu && reaches(qp, peer) &&
+                       reaches(peer, qp);
+    state_.expect(sound,
+                  "a request went to a queue pair that is not ready for it or does not match");
+    return sound ? &peer : nullptr;
+  }
+
+  static bool reaches(const Qp& from, const Qp& to) {
+    const ibv_ah_attr& route = from.attributes.ah_attr;
+    const Profile& profile = to.nic->profile;
+    const int port = to.attributes.port_num;
+    if (from.nic->profile.infiniband != profile.infiniband) return false;
+    if (profile.infiniband && route.dlid != to.nic->lid(port)) return false;
+    if (route.is_global == 0) return profile.infiniband && !profile.needs_grh;
+    // Only the last entry of a table is routed.
+    const ibv_gid_entry wanted = to.nic->gids(port).back();
+    return route.grh.sgid_index == wanted.gid_index && route.grh.hop_limit > 0 &&
+           std::ranges::equal(route.grh.dgid.raw, wanted.gid.raw);
+  }
+
+  const Mr* find(const Qp& qp, std::uint32_t key, std::uint64_t address, std::uint64_t length,
+                 unsigned rights) const {
+    const auto found = state_.mrs.find(key & ~1U);
+    if (found == state_.mrs.end()) return nullptr;
+    const Mr& mr = *found->second;
+    const bool remote = (rights & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)) != 0;
+    const bool allowed = key == (remote ? mr.rkey : mr.lkey) && mr.pd == qp.pd &&
+                         (mr.access & rights) == rights && address >= mr.iova &&
+                         address + length <= mr.iova + mr.length;
+    return allowed ? &mr : nullptr;
+  }
+
+  static std::byte* at(const Mr& mr, std::uint64_t address) {
+    return mr.backing + (address - mr.iova);
+  }
+
+  int one_sided(Qp& qp, Qp& peer, Qp::Send& send) {
+    const bool read = send.request.opcode == IBV_WR_RDMA_READ;
+    const unsigned right = read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+    const std::uint64_t remote_start = send.request.wr.rdma.remote_addr;
+    const Mr* remote = find(peer, send.request.wr.rdma.rkey, remote_start, send.length, right);
+    if (remote == nullptr || (peer.attributes.qp_access_flags & right) == 0) {
+      state_.violation("a key, a range or a right was wrong");
+      return IBV_WC_REM_ACCESS_ERR;
+    }
+    if (read && (qp.attributes.max_rd_atomic == 0 ||
+                 qp.attributes.max_rd_atomic > peer.attributes.max_dest_rd_atomic)) {
+      state_.violation("the READ depth is not what the responder granted");
+      return IBV_WC_REM_INV_REQ_ERR;
+    }
+    std::uint64_t into = send.moved;
+    auto entry = send.entries.begin();
+    for (; into >= entry->length; ++entry) into -= entry->length;
+    const Mr* local =
+        find(qp, entry->lkey, entry->addr, entry->length, read ? IBV_ACCESS_LOCAL_WRITE : 0);
+    if (local == nullptr) {
+      state_.violation("a local key or range was wrong");
+      return IBV_WC_LOC_PROT_ERR;
+    }
+    const std::uint64_t bytes =
+        std::min<std::uint64_t>(entry->length - into, 1 + state_.random() % 32768);
+    std::byte* const near = at(*local, entry->addr + into);
+    std::byte* const far = at(*remote, remote_start + send.moved);
+    if (read) {
+      state_.expect(!(qp.nic->profile.scatters_to_cqe && qp.signals_all && local->on_gpu &&
+                      send.length <= 64),
+                    "the CPU would have copied a small READ into GPU memory");
+      before_read(peer, *remote);
+      store(qp, *local, near, {far, bytes}, false);
+    } else {
+      store(peer, *remote, far, {near, bytes}, true);
+    }
+    send.moved += bytes;
+    state_.trace(bytes);
+    return IBV_WC_SUCCESS;
+  }
+
+  static void before_read(Qp& responder, const Mr& mr) {
+    State::place(responder.bound_for_host);
+    if (!mr.on_gpu) return;
+    Nic& nic = *responder.nic;
+    const auto end =
+        nic.bound_for_gpu.begin() + static_cast<std::ptrdiff_t>(std::exchange(nic.pushed, 0));
+    std::vector<Placement> visible(std::make_move_iterator(nic.bound_for_gpu.begin()),
+                                   std::make_move_iterator(end));
+    nic.bound_for_gpu.erase(nic.bound_for_gpu.begin(), end);
+    State::place(visible);
+  }
+
+  void store(Qp& receiver, const Mr& mr, std::byte* to, ByteView bytes, bool may_linger) const {
+    if (mr.on_gpu && !state_.gpu.ordered) {
+      Nic& nic = *receiver.nic;
+      nic.bound_for_gpu.push_back({to, {bytes.begin(), bytes.end()}, mr.lkey});
+      if ((mr.access & IBV_ACCESS_RELAXED_ORDERING) == 0) nic.pushed = nic.bound_for_gpu.size();
+    } else if (may_linger) {
+      if (receiver.bound_for_host.size() == most_held_placements)
+        State::place(receiver.bound_for_host);
+      receiver.bound_for_host.push_back({to, {bytes.begin(), bytes.end()}, mr.lkey});
+    } else {
+      std::ranges::copy(bytes, to);
+    }
+  }
+
+  int message(Qp& qp, Qp& peer, Qp::Send& send) {
+    Bytes bytes = std::move(send.inline_bytes);
+    for (const ibv_sge& entry : send.entries) {
+      const Mr* mr = find(qp, entry.lkey, entry.addr, entry.length, 0);
+      if (mr == nullptr) return IBV_WC_LOC_PROT_ERR;
+      bytes.insert(bytes.end(), at(*mr, entry.addr), at(*mr, entry.addr) + entry.length);
+    }
+    if (peer.receives.empty()) {
+      state_.violation("a message found no receive");
+      return IBV_WC_RNR_RETRY_EXC_ERR;
+    }
+    const ibv_sge entry = peer.receives.front().entry;
+    const Mr* mr = find(peer, entry.lkey, entry.addr, bytes.size(), IBV_ACCESS_LOCAL_WRITE);
+    if (mr == nullptr || mr->on_gpu || bytes.size() > entry.length) {
+      state_.violation("a message does not fit its receive");
+      return IBV_WC_REM_INV_REQ_ERR;
+    }
+    State::place(peer.bound_for_host);
+    std::ranges::copy(bytes, at(*mr, entry.addr));
+    end_receive(peer, IBV_WC_SUCCESS, bytes.size());
+    send.moved = send.length;
+    return IBV_WC_SUCCESS;
+  }
+
+  ibv_wc scrambled(const Qp& qp, std::uint64_t id, ibv_wc_status status) const {
+    ibv_wc completion{};
+    completion.wr_id = id;
+    completion.status = status;
+    completion.qp_num = qp.qp_num;
+    completion.vendor_err = status == IBV_WC_SUCCESS ? 0 : 0x80U + status;
+    completion.opcode = state_.random() % 2 == 0 ? IBV_WC_RECV : IBV_WC_SEND;
+    completion.byte_len = static_cast<std::uint32_t>(state_.random());
+    completion.wc_flags = static_cast<unsigned>(state_.random());
+    return completion;
+  }
+
+  void end_send(Qp& qp, ibv_wc_status status) {
+    const ibv_send_wr request = qp.sends.front().request;
+    qp.sends.pop_front();
+    ++qp.sends_ended;
+    if (status == IBV_WC_SUCCESS && !qp.signals_all &&
+        (request.send_flags & IBV_SEND_SIGNALED) == 0)
+      return;
+    ibv_wc completion = scrambled(qp, request.wr_id, status);
+    if (status == IBV_WC_SUCCESS && std::exchange(state_.corrupt_next, false))
+      completion.wr_id += 1 << 20;
+    complete(*static_cast<Cq*>(qp.send_cq), {completion, qp.qp_num, true, qp.sends_ended});
+  }
+
+  void end_receive(Qp& qp, ibv_wc_status status, std::size_t bytes) {
+    ibv_wc completion = scrambled(qp, qp.receives.front().id, status);
+    qp.receives.pop_front();
+    if (status == IBV_WC_SUCCESS) completion.byte_len = static_cast<std::uint32_t>(bytes);
+    complete(*static_cast<Cq*>(qp.recv_cq), {completion, qp.qp_num, false, ++qp.receives_ended});
+  }
+
+  void complete(Cq& cq, const Cq::Entry& entry) {
+    state_.expect(cq.entries.size() < static_cast<std::size_t>(cq.cqe),
+                  "a completion queue overran");
+    state_.trace(entry.completion.wr_id);
+    cq.entries.push_back(entry);
+    if (!std::exchange(cq.armed, false)) return;
+    static_cast<Channel*>(cq.channel)->events.push_back(&cq);
+    eventfd_write(cq.channel->fd, 1);
+  }
+
+  State& state_;
+};
+
+}  // namespace
+
+bool State::step() {
+  std::vector<Qp*> busy;
+  for (const auto& [number, qp] : qps) {
+    if (!qp->sends.empty()) busy.push_back(qp.get());
+  }
+  if (held || busy.empty()) return false;
+  Qp& qp = *busy[random() % busy.size()];
+  for (auto turns = 1 + random() % 48; turns > 0 && !qp.sends.empty(); --turns) {
+    Transport(*this).advance(qp);
+  }
+  return true;
+}
+
+void State::enter_error(Qp& qp) { Transport(*this).flush(qp); }
+
+void State::place(std::vector<Placement>& held, std::uint32_t only_key) {
+  std::erase_if(held, [only_key](const Placement& placement) {
+    if (only_key != 0 && placement.key != only_key) return false;
+    std::ranges::copy(placement.bytes, placement.to);
+    return true;
+  });
+}
+
+}  // namespace railio::sim

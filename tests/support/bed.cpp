@@ -1,0 +1,129 @@
+#include "tests/support/bed.h"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "backends/rdma/rdma_backend.h"
+
+namespace railio::test {
+
+Buffer::Buffer(std::size_t size, std::uint64_t seed, std::shared_ptr<GpuRuntime> gpu, int device,
+               std::size_t lead)
+    : gpu_(std::move(gpu)),
+      device_(device),
+      size_(size),
+      allocation_(gpu_ ? must(gpu_->allocate(device, lead + size))
+                       : std::shared_ptr<void>(std::malloc(lead + size), std::free)),
+      data_(static_cast<std::byte*>(allocation_.get()) + lead) {
+  write(random_bytes(size, seed));
+}
+
+Bytes Buffer::read() const {
+  if (!gpu_) return {data_, data_ + size_};
+  Bytes bytes(size_);
+  must(gpu_->copy(device_, bytes.data(), data_, size_));
+  return bytes;
+}
+
+void Buffer::write(ByteView bytes) const {
+  if (gpu_) return must(gpu_->copy(device_, data_, bytes.data(), bytes.size()));
+  std::memcpy(data_, bytes.data(), bytes.size());
+}
+
+Region Buffer::register_with(const IOEngine& engine, RegionOptions options) const {
+  if (!options.owner) options.owner = allocation_;
+  return must(engine.register_address(data(), size_, options));
+}
+
+Bed::Bed(std::string name, std::optional<StandInGpu::Traits> gpu)
+    : name_(std::move(name)), backend_(name_.starts_with("sim:") ? "rdma" : name_) {
+  if (!gpu && setting().gpu != "real") gpu = StandInGpu::Traits{setting().gpu};
+  gpu_ = gpu ? stand_in_.emplace(*gpu).runtime() : must(load_gpu_runtime());
+  if (!name_.starts_with("sim:")) return;
+  const bool ordered = gpu && gpu->vendor == "cuda" && gpu->flush == GpuFlush::none;
+  sim::Fabric& fabric = fabric_.emplace(
+      1, sim::Fabric::GpuBus{StandInGpu::resolve, StandInGpu::dmabuf_start, ordered});
+  fabric.run_in_background();
+  StandInGpu::on_flush([&fabric] { fabric.flush_gpu_writes(); });
+}
+
+Bed::~Bed() {
+  const std::vector<std::string> none;
+  if (fabric_) {
+    CHECK(fabric_->violations() == none);
+    CHECK(fabric_->counts().objects() == 0);
+  }
+  if (stand_in_) {
+    CHECK(StandInGpu::violations() == none);
+    CHECK(StandInGpu::counts().objects == 0);
+  }
+}
+
+Result<IOEngine> Bed::try_engine(Role role, Options options,
+                                 const std::optional<std::vector<sim::Profile>>& nics) {
+  const bool is_target = role == Role::target;
+  if (!options.backends.given()) options.backends = std::vector{backend_};
+  // Many tests provoke errors on purpose.
+  if (!options.log_level.given()) options.log_level = LogLevel::off;
+  detail::Platform platform = must(detail::system_platform());
+  if (clock_) platform.clock = clock_;
+  if (stand_in_) platform.gpu_runtimes = [gpu = gpu_] { return std::vector{gpu}; };
+  if (name_ == "plugin") platform.backends.push_back(plugin_backend());
+  if (fabric_) {
+    const auto host =
+        fabric_->add_host(nics.value_or(std::vector(2, sim::profile(name_.substr(4)))));
+    platform.backends.front() = rdma::backend_factory([host] { return host; });
+  }
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets these
+  const char* names = std::getenv(is_target ? "RAILIO_TESTS_TARGET_NICS" : "RAILIO_TESTS_NICS");
+  if (name_ == "rdma" && names != nullptr) must(options.set("nics", names));
+  return create_engine(is_target ? "target" : "initiator", options, std::move(platform));
+}
+
+Buffer Bed::buffer(std::size_t size, Kind kind) {
+  if (kind == Kind::host) return {size, ++buffers_};
+  return {size, ++buffers_, gpu_, kind == Kind::gpu ? 0 : must(gpu_->device_count()) - 1};
+}
+
+Pairing::Pairing(Bed& bed, const Shape& shape)
+    : Pairing(bed, shape, bed.engine(Bed::Role::initiator, shape.initiator),
+              bed.engine(Bed::Role::target, shape.target)) {}
+
+Pairing::Pairing(Bed& bed, const Shape& shape, const IOEngine& from, const IOEngine& to)
+    : initiator(from),
+      target(to),
+      peer(must(initiator.connect(target.endpoint(), patience))),
+      session(set_up(bed, shape)) {}
+
+Session Pairing::set_up(Bed& bed, const Shape& shape) {
+  for (const auto& [local_kind, remote_kind] : shape.kinds) {
+    const std::string name = fmt::format("kv.{}", local.size());
+    local_model.push_back(local.emplace_back(bed.buffer(shape.bytes, local_kind)).read());
+    remote_model.push_back(remote.emplace_back(bed.buffer(shape.bytes, remote_kind)).read());
+    local_regions.push_back(local.back().register_with(initiator, {.name = "own." + name}));
+    target_regions.push_back(remote.back().register_with(target, {.name = name}));
+    remote_regions.push_back(must(peer.region(name)));
+  }
+  return must(initiator.session(local_regions, remote_regions));
+}
+
+void Pairing::model(bool read, std::size_t pair, std::uint64_t local_offset,
+                    std::uint64_t remote_offset, std::uint64_t size) {
+  std::byte* const near = local_model[pair].data() + local_offset;
+  std::byte* const far = remote_model[pair].data() + remote_offset;
+  std::memcpy(read ? near : far, read ? far : near, size);
+}
+
+std::string Pairing::difference() const {
+  for (std::size_t pair = 0; pair < local.size(); ++pair) {
+    const std::string near = compare(local[pair].read(), local_model[pair]);
+    const std::string far = compare(remote[pair].read(), remote_model[pair]);
+    if (near != "same" || far != "same")
+      return fmt::format("pair {}: local {}, remote {}", pair, near, far);
+  }
+  return "same";
+}
+
+}  // namespace railio::test

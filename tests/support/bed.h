@@ -1,0 +1,115 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "engine/runtime/platform.h"
+#include "tests/gpu/stand_in.h"
+#include "tests/sim/fabric.h"
+#include "tests/support/check.h"
+
+namespace railio::test {
+
+enum class Kind : std::uint8_t { host, gpu, second_gpu };
+
+/// Memory of either kind, filled from a seed. It starts at an odd address inside its allocation.
+class Buffer {
+ public:
+  Buffer(std::size_t size, std::uint64_t seed, std::shared_ptr<GpuRuntime> gpu = {}, int device = 0,
+         std::size_t lead = 4096 + 48);
+
+  void* data() const { return data_; }
+  std::size_t size() const { return size_; }
+  Bytes read() const;
+  void write(ByteView bytes) const;
+  /// The region keeps the memory alive.
+  Region register_with(const IOEngine& engine, RegionOptions options = {}) const;
+
+ private:
+  std::shared_ptr<GpuRuntime> gpu_;
+  int device_;
+  std::size_t size_;
+  std::shared_ptr<void> allocation_;
+  std::byte* data_;
+};
+
+/// What engines under test run on: a backend, its devices, and a GPU. When it ends, it checks that
+/// nothing simulated was misused or leaked, so it must outlive all that it made.
+class Bed {
+ public:
+  enum class Role : std::uint8_t { initiator, target };
+
+  /// As the command line chose.
+  Bed() : Bed(setting().bed) {}
+  explicit Bed(std::string name, std::optional<StandInGpu::Traits> gpu = {});
+  Bed(const Bed&) = delete;
+  Bed& operator=(const Bed&) = delete;
+  ~Bed();
+
+  /// The backend that its sessions use.
+  const std::string& backend() const { return backend_; }
+  const std::shared_ptr<GpuRuntime>& gpu() const { return gpu_; }
+  /// For a simulated bed.
+  sim::Fabric& fabric() { return *fabric_; }
+
+  /// For the engines made after this.
+  void use_clock(std::shared_ptr<detail::Clock> clock) { clock_ = std::move(clock); }
+
+  /// On a simulated bed, `nics` replaces the host's usual two.
+  Result<IOEngine> try_engine(Role role, Options options = {},
+                              const std::optional<std::vector<sim::Profile>>& nics = {});
+  IOEngine engine(Role role, const Options& options = {}) {
+    return must(try_engine(role, options));
+  }
+  Buffer buffer(std::size_t size, Kind kind = Kind::host);
+
+ private:
+  std::string name_;
+  std::string backend_;
+  std::optional<StandInGpu> stand_in_;
+  std::shared_ptr<GpuRuntime> gpu_;
+  std::optional<sim::Fabric> fabric_;
+  std::shared_ptr<detail::Clock> clock_;
+  std::uint64_t buffers_ = 0;
+};
+
+/// Two engines, with a session over pairs of buffers, and a model of what each should hold.
+struct Pairing {
+  struct Shape {
+    std::size_t bytes = 1 << 20;
+    /// The local and the remote kind of each pair.
+    std::vector<std::pair<Kind, Kind>> kinds = {{Kind::host, Kind::host}};
+    Options initiator{};
+    Options target{};
+  };
+
+  Pairing(Bed& bed, const Shape& shape);
+  explicit Pairing(Bed& bed) : Pairing(bed, {}) {}
+  Pairing(Bed& bed, const Shape& shape, const IOEngine& from, const IOEngine& to);
+
+  /// Has the model do what one piece of a transfer should.
+  void model(bool read, std::size_t pair, std::uint64_t local_offset, std::uint64_t remote_offset,
+             std::uint64_t size);
+  /// Compares all of every buffer with the model: "same", or what differs.
+  std::string difference() const;
+
+  IOEngine initiator;
+  IOEngine target;
+  Peer peer;
+  std::vector<Buffer> local;
+  std::vector<Buffer> remote;
+  std::vector<Bytes> local_model;
+  std::vector<Bytes> remote_model;
+  std::vector<Region> local_regions;
+  std::vector<Region> target_regions;
+  std::vector<RemoteRegion> remote_regions;
+  Session session;
+
+ private:
+  Session set_up(Bed& bed, const Shape& shape);
+};
+
+/// A backend from outside the library, written against the public headers alone.
+BackendFactory plugin_backend();
+
+}  // namespace railio::test

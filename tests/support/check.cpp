@@ -1,0 +1,86 @@
+#include "tests/support/check.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <thread>
+
+namespace railio::test {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+std::size_t entries_in(const char* folder) {
+  const std::filesystem::directory_iterator entries(folder);
+  return static_cast<std::size_t>(std::distance(begin(entries), end(entries)));
+}
+
+}  // namespace
+
+std::string describe(const std::optional<Error>& error) { return error ? to_string(*error) : "ok"; }
+
+bool has(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+bool eventually(const std::function<bool()>& condition) {
+  for (const auto start = Clock::now(); !condition();) {
+    if (Clock::now() - start > patience) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return true;
+}
+
+Bytes random_bytes(std::size_t size, std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  Bytes bytes(size);
+  for (std::size_t at = 0; at < size; at += 8) {
+    const std::uint64_t word = random();
+    std::memcpy(&bytes[at], &word, std::min<std::size_t>(8, size - at));
+  }
+  return bytes;
+}
+
+std::string compare(ByteView actual, ByteView expected) {
+  if (actual.size() != expected.size())
+    return fmt::format("{} bytes, not {}", actual.size(), expected.size());
+  if (as_text(actual) == as_text(expected)) return "same";
+  return fmt::format("byte {} differs",
+                     std::ranges::mismatch(actual, expected).in1 - actual.begin());
+}
+
+std::vector<Event> await_events(const IOEngine& engine, std::size_t count) {
+  std::vector<Event> events;
+  while (events.size() < count) {
+    const std::vector<Event> more = engine.poll(patience);
+    if (more.empty())
+      throw std::runtime_error(fmt::format("only {} of {} events came", events.size(), count));
+    events.insert(events.end(), more.begin(), more.end());
+  }
+  return events;
+}
+
+std::size_t open_descriptors() { return entries_in("/proc/self/fd"); }
+std::size_t running_threads() { return entries_in("/proc/self/task"); }
+
+CapturedLog::CapturedLog() {
+  set_log_sink([this](LogLevel /*level*/, std::string_view line) {
+    const std::lock_guard lock(mutex_);
+    lines_.emplace_back(line);
+  });
+}
+
+std::size_t CapturedLog::lines_with(std::string_view part) {
+  const std::lock_guard lock(mutex_);
+  return static_cast<std::size_t>(
+      std::ranges::count_if(lines_, [&](auto& line) { return has(line, part); }));
+}
+
+Setting& setting() {
+  static Setting chosen;
+  return chosen;
+}
+
+}  // namespace railio::test

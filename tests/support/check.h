@@ -1,0 +1,92 @@
+#pragma once
+
+#if __has_include(<catch2/catch_test_macros.hpp>)
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#else
+#include <catch2/catch.hpp>
+#endif
+
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "railio/railio.h"
+
+namespace railio::test {
+
+/// Long enough for a sanitizer in a VM. No passing test waits it out.
+inline constexpr Seconds patience{120};
+
+/// The value, or an exception that fails the test. Unlike an assertion, it may be used on any
+/// thread.
+template <class T>
+T must(Result<T> result) {
+  if (!result) throw std::runtime_error(to_string(result.error()));
+  if constexpr (!std::is_void_v<T>) return std::move(*result);
+}
+
+inline Status finish(const Result<Transfer>& transfer) {
+  return transfer.and_then([](const Transfer& submitted) { return submitted.wait(patience); });
+}
+
+/// "ok", or the error's code and text. Assertions compare this, so that a failure shows it.
+std::string describe(const std::optional<Error>& error);
+template <class T>
+std::string describe(const Result<T>& result) {
+  return result ? "ok" : to_string(result.error());
+}
+
+bool has(std::string_view text, std::string_view part);
+/// Whether the condition comes to hold in time.
+bool eventually(const std::function<bool()>& condition);
+
+Bytes random_bytes(std::size_t size, std::uint64_t seed);
+/// "same", or where they first differ.
+std::string compare(ByteView actual, ByteView expected);
+
+/// Waits for `count` events, and gives all that came.
+std::vector<Event> await_events(const IOEngine& engine, std::size_t count);
+
+std::size_t open_descriptors();
+std::size_t running_threads();
+
+/// Collects the log while it stands.
+class CapturedLog {
+ public:
+  CapturedLog();
+  CapturedLog(const CapturedLog&) = delete;
+  CapturedLog& operator=(const CapturedLog&) = delete;
+  ~CapturedLog() { set_log_sink({}); }
+
+  std::size_t lines_with(std::string_view part);
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::string> lines_;
+};
+
+/// From the command line: where the conformance suite runs, and with which GPU.
+struct Setting {
+  std::string bed = "tcp";
+  std::string gpu = "cuda";
+};
+Setting& setting();
+
+}  // namespace railio::test
+
+#define CHECK_OK(...) CHECK(::railio::test::describe(__VA_ARGS__) == "ok")
+#define REQUIRE_OK(...) REQUIRE(::railio::test::describe(__VA_ARGS__) == "ok")
+#define CHECK_SAME(actual, ...) CHECK(::railio::test::compare(actual, __VA_ARGS__) == "same")
+
+/// The result is an error with this code, whose text holds `part`.
+#define CHECK_ERROR(code, part, ...)                                                    \
+  do {                                                                                  \
+    const std::string described = ::railio::test::describe(__VA_ARGS__);                \
+    INFO(described);                                                                    \
+    CHECK((described.starts_with(#code ": ") && ::railio::test::has(described, part))); \
+  } while (false)
