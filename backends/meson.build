@@ -24,6 +24,7 @@ if with_gpu
     configuration: {'SOURCE': kernel_text},
   )
   library_sources += files(
+    'gpu/capture.cpp',
     'gpu/compiler.cpp',
     'gpu/cuda.cpp',
     'gpu/hip.cpp',

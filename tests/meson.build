@@ -52,6 +52,7 @@ suite = executable(
     'tcp/frames.cpp',
     'unit/bookkeeping.cpp',
     'unit/formats.cpp',
+    'unit/interleavings.cpp',
     'unit/options.cpp',
     'unit/planner.cpp',
   ),
@@ -68,15 +69,16 @@ allocations = executable(
 )
 
 # These need nothing of the machine, and are what the sanitizers run.
-with_gpu_memory = '[conformance],[gpu-conformance],[gpu-stand-in]'
+with_gpu_memory = '[conformance],[gpu-conformance]'
 runs = {
   'unit': ['[unit]'],
+  'interleavings': ['[interleavings]'],
   'control plane and frames': ['[tcp]'],
   'IPv6': ['--needs', 'ipv6', '[ipv6]'],
   'RDMA on simulated NICs': ['[rdma]'],
   'GPU paths on the stand-in': ['[gpu]'],
   'conformance on tcp': ['--bed', 'tcp', with_gpu_memory],
-  'conformance on tcp, HIP stand-in': ['--bed', 'tcp', '--gpu', 'hip', '[gpu-conformance],[gpu-stand-in]'],
+  'conformance on tcp, HIP stand-in': ['--bed', 'tcp', '--gpu', 'hip', '[gpu-conformance]'],
   'conformance on a plugged-in backend': ['--bed', 'plugin', '[conformance]'],
 }
 foreach nic, gpu : {
@@ -128,6 +130,18 @@ foreach vendor : ['cuda', 'hip']
     timeout: 300,
   )
 endforeach
+
+readme_example = custom_target(
+  input: '../README.md',
+  output: 'readme_example.cpp',
+  command: ['sed', '-n', '/^```cpp$/,/^```$/{/^```/!p}', '@INPUT@'],
+  capture: true,
+)
+test(
+  'the example in the README',
+  executable('readme-example', readme_example, dependencies: railio_dep, override_options: unoptimised),
+  suite: 'system',
+)
 
 if with_cli
   test(

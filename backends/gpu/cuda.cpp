@@ -51,6 +51,7 @@ class Cuda final : public Vendor {
     bind(own_.context_device, "cuCtxGetDevice");
     bind(own_.stream_context, "cuStreamGetCtx");
     bind(own_.pointer_attributes, "cuPointerGetAttributes");
+    bind(own_.set_pointer_attribute, "cuPointerSetAttribute");
     bind(own_.copy_async, "cuMemcpyAsync");
     bind.optional(own_.export_range, "cuMemGetHandleForAddressRange");
     bind.optional(own_.flush_writes, "cuFlushGPUDirectRDMAWrites");
@@ -78,7 +79,22 @@ class Cuda final : public Vendor {
     const int code = own_.pointer_attributes(attributes.size(), attributes.data(), values.data(),
                                              std::bit_cast<void*>(address));
     if (code != 0 || type != cuda::memory_type_device) return std::nullopt;
-    return Allocation{device, start + size};
+    Allocation allocation{device, start + size};
+    // For virtual memory that range is what is reserved, and it may have holes. Older drivers fail
+    // this.
+    attributes = {0, 0, cuda::pointer_mapping_start, cuda::pointer_mapping_size};
+    if (own_.pointer_attributes(2, &attributes[2], &values[2], std::bit_cast<void*>(address)) ==
+            0 &&
+        start + size > address) {
+      allocation.end = std::min(allocation.end, start + size);
+    }
+    return allocation;
+  }
+
+  // Virtual memory refuses this.
+  void make_copies_synchronous(std::uintptr_t address) override {
+    const unsigned on = 1;
+    own_.set_pointer_attribute(&on, cuda::pointer_sync_memops, std::bit_cast<void*>(address));
   }
 
   std::optional<int> device_of(void* stream) override {

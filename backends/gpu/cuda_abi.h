@@ -7,9 +7,12 @@
 namespace railio::gpu::cuda {
 
 inline constexpr int pointer_memory_type = 2;
+inline constexpr int pointer_sync_memops = 6;
 inline constexpr int pointer_device_ordinal = 9;
 inline constexpr int pointer_range_start = 11;
 inline constexpr int pointer_range_size = 12;
+inline constexpr int pointer_mapping_size = 18;
+inline constexpr int pointer_mapping_start = 19;
 inline constexpr unsigned memory_type_device = 2;
 
 inline constexpr int capability_major = 75;
@@ -35,6 +38,7 @@ struct OwnCalls {
   int (*stream_context)(void* stream, void** context) = nullptr;
   int (*pointer_attributes)(unsigned count, int* attributes, void** values,
                             void* pointer) = nullptr;
+  int (*set_pointer_attribute)(const void* value, int attribute, void* pointer) = nullptr;
   int (*copy_async)(void* to, const void* from, std::size_t size, void* stream) = nullptr;
   // Older drivers lack these.
   int (*export_range)(void* handle, void* pointer, std::size_t size, int type,

@@ -9,20 +9,33 @@ namespace railio::gpu {
 /// A stream, an event, a module or memory. It keeps its vendor alive, and frees itself.
 using Object = std::shared_ptr<void>;
 
+struct ObjectDeleter {
+  std::shared_ptr<Vendor> vendor;
+  int device = 0;
+  /// Null leaves the object to the driver.
+  int (*destroy)(void*) = nullptr;
+
+  void operator()(void* object) const {
+    if (destroy == nullptr) return;
+    if (const DeviceScope scope(*vendor, device); scope.entered()) destroy(object);
+  }
+};
+
 /// Makes objects on one device, which the caller has entered.
 class DeviceObjects {
  public:
   DeviceObjects(std::shared_ptr<Vendor> vendor, int device)
       : vendor_(std::move(vendor)), device_(device) {}
 
+  int number() const { return device_; }
   Vendor& vendor() const { return *vendor_; }
   const Calls& calls() const { return vendor_->calls(); }
   DeviceScope enter() const { return {*vendor_, device_}; }
 
-  /// It neither waits for the default stream nor queues behind ordinary work.
-  Result<Object> stream() const {
+  /// It does not wait for the default stream. An `urgent` one does not queue behind ordinary work.
+  Result<Object> stream(bool urgent) const {
     return make("creating a stream", calls().stream_destroy, calls().stream_create,
-                Calls::stream_non_blocking, -1);
+                Calls::stream_non_blocking, urgent ? -1 : 0);
   }
   Result<Object> event() const {
     return make("creating an event", calls().event_destroy, calls().event_create,
@@ -56,9 +69,7 @@ class DeviceObjects {
                       Args... args) const {
     void* handle = nullptr;
     RAILIO_TRY(vendor_->check(create(&handle, args...), what));
-    return Object(handle, [self = *this, destroy](void* object) {
-      if (const DeviceScope scope = self.enter(); scope.entered()) destroy(object);
-    });
+    return Object(handle, ObjectDeleter{vendor_, device_, destroy});
   }
 
   std::shared_ptr<Vendor> vendor_;

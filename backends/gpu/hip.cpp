@@ -42,6 +42,7 @@ class Hip final : public Vendor {
     bind(own_.pointer_attributes, "hipPointerGetAttributes");
     bind(own_.address_range, "hipMemGetAddressRange");
     bind(own_.copy_async, "hipMemcpyAsync");
+    bind.optional(own_.export_range, "hipMemGetHandleForAddressRange");
     bind.optional(own_.export_dmabuf, "hsa_amd_portable_export_dmabuf");
     return bind.check("the HIP runtime");
   }
@@ -104,6 +105,12 @@ class Hip final : public Vendor {
     const int code =
         own_.export_dmabuf(std::bit_cast<void*>(address), size, &exported.fd, &exported.offset);
     if (code == 0) return exported;
+    // HSA exports within one allocation, and virtual memory may have several under the range.
+    if (own_.export_range != nullptr &&
+        quietly(own_.export_range(&exported.fd, std::bit_cast<void*>(address), size,
+                                  hip::handle_type_dmabuf, 0)) == 0) {
+      return exported;
+    }
     return detail::fail(ErrorCode::device, "hsa_amd_portable_export_dmabuf failed with {:#x}",
                         code);
   }

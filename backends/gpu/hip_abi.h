@@ -11,6 +11,7 @@ namespace railio::gpu::hip {
 inline constexpr int memory_type_device = 2;
 inline constexpr int copy_either_way = 4;
 inline constexpr int no_device = 100;
+inline constexpr int handle_type_dmabuf = 1;
 
 struct PointerAttributes {
   int type;
@@ -39,6 +40,9 @@ struct OwnCalls {
   int (*pointer_attributes)(PointerAttributes* attributes, const void* pointer) = nullptr;
   int (*address_range)(void** start, std::size_t* size, void* pointer) = nullptr;
   int (*copy_async)(void* to, const void* from, std::size_t size, int kind, void* stream) = nullptr;
+  /// Only in ROCm 7.
+  int (*export_range)(void* handle, void* pointer, std::size_t size, int type,
+                      unsigned long long flags) = nullptr;
   /// From the HSA runtime under HIP. It may be missing.
   int (*export_dmabuf)(const void* pointer, std::size_t size, int* fd,
                        std::uint64_t* offset) = nullptr;

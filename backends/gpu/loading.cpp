@@ -62,9 +62,16 @@ Result<detail::Symbols> load_hiprtc() {
 Result<detail::Symbols> load_cuda() { return detail::load_library(cuda_files()); }
 
 Result<detail::Symbols> load_nvrtc() {
-  return load_compiler(also_under({"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"},
-                                  "CUDA_HOME", "/usr/local/cuda", "lib64"),
-                       "NVRTC");
+  Files files = {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"};
+  // A driver cannot load what a compiler of a later major version has made.
+  int (*driver_version)(int*) = nullptr;
+  int version = 0;
+  const auto driver = detail::loaded_library(cuda_files());
+  if (driver && detail::Binder(*driver).optional(driver_version, "cuDriverGetVersion") &&
+      driver_version(&version) == 0) {
+    files.erase(files.begin(), files.begin() + std::clamp(13 - version / 1000, 0, 2));
+  }
+  return load_compiler(also_under(files, "CUDA_HOME", "/usr/local/cuda", "lib64"), "NVRTC");
 }
 
 Result<std::shared_ptr<GpuRuntime>> load_any_runtime() {

@@ -3,25 +3,13 @@
 #include <map>
 #include <mutex>
 
+#include "backends/gpu/capture.h"
 #include "backends/gpu/runtimes.h"
 #include "backends/gpu/stage.h"
 #include "engine/base/checked.h"
 
 namespace railio::gpu {
 namespace {
-
-class CapturedEvent final : public GpuEvent {
- public:
-  CapturedEvent(DeviceObjects device, Object event, Object stream)
-      : device_(std::move(device)), stream_(std::move(stream)), event_(std::move(event)) {}
-
-  Result<bool> fired() override { return device_.has_fired(event_); }
-
- private:
-  DeviceObjects device_;
-  Object stream_;
-  Object event_;
-};
 
 class Runtime final : public GpuRuntime {
  public:
@@ -45,7 +33,10 @@ class Runtime final : public GpuRuntime {
                             device, at - begin);
       }
     }
-    return device;
+    return on(device, [&](const DeviceObjects&) -> Result<std::optional<int>> {
+      vendor_->make_copies_synchronous(begin);
+      return device;
+    });
   }
 
   Result<std::shared_ptr<void>> allocate(int device, std::size_t size) override {
@@ -69,26 +60,13 @@ class Runtime final : public GpuRuntime {
     });
   }
 
-  Result<std::unique_ptr<GpuEvent>> capture(After after, int device) override {
+  Result<std::unique_ptr<GpuEvent>> capture(After after, std::optional<int> near) override {
+    // An event can be awaited from any device, and the default stream is the calling thread's.
     const bool is_stream = after.kind == After::Kind::stream;
-    if (is_stream) device = vendor_->device_of(after.handle).value_or(device);
-    return on(device, [&](const DeviceObjects& objects) -> Result<std::unique_ptr<GpuEvent>> {
-      auto event = objects.event();
-      RAILIO_TRY(event);
-      // The caller may record its event again or destroy it, so a stream takes over what it stands
-      // for now. Each has its own stream, or one wait would hold up the next.
-      auto own = is_stream ? Object() : objects.stream();
-      RAILIO_TRY(own);
-      const Calls& calls = objects.calls();
-      if (!is_stream) {
-        RAILIO_TRY(vendor_->check(calls.stream_wait_event(own->get(), after.handle, 0),
-                                  "waiting for the caller's event"));
-      }
-      RAILIO_TRY(
-          vendor_->check(calls.event_record(event->get(), is_stream ? after.handle : own->get()),
-                         "recording an event"));
-      return std::make_unique<CapturedEvent>(objects, std::move(*event), std::move(*own));
-    });
+    const auto device =
+        is_stream || !near ? vendor_->device_of(is_stream ? after.handle : nullptr) : near;
+    return on(device.value_or(near.value_or(0)),
+              [&](const DeviceObjects& objects) { return captures_.capture(objects, after); });
   }
 
   Result<DmaBuf> export_dmabuf(int device, const void* address, std::size_t size) override {
@@ -128,6 +106,7 @@ class Runtime final : public GpuRuntime {
   }
 
   std::shared_ptr<Vendor> vendor_;
+  Captures captures_;
   std::mutex mutex_;
   std::map<int, Result<Bytes>> code_;
 };

@@ -128,7 +128,7 @@ Result<std::vector<std::unique_ptr<GpuStage>>> make_kernel_stages(const DeviceOb
   };
   RAILIO_TRY(device.pinned_memory(count * stride).map(keep(shared->pinned)));
   RAILIO_TRY(device.device_memory(count * table_bytes).map(keep(shared->tables)));
-  RAILIO_TRY(device.stream().map(keep(shared->stream)));
+  RAILIO_TRY(device.stream(true).map(keep(shared->stream)));
 
   std::vector<std::unique_ptr<GpuStage>> stages;
   for (std::size_t i = 0; i < count; ++i) {

@@ -73,6 +73,9 @@ class Vendor {
   virtual void leave(int previous) = 0;
 
   // With the device entered.
+  /// CUDA lets a synchronous copy return early, counting on stream order that a NIC knows nothing
+  /// of.
+  virtual void make_copies_synchronous(std::uintptr_t /*address*/) {}
   virtual int copy_async(void* to, const void* from, std::size_t size, void* stream) = 0;
   virtual Result<Bytes> compile_for(int device) = 0;
   /// The range is whole pages.

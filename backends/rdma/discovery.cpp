@@ -103,7 +103,15 @@ Result<std::vector<Port>> discover_ports(const std::shared_ptr<Verbs>& verbs,
     backend.log(LogLevel::info, "skipping " + skipped.back());
   }
   if (!ports.empty()) return ports;
-  if (skipped.empty()) return fail(ErrorCode::not_found, "this node has no RDMA device");
+  if (skipped.empty()) {
+    const std::vector<std::string> hidden = verbs->kernel_devices();
+    if (hidden.empty()) return fail(ErrorCode::not_found, "this node has no RDMA device");
+    return fail(
+        ErrorCode::device,
+        "the kernel has {}, but libibverbs finds none; check that its provider is installed "
+        "and that /dev/infiniband is there",
+        joined(hidden));
+  }
   return fail(ErrorCode::device, "no RDMA device can serve ({})", joined(skipped, "; "));
 }
 

@@ -185,7 +185,9 @@ Status QueuePair::to_ready_to_receive(const QpAddress& peer) {
     reads = at_most(std::min<std::uint64_t>(peer.read_depth, *options_.read_depth),
                     limits.max_qp_rd_atom);
     // Some devices have few responder slots in all, and the first lanes must not take them.
-    if (limits.max_res_rd_atom > 0) reads = at_most(reads, limits.max_res_rd_atom / 16);
+    if (limits.max_res_rd_atom > 0 && !options_.read_depth.given()) {
+      reads = at_most(reads, limits.max_res_rd_atom / 16);
+    }
   }
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_RTR;

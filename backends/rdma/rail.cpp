@@ -1,5 +1,7 @@
 #include "backends/rdma/rail.h"
 
+#include <thread>
+
 #include "backends/rdma/diagnosis.h"
 #include "backends/rdma/memory.h"
 #include "backends/rdma/queue_pair.h"
@@ -121,19 +123,34 @@ class LoopbackFlusher final : public SerialFlusher {
   std::unique_ptr<QueuePair> pair_;
 };
 
+/// So that a flush which cannot work fails the registration, and not every transfer after it.
+Status try_out(GpuFlusher& flusher) {
+  const std::uint64_t ticket = flusher.request();
+  for (int polls = 0; polls < 50'000; ++polls) {
+    const auto flushed = flusher.poll(ticket);
+    RAILIO_TRY(flushed);
+    if (*flushed) return {};
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  return fail(ErrorCode::device, "cannot flush writes to the GPU: a loopback READ does not end");
+}
+
 }  // namespace
 
 Status Rail::prepare_flush(const Memory::Gpu& gpu) {
   const std::lock_guard lock(mutex_);
   if (flusher(gpu.number) != nullptr) return {};
-  const auto needed = gpu.runtime->flush_needed(gpu.device);
+  const std::optional<bool> forced = *backend_.options.gpu_flush;
+  const auto needed = forced ? Result<GpuFlush>(*forced ? GpuFlush::nic_read : GpuFlush::none)
+                             : gpu.runtime->flush_needed(gpu.device);
   RAILIO_TRY(needed);
   if (*needed == GpuFlush::none) return {};
   auto made = *needed == GpuFlush::nic_read ? LoopbackFlusher::create(port_, backend_, gpu)
                                             : std::make_unique<RuntimeFlusher>(gpu);
-  if (!made) {
-    return fail(ErrorCode::unsupported, "it cannot flush its writes to the GPU: {}",
-                made.error().message);
+  const Status works = made.and_then([](const auto& flusher) { return try_out(*flusher); });
+  if (!works) {
+    return fail(ErrorCode::unsupported, "{}; if this GPU needs no flush, set gpu_flush to false",
+                works.error().message);
   }
   flushers_[gpu.number] = owned_.emplace_back(std::move(*made)).get();
   return {};

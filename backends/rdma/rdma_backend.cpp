@@ -9,6 +9,7 @@
 #include "backends/rdma/discovery.h"
 #include "backends/rdma/memory.h"
 #include "backends/rdma/rdma_lane.h"
+#include "engine/base/text.h"
 
 namespace railio::rdma {
 namespace {
@@ -72,10 +73,20 @@ class RdmaBackend final : public Backend {
 
   Result<std::unique_ptr<Registration>> register_memory(const Memory& memory) override {
     auto registration = std::make_unique<RdmaRegistration>();
+    std::vector<std::string> unable;
     for (Rail& rail : rails_) {
-      if (const Status added = add_rail(*registration, rail, memory); !added) {
-        return fail(detail::about(rail.port().name, added.error()));
-      }
+      const Status added = add_rail(*registration, rail, memory);
+      if (added) continue;
+      const Error error = detail::about(rail.port().name, added.error());
+      if (error.code != ErrorCode::unsupported) return fail(error);
+      // A management NIC may not reach the GPU, and must not cost it the others.
+      unable.push_back(error.message);
+      registration->local.emplace_back();
+      registration->remote.emplace_back();
+    }
+    if (unable.size() == rails_.size()) return fail(ErrorCode::unsupported, "{}", unable.front());
+    if (!unable.empty() && !warned_of_rails_.exchange(true)) {
+      context_.log(LogLevel::warning, "GPU memory will not use " + detail::joined(unable, "; "));
     }
     return registration;
   }
@@ -142,6 +153,7 @@ class RdmaBackend final : public Backend {
   const BackendContext& context_;
   std::deque<Rail> rails_;
   std::vector<const Device*> devices_;
+  std::atomic<bool> warned_of_rails_ = false;
 };
 
 }  // namespace

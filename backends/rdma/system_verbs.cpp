@@ -1,4 +1,5 @@
 #include <cerrno>
+#include <filesystem>
 
 #include "backends/library.h"
 #include "backends/rdma/verbs.h"
@@ -6,6 +7,16 @@
 
 namespace railio::rdma {
 namespace {
+
+std::vector<std::string> devices_in_sysfs() {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/sys/class/infiniband", error), end;
+       !error && entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  return names;
+}
 
 // The types come from the real header, so they cannot drift. The data path needs no symbols: the
 // header's inline functions call through the device's context.
@@ -37,6 +48,7 @@ class SystemVerbs final : public Verbs {
     return bind.check("libibverbs");
   }
 
+  std::vector<std::string> kernel_devices() override { return devices_in_sysfs(); }
   ibv_device** get_device_list(int* count) override { return get_device_list_(count); }
   void free_device_list(ibv_device** list) override { free_device_list_(list); }
   ibv_context* open_device(ibv_device* device) override { return open_device_(device); }
@@ -127,7 +139,14 @@ class SystemVerbs final : public Verbs {
 
 Result<std::shared_ptr<Verbs>> load_system_verbs() {
   const auto symbols = detail::load_library({"libibverbs.so.1"});
-  if (!symbols) return detail::fail(detail::about("libibverbs is missing", symbols.error()));
+  if (!symbols && devices_in_sysfs().empty()) {
+    return detail::fail(ErrorCode::not_found, "this node has no RDMA device");
+  }
+  if (!symbols) {
+    return detail::fail(ErrorCode::unsupported,
+                        "this node has RDMA devices, but no libibverbs ({}); install rdma-core",
+                        symbols.error().message);
+  }
   auto verbs = std::make_shared<SystemVerbs>();
   RAILIO_TRY(verbs->bind(*symbols));
   return verbs;

@@ -3,6 +3,8 @@
 #include <infiniband/verbs.h>
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "railio/error.h"
 
@@ -13,6 +15,9 @@ namespace railio::rdma {
 class Verbs {
  public:
   virtual ~Verbs() = default;
+
+  /// The one call that is not libibverbs': the devices that the kernel lists in sysfs.
+  virtual std::vector<std::string> kernel_devices() = 0;
 
   virtual ibv_device** get_device_list(int* count) = 0;
   virtual void free_device_list(ibv_device** list) = 0;

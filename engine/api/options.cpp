@@ -15,6 +15,7 @@ namespace {
 
 using detail::fail;
 using MaybeNumber = std::optional<std::uint64_t>;
+using MaybeFlag = std::optional<bool>;
 
 template <class T>
 using Member = Option<T> Options::*;
@@ -22,8 +23,8 @@ using Member = Option<T> Options::*;
 struct Entry {
   std::string_view name;
   std::variant<Member<std::string>, Member<std::vector<std::string>>, Member<std::uint64_t>,
-               Member<MaybeNumber>, Member<bool>, Member<Seconds>, Member<PollMode>,
-               Member<LogLevel>>
+               Member<MaybeNumber>, Member<MaybeFlag>, Member<bool>, Member<Seconds>,
+               Member<PollMode>, Member<LogLevel>>
       member;
   double least = 0;
   double most = 0;
@@ -65,6 +66,7 @@ constexpr std::array entries = {
     Entry{"max_mr_bytes", &Options::max_mr_bytes, 0, gib* mib},
     Entry{"relaxed_ordering", &Options::relaxed_ordering},
     Entry{"dmabuf", &Options::dmabuf},
+    Entry{"gpu_flush", &Options::gpu_flush},
     Entry{"gid_index", &Options::gid_index, 0, 255},
     Entry{"pkey_index", &Options::pkey_index, 0, 65535},
     Entry{"mtu", &Options::mtu, 256, 4096},
@@ -101,6 +103,10 @@ Reading<T> read(std::string_view text) {
     if (word == "auto") return MaybeNumber();
     if (const auto number = detail::read_size(text)) return number;
     return tl::unexpected(std::string_view("a whole number or auto"));
+  } else if constexpr (std::same_as<T, MaybeFlag>) {
+    if (word == "auto") return MaybeFlag();
+    if (const auto flag = detail::read_flag(text)) return flag;
+    return tl::unexpected(std::string_view("true, false or auto"));
   } else if constexpr (std::same_as<T, bool>) {
     return expecting(detail::read_flag(text), "true or false");
   } else if constexpr (std::same_as<T, Seconds>) {

@@ -6,15 +6,12 @@
 namespace railio {
 
 detail::RegionHandle::~RegionHandle() {
-  bool closing = false;
   {
     const auto lock = core->lock();
-    closing = !state->closing;
     core->regions->release(state);
-    closing &= state->closing;
+    if (!state->is_abandoned()) return;
   }
-  // The caller may free the memory next.
-  if (closing) core->wait([this] { return state->done(); }, forever);
+  core->wait([this] { return state->done(); }, forever);
 }
 
 const std::string& Region::name() const { return handle_->state->name; }
@@ -30,7 +27,8 @@ void Region::close() const { std::ignore = close_async().wait(); }
 
 Completion Region::close_async() const {
   const auto lock = handle_->core->lock();
-  handle_->core->regions->close(handle_->state);
+  handle_->state->closed_by_caller = true;
+  handle_->core->regions->close({handle_->state});
   return detail::Handles::watch(handle_->core, handle_->state);
 }
 

@@ -38,13 +38,11 @@ SessionHandle::~SessionHandle() {
   std::vector<RegionState*> closing;
   {
     const auto lock = core->lock();
-    for (const auto& pair : state->pairs) {
-      if (!pair.first->closing) closing.push_back(pair.first.get());
-    }
     core->sessions->release(*state);
-    std::erase_if(closing, [](const RegionState* region) { return !region->closing; });
+    for (const auto& pair : state->pairs) {
+      if (pair.first->is_abandoned()) closing.push_back(pair.first.get());
+    }
   }
-  // The caller may free their memory next.
   if (!closing.empty())
     core->wait([&] { return std::ranges::all_of(closing, &Outcome::done); }, forever);
 }

@@ -16,6 +16,7 @@ struct Mapping {
   std::uintptr_t end = 0;
   bool readable = false;
   bool writable = false;
+  bool from_gpu_driver = false;
 };
 
 /// The process's mappings, in rising order.
@@ -42,6 +43,8 @@ class Mappings {
     if (end - at < 3) return std::nullopt;
     mapping.readable = at[1] == 'r';
     mapping.writable = at[2] == 'w';
+    mapping.from_gpu_driver =
+        std::string_view(at, end).find(" /dev/dri/") != std::string_view::npos;
     return mapping;
   }
 
@@ -53,13 +56,13 @@ class Mappings {
 
 }  // namespace
 
-Result<bool> is_writable(const void* address, std::size_t size) {
+Result<HostMemory> inspect_host_memory(const void* address, std::size_t size) {
   Mappings mappings;
   // Without /proc, the caller has to be trusted.
-  if (!mappings.available()) return true;
+  if (!mappings.available()) return HostMemory();
   const auto begin = reinterpret_cast<std::uintptr_t>(address);
   std::uintptr_t checked = begin;
-  bool writable = true;
+  HostMemory memory;
   while (checked < begin + size) {
     const std::optional<Mapping> mapping = mappings.next();
     if (mapping && mapping->end <= checked) continue;
@@ -69,10 +72,11 @@ Result<bool> is_writable(const void* address, std::size_t size) {
                   "runtime that this process has loaded",
                   checked - begin, size, address);
     }
-    writable &= mapping->writable;
+    memory.writable &= mapping->writable;
+    memory.from_gpu_driver |= mapping->from_gpu_driver;
     checked = mapping->end;
   }
-  return writable;
+  return memory;
 }
 
 }  // namespace railio::detail

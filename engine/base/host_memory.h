@@ -6,8 +6,15 @@
 
 namespace railio::detail {
 
-/// Whether this process may write all of the range. It is an error if it cannot even read it, which
-/// would otherwise show as a crash at the first transfer.
-Result<bool> is_writable(const void* address, std::size_t size);
+struct HostMemory {
+  /// This process may write all of it.
+  bool writable = true;
+  /// Some of it is mapped from an AMD GPU's driver, and so may be the GPU's own memory.
+  bool from_gpu_driver = false;
+};
+
+/// It is an error if this process cannot read the range, which would otherwise show as a crash at
+/// the first transfer.
+Result<HostMemory> inspect_host_memory(const void* address, std::size_t size);
 
 }  // namespace railio::detail

@@ -48,7 +48,7 @@ Result<std::unique_ptr<GpuEvent>> Gpus::capture(After after,
   }
   if (near) return near->runtime->capture(after, near->device);
   for (const std::shared_ptr<GpuRuntime>& runtime : runtimes_()) {
-    if (runtime->device_count().value_or(0) > 0) return runtime->capture(after, 0);
+    if (runtime->device_count().value_or(0) > 0) return runtime->capture(after, {});
   }
   return fail(ErrorCode::unsupported, "after: this process uses no GPU through HIP or CUDA");
 }

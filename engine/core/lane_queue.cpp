@@ -45,16 +45,23 @@ bool LaneQueue::pull(std::uint64_t moving_bytes, std::size_t room, std::vector<C
   while (out.size() < room) {
     drop_spent(small_);
     drop_spent(large_);
-    if (!large_.empty() && large_.front().bytes_left == 0 && moving_bytes == 0) {
+    const bool ran_dry = moving_bytes == 0 || in_flight_.head() >= after_last_large_;
+    if (!large_.empty() && large_.front().bytes_left == 0 && ran_dry) {
       large_.front().bytes_left = share_of(*large_.front().transfer, large_.front().lanes);
     }
     const bool hungry = batch > 0 || moving_bytes <= refill_below;
-    const bool large = hungry && !large_.empty() && large_.front().bytes_left > 0;
-    const bool small = !small_.empty() && (hungry || moving_bytes < window_bytes_ / 4 * 5);
+    const bool large_waits = !large_.empty() && large_.front().bytes_left > 0;
+    const bool large = hungry && large_waits;
+    // Small ones may top the window up, but not for so long that it never drains for a large one.
+    const bool may_top_up = moving_bytes < window_bytes_ / 4 * 5 &&
+                            (!large_waits || small_bytes_since_large_ < window_bytes_ / 8);
+    const bool small = !small_.empty() && (hungry || may_top_up);
     if (!large && !small) break;
     larges_turn_ = large && (!small || !larges_turn_);
     const Chunk& chunk = out.emplace_back(take(larges_turn_ ? large_ : small_));
     moving_bytes += chunk.range.size();
+    small_bytes_since_large_ = larges_turn_ ? 0 : small_bytes_since_large_ + chunk.range.size();
+    if (larges_turn_) after_last_large_ = in_flight_.tail();
     if (hungry) batch += chunk.range.size();
     if (batch >= window_bytes_ / 2) batch = 0;
   }

@@ -67,6 +67,9 @@ class LaneQueue final : public ChunkSource {
   Queue small_;
   Queue large_;
   bool larges_turn_ = false;
+  std::uint64_t small_bytes_since_large_ = 0;
+  /// In the numbering of `in_flight_`.
+  std::uint64_t after_last_large_ = 0;
   std::size_t prune_at_ = 0;
   Ring<InFlight> in_flight_;
 };

@@ -209,6 +209,7 @@ void OutboundLane::fenced() {
   }
   // Without the peer's word, nothing is known of its memory.
   if (!peers_end_closed_ || (!own_fault && peer_->lost())) error_ = peer_->lost().value_or(error_);
+  if (error_.code == ErrorCode::peer_lost && !peer_->lost()) error_.code = ErrorCode::device;
   queue_->fail_in_flight(Error(error_));
   if (wanted_again_) open();
 }

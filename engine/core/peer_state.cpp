@@ -31,6 +31,7 @@ void PeerState::received(ConnectionId /*id*/, control::Message message) {
   } else if (const auto* closed = std::get_if<control::LaneClosed>(&message)) {
     if (OutboundLane* lane = lane_named(closed->lane)) lane->on(*closed);
   } else if (const auto* notified = std::get_if<control::Notified>(&message)) {
+    notes.give_back(notified->transfer);
     if (const auto found = transfers.find(notified->transfer); found != transfers.end()) {
       core_.transfers->notified(*found->second, error_of(notified->verdict));
     }
@@ -82,11 +83,19 @@ void PeerState::close(const Error& why) {
   if (ended_) return;
   end(why);
   const auto self = shared_from_this();
-  core_.monitor.when([self] { return self->transfers.empty(); },
-                     [self, why] {
-                       self->try_send(control::Goodbye{});
-                       self->disconnect(why, false);
-                     });
+  // Hanging up would drop the notifications that have not left yet.
+  const auto out_of_time = std::make_shared<bool>(false);
+  const Timers::Id timer = core_.timers.at(later(core_.now(), *core_.options.fence_timeout),
+                                           [out_of_time] { *out_of_time = true; });
+  core_.monitor.when(
+      [self, out_of_time] {
+        return self->transfers.empty() && (self->notes.empty() || self->lost_ || *out_of_time);
+      },
+      [self, why, timer] {
+        self->core_.timers.cancel(timer);
+        self->try_send(control::Goodbye{});
+        self->disconnect(why, false);
+      });
 }
 
 void PeerState::lose(const Error& cause) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "engine/core/note_budget.h"
 #include "engine/core/remote_regions.h"
 #include "engine/core/switchboard.h"
 
@@ -29,7 +30,7 @@ class PeerState final : public Observer,
   /// Set once the control connection is gone, so that no fence can be had.
   const std::optional<Error>& lost() const { return lost_; }
 
-  /// Stops its transfers, lets them end, and then says goodbye.
+  /// Stops its transfers, lets them end and notify, and then says goodbye.
   void close(const Error& why);
   /// Closes its lanes and fails its transfers.
   void lose(const Error& cause);
@@ -52,6 +53,7 @@ class PeerState final : public Observer,
   std::map<std::uint64_t, std::shared_ptr<TransferState>> transfers;
   /// By the ids of their regions.
   std::map<std::vector<std::uint64_t>, std::shared_ptr<SessionState>> cached_sessions;
+  NoteBudget notes;
   std::uint64_t last_notification = 0;
   /// Where the next transfer starts among its session's lanes.
   std::size_t rotation = 0;

@@ -45,9 +45,9 @@ class SessionList {
     sessions_.push_back(session);
   }
 
-  std::vector<std::shared_ptr<SessionState>> take() {
+  std::vector<std::shared_ptr<SessionState>> alive() const {
     std::vector<std::shared_ptr<SessionState>> alive;
-    for (const auto& weak : std::exchange(sessions_, {})) {
+    for (const auto& weak : sessions_) {
       if (auto session = weak.lock()) alive.push_back(std::move(session));
     }
     return alive;
@@ -79,9 +79,14 @@ struct RegionState : Outcome {
 
   // Guarded by the engine's lock.
   bool closing = false;
+  /// The caller asked for that, and so has its own way to hear of the end.
+  bool closed_by_caller = false;
   /// The caller's handle, and each session that has a handle or a transfer.
   std::size_t holds = 0;
   SessionList sessions;
+
+  /// Whether whoever drops a hold must wait for it, since they may free the memory next.
+  bool is_abandoned() const { return holds == 0 && !closed_by_caller && !done(); }
 
   int gpu() const { return gpu_number; }
   std::uint64_t address() const { return reinterpret_cast<std::uintptr_t>(memory.address); }

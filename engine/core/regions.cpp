@@ -84,9 +84,14 @@ Status Regions::prepare(RegionState& region, bool may_write) {
   RAILIO_TRY(gpu);
   memory.gpu = std::move(*gpu);
   if (memory.gpu) region.gpu_number = static_cast<int>(memory.gpu->number);
-  const auto writable = memory.gpu ? true : is_writable(memory.address, memory.size);
-  RAILIO_TRY(writable);
-  memory.writable = *writable && may_write;
+  const auto host = memory.gpu ? HostMemory() : inspect_host_memory(memory.address, memory.size);
+  RAILIO_TRY(host);
+  if (host->from_gpu_driver && core_.platform.gpu_runtimes().empty()) {
+    return fail(ErrorCode::unsupported,
+                "the memory is mapped from a GPU's driver, and this process has no runtime that "
+                "railio can use; it needs ROCm 6 or later");
+  }
+  memory.writable = host->writable && may_write;
   if (!memory.writable && memory.access == Access::write) {
     return fail(ErrorCode::invalid_argument,
                 "the memory is read-only; register it with access read or local");
@@ -106,7 +111,8 @@ Status Regions::register_with_backends(RegionState& region) {
     if (registration && slot.path == Path::packed && region.memory.gpu) {
       const auto stages = core_.gpus->stages(*region.memory.gpu);
       region.stages = stages.value_or(nullptr);
-      if (!stages) registration = fail(stages.error());
+      // Whatever the cause, other backends can still serve the region.
+      if (!stages) registration = fail(ErrorCode::unsupported, "{}", stages.error().message);
     }
     if (!registration) {
       const Error error = about(slot.name, registration.error());
@@ -149,20 +155,30 @@ std::vector<RegionPtr> Regions::named() const {
 }
 
 void Regions::release(const RegionPtr& region) {
-  if (--region->holds == 0) close(region);
+  if (--region->holds == 0) close({region});
 }
 
-void Regions::close(const RegionPtr& region) {
-  if (std::exchange(region->closing, true)) return;
-  ++closing_;
-  region->gate.seal();
-  by_name_.erase(region->name);
-  open_.erase(region->id);
-  Condition ours_ended = core_.sessions->end_all(region->sessions, region->closed_error());
-  Condition peers_let_go = core_.server->recall(region->id);
+void Regions::close(std::vector<RegionPtr> regions) {
+  std::erase_if(regions,
+                [](const RegionPtr& region) { return std::exchange(region->closing, true); });
+  std::vector<Condition> awaited;
+  for (const RegionPtr& region : regions) {
+    ++closing_;
+    region->gate.seal();
+    by_name_.erase(region->name);
+    open_.erase(region->id);
+    awaited.push_back(core_.sessions->end_all(region->sessions, region->closed_error()));
+    awaited.push_back(core_.server->recall(region->id));
+  }
+  // One trigger for all, since each trigger is looked at whenever the lock is released.
   core_.monitor.when(
-      [ours = std::move(ours_ended), peers = std::move(peers_let_go)] { return ours() && peers(); },
-      [this, region] { finish_closing(region); });
+      [awaited = std::move(awaited)]() mutable {
+        while (!awaited.empty() && awaited.back()()) awaited.pop_back();
+        return awaited.empty();
+      },
+      [this, regions = std::move(regions)] {
+        for (const RegionPtr& region : regions) finish_closing(region);
+      });
 }
 
 void Regions::finish_closing(const RegionPtr& region) {
@@ -184,7 +200,10 @@ void Regions::finish_closing(const RegionPtr& region) {
 }
 
 void Regions::close_all() {
-  while (!open_.empty()) close(RegionPtr(open_.begin()->second));
+  std::vector<RegionPtr> all;
+  all.reserve(open_.size());
+  for (const auto& [id, region] : open_) all.push_back(region);
+  close(std::move(all));
 }
 
 }  // namespace railio::detail

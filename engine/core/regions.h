@@ -27,8 +27,8 @@ class Regions {
 
   /// Drops a hold, and closes the region if that was the last.
   void release(const RegionPtr& region);
-  /// Starts closing it. Its outcome tells when that is through.
-  void close(const RegionPtr& region);
+  /// Starts closing them. Each one's outcome tells when that is through.
+  void close(std::vector<RegionPtr> regions);
   void close_all();
 
   std::size_t size() const { return open_.size(); }

@@ -69,7 +69,7 @@ Result<RemotePtr> RemoteRegions::learn(const control::RegionInfo& info) {
     auto& keys = region->keys.emplace_back();
     for (const control::KeyTable& rail : backend.rails) {
       keys->push_back({rail.address, rail.phase, rail.span, rail.keys});
-      sound &= covers(keys->back(), info.size);
+      sound &= rail.keys.empty() || covers(keys->back(), info.size);
     }
     if (!backend.unavailable.empty())
       keys = fail(ErrorCode::unsupported, "{}", backend.unavailable);

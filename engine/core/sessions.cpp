@@ -53,7 +53,8 @@ bool has_keys(const SessionState& session, const Route& route) {
   const auto& [local, remote] = session.bindings.keys;
   for (std::size_t pair = 0; pair < local.size(); ++pair) {
     if (route.rail >= local[pair]->size() || route.peer_rail >= remote[pair]->size() ||
-        !covers((*local[pair])[route.rail], session.bounds[pair].size[local_side])) {
+        !covers((*local[pair])[route.rail], session.bounds[pair].size[local_side]) ||
+        (*remote[pair])[route.peer_rail].keys.empty()) {
       return false;
     }
   }
@@ -149,13 +150,12 @@ Status Sessions::open_lanes(SessionState& session, std::size_t backend) {
   RAILIO_TRY(routes);
   session.lanes.clear();
   for (const Route& route : *routes) {
-    if (route.rail >= slot.rails.size() ||
-        (slot.path == Path::direct && !has_keys(session, route))) {
-      return fail(ErrorCode::unsupported, "a route uses a rail that has no keys");
-    }
+    if (route.rail >= slot.rails.size()) continue;
+    if (slot.path == Path::direct && !has_keys(session, route)) continue;
     if (auto lane = session.peer->lane(backend, route)) session.lanes.push_back(std::move(lane));
   }
-  if (session.lanes.empty()) return fail(ErrorCode::unsupported, "it has no route to the peer");
+  if (session.lanes.empty())
+    return fail(ErrorCode::unsupported, "none of its routes reaches all these regions");
   for (const auto& lane : session.lanes) lane->open();
   return {};
 }
@@ -212,8 +212,8 @@ void Sessions::end(const SessionPtr& session, const Error& why) {
   }
 }
 
-Condition Sessions::end_all(SessionList& sessions, const Error& why) {
-  std::vector<SessionPtr> ending = sessions.take();
+Condition Sessions::end_all(const SessionList& sessions, const Error& why) {
+  std::vector<SessionPtr> ending = sessions.alive();
   for (const SessionPtr& session : ending) end(session, why);
   return [ending = std::move(ending)] {
     return std::ranges::all_of(ending, [](const SessionPtr& s) { return s->transfers.empty(); });

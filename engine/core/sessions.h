@@ -26,7 +26,7 @@ class Sessions {
   void release(SessionState& session);
 
   /// Ends the sessions and stops their transfers. The condition holds once those are final.
-  Condition end_all(SessionList& sessions, const Error& why);
+  Condition end_all(const SessionList& sessions, const Error& why);
 
  private:
   /// A choice in the making.

@@ -18,22 +18,38 @@ ConnectionId Switchboard::dial(const control::Endpoint& endpoint, std::uint64_t 
                                std::shared_ptr<Observer> observer) {
   const ConnectionId id = plane_->reserve();
   dialled_[id] = std::move(observer);
-  const auto start = [this, id, endpoint, joins](std::vector<control::Address> addresses) {
-    plane_->dial(id, {std::move(addresses), endpoint.key, endpoint.incarnation, joins});
-    core_.workers.front()->kick();
-  };
-  const std::shared_ptr<control::Network> network = core_.platform.network;
-  if (network->is_resolved(endpoint.address)) {
-    start({endpoint.address});
-    return id;
+  const control::Plane::Dial dial{{endpoint.address}, endpoint.key, endpoint.incarnation, joins};
+  if (core_.platform.network->is_resolved(endpoint.address)) {
+    start(id, dial);
+  } else {
+    unresolved_[id] = dial;
+    resolve_next();
   }
-  auto found = std::make_shared<control::Expected<std::vector<control::Address>>>();
-  core_.offload([=] { *found = network->resolve(endpoint.address); },
-                [=, this] {
-                  if (!dialled_.contains(id)) return;
-                  *found ? start(std::move(**found)) : failed(id, found->error());
-                });
   return id;
+}
+
+void Switchboard::start(ConnectionId id, control::Plane::Dial dial) {
+  plane_->dial(id, std::move(dial));
+  core_.workers.front()->kick();
+}
+
+void Switchboard::resolve_next() {
+  // A name service can take seconds, and fences and closes need helper threads too.
+  constexpr std::size_t most_at_once = 2;
+  if (resolving_ == most_at_once || unresolved_.empty()) return;
+  ++resolving_;
+  auto next = unresolved_.extract(unresolved_.begin());
+  auto found = std::make_shared<control::Expected<std::vector<control::Address>>>();
+  core_.offload([found, network = core_.platform.network,
+                 name = next.mapped().addresses.front()] { *found = network->resolve(name); },
+                [this, found, id = next.key(), dial = next.mapped()]() mutable {
+                  --resolving_;
+                  resolve_next();
+                  if (!dialled_.contains(id)) return;
+                  if (!*found) return failed(id, found->error());
+                  dial.addresses = std::move(**found);
+                  start(id, std::move(dial));
+                });
 }
 
 void Switchboard::hand_over(ConnectionId id, std::shared_ptr<Observer> observer) {
@@ -46,6 +62,7 @@ bool Switchboard::send(ConnectionId id, const control::Message& message) {
 
 std::unique_ptr<control::Stream> Switchboard::detach(ConnectionId id) {
   dialled_.erase(id);
+  unresolved_.erase(id);
   return plane_ ? plane_->detach(id) : nullptr;
 }
 

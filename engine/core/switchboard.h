@@ -41,12 +41,17 @@ class Switchboard final : Observer {
   void received(ConnectionId id, control::Message message) override;
   void failed(ConnectionId id, control::Fault fault) override;
 
+  void start(ConnectionId id, control::Plane::Dial dial);
+  void resolve_next();
   template <class Call>
   void route(ConnectionId id, Call call);
 
   Core& core_;
   std::unique_ptr<control::Plane> plane_;
   std::map<ConnectionId, std::shared_ptr<Observer>> dialled_;
+  /// Dials whose one address is a name that waits its turn to be looked up.
+  std::map<ConnectionId, control::Plane::Dial> unresolved_;
+  std::size_t resolving_ = 0;
 };
 
 }  // namespace railio::detail

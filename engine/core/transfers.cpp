@@ -34,6 +34,7 @@ Status Transfers::submit(const TransferPtr& transfer, Seconds deadline) {
   ++unfinished_;
   ++core_.counters.transfers_submitted;
   transfer->peer->transfers.emplace(id, transfer);
+  if (transfer->note != Note::none) transfer->peer->notes.take(id, transfer->job.note.size());
   if (SessionState* session = transfer->session.get()) {
     session->transfers.emplace(id, transfer);
     Sessions::hold(*session);
@@ -69,6 +70,10 @@ Status Transfers::admit(const TransferState& transfer, Seconds deadline) {
       !(*core_.options.notifications && peer.introduction().notifications)) {
     return fail(ErrorCode::unsupported, "the option notifications is off in {}",
                 *core_.options.notifications ? peer.label() : "this engine");
+  }
+  if (transfer.note != Note::none && !peer.notes.has_room(transfer.job.note.size())) {
+    return fail(ErrorCode::exhausted, "too many notifications to {} are under way; wait for some",
+                peer.label());
   }
   if (unfinished_ >= *core_.options.max_transfers) {
     return fail(ErrorCode::exhausted,
@@ -259,7 +264,10 @@ bool Transfers::send_note(TransferState& transfer, const std::optional<Error>& e
 
 void Transfers::finish(TransferState& transfer) {
   const TransferPtr held = transfer.shared_from_this();
-  if (transfer.note != Note::none) send_note(transfer, transfer.failure);
+  // The report of a failure keeps its room until it is answered, though the transfer is final.
+  if (transfer.note == Note::none || !send_note(transfer, transfer.failure)) {
+    transfer.peer->notes.give_back(transfer.job.id);
+  }
   transfer.note = Note::none;
   core_.timers.cancel(transfer.timer);
   --unfinished_;

@@ -78,9 +78,9 @@ bool Worker::step(TimePoint now) {
   if (kicked_.exchange(false) || lanes_worked_ || control_news) {
     const auto lock = core_.lock();
     if (index_ == 0) {
-      worked = core_.timers.run(now);
-      if (control_news || now >= core_.switchboard.next_due())
-        worked |= core_.switchboard.step(now);
+      // Answers first: after a pause of our own, they and their timeouts are due together.
+      if (control_news || now >= core_.switchboard.next_due()) worked = core_.switchboard.step(now);
+      worked |= core_.timers.run(now);
     }
     worked |= exchange(now);
     if (index_ == 0) {

@@ -6,49 +6,56 @@ namespace {
 constexpr int receives_in_a_round = 4;
 /// Enough for the next header and a short layout, without taking much of its payload.
 constexpr std::size_t peek_bytes = 1024;
+/// With this much waiting for a GPU, the rest stays in the stream.
+constexpr std::uint64_t most_landing_bytes = 4 << 20;
 
 }  // namespace
 
 Result<Activity> FrameReader::pump(StreamLane& lane, Handler& handler) {
   Activity activity = Activity::idle;
   for (int i = 0;; ++i) {
-    const auto ready = parse(handler);
-    RAILIO_TRY(ready);
+    RAILIO_TRY(parse(handler));
     RAILIO_TRY(finish_landed(handler, activity));
-    if (!*ready) activity |= Activity::waiting;
-    if (!*ready || i == receives_in_a_round) break;
+    if (i == receives_in_a_round || landing_bytes() >= most_landing_bytes) break;
     const auto more = receive(lane);
     RAILIO_TRY(more);
     if (!*more) break;
     activity |= Activity::worked;
   }
-  if (unread_.empty()) buffer_.reset();
+  buffer_.reset();
   return activity;
 }
 
-Result<bool> FrameReader::parse(Handler& handler) {
+Status FrameReader::parse(Handler& handler) {
   while (true) {
     if (!frame_) frame_ = spare_.take();
     if (part_ == Part::header) {
-      if (!collect(std::as_writable_bytes(std::span(&frame_->header, 1)))) return true;
+      if (!collect(std::as_writable_bytes(std::span(&frame_->header, 1)))) return {};
       RAILIO_TRY(start_body());
     }
     if (part_ == Part::body) {
-      if (!collect(frame_->body)) return true;
+      if (!collect(frame_->body)) return {};
       RAILIO_TRY(handler.admit(*frame_));
       part_ = Part::payload;
     }
     if (Payload& payload = frame_->payload; receives_payload()) {
-      if (!payload.make_room()) return false;
+      payload.make_room();
       expect_in_place_ = payload.in_place();
       const std::size_t bytes = std::min<std::uint64_t>(payload.left(), unread_.size());
       if (bytes > 0) payload.scatter(unread_.first(bytes));
       unread_ = unread_.subspan(bytes);
-      if (payload.left() > 0) return true;
+      if (payload.left() > 0) return {};
     }
     landing_.push(std::move(frame_));
     part_ = Part::header;
   }
+}
+
+std::uint64_t FrameReader::landing_bytes() const {
+  std::uint64_t bytes = 0;
+  for (std::uint64_t i = landing_.head(); i < landing_.tail(); ++i)
+    bytes += landing_[i]->header.value;
+  return bytes;
 }
 
 // A read's payload is bound as it arrives too, but it flows the other way.

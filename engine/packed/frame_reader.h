@@ -27,8 +27,8 @@ class FrameReader {
  private:
   enum class Part : std::uint8_t { header, body, payload };
 
-  /// Uses up the buffer, unless it has to wait for a pinned buffer: then it gives false.
-  Result<bool> parse(Handler& handler);
+  /// Uses up the buffer.
+  Status parse(Handler& handler);
   /// Copies from the buffer to what is missing of `part`, and says whether that is whole.
   bool collect(std::span<std::byte> part);
   Status start_body();
@@ -37,6 +37,7 @@ class FrameReader {
   Status finish_landed(Handler& handler, Activity& activity);
 
   bool receives_payload() const;
+  std::uint64_t landing_bytes() const;
 
   const std::uint32_t generation_;
   BufferPool& buffers_;

@@ -16,7 +16,11 @@ Result<Activity> FrameWriter::flush(StreamLane& lane) {
     RAILIO_TRY(pack(activity));
     const auto more = send(lane, activity);
     RAILIO_TRY(more);
-    if (!*more) break;
+    if (*more) continue;
+    for (std::size_t ahead = 0; ahead < std::min(frames_.size(), gpu_lookahead); ++ahead) {
+      frames_[frames_.head() + ahead]->payload.spill();
+    }
+    break;
   }
   return activity;
 }
@@ -24,9 +28,9 @@ Result<Activity> FrameWriter::flush(StreamLane& lane) {
 Status FrameWriter::pack(Activity& activity) {
   for (std::size_t i = 0; i < std::min(frames_.size(), gpu_lookahead); ++i) {
     Payload& payload = frames_[frames_.head() + i]->payload;
+    payload.stage_out(i > 0);
     // A running copy keeps its region from closing, so it is watched even if the stream is full.
-    if (!payload.stage_out()) activity |= Activity::waiting;
-    // A later frame must not take the last buffer from an earlier one.
+    if (payload.is_copying()) activity |= Activity::waiting;
     if (payload.awaits_stage()) break;
   }
   while (!frames_.empty()) {
@@ -34,7 +38,7 @@ Status FrameWriter::pack(Activity& activity) {
     Payload& payload = frame.payload;
     const bool is_data = frame.header.kind == LaneHeader::Kind::data;
     if (!head_packed_) {
-      if (!payload.stage_out()) {
+      if (!payload.stage_out(false)) {
         activity |= Activity::waiting;
         break;
       }

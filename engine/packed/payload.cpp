@@ -115,6 +115,7 @@ void Payload::lose(Error error) {
 void Payload::reset() {
   if (gpu_state_ == GpuState::copying) stage_->drain();
   stage_.reset();
+  spilled_ = Bytes();
   unpin();
   guarded_.clear();
   gpu_state_ = GpuState::unstaged;
@@ -185,27 +186,37 @@ void Payload::scatter(ByteView from) {
   left_ -= from.size();
 }
 
-bool Payload::stage_out() {
-  if (!on_gpu() || lost_) return true;
-  if (!stage_) stage_ = pools_->outgoing.borrow();
+bool Payload::stage_out(bool ahead) {
+  if (!on_gpu() || lost_ || gpu_state_ == GpuState::finished) return true;
+  if (!stage_ && (!ahead || pools_->outgoing.has_plenty())) stage_ = pools_->outgoing.borrow();
   return stage_ && run_copy(&GpuStage::gather);
 }
 
-bool Payload::make_room() {
-  if (!on_gpu() || lost_) return true;
-  if (!stage_) stage_ = pools_->incoming.borrow();
-  return stage_ != nullptr;
+void Payload::spill() {
+  if (!stage_ || gpu_state_ != GpuState::finished || pools_->outgoing.has_plenty()) return;
+  spilled_.assign(stage_->buffer().data(), stage_->buffer().data() + slice_.length);
+  stage_.reset();
+}
+
+void Payload::make_room() {
+  if (!on_gpu() || lost_ || stage_ || !spilled_.empty()) return;
+  if (pools_->incoming.has_plenty()) stage_ = pools_->incoming.borrow();
+  if (!stage_) spilled_.resize(slice_.length);
 }
 
 bool Payload::land() {
-  if (!on_gpu() || lost_) return true;
+  if (!on_gpu() || lost_ || gpu_state_ == GpuState::finished) return true;
+  if (!stage_) {
+    stage_ = pools_->incoming.borrow();
+    if (!stage_) return false;
+    std::ranges::copy(std::exchange(spilled_, {}), stage_->buffer().begin());
+  }
   if (!run_copy(&GpuStage::scatter)) return false;
   stage_.reset();
   return true;
 }
 
 bool Payload::run_copy(Status (GpuStage::*start_copy)(const GpuCopy&)) {
-  if (gpu_state_ == GpuState::finished) return true;
   Result<bool> finished = true;
   if (gpu_state_ == GpuState::copying) {
     finished = stage_->finished();

@@ -48,12 +48,17 @@ class Payload {
   void gather(std::span<std::byte> to);
   void scatter(ByteView from);
 
-  /// GPU memory passes through a pinned buffer. These never wait: they say whether they are done,
-  /// and are called again until they are. Before sending:
-  bool stage_out();
-  bool awaits_stage() const { return on_gpu() && !lost_ && !stage_; }
-  /// Before receiving, and after:
-  bool make_room();
+  /// GPU memory passes through a pinned buffer. These never wait: those that give a bool say
+  /// whether they are done, and are called again until they are.
+  ///
+  /// Before sending. A frame that is only `ahead` of its turn leaves scarce buffers to others.
+  bool stage_out(bool ahead);
+  bool awaits_stage() const { return on_gpu() && !lost_ && gpu_state_ == GpuState::unstaged; }
+  bool is_copying() const { return gpu_state_ == GpuState::copying; }
+  /// For a frame whose stream is full: moves its bytes to the heap, if pinned buffers are scarce.
+  void spill();
+  /// Before receiving, and after.
+  void make_room();
   bool land();
 
  private:
@@ -65,7 +70,7 @@ class Payload {
   void unpin();
   bool run_copy(Status (GpuStage::*start_copy)(const GpuCopy&));
   std::span<std::byte> staged_rest() {
-    return stage_->buffer().subspan(slice_.length - left_, left_);
+    return (stage_ ? stage_->buffer() : std::span(spilled_)).subspan(slice_.length - left_, left_);
   }
 
   /// Bases are addresses.
@@ -81,6 +86,8 @@ class Payload {
 
   StagePools* pools_ = nullptr;
   Pool<GpuStage>::Loan stage_;
+  /// Stands in for the pinned buffer while the frame waits for its stream.
+  Bytes spilled_;
   GpuState gpu_state_ = GpuState::unstaged;
 };
 

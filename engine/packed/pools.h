@@ -37,6 +37,12 @@ class Pool {
     return loan;
   }
 
+  /// Whether over half of a pool that started full is idle.
+  bool has_plenty() {
+    const std::lock_guard lock(mutex_);
+    return idle_.size() * 2 > most_;
+  }
+
   Loan borrow_or_make() {
     Loan loan = borrow();
     return loan ? std::move(loan) : Loan(new T, Return{this});
@@ -53,8 +59,8 @@ class Pool {
 using Buffer = std::array<std::byte, 260 << 10>;
 using BufferPool = Pool<Buffer>;
 
-/// One GPU's pinned buffers. The directions are apart: if frames stuck behind a full socket could
-/// take them all, two engines sending to each other would both stop receiving.
+/// One GPU's pinned buffers, for each direction. At most half of a pool is ever held by frames that
+/// wait for a stream, so peers that stall cannot stop the others.
 struct StagePools {
   explicit StagePools(std::size_t each) : outgoing(each), incoming(each) {}
 

@@ -115,6 +115,14 @@ class Bench(unittest.TestCase):
                 self.assertIn("peer_lost", run.communicate(timeout=120)[1])
                 self.assertEqual(run.returncode, 1)
 
+    def test_gpu_memory_moves_or_the_run_says_why_not(self):
+        result = bench(*SMALL, "--memory", "gpu")
+        if result.returncode == 0:
+            self.assertIn("of GPU memory", result.stdout)
+        else:
+            self.assertEqual(result.returncode, 1)
+            self.assertIn("no GPU", result.stderr)
+
     def test_mistakes_are_named(self):
         mistakes = {
             "--workload": ["--workload", "llama7"],

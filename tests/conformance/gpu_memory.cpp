@@ -1,4 +1,5 @@
 // GPU memory moves as host memory does. These run on the stand-in, and on a GPU where there is one.
+#include "tests/gpu/application_stream.h"
 #include "tests/support/bed.h"
 #include "tests/support/layouts.h"
 
@@ -96,24 +97,21 @@ TEST_CASE("a transfer runs after the default stream's work", "[gpu-conformance]"
   CHECK_SAME(p.remote[0].read(), p.local_model[0]);
 }
 
-TEST_CASE("after= holds one transfer, and no other, until its GPU work ends", "[gpu-stand-in]") {
+TEST_CASE("after= holds one transfer, and no other, until its GPU work ends", "[gpu-conformance]") {
   Bed bed;
   Pairing p(bed, {.bytes = 4096, .kinds = {{Kind::gpu, Kind::gpu}}});
-  const bool by_event = GENERATE(true, false);
-  const auto after_work_on = [&](void* stream) {
-    return by_event ? After::event(StandInGpu::record_event(stream)) : After::stream(stream);
-  };
-  void* const busy = StandInGpu::make_stream();
-  const auto release = StandInGpu::block(busy);
+  const After::Kind kind = GENERATE(After::Kind::event, After::Kind::stream);
+  ApplicationStream busy(bed);
+  ApplicationStream idle(bed);
+  const auto release = busy.block();
   const Transfer held =
-      must(p.session.write(0, 0, 1000, {.notify = ByteView(), .after = after_work_on(busy)}));
-  const Transfer doomed = must(
-      p.session.write(3000, 3000, 8, {.deadline = Seconds(0.01), .after = after_work_on(busy)}));
+      must(p.session.write(0, 0, 1000, {.notify = ByteView(), .after = busy.work(kind)}));
+  const Transfer doomed =
+      must(p.session.write(3000, 3000, 8, {.deadline = Seconds(0.01), .after = busy.work(kind)}));
   // What joins the stream after the call is not waited for.
-  StandInGpu::block(busy);
+  busy.block();
 
-  REQUIRE_OK(
-      finish(p.session.write(2000, 2000, 8, {.after = after_work_on(StandInGpu::make_stream())})));
+  REQUIRE_OK(finish(p.session.write(2000, 2000, 8, {.after = idle.work(kind)})));
   p.model(false, 0, 2000, 2000, 8);
   CHECK_ERROR(deadline, "GPU event has not fired", doomed.wait(patience));
   CHECK((!held.done() && p.target.poll().empty()));

@@ -236,5 +236,21 @@ TEST_CASE("close gives everything back, and handles outlive it safely", "[confor
   CHECK((p.initiator.fileno() == -1 && !p.initiator.step() && p.initiator.stats().lanes == 0));
 }
 
+TEST_CASE("dropping a region waits for it, though the engine is closing it", "[conformance]") {
+  Bed bed;
+  // The initiator stands still, so the close takes all of fence_timeout.
+  const Pairing p(
+      bed, {.bytes = 64, .initiator = {.workers = 0}, .target = {.fence_timeout = Seconds(0.3)}});
+  auto owner = std::make_shared<int>();
+  const std::weak_ptr watch = owner;
+  std::optional region =
+      p.remote[0].register_with(p.target, {.name = "dropped", .owner = std::move(owner)});
+  must(p.peer.region("dropped"));
+  const std::jthread closer([&] { p.target.close(); });
+  REQUIRE(eventually([&] { return p.target.stats().regions == 0; }));
+  region.reset();
+  CHECK(watch.expired());
+}
+
 }  // namespace
 }  // namespace railio::test

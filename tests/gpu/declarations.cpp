@@ -67,6 +67,7 @@ SAME(cuda::OwnCalls::pop_context, cuCtxPopCurrent_v2);
 SAME(cuda::OwnCalls::context_device, cuCtxGetDevice);
 SAME(cuda::OwnCalls::stream_context, cuStreamGetCtx);
 SAME(cuda::OwnCalls::pointer_attributes, cuPointerGetAttributes);
+SAME(cuda::OwnCalls::set_pointer_attribute, cuPointerSetAttribute);
 SAME(cuda::OwnCalls::copy_async, cuMemcpyAsync);
 SAME(cuda::OwnCalls::export_range, cuMemGetHandleForAddressRange);
 SAME(cuda::OwnCalls::flush_writes, cuFlushGPUDirectRDMAWrites);
@@ -80,6 +81,9 @@ static_assert(cuda::pointer_memory_type == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
 static_assert(cuda::pointer_device_ordinal == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
 static_assert(cuda::pointer_range_start == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR);
 static_assert(cuda::pointer_range_size == CU_POINTER_ATTRIBUTE_RANGE_SIZE);
+static_assert(cuda::pointer_sync_memops == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+static_assert(cuda::pointer_mapping_start == CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR);
+static_assert(cuda::pointer_mapping_size == CU_POINTER_ATTRIBUTE_MAPPING_SIZE);
 static_assert(cuda::memory_type_device == CU_MEMORYTYPE_DEVICE);
 static_assert(cuda::capability_major == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(cuda::capability_minor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
@@ -119,6 +123,10 @@ SAME(hip::OwnCalls::pointer_attributes, hipPointerGetAttributes);
 SAME(hip::OwnCalls::address_range, hipMemGetAddressRange);
 SAME(hip::OwnCalls::copy_async, hipMemcpyAsync);
 SAME(hip::OwnCalls::export_dmabuf, hsa_amd_portable_export_dmabuf);
+#if HIP_VERSION_MAJOR >= 7
+SAME(hip::OwnCalls::export_range, hipMemGetHandleForAddressRange);
+static_assert(hip::handle_type_dmabuf == hipMemRangeHandleTypeDmaBufFd);
+#endif
 static_assert(Calls::not_ready == hipErrorNotReady && hip::no_device == hipErrorNoDevice);
 static_assert(Calls::stream_non_blocking == hipStreamNonBlocking);
 static_assert(Calls::event_without_timing == hipEventDisableTiming);

@@ -70,7 +70,15 @@ TEST_CASE("writes to a GPU are flushed as that GPU needs, before they count", "[
   CHECK((StandInGpu::counts().flush_calls > 0) == (flush == GpuFlush::runtime_call));
   // One queue pair to itself on each of the four NICs.
   CHECK(bed.fabric().counts().qps == (flush == GpuFlush::nic_read ? 12 : 8));
-  CHECK(StandInGpu::counts().launches == 0);
+  CHECK((StandInGpu::counts().launches == 0 && StandInGpu::counts().made_synchronous == 2));
+}
+
+TEST_CASE("the option gpu_flush overrules what the GPU says", "[gpu]") {
+  const bool forced = GENERATE(true, false);
+  Bed bed("sim:mlx5", Traits{.flush = forced ? GpuFlush::none : GpuFlush::nic_read});
+  const Region region =
+      bed.buffer(64, Kind::gpu).register_with(bed.engine(Role::target, {.gpu_flush = forced}));
+  CHECK((bed.fabric().counts().requests > 0) == forced);
 }
 
 TEST_CASE("over TCP, one launch on few blocks serves a whole frame of pages", "[gpu]") {
@@ -128,6 +136,36 @@ TEST_CASE("with no kernel compiler, GPU memory is for RDMA alone", "[gpu]") {
   CHECK_ERROR(
       unsupported, "compiler is missing",
       bed.engine(Role::target, {.backends = {"tcp"}}).register_address(p.remote[0].data(), 8));
+}
+
+TEST_CASE("a NIC that cannot reach the GPU leaves it to the others", "[gpu]") {
+  Bed bed("sim:mlx5", Traits{});
+  sim::Profile management = sim::profile("bnxt_re");
+  management.dmabuf = false;
+  const std::vector able(2, sim::profile("mlx5"));
+  const std::vector mixed = {management, sim::profile("mlx5")};
+  const bool ours = GENERATE(true, false);
+  Pairing p(bed, {.kinds = on_gpus}, must(bed.try_engine(Role::initiator, {}, ours ? mixed : able)),
+            must(bed.try_engine(Role::target, {}, ours ? able : mixed)));
+  CHECK(has(p.session.explain(), "2 lanes over sim1"));
+  check_both_ways(p);
+}
+
+TEST_CASE("a flush that does not work shows at registration", "[gpu]") {
+  Bed bed("sim:mlx5", Traits{});
+  const Buffer buffer = bed.buffer(4096, Kind::gpu);
+  bed.fabric().fail("deliver", IBV_WC_REM_OP_ERR, 0, 2);
+  CHECK_ERROR(unsupported, "cannot flush",
+              bed.engine(Role::target).register_address(buffer.data(), 4096));
+}
+
+TEST_CASE("pinned buffers that cannot be had do not cost RDMA its region", "[gpu]") {
+  Bed bed("sim:mlx5", Traits{});
+  // Their tables alone are more than the stand-in has.
+  const Options options{
+      .backends = {"rdma", "tcp"}, .frame_bytes = 4096, .gpu_staging_bytes = 96 << 20};
+  Pairing p(bed, {.kinds = {{Kind::host, Kind::gpu}}, .target = options});
+  check_both_ways(p);
 }
 
 }  // namespace

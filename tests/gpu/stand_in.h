@@ -30,6 +30,7 @@ class StandInGpu {
     std::uint64_t launches = 0;
     unsigned most_blocks = 0;
     std::uint64_t flush_calls = 0;
+    std::uint64_t made_synchronous = 0;
     /// Streams, events, modules and memory that exist now.
     std::size_t objects = 0;
   };
@@ -41,6 +42,9 @@ class StandInGpu {
 
   /// The product's runtime, on the stand-in library.
   const std::shared_ptr<GpuRuntime>& runtime() const { return runtime_; }
+
+  /// Drops this hold on the runtime, which frees what it has kept for later use.
+  void unload() { runtime_.reset(); }
 
   /// As an application would use them. They last as long as this does.
   static void* make_stream();

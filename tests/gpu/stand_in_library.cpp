@@ -45,6 +45,11 @@ int stream_create(void** handle, unsigned flags, int /*priority*/) {
 
 int stream_destroy(void* handle) {
   const Locked m;
+  const auto stream = m->stream(handle);
+  while (Machine::advance(*stream)) {
+  }
+  // HIP waits here for the stream's work.
+  if (!stream->work.empty()) m->violations.emplace_back("a stream was destroyed while it waited");
   m->counts.objects -= m->streams.erase(handle);
   return 0;
 }
@@ -63,7 +68,8 @@ int stream_wait_event(void* stream, void* event, unsigned /*flags*/) {
   const Locked m;
   if (!m->events.contains(event)) return invalid_value;
   m->stream(stream)->work.emplace_back([awaited = *m->events.at(event)] {
-    if (!*awaited.fired) Machine::advance(*awaited.stream);
+    while (!*awaited.fired && Machine::advance(*awaited.stream)) {
+    }
     return *awaited.fired;
   });
   return 0;
@@ -99,7 +105,8 @@ int event_record(void* handle, void* stream) {
 int event_query(void* handle) {
   const Locked m;
   const Machine::Event& event = *m->events.at(handle);
-  if (!*event.fired) Machine::advance(*event.stream);
+  // Fewer steps than a copy takes, so that none has ended when it is first asked about.
+  for (int step = 0; step < 2 && !*event.fired; ++step) Machine::advance(*event.stream);
   return *event.fired ? 0 : gpu::Calls::not_ready;
 }
 
@@ -208,9 +215,11 @@ int cuda_pointer_attributes(unsigned count, const int* attributes, void** values
       case cuda::pointer_device_ordinal:
         *static_cast<int*>(values[i]) = found->second.device;
         break;
+      case cuda::pointer_mapping_start:
       case cuda::pointer_range_start:
         *static_cast<std::uintptr_t*>(values[i]) = found->first;
         break;
+      case cuda::pointer_mapping_size:
       case cuda::pointer_range_size:
         *static_cast<std::size_t*>(values[i]) = found->second.size;
         break;
@@ -331,6 +340,10 @@ void add_cuda(Table& t) {
     return give(context, context_of(Locked()->stream(stream)->device));
   });
   add(t, {"cuPointerGetAttributes"}, cuda_pointer_attributes);
+  add(t, {"cuPointerSetAttribute"}, [](const void*, int attribute, void*) {
+    Locked()->counts.made_synchronous += attribute == cuda::pointer_sync_memops ? 1 : 0;
+    return 0;
+  });
   add(t, {"cuMemcpyAsync"}, copy_async);
   add(t, {"cuMemGetHandleForAddressRange"},
       [](void* fd, void* pointer, std::size_t size, int, unsigned long long) {

@@ -4,33 +4,13 @@
 #include <cerrno>
 #include <thread>
 
-#include "tests/sim/world.h"
-#include "tests/support/bed.h"
 #include "tests/support/layouts.h"
+#include "tests/support/simulation.h"
 
 namespace railio::test {
 namespace {
 
 using Values = std::vector<std::uint64_t>;
-
-struct Simulation {
-  Simulation(const char* nic, std::size_t bytes, Options options = {}, std::uint64_t seed = 1,
-             std::size_t nics = 1)
-      : world(seed),
-        p(bed, {.bytes = bytes},
-          world.add_engine("initiator", std::vector(nics, sim::profile(nic)), options),
-          world.add_engine("target", std::vector(nics, sim::profile(nic)), options)) {}
-  Simulation(const Simulation&) = delete;
-  Simulation& operator=(const Simulation&) = delete;
-  ~Simulation() { CHECK(world.fabric().violations() == std::vector<std::string>()); }
-
-  RailStats rail() const { return p.initiator.stats().rails.front(); }
-
-  /// Only for its buffers.
-  Bed bed{"tcp"};
-  sim::World world;
-  Pairing p;
-};
 
 const Options quiet{.log_level = LogLevel::off};
 

@@ -175,6 +175,15 @@ TEST_CASE("TCP on a node with no RDMA device is no fall-back", "[rdma]") {
   CHECK((log.lines_with("") == 0 && p.initiator.stats().fallbacks == 0));
 }
 
+TEST_CASE("devices that libibverbs cannot see make TCP a fall-back", "[rdma]") {
+  Bed bed("sim:mlx5");
+  const CapturedLog log;
+  bed.fabric().fail("get_device_list", ENOSYS, 0, 2);
+  const Pairing p(bed, {.initiator = either, .target = either});
+  CHECK(has(p.session.explain(), "but libibverbs finds none"));
+  CHECK(p.initiator.stats().fallbacks == 1);
+}
+
 TEST_CASE("a lane that cannot be made is rolled back whole", "[rdma]") {
   Bed bed("sim:mlx5");
   const auto [call, skip, count] = GENERATE(

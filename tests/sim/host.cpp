@@ -26,8 +26,15 @@ class Host final : public rdma::Verbs {
   Host(std::shared_ptr<State> state, const std::vector<Nic*>& nics)
       : owner_(std::move(state)), state_(*owner_), devices_(nics.rbegin(), nics.rend()) {}
 
+  std::vector<std::string> kernel_devices() override {
+    std::vector<std::string> names;
+    for (const ibv_device* device : devices_) names.emplace_back(device->name);
+    return names;
+  }
+
   ibv_device** get_device_list(int* count) override {
-    *count = static_cast<int>(devices_.size());
+    const auto guard = lock();
+    *count = state_.injected("get_device_list") != 0 ? 0 : static_cast<int>(devices_.size());
     return devices_.data();
   }
   void free_device_list(ibv_device** /*list*/) override {}

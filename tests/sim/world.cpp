@@ -122,12 +122,14 @@ class World::Services final : public detail::Clock,
     if (!backlog) return control::fault(control::Reason::unreachable, "nobody listens");
     const auto there = std::make_shared<Pipe>();
     const auto back = std::make_shared<Pipe>();
+    newest = {there, back};
     backlog->push_back(std::make_unique<PipeStream>(there, back, random));
     return std::make_unique<PipeStream>(back, there, random);
   }
 
   std::mt19937_64 random;
   std::deque<std::function<void()>> tasks;
+  std::vector<std::shared_ptr<Pipe>> newest;
 
  private:
   World& world_;
@@ -164,6 +166,10 @@ void World::freeze(const IOEngine& engine, bool frozen) {
   for (Member& member : members_) {
     if (member.engine.id() == engine.id()) member.frozen = frozen;
   }
+}
+
+void World::break_newest_connection() {
+  for (const auto& pipe : services_->newest) pipe->closed = true;
 }
 
 void World::turn(detail::TimePoint until) {

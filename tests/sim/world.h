@@ -25,6 +25,9 @@ class World {
   /// A frozen engine takes no steps but those of its own waits.
   void freeze(const IOEngine& engine, bool frozen);
 
+  /// Both ends see their stream end.
+  void break_newest_connection();
+
   /// Gives everything one step, and moves the clock towards `until` if nothing had work.
   void turn(detail::TimePoint until);
   void run_for(Seconds time);

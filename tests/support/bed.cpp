@@ -56,6 +56,8 @@ Bed::~Bed() {
     CHECK(fabric_->counts().objects() == 0);
   }
   if (stand_in_) {
+    gpu_.reset();
+    stand_in_->unload();
     CHECK(StandInGpu::violations() == none);
     CHECK(StandInGpu::counts().objects == 0);
   }

@@ -183,6 +183,8 @@ TEST_CASE("a slow name delays no other peer, and each of its addresses is tried"
   const IOEngine named = bed.engine(Role::target, {.secret = "s", .advertise = "slow"});
   const Pending<Peer> slow = a.connect_async(named.endpoint());
   const Pending<Peer> unknown = a.connect_async("unknown:1");
+  // More of them than there are helper threads.
+  for (int port = 2; port < 20; ++port) a.connect_async(fmt::format("unknown:{}", port));
   {
     Pairing other(bed, {}, a, bed.engine(Role::target));
     check_transfer(other);

@@ -1,4 +1,6 @@
 // The target of the packed path trusts nothing in a frame.
+#include <deque>
+
 #include "engine/lanes/lane_header.h"
 #include "engine/plan/slice.h"
 #include "tests/support/bed.h"
@@ -14,10 +16,13 @@ struct HandLane {
   static constexpr std::uint32_t generation = 3;
 
   HandLane(Bed& bed, std::size_t bytes, Access access, Kind kind = Kind::host)
-      : target(bed.engine(Bed::Role::target, {.fence_timeout = std::chrono::milliseconds(20)})),
+      : HandLane(bed, bed.engine(Bed::Role::target), bytes, access, kind) {}
+
+  HandLane(Bed& bed, const IOEngine& engine, std::size_t bytes, Access access, Kind kind)
+      : target(engine),
         memory(bed.buffer(bytes, kind)),
         before(memory.read()),
-        region(memory.register_with(target, {"r", access})),
+        region(memory.register_with(target, {.access = access})),
         control(target),
         lane(target) {
     lane.log_in(control.log_in());
@@ -134,8 +139,13 @@ TEST_CASE("a read that stalled across close fails, and carries nothing newer", "
   constexpr std::uint64_t size = 1 << 20;
   Bed bed("tcp");
   HandLane h(bed, size, Access::read, GENERATE(Kind::host, Kind::gpu));
-  // Far more than a socket holds.
-  for (int i = 0; i < 100; ++i) h.lane.write(h.request({.kind = LaneHeader::Kind::read}, 0, size));
+  // Far more than a socket holds, asked for at once so that all are taken on before the close.
+  Bytes requests;
+  for (int i = 0; i < 100; ++i) {
+    std::ranges::copy(h.request({.kind = LaneHeader::Kind::read}, 0, size),
+                      std::back_inserter(requests));
+  }
+  h.lane.write(requests);
   REQUIRE(h.read_header().kind == LaneHeader::Kind::data);
   h.region.close();
   const Bytes reused(size, std::byte{0x5a});
@@ -149,6 +159,43 @@ TEST_CASE("a read that stalled across close fails, and carries nothing newer", "
     }
     CHECK_SAME(data, h.before);
     REQUIRE((i < 99 && h.read_header().kind == LaneHeader::Kind::data));
+  }
+}
+
+TEST_CASE("peers that stall mid-frame do not take all of a GPU's pinned buffers", "[tcp]") {
+  constexpr std::uint64_t size = 1 << 20;
+  Bed bed("tcp");
+  const bool read = GENERATE(true, false);
+  const IOEngine target = bed.engine(Bed::Role::target, {.gpu_staging_bytes = 8 * size});
+  std::deque<HandLane> stalled;
+  for (std::uint64_t id = 1; id <= 5; ++id) {
+    HandLane& h = stalled.emplace_back(bed, target, size, Access::write, Kind::gpu);
+    for (int i = 0; i < (read ? 40 : 1); ++i) {
+      h.lane.write(h.request({.kind = read ? LaneHeader::Kind::read : LaneHeader::Kind::write}, 0,
+                             size, id));
+    }
+    if (!read) h.lane.write(Bytes(size / 2));
+  }
+  const Pairing p(bed, {.bytes = 3 * size, .kinds = {{Kind::host, Kind::gpu}}},
+                  bed.engine(Bed::Role::initiator), target);
+  // Several rounds, so that some come after the others have stalled.
+  for (int round = 0; round < 4; ++round) {
+    REQUIRE_OK(finish((p.session.*(read ? &Session::read : &Session::write))(
+        0, 0, 3 * size, {.deadline = Seconds(20)})));
+  }
+  CHECK_SAME(p.local[0].read(), p.remote[0].read());
+
+  HandLane& last = stalled.back();
+  if (read) {
+    for (int i = 0; i < 40; ++i) {
+      REQUIRE(last.read_header().kind == LaneHeader::Kind::data);
+      CHECK_SAME(last.lane.read(size), last.before);
+      CHECK_OK(last.read_answer());
+    }
+  } else {
+    last.lane.write(Bytes(size / 2));
+    CHECK_OK(last.read_answer());
+    CHECK_SAME(last.memory.read(), Bytes(size));
   }
 }
 

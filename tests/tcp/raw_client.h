@@ -26,10 +26,13 @@ class RawClient {
     Bytes bytes(size);
     std::size_t got = 0;
     REQUIRE(eventually([&] {
-      const iovec rest{bytes.data() + got, size - got};
-      const auto count = got < size ? stream_->read({&rest, 1}) : 0;
-      got += count.value_or(0);
-      return !count || got == size;
+      while (got < size) {
+        const iovec rest{bytes.data() + got, size - got};
+        const auto count = stream_->read({&rest, 1});
+        if (!count || *count == 0) return !count;
+        got += *count;
+      }
+      return true;
     }));
     bytes.resize(got);
     return bytes;

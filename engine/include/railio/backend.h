@@ -44,7 +44,7 @@ struct Memory {
 };
 
 /// The keys of one region on one rail. Byte `offset` is at `address + offset`, under key number
-/// `(phase + offset) / span`.
+/// `(phase + offset) / span`. With no keys, the rail cannot serve the region.
 struct RailKeys {
   std::uint64_t address = 0;
   std::uint64_t phase = 0;

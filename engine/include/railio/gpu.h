@@ -81,7 +81,8 @@ class GpuRuntime {
   /// "hip" or "cuda".
   virtual std::string_view name() const = 0;
   virtual Result<int> device_count() = 0;
-  /// The device that holds the range, or nothing if it is not this runtime's device memory.
+  /// The device that holds the range, or nothing if it is not this runtime's device memory. From
+  /// then on the runtime's synchronous copies to it have really ended when they return.
   virtual Result<std::optional<int>> locate(const void* address, std::size_t size) = 0;
 
   virtual Result<std::shared_ptr<void>> allocate(int device, std::size_t size) = 0;
@@ -92,8 +93,8 @@ class GpuRuntime {
   virtual Result<std::vector<std::unique_ptr<GpuStage>>> make_stages(int device, std::size_t count,
                                                                      std::size_t bytes,
                                                                      unsigned blocks) = 0;
-  /// `device` serves where neither the handle nor the calling thread names one.
-  virtual Result<std::unique_ptr<GpuEvent>> capture(After after, int device) = 0;
+  /// `near` is a device that the caller uses, if one is known. Dropping the result never waits.
+  virtual Result<std::unique_ptr<GpuEvent>> capture(After after, std::optional<int> near) = 0;
 
   virtual Result<DmaBuf> export_dmabuf(int device, const void* address, std::size_t size) = 0;
   virtual Result<GpuFlush> flush_needed(int device) = 0;

@@ -95,6 +95,8 @@ struct Options {
   Number max_mr_bytes{};
   Flag relaxed_ordering = Flag::defaulted(true);
   Flag dmabuf = Flag::defaulted(true);
+  /// Whether a NIC always flushes its writes to a GPU, or never. Unset, the GPU says.
+  Option<std::optional<bool>> gpu_flush{};
   Option<std::optional<std::uint64_t>> gid_index{};
   Number pkey_index{};
   Number mtu = Number::defaulted(4096);
