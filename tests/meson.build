@@ -32,7 +32,8 @@ harness = static_library(
   'harness',
   files('support/bed.cpp', 'support/check.cpp', 'support/main.cpp'),
   dependencies: [internals_dep, catch2_dep],
-  override_options: unoptimised,
+  # Catch2 v2 puts its runner only where it is first included.
+  override_options: unoptimised + ['unity=off'],
 )
 harness_dep = declare_dependency(link_with: [harness, simulators], dependencies: [internals_dep, catch2_dep])
 
@@ -139,7 +140,7 @@ readme_example = custom_target(
 )
 test(
   'the example in the README',
-  executable('readme-example', readme_example, dependencies: railio_dep, override_options: unoptimised),
+  executable('readme-example', readme_example, dependencies: railio_dep, override_options: unoptimised + ['unity=off']),
   suite: 'system',
 )
 

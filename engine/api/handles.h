@@ -17,6 +17,7 @@ struct EngineHandle {
   explicit EngineHandle(CorePtr engine) : core(std::move(engine)) {}
   EngineHandle(const EngineHandle&) = delete;
   EngineHandle& operator=(const EngineHandle&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory or threads fail, with no way to go on
   ~EngineHandle() { core->close(); }
 
   const CorePtr core;

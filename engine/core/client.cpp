@@ -195,8 +195,8 @@ void Client::start_lane(Opening& opening) {
                                *core_.options.frame_bytes, std::move(host));
   Worker& worker = *core_.workers[lane.worker];
   worker.adopt(lane.id, std::move(driver),
-               [self = shared_from_this(), name](std::optional<Error> failure) {
-                 self->lane_closed(name, std::move(failure));
+               [self = shared_from_this(), name](const std::optional<Error>& failure) {
+                 self->lane_closed(name, failure);
                });
   lane.running = true;
   if (lane.closing) worker.retire(lane.id);
@@ -216,14 +216,14 @@ void Client::close_lane(InboundLane& lane, std::optional<Error> reason) {
   if (lane.running) core_.workers[lane.worker]->retire(lane.id);
 }
 
-void Client::lane_closed(control::LaneName name, std::optional<Error> failure) {
+void Client::lane_closed(control::LaneName name, const std::optional<Error>& failure) {
   const InboundLane lane = lanes_.extract(name).mapped();
   if (failure && !lane.closing) {
     // A lane that ran has its root cause reported by the initiator.
     core_.log(lane.running ? LogLevel::info : LogLevel::warning, "a lane of '{}' has ended: {}",
               introduction_.name, failure->message);
   }
-  send(control::LaneClosed{name, to_verdict(lane.closing ? lane.reason : std::move(failure))});
+  send(control::LaneClosed{name, to_verdict(lane.closing ? lane.reason : failure)});
 }
 
 void Client::send(const control::Message& message) {

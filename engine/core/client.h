@@ -61,7 +61,7 @@ class Client : public std::enable_shared_from_this<Client> {
   Result<const BackendSlot*> check(const control::OpenLane& request, ConnectionId side) const;
   void start_lane(Opening& opening);
   void close_lane(InboundLane& lane, std::optional<Error> reason);
-  void lane_closed(control::LaneName name, std::optional<Error> failure);
+  void lane_closed(control::LaneName name, const std::optional<Error>& failure);
   void send(const control::Message& message);
 
   Core& core_;

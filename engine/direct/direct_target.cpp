@@ -4,14 +4,14 @@
 namespace railio::detail {
 namespace {
 
-constexpr std::size_t longest_chain = 64;
+constexpr std::size_t answers_in_a_chain = 64;
 
 /// Answers each marker, in order, once the writes before it are visible.
 class DirectTarget final : public LaneDriver {
  public:
   DirectTarget(std::unique_ptr<DirectLane> lane, std::uint32_t generation,
                std::unique_ptr<TargetHost> host)
-      : host_(std::move(host)), queue_(std::move(lane), generation, longest_chain) {}
+      : host_(std::move(host)), queue_(std::move(lane), generation, answers_in_a_chain) {}
 
   Lane& lane() override { return queue_.lane(); }
 

@@ -11,9 +11,7 @@ namespace {
 /// From about this size the kernel handles a vector faster than we can copy it.
 constexpr std::uint64_t vector_bytes = 4096;
 
-std::byte* pointer(const Run& run) {
-  return reinterpret_cast<std::byte*>(run.start);  // NOLINT(performance-no-int-to-ptr)
-}
+std::byte* pointer(const Run& run) { return reinterpret_cast<std::byte*>(run.start); }
 
 bool has_long_runs(Runs runs) {
   constexpr std::uint64_t samples = 4;

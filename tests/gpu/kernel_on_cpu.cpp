@@ -5,7 +5,6 @@
 #include "tests/gpu/machine.h"
 
 // What a GPU compiler provides, under its names.
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,bugprone-suspicious-include)
 #define __device__
 #define __global__
 #define __launch_bounds__(threads)
@@ -16,7 +15,6 @@ struct Dimension {
 thread_local Dimension gridDim, blockDim, blockIdx, threadIdx;
 }  // namespace
 #include "backends/gpu/copy_kernel.cu"
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,bugprone-suspicious-include)
 
 namespace railio::test {
 namespace {

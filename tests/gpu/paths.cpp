@@ -9,16 +9,6 @@ using Traits = StandInGpu::Traits;
 
 const std::vector on_gpus = {std::pair(Kind::gpu, Kind::gpu)};
 
-void check_both_ways(Pairing& p) {
-  const std::uint64_t half = p.local[0].size() / 2;
-  REQUIRE_OK(finish(p.session.write(0, 0, half)));
-  p.model(false, 0, 0, 0, half);
-  CHECK(p.difference() == "same");
-  REQUIRE_OK(finish(p.session.read(half, half, half)));
-  p.model(true, 0, half, half, half);
-  CHECK(p.difference() == "same");
-}
-
 TEST_CASE("GPU memory registers by dma-buf or by peer memory, at interior pointers", "[gpu]") {
   const bool exports = GENERATE(true, false);
   Bed bed("sim:mlx5", Traits{.vendor = GENERATE("cuda", "hip"), .exports_dmabuf = exports});

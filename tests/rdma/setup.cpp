@@ -20,14 +20,6 @@ Pairing pair_on(Bed& bed, const Nics& near, const Nics& far, const Options& opti
           must(bed.try_engine(Role::target, options, far))};
 }
 
-void check_both_ways(Pairing& p) {
-  REQUIRE_OK(finish(p.session.write(0, 0, 500'000)));
-  REQUIRE_OK(finish(p.session.read(500'000, 500'000, 500'000)));
-  p.model(false, 0, 0, 0, 500'000);
-  p.model(true, 0, 500'000, 500'000, 500'000);
-  CHECK(p.difference() == "same");
-}
-
 TEST_CASE("lanes share one context and domain for each device, with random PSNs", "[rdma]") {
   Bed bed("sim:mlx5");
   sim::Profile dual = profile("mlx5");

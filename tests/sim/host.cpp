@@ -28,6 +28,7 @@ class Host final : public rdma::Verbs {
 
   std::vector<std::string> kernel_devices() override {
     std::vector<std::string> names;
+    names.reserve(devices_.size());
     for (const ibv_device* device : devices_) names.emplace_back(device->name);
     return names;
   }

@@ -8,10 +8,6 @@
 #include "backends/tcp/tcp_backend.h"
 
 namespace railio::sim {
-namespace {
-
-using control::Address;
-using control::Expected;
 
 /// One direction of a connection.
 struct Pipe {
@@ -19,6 +15,11 @@ struct Pipe {
   Bytes bytes;
   bool closed = false;
 };
+
+namespace {
+
+using control::Address;
+using control::Expected;
 
 /// Moves bytes in pieces of random size.
 class PipeStream final : public control::Stream {

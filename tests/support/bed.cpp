@@ -128,4 +128,14 @@ std::string Pairing::difference() const {
   return "same";
 }
 
+void check_both_ways(Pairing& p) {
+  const std::uint64_t half = p.local[0].size() / 2;
+  REQUIRE_OK(finish(p.session.write(0, 0, half)));
+  p.model(false, 0, 0, 0, half);
+  CHECK(p.difference() == "same");
+  REQUIRE_OK(finish(p.session.read(half, half, half)));
+  p.model(true, 0, half, half, half);
+  CHECK(p.difference() == "same");
+}
+
 }  // namespace railio::test

@@ -109,6 +109,9 @@ struct Pairing {
   Session set_up(Bed& bed, const Shape& shape);
 };
 
+/// Writes one half of the first pair and reads the other, and checks each.
+void check_both_ways(Pairing& p);
+
 /// A backend from outside the library, written against the public headers alone.
 BackendFactory plugin_backend();
 

@@ -15,31 +15,26 @@ namespace {
 
 using Role = Bed::Role;
 
-void check_transfer(Pairing& p) {
-  REQUIRE_OK(finish(p.session.write(0, 0, p.local[0].size())));
-  CHECK_SAME(p.remote[0].read(), p.local_model[0]);
-}
-
 TEST_CASE("an engine listens on loopback, by address or by name", "[tcp]") {
   Bed bed("tcp");
   CHECK(bed.engine(Role::target).host() == "127.0.0.1");
   Pairing p(bed, {.target = {.host = "localhost"}});
   CHECK(has(p.target.endpoint(), "://localhost:"));
-  check_transfer(p);
+  check_both_ways(p);
 }
 
 TEST_CASE("a whole transfer runs over IPv6", "[ipv6]") {
   Bed bed("tcp");
   Pairing p(bed, {.initiator = {.host = "::1"}, .target = {.host = GENERATE("::1", "[::1]")}});
   CHECK(has(p.target.endpoint(), "://[::1]:"));
-  check_transfer(p);
+  check_both_ways(p);
 }
 
 TEST_CASE("the advertised address need not be the bound one", "[tcp]") {
   Bed bed("tcp");
   Pairing p(bed, {.target = {.host = "127.0.0.1", .advertise = "localhost"}});
   CHECK(p.target.host() == "localhost");
-  check_transfer(p);
+  check_both_ways(p);
   const IOEngine forwarded = bed.engine(Role::target, {.advertise = "gateway.invalid:443"});
   CHECK(has(forwarded.endpoint(), "://gateway.invalid:443/"));
 }
@@ -66,7 +61,7 @@ TEST_CASE("with a shared secret, host and port are enough, and nothing shows it"
   const auto refused = bed.engine(Role::initiator, {.secret = "open barley"}).connect(bare);
   CHECK_ERROR(denied, "same secret", refused);
   CHECK(!has(describe(refused), "barley"));
-  check_transfer(p);
+  check_both_ways(p);
   CHECK((log.lines_with("connected") > 0 && log.lines_with("sesame") == 0));
 }
 
@@ -75,11 +70,11 @@ TEST_CASE("a closed port and a mute listener give typed errors", "[tcp]") {
   const IOEngine engine = bed.engine(Role::initiator, {.secret = "s"});
   auto mute = control::socket_network()->listen({"127.0.0.1", 0}).value();
   const std::string address = to_string(mute->reachable_at());
-  const Pending<Peer> patient = engine.connect_async(address, forever);
+  const Pending<Peer> unhurried = engine.connect_async(address, forever);
   CHECK_ERROR(deadline, address, engine.connect(address, std::chrono::milliseconds(30)));
-  CHECK(!patient.done());
+  CHECK(!unhurried.done());
   mute.reset();
-  CHECK_ERROR(peer_lost, address, patient.wait(patience));
+  CHECK_ERROR(peer_lost, address, unhurried.wait(patience));
   CHECK_ERROR(peer_lost, "refused", engine.connect(address));
 }
 
@@ -104,7 +99,7 @@ TEST_CASE("silent, slow and malformed clients delay nobody", "[tcp]") {
     CHECK(rude.is_hung_up());
   }
   Pairing p(bed, {}, bed.engine(Role::initiator), target);
-  check_transfer(p);
+  check_both_ways(p);
   CHECK(target.stats().connections_refused == 5);
   CHECK(target.poll().empty());
 }
@@ -124,7 +119,7 @@ TEST_CASE("strangers are bounded in time and in number", "[tcp]") {
   for (std::size_t i = 0; i <= control::Plane::max_strangers; ++i) crowd.emplace_back(target);
   CHECK(crowd.front().is_hung_up());
   Pairing p(bed, {}, bed.engine(Role::initiator), target);
-  check_transfer(p);
+  check_both_ways(p);
 }
 
 TEST_CASE("callers and transfers share a fixed number of connections", "[tcp]") {
@@ -187,13 +182,13 @@ TEST_CASE("a slow name delays no other peer, and each of its addresses is tried"
   for (int port = 2; port < 20; ++port) a.connect_async(fmt::format("unknown:{}", port));
   {
     Pairing other(bed, {}, a, bed.engine(Role::target));
-    check_transfer(other);
+    check_both_ways(other);
   }
   CHECK(!slow.done());
   names->release.set_value();
   CHECK_ERROR(peer_lost, "no such name", unknown.wait(patience));
   Pairing p(bed, {}, a, named);
-  check_transfer(p);
+  check_both_ways(p);
 }
 
 }  // namespace
