@@ -76,10 +76,12 @@ def memory(build: Path) -> Iterator[Figure]:
     small, large = (max(run["engine_memory_bytes"].values()) / MIB for run in (usual, tenfold))
     yield Figure("MiB for llama70b-token", small, "over TCP", most=64)
     yield Figure("MiB more at ten times its pages", large - small, f"{large:.1f} in all", most=4)
-    rates = f"{usual['gb_per_s']:.3g} and then {tenfold['gb_per_s']:.3g} GB/s"
-    # Linear is 10. The rest allows for a pool ten times as large, which misses the TLB more.
-    growth = 10 * usual["gb_per_s"] / tenfold["gb_per_s"]
-    yield Figure("time at ten times its pages", growth, rates, most=15)
+    # From a pool of the same size, since a larger one misses the TLB more whatever the engine does.
+    tenth = bench(build, f"{shape} --spread 20")
+    rates = f"{tenth['gb_per_s']:.3g} and then {tenfold['gb_per_s']:.3g} GB/s"
+    # Linear is 10, and the rest allows for noise.
+    growth = 10 * tenth["gb_per_s"] / tenfold["gb_per_s"]
+    yield Figure("time at ten times its pages", growth, rates, most=12)
 
 
 def await_listener(port: int) -> None:
@@ -93,9 +95,11 @@ def await_listener(port: int) -> None:
 def perftest(op: str, messages: int) -> float:
     """In MB/s, at 64 KiB."""
     command = [f"ib_{op}_bw", "-F", "-x", "1", "-s", "65536", "-n", str(messages), "--report_gbits"]
-    with subprocess.Popen([*command, "-d", "rxe_b0"], stdout=subprocess.DEVNULL):
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen([*command, "-d", "rxe_b0"], stdout=quiet, stderr=quiet):
         await_listener(PERFTEST_PORT)
-        table = output_of(*command, "-d", "rxe_a0", "127.0.0.1")
+        client = [*command, "-d", "rxe_a0", "127.0.0.1"]
+        table = subprocess.run(client, capture_output=True, text=True, check=True).stdout
     # Its column of messages a second has the most digits.
     row = re.search(r"^\s*65536(?:\s+\S+){3}\s+(\S+)", table, re.MULTILINE)
     if row is None:

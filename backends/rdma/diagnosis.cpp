@@ -40,7 +40,8 @@ Explanation explain(ibv_wc_status status) {
               "check that both sides run the same protocol, and try a lower chunk_bytes"};
     case IBV_WC_WR_FLUSH_ERR:
       return {"the queue pair went into the error state, and its work was flushed",
-              "check the other side's log for the cause, and the port's state"};
+              "check the other side's log, the kernel log and the port's state; if the interface "
+              "drops packets, raise qp_timeout"};
     default:
       return {"the NIC reported a failure", "check the kernel log, the driver and the firmware"};
   }

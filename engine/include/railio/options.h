@@ -103,7 +103,7 @@ struct Options {
   Number service_level{};
   Number traffic_class{};
   Number hop_limit = Number::defaulted(64);
-  Number qp_timeout = Number::defaulted(14);
+  Number qp_timeout = Number::defaulted(17);
   Number qp_retries = Number::defaulted(6);
 
   // The packed path.
