@@ -93,18 +93,20 @@ def await_listener(port: int) -> None:
 
 
 def perftest(op: str, messages: int) -> float:
-    """In MB/s, at 64 KiB."""
-    command = [f"ib_{op}_bw", "-F", "-x", "1", "-s", "65536", "-n", str(messages), "--report_gbits"]
+    """In MB/s, at 64 KiB, on as many QPs as railio uses by default."""
+    command = [f"ib_{op}_bw", "-F", "-x", "1", "-s", "65536", "-q", "2", "-n", str(messages // 2)]
     quiet = subprocess.DEVNULL
-    with subprocess.Popen([*command, "-d", "rxe_b0"], stdout=quiet, stderr=quiet):
-        await_listener(PERFTEST_PORT)
-        client = [*command, "-d", "rxe_a0", "127.0.0.1"]
-        table = subprocess.run(client, capture_output=True, text=True, check=True).stdout
-    # Its column of messages a second has the most digits.
-    row = re.search(r"^\s*65536(?:\s+\S+){3}\s+(\S+)", table, re.MULTILINE)
-    if row is None:
-        raise ValueError(f"perftest printed no result:\n{table}")
-    return float(row.group(1)) * 65536
+    # Now and then it reports a rate of 0, which is no measurement.
+    for _ in range(3):
+        with subprocess.Popen([*command, "-d", "rxe_b0"], stdout=quiet, stderr=quiet):
+            await_listener(PERFTEST_PORT)
+            client = [*command, "-d", "rxe_a0", "127.0.0.1"]
+            run = subprocess.run(client, capture_output=True, text=True, check=True)
+        # Its column of messages a second has the most digits.
+        row = re.search(r"^\s*65536(?:\s+\S+){3}\s+(\S+)", run.stdout, re.MULTILINE)
+        if row and float(row.group(1)) > 0:
+            return float(row.group(1)) * 65536
+    raise ValueError(f"perftest printed no rate:\n{run.stdout}{run.stderr}")
 
 
 def rdma(rails: int) -> str:
