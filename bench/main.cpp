@@ -87,10 +87,17 @@ void declare(CLI::App& bench, Arguments& a) {
       .add_option_function<std::vector<std::string>>(
           "-o,--option",
           [&a](const auto& settings) {
-            a.both.insert(a.both.end(), settings.begin(), settings.end());
+            // In front, so that a flag of its own wins.
+            a.both.insert(a.both.begin(), settings.begin(), settings.end());
           },
           "An engine option, for the target that it starts too")
-      ->type_name("NAME=VALUE");
+      ->type_name("NAME=VALUE")
+      ->check([](const std::string& text) {
+        const std::string name = text.substr(0, text.find('='));
+        if (name == text) return "'" + text + "' is not NAME=VALUE";
+        // Two engines cannot share these.
+        return name == "port" || name == "advertise" ? "use --" + name : "";
+      });
   bench.add_flag("--json", a.json, "Print the result as JSON");
   bench.add_flag("-q,--quiet", a.quiet, "Show no progress");
   bench
@@ -108,8 +115,6 @@ Options options_from(const std::vector<std::string>& settings) {
   Options options;
   for (const std::string_view setting : settings) {
     const std::size_t equals = setting.find('=');
-    if (equals == std::string_view::npos)
-      throw Failure(fmt::format("'{}' is not NAME=VALUE", setting));
     must(options.set(setting.substr(0, equals), setting.substr(equals + 1)));
   }
   must(options.resolved());
@@ -157,7 +162,7 @@ void run(Arguments a) {
 int run_command(int argc, char** argv) {
   CLI::App app("Moves host and GPU memory between processes and nodes.", "railio");
   app.set_version_flag("--version", std::string(version()));
-  app.require_subcommand(1);
+  app.require_subcommand(0, 1);
   Arguments arguments;
   declare(
       *app.add_subcommand("bench", "Move a workload between two processes, and check every byte"),
@@ -166,6 +171,10 @@ int run_command(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : usage_error;
+  }
+  if (app.get_subcommands().empty()) {
+    fmt::print(stderr, "{}", app.help());
+    return usage_error;
   }
   run(std::move(arguments));
   return 0;

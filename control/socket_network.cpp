@@ -127,7 +127,8 @@ class SocketListener final : public Listener {
 Expected<std::unique_ptr<Listener>> listen_on(const addrinfo& entry, const Address& asked) {
   auto socket = open_socket(entry.ai_family);
   if (!socket) return tl::unexpected(socket.error());
-  // Lets a restarted engine have its port back. With port 0 it would let two engines pick one port.
+  // Lets a restarted engine have its port back. The old engine's connections need it too, but
+  // before a bind to port 0 it would let two engines pick one port.
   if (asked.port != 0) set_option(*socket, SOL_SOCKET, SO_REUSEADDR, 1);
   if (entry.ai_family == AF_INET6) set_option(*socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   sockaddr_storage storage{};
@@ -137,6 +138,7 @@ Expected<std::unique_ptr<Listener>> listen_on(const addrinfo& entry, const Addre
       ::listen(socket->get(), SOMAXCONN) != 0 || getsockname(socket->get(), bound, &length) != 0) {
     return system_fault(Reason::bad_address, "cannot listen on " + to_string(asked));
   }
+  set_option(*socket, SOL_SOCKET, SO_REUSEADDR, 1);
   Address address = to_address(bound);
   const bool wildcard = address.host == "0.0.0.0" || address.host == "::";
   address.host = wildcard ? outward_host(entry.ai_family) : asked.host;

@@ -155,7 +155,7 @@ Result<Transfer> IOEngine::read(const Region& local, std::uint64_t local_offset,
 Result<Transfer> IOEngine::batch_write(OneOrMany<Region> local, const Integers& local_offsets,
                                        OneOrMany<RemoteRegion> remote,
                                        const Integers& remote_offsets, const Integers& sizes,
-                                       const std::optional<Integers>& pairs, const How& how) const {
+                                       const Selection& pairs, const How& how) const {
   return submit_cached(handle_->core, local, remote, Op::write, how, [&](const auto& bounds) {
     return plan_batch(bounds, local_offsets, remote_offsets, sizes, pairs);
   });
@@ -164,7 +164,7 @@ Result<Transfer> IOEngine::batch_write(OneOrMany<Region> local, const Integers& 
 Result<Transfer> IOEngine::batch_read(OneOrMany<Region> local, const Integers& local_offsets,
                                       OneOrMany<RemoteRegion> remote,
                                       const Integers& remote_offsets, const Integers& sizes,
-                                      const std::optional<Integers>& pairs, const How& how) const {
+                                      const Selection& pairs, const How& how) const {
   return submit_cached(handle_->core, local, remote, Op::read, how, [&](const auto& bounds) {
     return plan_batch(bounds, local_offsets, remote_offsets, sizes, pairs);
   });
@@ -173,8 +173,7 @@ Result<Transfer> IOEngine::batch_read(OneOrMany<Region> local, const Integers& l
 Result<Transfer> IOEngine::write_pages(OneOrMany<Region> local, const Pages& local_pages,
                                        OneOrMany<RemoteRegion> remote, const Pages& remote_pages,
                                        const Integers& size, const Integers& rows,
-                                       const std::optional<Integers>& regions,
-                                       const How& how) const {
+                                       const Selection& regions, const How& how) const {
   return submit_cached(handle_->core, local, remote, Op::write, how, [&](const auto& bounds) {
     return plan_pages(bounds, local_pages, remote_pages, size, rows, regions);
   });
@@ -183,8 +182,7 @@ Result<Transfer> IOEngine::write_pages(OneOrMany<Region> local, const Pages& loc
 Result<Transfer> IOEngine::read_pages(OneOrMany<Region> local, const Pages& local_pages,
                                       OneOrMany<RemoteRegion> remote, const Pages& remote_pages,
                                       const Integers& size, const Integers& rows,
-                                      const std::optional<Integers>& regions,
-                                      const How& how) const {
+                                      const Selection& regions, const How& how) const {
   return submit_cached(handle_->core, local, remote, Op::read, how, [&](const auto& bounds) {
     return plan_pages(bounds, local_pages, remote_pages, size, rows, regions);
   });

@@ -139,7 +139,7 @@ Result<Transfer> Session::read(std::uint64_t local_offset, std::uint64_t remote_
 }
 
 Result<Transfer> Session::batch_write(const Integers& local_offsets, const Integers& remote_offsets,
-                                      const Integers& sizes, const std::optional<Integers>& pairs,
+                                      const Integers& sizes, const Selection& pairs,
                                       const How& how) const {
   const auto& [core, state] = *handle_;
   return submit(core, state, Op::write,
@@ -147,7 +147,7 @@ Result<Transfer> Session::batch_write(const Integers& local_offsets, const Integ
 }
 
 Result<Transfer> Session::batch_read(const Integers& local_offsets, const Integers& remote_offsets,
-                                     const Integers& sizes, const std::optional<Integers>& pairs,
+                                     const Integers& sizes, const Selection& pairs,
                                      const How& how) const {
   const auto& [core, state] = *handle_;
   return submit(core, state, Op::read,
@@ -155,7 +155,7 @@ Result<Transfer> Session::batch_read(const Integers& local_offsets, const Intege
 }
 
 Result<Transfer> Session::write_pages(const Pages& local, const Pages& remote, const Integers& size,
-                                      const Integers& rows, const std::optional<Integers>& regions,
+                                      const Integers& rows, const Selection& regions,
                                       const How& how) const {
   const auto& [core, state] = *handle_;
   return submit(core, state, Op::write,
@@ -163,7 +163,7 @@ Result<Transfer> Session::write_pages(const Pages& local, const Pages& remote, c
 }
 
 Result<Transfer> Session::read_pages(const Pages& local, const Pages& remote, const Integers& size,
-                                     const Integers& rows, const std::optional<Integers>& regions,
+                                     const Integers& rows, const Selection& regions,
                                      const How& how) const {
   const auto& [core, state] = *handle_;
   return submit(core, state, Op::read,

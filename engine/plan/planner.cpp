@@ -61,10 +61,11 @@ class PerPair {
 tl::unexpected<Error> out_of_range(std::string_view what, const PairBounds& pair, Side side,
                                    Checked end) {
   return fail(ErrorCode::invalid_argument,
-              "{} is out of range: {}, and the {} region '{}' has {} bytes", what,
+              "{} is out of range: {}, and the {} region{} has {} bytes", what,
               end.overflowed() ? "its end overflows 64 bits"
                                : fmt::format("it ends at byte {}", end.value()),
-              side_name[side], pair.name[side], pair.size[side]);
+              side_name[side], pair.name[side].empty() ? "" : fmt::format(" '{}'", pair.name[side]),
+              pair.size[side]);
 }
 
 Status append(Plan& plan, Plan::Block block, Checked bytes) {

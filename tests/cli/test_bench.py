@@ -133,6 +133,7 @@ class Bench(unittest.TestCase):
             "no_such_nic": ["--target-nics", "no_such_nic"],
             "option workers": ["-o", "workers=many"],
             "NAME=VALUE": ["-o", "workers"],
+            "use --port": ["-o", "port=1"],
             "not a railio endpoint": ["--connect", "nonsense"],
             "excludes": ["--listen", "--connect", "localhost:1"],
         }

@@ -30,9 +30,9 @@ TEST_CASE("pieces that do not fit are refused at the call", "[conformance]") {
   CHECK_ERROR(invalid_argument, "overflows", s.write(8, 8, huge - 3));
   CHECK_ERROR(invalid_argument, "piece 2", s.batch_write({0, 8, 4090}, {0, 8, 16}, {8, 8, 8}));
   CHECK_ERROR(invalid_argument, "differ in length", s.batch_write({0, 8}, {0}, {8, 8}));
-  CHECK_ERROR(invalid_argument, "differ in length", s.batch_read({0}, {0}, {8}, {{0, 1}}));
-  CHECK_ERROR(invalid_argument, "pairs[1] is 2", s.batch_write({0, 8}, {0, 8}, {8, 8}, {{0, 2}}));
-  CHECK_ERROR(invalid_argument, "sizes[0] is negative (-8)", s.batch_write(0, 0, std::vector{-8}));
+  CHECK_ERROR(invalid_argument, "differ in length", s.batch_read({0}, {0}, {8}, {0, 1}));
+  CHECK_ERROR(invalid_argument, "pairs[1] is 2", s.batch_write({0, 8}, {0, 8}, {8, 8}, {0, 2}));
+  CHECK_ERROR(invalid_argument, "sizes[0] is negative (-8)", s.batch_write(0, 0, {-8}));
 
   const Pages two{{0, 1}, 1024};
   CHECK_ERROR(invalid_argument, "page index 4", s.write_pages(two, {{0, 4}, 1024}, 1024));
@@ -40,8 +40,8 @@ TEST_CASE("pieces that do not fit are refused at the call", "[conformance]") {
   CHECK_ERROR(invalid_argument, "out of range", s.read_pages(two, {{0, 1}, 1024, 0, 1024}, 8, 4));
   CHECK_ERROR(invalid_argument, "overflows", s.write_pages(two, two, 8, {huge / 2, 4}));
   CHECK_ERROR(invalid_argument, "total size",
-              s.write_pages({0, 0, 0, 0}, {0, 0, 0, 0}, 8, huge / 2));
-  CHECK_ERROR(invalid_argument, "differ in length", s.write_pages(two, {0, 1024}, 8));
+              s.write_pages({{0}, 0, 0, 0}, {{0}, 0, 0, 0}, 8, huge / 2));
+  CHECK_ERROR(invalid_argument, "differ in length", s.write_pages(two, {{0}, 1024}, 8));
   CHECK_ERROR(invalid_argument, "size has 3 values", s.write_pages(two, two, {8, 8, 8}));
   CHECK_ERROR(invalid_argument, "row_stride has 1",
               s.write_pages(two, {{0, 1}, 1024, 0, 8}, 8, {2, 2}));

@@ -200,7 +200,10 @@ TEST_CASE("a restarted peer is not taken for the old one", "[conformance]") {
   const IOEngine old = bed.engine(Role::target);
   const Buffer buffer = bed.buffer(64);
   const Bytes descriptor = buffer.register_with(old).descriptor();
+  // Its closed connection lingers on the port.
+  must(a.connect(old.endpoint()));
   old.close();
+  await_events(a, 1);
   const IOEngine restarted = bed.engine(Role::target, {.port = old.port()});
   const Region region = buffer.register_with(restarted);
   CHECK_ERROR(stale, "restart", a.attach(descriptor));

@@ -62,13 +62,16 @@ TEST_CASE("random batches and page layouts match a plain model", "[conformance]"
   }
 }
 
+// These would compile, and mean something else than they seem to.
+static_assert(!std::is_convertible_v<int, decltype(Pages::indices)>);
+static_assert(!std::is_convertible_v<decltype("false"), Options::Flag>);
+
 TEST_CASE("a resharding transfer lands each row where the formula says", "[conformance]") {
   Bed bed;
   Pairing p(bed, {.bytes = 64 << 10, .kinds = three_pairs});
   std::vector<std::int32_t> from = {5, 0, 9};
   std::vector<std::uint16_t> to = {2, 7, 3};
-  const auto transfer =
-      p.session.write_pages({from, 4096}, {to, 8192, 256, 512}, 256, 16, {{2, 0}});
+  const auto transfer = p.session.write_pages({from, 4096}, {to, 8192, 256, 512}, 256, 16, {2, 0});
   for (const std::size_t pair : {0, 2}) {
     for (std::size_t page = 0; page < 3; ++page) {
       for (std::uint64_t row = 0; row < 16; ++row) {
@@ -87,8 +90,9 @@ TEST_CASE("a resharding transfer lands each row where the formula says", "[confo
 TEST_CASE("a region may serve in several pairs", "[conformance]") {
   Bed bed;
   Pairing p(bed, {.bytes = 8192, .kinds = three_pairs});
-  const Session session = must(p.initiator.session({p.local_regions[0], p.local_regions[0]},
-                                                   {p.remote_regions[1], p.remote_regions[2]}));
+  const Session session =
+      must(p.initiator.session(std::array{p.local_regions[0], p.local_regions[0]},
+                               {p.remote_regions[1], p.remote_regions[2]}));
   REQUIRE_OK(finish(session.write(0, 0, 8192)));
   CHECK_SAME(p.remote[0].read(), p.remote_model[0]);
   CHECK_SAME(p.remote[1].read(), p.local_model[0]);

@@ -98,9 +98,7 @@ void RandomCall::list_rows(Piece piece, std::size_t dimension) {
   }
 }
 
-std::optional<Integers> RandomCall::chosen() const {
-  return chosen_ ? std::optional<Integers>(*chosen_) : std::nullopt;
-}
+Selection RandomCall::chosen() const { return chosen_ ? Selection(*chosen_) : Selection(); }
 
 Result<Transfer> RandomCall::submit(const Session& session, bool read, const How& how) const {
   if (paged_) {

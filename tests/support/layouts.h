@@ -45,7 +45,7 @@ class RandomCall {
   void make_batch(std::size_t pairs, std::uint64_t region_bytes);
   void make_pages(std::size_t pairs, std::uint64_t region_bytes);
   void list_rows(Piece piece, std::size_t dimension);
-  std::optional<Integers> chosen() const;
+  Selection chosen() const;
 
   std::mt19937_64& random_;
   bool paged_;

@@ -63,6 +63,10 @@ TEST_CASE("a wrong option is an error that names it", "[unit]") {
   CHECK_ERROR(invalid_argument, "name", IOEngine::create(""));
 }
 
+TEST_CASE("taking the value of an error throws its text", "[unit]") {
+  CHECK_THROWS_WITH(parse_size("big").value(), describe(parse_size("big")));
+}
+
 TEST_CASE("the environment fills in what is not given", "[unit]") {
   const Variable chunk("RAILIO_CHUNK_BYTES", "1M");
   const Variable workers("RAILIO_WORKERS", "4");

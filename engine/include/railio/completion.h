@@ -53,6 +53,9 @@ class Transfer : public Completion {
 
 /// Waits until all are final, and then gives the first error among them.
 Status wait_all(std::span<const Transfer> transfers, Seconds timeout = forever);
+inline Status wait_all(std::initializer_list<Transfer> transfers, Seconds timeout = forever) {
+  return wait_all(std::span(transfers), timeout);
+}
 
 /// The result of a call that waits on a peer, for callers that must not block.
 template <class T>

@@ -30,8 +30,9 @@ template <class T>
 class OneOrMany : public std::span<const T> {
  public:
   OneOrMany(const T& one) : std::span<const T>(&one, 1) {}
-  OneOrMany(std::span<const T> many) : std::span<const T>(many) {}
-  OneOrMany(const std::vector<T>& many) : std::span<const T>(many) {}
+  template <std::convertible_to<std::span<const T>> Many>
+  OneOrMany(const Many& many) : std::span<const T>(many) {}
+
   OneOrMany(std::initializer_list<T> many) : std::span<const T>(many.begin(), many.size()) {}
 };
 
@@ -91,22 +92,20 @@ class IOEngine {
                         std::uint64_t remote_offset, std::uint64_t size, const How& how = {}) const;
   Result<Transfer> batch_write(OneOrMany<Region> local, const Integers& local_offsets,
                                OneOrMany<RemoteRegion> remote, const Integers& remote_offsets,
-                               const Integers& sizes, const std::optional<Integers>& pairs = {},
+                               const Integers& sizes, const Selection& pairs = {},
                                const How& how = {}) const;
   Result<Transfer> batch_read(OneOrMany<Region> local, const Integers& local_offsets,
                               OneOrMany<RemoteRegion> remote, const Integers& remote_offsets,
-                              const Integers& sizes, const std::optional<Integers>& pairs = {},
+                              const Integers& sizes, const Selection& pairs = {},
                               const How& how = {}) const;
   Result<Transfer> write_pages(OneOrMany<Region> local, const Pages& local_pages,
                                OneOrMany<RemoteRegion> remote, const Pages& remote_pages,
                                const Integers& size, const Integers& rows = 1,
-                               const std::optional<Integers>& regions = {},
-                               const How& how = {}) const;
+                               const Selection& regions = {}, const How& how = {}) const;
   Result<Transfer> read_pages(OneOrMany<Region> local, const Pages& local_pages,
                               OneOrMany<RemoteRegion> remote, const Pages& remote_pages,
                               const Integers& size, const Integers& rows = 1,
-                              const std::optional<Integers>& regions = {},
-                              const How& how = {}) const;
+                              const Selection& regions = {}, const How& how = {}) const;
 
   /// Takes the waiting events, oldest first. It waits up to `timeout` for the first.
   std::vector<Event> poll(Seconds timeout = Seconds(0)) const;

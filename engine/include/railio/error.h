@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <tl/expected.hpp>
@@ -40,3 +41,15 @@ using Result = tl::expected<T, Error>;
 using Status = Result<void>;
 
 }  // namespace railio
+
+/// What Result::value() throws. Unlike the general one, it says what went wrong.
+template <>
+class tl::bad_expected_access<railio::Error> : public std::runtime_error {
+ public:
+  explicit bad_expected_access(railio::Error error)
+      : std::runtime_error(to_string(error)), error_(std::move(error)) {}
+  const railio::Error& error() const { return error_; }
+
+ private:
+  railio::Error error_;
+};

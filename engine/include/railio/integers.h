@@ -8,6 +8,7 @@
 #include <ranges>
 #include <span>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace railio {
@@ -22,13 +23,27 @@ concept IntegerArray = std::ranges::contiguous_range<R> && std::ranges::sized_ra
 /// its own copy at the call, so the array may be reused as soon as the call returns.
 class Integers {
  public:
+  /// One value between braces, where they may be of different types.
+  struct Item {
+    template <std::integral T>
+    Item(T value) : bits(static_cast<std::uint64_t>(value)), negative(std::cmp_less(+value, 0)) {}
+    std::uint64_t bits;
+    bool negative;
+  };
+
   Integers() = default;
 
   template <std::integral T>
   Integers(T value)
       : single_(static_cast<std::uint64_t>(value)), size_(1), signed_(std::is_signed_v<T>) {}
 
-  Integers(std::initializer_list<std::uint64_t> values) : owned_(values), size_(values.size()) {}
+  Integers(std::initializer_list<Item> items) : size_(items.size()) {
+    owned_.reserve(size_);
+    for (const Item& item : items) {
+      owned_.push_back(item.bits);
+      signed_ |= item.negative;
+    }
+  }
 
   template <IntegerArray R>
   Integers(R&& values)
@@ -54,6 +69,25 @@ class Integers {
   std::size_t size_ = 0;
   std::size_t width_ = sizeof(std::uint64_t);
   bool signed_ = false;
+};
+
+/// Integers that must be a list, so that a missing pair of braces does not compile.
+class IntegerList : public Integers {
+ public:
+  IntegerList() = default;
+  IntegerList(std::initializer_list<Item> items) : Integers(items) {}
+  template <IntegerArray R>
+  IntegerList(R&& values) : Integers(std::forward<R>(values)) {}
+};
+
+/// An optional list of a session's pairs. `{}` gives no list, which an empty array is not.
+class Selection : public std::optional<Integers> {
+ public:
+  Selection() = default;
+  Selection(std::initializer_list<Integers::Item> items) : optional(std::in_place, items) {}
+  template <class T>
+    requires std::integral<std::remove_cvref_t<T>> || IntegerArray<T>
+  Selection(T&& values) : optional(std::in_place, std::forward<T>(values)) {}
 };
 
 }  // namespace railio

@@ -12,7 +12,7 @@ namespace railio {
 /// One side of a paged transfer. Row `r` of page `i` starts at
 /// `offset + indices[i] * stride + r * row_stride`.
 struct Pages {
-  Integers indices;
+  IntegerList indices;
   /// `stride` and `offset` hold one value, or one for each pair of the session.
   Integers stride;
   Integers offset = 0;

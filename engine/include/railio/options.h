@@ -26,6 +26,11 @@ class Option {
     requires(!std::is_arithmetic_v<T> && std::convertible_to<const U&, T>)
   Option(const U& value) : Option(T(value)) {}
 
+  /// Text would convert to `true`; Options::set() reads it.
+  template <std::size_t N>
+    requires(!std::same_as<T, std::string>)
+  Option(const char (&)[N]) = delete;
+
   Option(std::initializer_list<std::string> names)
     requires std::same_as<T, std::vector<std::string>>
       : Option(T(names)) {}

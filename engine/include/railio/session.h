@@ -40,21 +40,20 @@ class Session {
 
   /// Any pieces. Piece `i` uses pair `pairs[i]`; with no `pairs`, it applies to every pair.
   Result<Transfer> batch_write(const Integers& local_offsets, const Integers& remote_offsets,
-                               const Integers& sizes, const std::optional<Integers>& pairs = {},
+                               const Integers& sizes, const Selection& pairs = {},
                                const How& how = {}) const;
   Result<Transfer> batch_read(const Integers& local_offsets, const Integers& remote_offsets,
-                              const Integers& sizes, const std::optional<Integers>& pairs = {},
+                              const Integers& sizes, const Selection& pairs = {},
                               const How& how = {}) const;
 
   /// Pages of `rows` rows of `size` bytes, in every pair or those listed in `regions`. `size` holds
   /// one value or one for each pair of the session; `rows` lists nested dimensions, outermost
   /// first.
   Result<Transfer> write_pages(const Pages& local, const Pages& remote, const Integers& size,
-                               const Integers& rows = 1,
-                               const std::optional<Integers>& regions = {},
+                               const Integers& rows = 1, const Selection& regions = {},
                                const How& how = {}) const;
   Result<Transfer> read_pages(const Pages& local, const Pages& remote, const Integers& size,
-                              const Integers& rows = 1, const std::optional<Integers>& regions = {},
+                              const Integers& rows = 1, const Selection& regions = {},
                               const How& how = {}) const;
 
   Session(const Session&) = default;
