@@ -21,10 +21,12 @@ library_deps = [
   threads_dep,
   dependency('spdlog', include_type: 'system'),
   dependency('libcrypto', include_type: 'system'),
+  dependency('hwloc', version: '>=2.1', include_type: 'system'),
+  dependency('pugixml', include_type: 'system'),
   cpp.find_library('dl', required: false),
 ]
 
-with_rdma = cpp.has_header_symbol('infiniband/verbs.h', 'ibv_reg_dmabuf_mr', required: get_option('rdma'))
+with_rdma = cpp.has_header_symbol('infiniband/verbs.h', 'ibv_is_fork_initialized', required: get_option('rdma'))
 with_gpu = get_option('gpu').allowed()
 feature_args = [
   '-DRAILIO_WITH_RDMA=@0@'.format(with_rdma.to_int()),
@@ -36,6 +38,7 @@ private_includes = include_directories('.')
 
 library_sources = []
 subdir('control')
+subdir('topology')
 subdir('engine')
 subdir('backends')
 

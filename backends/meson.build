@@ -2,14 +2,22 @@ library_sources += files('builtin.cpp', 'library.cpp', 'tcp/tcp_backend.cpp')
 
 if with_rdma
   library_sources += files(
+    'rdma/custodian.cpp',
+    'rdma/description.cpp',
     'rdma/device.cpp',
+    'rdma/device_events.cpp',
     'rdma/diagnosis.cpp',
     'rdma/discovery.cpp',
+    'rdma/examination.cpp',
+    'rdma/gid.cpp',
     'rdma/memory.cpp',
+    'rdma/port.cpp',
+    'rdma/quarantine.cpp',
     'rdma/queue_pair.cpp',
     'rdma/rail.cpp',
     'rdma/rdma_backend.cpp',
     'rdma/rdma_lane.cpp',
+    'rdma/sysfs.cpp',
     'rdma/system_verbs.cpp',
   )
 endif

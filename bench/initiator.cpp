@@ -143,9 +143,7 @@ Measurement measure(const Options& options, const std::string& endpoint, const W
   const Session session = must(engine.session(local, target.pool()));
 
   Measurement result;
-  result.backend = session.backend();
-  result.path = session.path();
-  result.explanation = session.explain();
+
   const Rounds rounds(session, workload);
   Stats before;
   for (std::uint64_t round = 0; round < schedule.warmup + schedule.rounds; ++round) {
@@ -169,6 +167,10 @@ Measurement measure(const Options& options, const std::string& endpoint, const W
                         : fmt::format("round {}/{}", round - schedule.warmup + 1, schedule.rounds),
                     static_cast<double>(workload.round_bytes()) / seconds / 1e9));
   }
+  // At the end, since a rail may have joined late or failed.
+  result.backend = session.backend();
+  result.path = session.path();
+  result.explanation = session.explain();
   result.rails = rails_since(before, engine.stats(), result.backend);
   const std::uint64_t others = baseline + pool.host_bytes();
   result.initiator_memory = std::max(peak_resident_bytes(), others) - others;

@@ -9,7 +9,19 @@ endif
 
 railio_command = executable(
   'railio',
-  files('initiator.cpp', 'main.cpp', 'pool.cpp', 'protocol.cpp', 'report.cpp', 'target.cpp', 'workload.cpp'),
+  files(
+    'bench_command.cpp',
+    'doctor.cpp',
+    'initiator.cpp',
+    'main.cpp',
+    'node_commands.cpp',
+    'pool.cpp',
+    'protocol.cpp',
+    'report.cpp',
+    'target.cpp',
+    'topo.cpp',
+    'workload.cpp',
+  ),
   dependencies: [railio_dep, fmt_dep, cli_deps],
   install: true,
   install_rpath: '$ORIGIN' / '..' / get_option('libdir'),

@@ -1,10 +1,10 @@
 #include "report.h"
+#include "json.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 namespace railio::bench {
 namespace {
@@ -22,13 +22,15 @@ struct Figures {
         gb_per_s(static_cast<double>(workload.round_bytes()) / seconds / 1e9),
         pieces_per_s(static_cast<double>(workload.round_pieces()) / seconds),
         p50_us(percentile(measurement.transfer_seconds, 0.5) * 1e6),
-        p99_us(percentile(measurement.transfer_seconds, 0.99) * 1e6) {}
+        p99_us(percentile(measurement.transfer_seconds, 0.99) * 1e6),
+        max_us(percentile(measurement.transfer_seconds, 1) * 1e6) {}
 
   double seconds;
   double gb_per_s;
   double pieces_per_s;
   double p50_us;
   double p99_us;
+  double max_us;
 };
 
 std::string time_text(double us) {
@@ -43,11 +45,11 @@ std::string text_report(const Workload& w, const Measurement& m) {
       "workload  {}: {} {} pieces of {} B in {} region{} of {} memory, as {} transfer{}\n"
       "session   {}\n"
       "rate      {:.4g} GB/s, {:.0f} pieces/s (median of {} rounds)\n"
-      "transfer  p50 {}, p99 {}\n",
+      "transfer  p50 {}, p99 {}, longest {}\n",
       w.name, w.read ? "read" : "write", w.round_pieces(), w.row_bytes, w.regions,
       w.regions == 1 ? "" : "s", w.gpu ? "GPU" : "host", w.transfers, w.transfers == 1 ? "" : "s",
       m.explanation, figures.gb_per_s, figures.pieces_per_s, m.round_seconds.size(),
-      time_text(figures.p50_us), time_text(figures.p99_us));
+      time_text(figures.p50_us), time_text(figures.p99_us), time_text(figures.max_us));
   for (const RailStats& rail : m.rails) {
     text += fmt::format("rail      {}: {} bytes", rail.name, rail.bytes);
     if (m.path == Path::direct) {
@@ -60,7 +62,6 @@ std::string text_report(const Workload& w, const Measurement& m) {
 }
 
 std::string json_report(const Workload& w, const Schedule& schedule, const Measurement& m) {
-  using Json = nlohmann::ordered_json;
   const Figures figures(w, m);
   Json rails = Json::array();
   for (const RailStats& rail : m.rails) {
@@ -94,6 +95,7 @@ std::string json_report(const Workload& w, const Schedule& schedule, const Measu
       {"pieces_per_s", figures.pieces_per_s},
       {"p50_us", figures.p50_us},
       {"p99_us", figures.p99_us},
+      {"max_us", figures.max_us},
       {"rails", rails},
       {"engine_memory_bytes", {{"initiator", m.initiator_memory}, {"target", m.target_memory}}}};
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';

@@ -19,8 +19,8 @@ namespace {
 
 class Target {
  public:
-  explicit Target(const Options& options)
-      : baseline_(resident_bytes()), engine_(must(IOEngine::create("bench-target", options))) {}
+  Target(const std::string& name, const Options& options)
+      : baseline_(resident_bytes()), engine_(must(IOEngine::create(name, options))) {}
 
   const IOEngine& engine() const { return engine_; }
 
@@ -35,9 +35,10 @@ class Target {
         return;
       }
       const std::string reply = encode(obey(note->sender_id, order));
-      runs_[note->sender_id].reply =
-          must(engine_.register_memory(reply_memory_, {reply_name(note->sender_id, order.number),
-                                                       Access::read, as_bytes(reply)}));
+      runs_[note->sender_id].reply = must(
+          engine_.register_memory(reply_memory_, {.name = reply_name(note->sender_id, order.number),
+                                                  .access = Access::read,
+                                                  .info = as_bytes(reply)}));
     } catch (const std::exception& error) {
       fmt::print(stderr, "railio bench: cannot answer '{}': {}\n", note->sender, error.what());
     }
@@ -80,8 +81,8 @@ class Target {
 
 }  // namespace
 
-void serve(const Options& options, bool json, bool until_input_ends) {
-  Target target(options);
+void serve(std::string_view command, const Options& options, bool json, bool until_input_ends) {
+  Target target(fmt::format("{}-target", command), options);
   const IOEngine& engine = target.engine();
   if (json) {
     fmt::print("{{\"format\": 1, \"endpoint\": \"{}\"}}\n", engine.endpoint());
@@ -90,7 +91,7 @@ void serve(const Options& options, bool json, bool until_input_ends) {
   }
   std::ignore = std::fflush(stdout);
   if (!until_input_ends) {
-    fmt::print(stderr, "Waiting for: railio bench --connect ENDPOINT{}\n",
+    fmt::print(stderr, "Waiting for: railio {} --connect ENDPOINT{}\n", command,
                engine.options().host.given()
                    ? ""
                    : "\nThis listens on loopback only. For another host, add --host 0.0.0.0.");

@@ -10,8 +10,8 @@
 namespace railio::bench {
 
 /// Prints its endpoint, and serves initiators until it is killed or, if `until_input_ends`, until
-/// standard input closes.
-void serve(const Options& options, bool json, bool until_input_ends);
+/// standard input closes. `command` is the one that it tells people to connect with.
+void serve(std::string_view command, const Options& options, bool json, bool until_input_ends);
 
 /// A target in a process of its own, which ends when this is destroyed or its parent dies.
 class ChildTarget {

@@ -139,10 +139,58 @@ def rails(build: Path) -> Iterator[Figure]:
     yield median_ratio("four rate-limited Soft-RoCE rails to one", pairs, "MB/s", 3.6)
 
 
+def unequal(build: Path) -> Iterator[Figure]:
+    """Soft-RoCE rails of 20 and 80 Mbit/s together, against the sum of each alone."""
+    for link, speed in (("a0", 20), ("b0", 20), ("a1", 80), ("b1", 80)):
+        output_of(*f"tc qdisc add dev {link} root netem rate {speed}mbit".split())
+
+    def rate(nics: str, mebibytes: int) -> float:
+        shape = f"--backend rdma --nics rxe_a{nics} --target-nics rxe_b{nics} --rounds 1"
+        shape += f" --warmup 0 --page-size 64k --pages {16 * mebibytes} --transfers 1"
+        return float(bench(build, shape)["gb_per_s"]) * 1000
+
+    pairs = [(rate("[01]", 64), rate("0", 16) + rate("1", 48)) for _ in range(3)]
+    yield median_ratio("rails of 20 and 80 Mbit/s to their sum", pairs, "MB/s", 0.85)
+
+
+def cut(build: Path) -> Iterator[Figure]:
+    """The longest of many 256 KiB transfers, one at a time, while one of two rails is cut."""
+    shape = f"{rdma(2)} --page-size 64k --pages 4 --transfers 256 --depth 1 --json".split()
+    shape[shape.index("--rounds") + 1] = "4"
+    faults = {
+        "port down": ("ip link set a0 down", "ip link set a0 up"),
+        "silent loss": ("tc qdisc add dev b0 root netem loss 100%", "tc qdisc del dev b0 root"),
+    }
+    for name, (damage, mend) in faults.items():
+        longest = []
+        for _ in range(3):
+            command = [str(build / "bench" / "railio"), "bench", *shape]
+            pipe = subprocess.PIPE
+            with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as run:
+                assert run.stderr is not None
+                next(line for line in run.stderr if line.startswith("round 1/"))
+                time.sleep(0.3)
+                output_of(*damage.split())
+                report, log = run.communicate()
+            output_of(*mend.split())
+            if run.returncode != 0 or "rxe_a0" not in log:
+                raise ValueError(f"the run failed, or did not notice the cut:\n{log}")
+            longest.append(json.loads(report)["max_us"] / 1000)
+            # For the port to have its addresses again.
+            time.sleep(2)
+        detail = f"no transfer failed; three runs from {min(longest):.0f} ms"
+        yield Figure(f"ms of the longest transfer, {name}", max(longest), detail, most=1000)
+
+
 TARGETS: dict[str, Callable[[Path], Iterator[Figure]]] = {
-    target.__name__: target for target in (tcp, memory, softroce, rails)
+    target.__name__: target for target in (tcp, memory, softroce, rails, unequal, cut)
 }
-VM_ARGUMENTS = {"softroce": ["-r", "1"], "rails": ["-r", "4", "-l", "40mbit"]}
+VM_ARGUMENTS = {
+    "softroce": ["-r", "1"],
+    "rails": ["-r", "4", "-l", "40mbit"],
+    "unequal": ["-r", "2"],
+    "cut": ["-r", "2"],
+}
 
 
 def measure(name: str, build: Path, in_vm: bool) -> bool:

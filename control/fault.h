@@ -18,6 +18,10 @@ enum class Reason : std::uint8_t {
   timed_out = 7,
   /// An address or an endpoint from the caller cannot be used.
   bad_address = 8,
+  /// The host answers, and nothing listens on that port.
+  refused = 9,
+  /// The other end has closed it, and so knows that it is gone.
+  ended = 10,
 };
 
 struct Fault {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <utility>
 
 namespace railio::control {
 namespace {
@@ -20,20 +21,26 @@ void compact(Bytes& buffer, std::size_t& used) {
 
 }  // namespace
 
+std::optional<Bytes> frame(const Message& message) {
+  Bytes bytes(prefix_bytes);
+  encode(message, bytes);
+  const std::size_t length = bytes.size() - prefix_bytes;
+  if (length > FramedStream::message_bytes) return std::nullopt;
+  for (std::size_t i = 0; i < prefix_bytes; ++i)
+    bytes[i] = static_cast<std::byte>(length >> (8 * i));
+  return bytes;
+}
+
 bool FramedStream::send(const Message& message) {
-  const std::size_t start = out_.size();
-  out_.resize(start + prefix_bytes);
-  encode(message, out_);
-  const std::size_t length = out_.size() - start - prefix_bytes;
-  if (length > message_bytes || backlog() > backlog_bytes) {
-    out_.resize(start);
-    return false;
-  }
-  for (std::size_t i = 0; i < prefix_bytes; ++i) {
-    out_[start + i] = static_cast<std::byte>(length >> (8 * i));
-  }
-  flush();
+  const std::optional<Bytes> framed = frame(message);
+  if (!framed || backlog() > backlog_bytes) return false;
+  send_framed(*framed);
   return true;
+}
+
+void FramedStream::send_framed(ByteView framed) {
+  out_.insert(out_.end(), framed.begin(), framed.end());
+  flush();
 }
 
 void FramedStream::flush() {
@@ -41,7 +48,9 @@ void FramedStream::flush() {
     const iovec rest{out_.data() + sent_, backlog()};
     const auto count = stream_->write({&rest, 1});
     if (!count) send_fault_ = count.error();
-    if (!count || *count == 0) break;
+    const bool was_blocked = std::exchange(blocked_, !count || *count == 0);
+    if (blocked_) break;
+    if (was_blocked) ++signs_of_life_;
     sent_ += *count;
   }
   if (send_fault_) sent_ = out_.size();
@@ -84,6 +93,7 @@ Expected<bool> FramedStream::fill() {
   const auto count = stream_->read({&into, 1});
   if (!count) return tl::unexpected(count.error());
   in_.insert(in_.end(), block.data(), block.data() + *count);
+  if (*count > 0) ++signs_of_life_;
   return *count > 0;
 }
 

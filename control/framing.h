@@ -8,6 +8,9 @@
 
 namespace railio::control {
 
+/// The message with its length in front, unless it is too long.
+std::optional<Bytes> frame(const Message& message);
+
 /// Length-prefixed messages over a stream, with bounded buffers. Never waits.
 class FramedStream {
  public:
@@ -20,8 +23,12 @@ class FramedStream {
 
   /// Queues the message and sends what it can. False if it is too long, or the backlog is full.
   [[nodiscard]] bool send(const Message& message);
+  /// The same for what frame() gave, whatever the backlog.
+  void send_framed(ByteView framed);
   void flush();
   std::size_t backlog() const { return out_.size() - sent_; }
+  /// Counts up whenever the other end sends bytes, or takes some that had to wait.
+  std::uint64_t signs_of_life() const { return signs_of_life_; }
 
   /// The next whole message of at most `limit` bytes, if one has arrived. A failure to send shows
   /// here, after the messages that arrived before it.
@@ -40,6 +47,8 @@ class FramedStream {
   std::size_t parsed_ = 0;
   Bytes out_;
   std::size_t sent_ = 0;
+  bool blocked_ = false;
+  std::uint64_t signs_of_life_ = 0;
   std::optional<Fault> send_fault_;
 };
 

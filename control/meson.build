@@ -1,6 +1,7 @@
 library_sources += files(
   'address.cpp',
   'crypto.cpp',
+  'fork.cpp',
   'framing.cpp',
   'handshake.cpp',
   'messages.cpp',

@@ -28,7 +28,8 @@ struct BackendOffer {
   Bytes description;
   /// Why the backend did not start, or empty.
   std::string unavailable;
-  auto fields() { return std::tie(name, description, unavailable); }
+  std::vector<std::string> rails;
+  auto fields() { return std::tie(name, description, unavailable, rails); }
 };
 
 /// Who an engine is and what it accepts.
@@ -39,7 +40,11 @@ struct Introduction {
   /// False if it takes no notifications.
   bool notifications = false;
   std::vector<BackendOffer> backends;
-  auto fields() { return std::tie(name, incarnation, frame_bytes, notifications, backends); }
+  /// A line on each of its ports that was out of order when it started.
+  std::vector<std::string> faults{};
+  auto fields() {
+    return std::tie(name, incarnation, frame_bytes, notifications, backends, faults);
+  }
 };
 
 struct Hello {
@@ -103,7 +108,9 @@ struct RegionKeys {
   /// Why this backend cannot serve the region, or empty.
   std::string unavailable;
   std::vector<KeyTable> rails;
-  auto fields() { return std::tie(unavailable, rails); }
+  /// A byte for each rail: what it costs this memory to use it.
+  Bytes costs;
+  auto fields() { return std::tie(unavailable, rails, costs); }
 };
 
 struct RegionInfo {
@@ -116,7 +123,9 @@ struct RegionInfo {
   Bytes info;
   /// In the order of the owner's Introduction::backends.
   std::vector<RegionKeys> backends;
-  auto fields() { return std::tie(id, name, size, access, gpu, info, backends); }
+  /// Transfers that name no lease are refused.
+  bool leased = false;
+  auto fields() { return std::tie(id, name, size, access, gpu, info, backends, leased); }
 };
 
 struct RegionList {
@@ -177,11 +186,13 @@ struct LaneClosed {
 struct Notify {
   std::uint64_t transfer = 0;
   std::uint64_t lease = 0;
-  /// Counts from 1 on each control connection, over the notifications of its lanes too.
+  /// Counts from 1 in each conversation, over the notifications of its lanes too.
   std::uint64_t number = 0;
   Verdict verdict;
   Bytes payload;
-  auto fields() { return std::tie(transfer, lease, number, verdict, payload); }
+  /// The count of notifications that ends the lease, or 0 if the sender does not say.
+  std::uint32_t expect = 0;
+  auto fields() { return std::tie(transfer, lease, number, verdict, payload, expect); }
 };
 
 struct Notified {
@@ -190,10 +201,79 @@ struct Notified {
   auto fields() { return std::tie(transfer, verdict); }
 };
 
+/// Asks, after a lane has been fenced, what became of a notification that went down it. The answer
+/// is Notified, with `not_found` if it never came.
+struct Inquire {
+  std::uint64_t transfer = 0;
+  std::uint64_t number = 0;
+  auto fields() { return std::tie(transfer, number); }
+};
+
+/// `received` counts the other end's messages since the first handshake, but for Heartbeat and
+/// Resume.
+struct Heartbeat {
+  std::uint64_t received = 0;
+  bool wants_answer = false;
+  auto fields() { return std::tie(received, wants_answer); }
+};
+
+/// Each end's first message on a connection that takes over from a broken one.
+struct Resume {
+  std::uint64_t received = 0;
+  auto fields() { return std::tie(received); }
+};
+
+/// Answered by LeaseClaimed or LeaseEnded.
+struct ClaimLease {
+  std::uint64_t lease = 0;
+  auto fields() { return std::tie(lease); }
+};
+
+struct LeaseClaimed {
+  std::uint64_t lease = 0;
+  auto fields() { return std::tie(lease); }
+};
+
+/// Answered by LeaseReleased.
+struct LeaseEnded {
+  std::uint64_t lease = 0;
+  auto fields() { return std::tie(lease); }
+};
+
+/// The holder has nothing in flight under the lease, and will start nothing.
+struct LeaseReleased {
+  std::uint64_t lease = 0;
+  auto fields() { return std::tie(lease); }
+};
+
+/// Answered by LeaseEnded.
+struct FailLease {
+  std::uint64_t lease = 0;
+  Verdict verdict;
+  auto fields() { return std::tie(lease, verdict); }
+};
+
+/// Answered by Notified.
+struct RenewLeases {
+  std::uint64_t transfer = 0;
+  std::vector<std::uint64_t> leases;
+  std::uint64_t microseconds = 0;
+  auto fields() { return std::tie(transfer, leases, microseconds); }
+};
+
+/// A rail of the listener has come back, or its addresses have changed.
+struct RailsChanged {
+  /// In the order of its Introduction::backends.
+  std::vector<Bytes> descriptions;
+  auto fields() { return std::tie(descriptions); }
+};
+
 /// A message's position here is its type on the wire.
-using Message = std::variant<Hello, Challenge, Proof, Welcome, Refusal, Goodbye, FindRegions,
-                             RegionList, RegionClosed, RegionReleased, OpenLane, LaneOpened,
-                             CloseLane, LaneClosed, Notify, Notified>;
+using Message =
+    std::variant<Hello, Challenge, Proof, Welcome, Refusal, Goodbye, FindRegions, RegionList,
+                 RegionClosed, RegionReleased, OpenLane, LaneOpened, CloseLane, LaneClosed, Notify,
+                 Notified, Inquire, Heartbeat, Resume, ClaimLease, LeaseClaimed, LeaseEnded,
+                 LeaseReleased, FailLease, RenewLeases, RailsChanged>;
 
 /// Appends the message as MessagePack.
 void encode(const Message& message, Bytes& out);

@@ -50,11 +50,25 @@ void Plane::dial(ConnectionId id, Dial dial) {
   ready_.insert(id);
 }
 
-bool Plane::send(ConnectionId id, const Message& message) {
+FramedStream* Plane::open_stream(ConnectionId id) {
   const auto found = connections_.find(id);
-  if (found == connections_.end()) return false;
+  if (found == connections_.end()) return nullptr;
   Connection& connection = found->second;
-  return connection.stream && !connection.handshake && connection.stream->send(message);
+  return connection.stream && !connection.handshake ? &*connection.stream : nullptr;
+}
+
+bool Plane::send(ConnectionId id, const Message& message) {
+  FramedStream* stream = open_stream(id);
+  return stream != nullptr && stream->send(message);
+}
+
+void Plane::send_framed(ConnectionId id, ByteView framed) {
+  if (FramedStream* stream = open_stream(id)) stream->send_framed(framed);
+}
+
+std::uint64_t Plane::signs_of_life(ConnectionId id) {
+  const FramedStream* stream = open_stream(id);
+  return stream != nullptr ? stream->signs_of_life() : 0;
 }
 
 void Plane::close(ConnectionId id) { detach(id); }
@@ -184,6 +198,9 @@ Expected<void> Plane::deliver(ConnectionId id, Connection& connection, Message m
   }
   const auto answer = connection.handshake->receive(message);
   if (!answer) return tl::unexpected(answer.error());
+  if (const auto& party = connection.handshake->party(); party && !connection.dial) {
+    if (auto admitted = observer.admit(*party); !admitted) return admitted;
+  }
   if (*answer && !connection.stream->send(**answer)) {
     return fault(Reason::exhausted, "the handshake does not fit in a message");
   }
@@ -198,7 +215,8 @@ Expected<void> Plane::deliver(ConnectionId id, Connection& connection, Message m
 void Plane::fail(ConnectionId id, Fault fault, Observer& observer) {
   Connection& connection = connections_.at(id);
   const bool opening = connection.handshake || !connection.stream;
-  if (opening && connection.dial && fault.reason == Reason::unreachable &&
+  if (opening && connection.dial &&
+      (fault.reason == Reason::unreachable || fault.reason >= Reason::refused) &&
       connection.next_address < connection.dial->addresses.size()) {
     unwatch(id, connection);
     connection.stream.reset();

@@ -26,6 +26,8 @@ class Plane {
   class Observer {
    public:
     virtual ~Observer() = default;
+    /// For a dialler that has proved the key. It gets the fault in place of a Welcome.
+    virtual Expected<void> admit(const Party& /*party*/) { return {}; }
     virtual void opened(ConnectionId id, Party party) = 0;
     virtual void received(ConnectionId id, Message message) = 0;
     /// The connection is gone. Not called after close() or detach().
@@ -53,6 +55,8 @@ class Plane {
   const Address& address() const { return address_; }
   int fd() const { return poller_.fd(); }
   void stop_listening();
+  /// For the handshakes that start from now on.
+  void introduce_as(Introduction introduction) { identity_.introduction = std::move(introduction); }
 
   /// A number for dial(), to be had before the addresses are known.
   ConnectionId reserve() { return ++last_id_; }
@@ -60,9 +64,13 @@ class Plane {
   void dial(ConnectionId id, Dial dial);
   /// False if the connection is not open, or cannot take the message.
   bool send(ConnectionId id, const Message& message);
+  /// The caller bounds these. Nothing happens if the connection is not open.
+  void send_framed(ConnectionId id, ByteView framed);
   void close(ConnectionId id);
   /// Ends the connection but keeps its stream. Null if bytes were still buffered.
   std::unique_ptr<Stream> detach(ConnectionId id);
+  /// FramedStream's count, or 0 if the connection is not open.
+  std::uint64_t signs_of_life(ConnectionId id);
   /// The address that a dial reached.
   std::optional<Address> dialled(ConnectionId id) const;
 
@@ -86,6 +94,7 @@ class Plane {
   Plane(std::shared_ptr<Network> network, Random random, Identity identity, Poller poller,
         std::unique_ptr<Listener> listener);
 
+  FramedStream* open_stream(ConnectionId id);
   void accept(TimePoint now, Observer& observer);
   Expected<void> attach(ConnectionId id, Connection& connection, std::unique_ptr<Stream> stream);
   Expected<void> dial_next(ConnectionId id, Connection& connection);

@@ -15,17 +15,17 @@ tl::unexpected<Fault> system_fault(Reason reason, const std::string& what) {
   if (code == EMFILE || code == ENFILE) {
     return fault(Reason::exhausted, text + "; raise the limit on open files (ulimit -n)");
   }
-  return fault(reason, text);
+  return fault(code == ECONNREFUSED ? Reason::refused : reason, text);
 }
 
 Expected<UniqueFd> make_eventfd() {
-  UniqueFd fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  UniqueFd fd([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
   if (!fd) return system_fault(Reason::exhausted, "eventfd");
   return fd;
 }
 
 Expected<Poller> Poller::create() {
-  UniqueFd epoll(epoll_create1(EPOLL_CLOEXEC));
+  UniqueFd epoll([] { return epoll_create1(EPOLL_CLOEXEC); });
   if (!epoll) return system_fault(Reason::exhausted, "epoll_create1");
   return Poller(std::move(epoll));
 }

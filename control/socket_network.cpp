@@ -62,7 +62,8 @@ void set_option(const UniqueFd& socket, int level, int name, int value) {
 }
 
 Expected<UniqueFd> open_socket(int family) {
-  UniqueFd socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  UniqueFd socket(
+      [family] { return ::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (!socket) return system_fault(Reason::unreachable, "socket");
   return socket;
 }
@@ -81,7 +82,7 @@ class SocketStream final : public Stream {
   Expected<std::size_t> read(std::span<const iovec> into) override {
     msghdr message = describe(into);
     const ssize_t count = recvmsg(socket_.get(), &message, 0);
-    if (count == 0) return fault(Reason::unreachable, "the other end closed the connection");
+    if (count == 0) return fault(Reason::ended, "the other end closed the connection");
     return moved(count);
   }
 
@@ -110,7 +111,8 @@ class SocketListener final : public Listener {
       : socket_(std::move(socket)), address_(std::move(address)) {}
 
   Expected<std::unique_ptr<Stream>> accept() override {
-    UniqueFd socket(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    UniqueFd socket(
+        [this] { return accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
     if (socket) return std::make_unique<SocketStream>(std::move(socket));
     if (errno == EAGAIN) return nullptr;
     return system_fault(Reason::unreachable, "accept");

@@ -1,29 +1,24 @@
 #pragma once
 
-#include <unistd.h>
-
-#include <utility>
+#include "control/fork.h"
 
 namespace railio::control {
 
-/// Owns a file descriptor.
+/// Owns a file descriptor, which a forked child does not keep.
 class UniqueFd {
  public:
-  explicit UniqueFd(int fd = -1) : fd_(fd) {}
-  UniqueFd(UniqueFd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  UniqueFd& operator=(UniqueFd&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~UniqueFd() {
-    if (fd_ >= 0) ::close(fd_);
-  }
+  UniqueFd() = default;
+  /// `open` must not block. If it fails, errno stays as it left it.
+  explicit UniqueFd(const std::function<int()>& open) : held_(open) {}
+  UniqueFd(UniqueFd&&) noexcept = default;
+  UniqueFd& operator=(UniqueFd&&) noexcept = default;
+  ~UniqueFd() { held_.release(true); }
 
-  int get() const { return fd_; }
-  explicit operator bool() const { return fd_ >= 0; }
+  int get() const { return held_.fd(); }
+  explicit operator bool() const { return get() >= 0; }
 
  private:
-  int fd_;
+  CloseInChild held_;
 };
 
 }  // namespace railio::control

@@ -3,7 +3,8 @@
 # shellcheck disable=SC2034 # Each command uses some of these lists.
 
 build_packages=(g++ meson ninja-build pkg-config libibverbs-dev ibverbs-providers libfmt-dev
-  libspdlog-dev libssl-dev libmsgpack-cxx-dev libexpected-dev libcli11-dev nlohmann-json3-dev)
+  libspdlog-dev libssl-dev libmsgpack-cxx-dev libexpected-dev libhwloc-dev libpugixml-dev
+  libcli11-dev nlohmann-json3-dev)
 vm_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ibverbs-providers)
 
 as_root() {

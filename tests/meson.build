@@ -12,12 +12,18 @@ endif
 simulators = static_library(
   'simulators',
   files(
+    'fuzz/parsers.cpp',
     'gpu/kernel_on_cpu.cpp',
     'gpu/stand_in.cpp',
     'gpu/stand_in_library.cpp',
+    'sim/cluster.cpp',
     'sim/fabric.cpp',
+    'sim/faults.cpp',
     'sim/host.cpp',
+    'sim/pipes.cpp',
     'sim/profile.cpp',
+    'sim/request.cpp',
+    'sim/scenario.cpp',
     'sim/transport.cpp',
     'sim/world.cpp',
     'support/layouts.cpp',
@@ -25,6 +31,23 @@ simulators = static_library(
   ),
   dependencies: internals_dep,
 )
+
+simulate = executable(
+  'railio-simulate',
+  files('sim/figures.cpp', 'sim/main.cpp'),
+  link_with: simulators,
+  dependencies: internals_dep,
+)
+
+if get_option('fuzz')
+  executable(
+    'railio-fuzz',
+    'fuzz/entry.cpp',
+    link_args: '-fsanitize=fuzzer',
+    link_with: simulators,
+    dependencies: internals_dep,
+  )
+endif
 
 # Catch2's macros take far longer to optimise than they then save.
 unoptimised = ['optimization=0']
@@ -42,24 +65,44 @@ suite = executable(
   files(
     'conformance/bad_input.cpp',
     'conformance/gpu_memory.cpp',
+    'conformance/leases.cpp',
     'conformance/lifetimes.cpp',
     'conformance/notifications.cpp',
     'conformance/transfers.cpp',
+    'faults/peers.cpp',
+    'faults/rails.cpp',
+    'faults/seeds.cpp',
+    'fuzz/replay.cpp',
     'gpu/paths.cpp',
     'gpu/vendor_libraries.cpp',
+    'process/churn.cpp',
+    'process/faults.cpp',
     'rdma/data_path.cpp',
+    'rdma/doctor.cpp',
+    'rdma/rails.cpp',
     'rdma/setup.cpp',
     'tcp/connections.cpp',
     'tcp/frames.cpp',
+    'topology/ranking.cpp',
+    'topology/sessions.cpp',
     'unit/bookkeeping.cpp',
     'unit/formats.cpp',
     'unit/interleavings.cpp',
     'unit/options.cpp',
     'unit/planner.cpp',
+    'verbs/contract.cpp',
+    'vm/faults.cpp',
+    'vm/setup.cpp',
   ),
   cpp_args: '-DRAILIO_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
   cpp_pch: 'pch/precompiled.h',
   dependencies: harness_dep,
+  override_options: unoptimised,
+)
+other_process = executable(
+  'railio-test-peer',
+  'process/peer.cpp',
+  dependencies: internals_dep,
   override_options: unoptimised,
 )
 allocations = executable(
@@ -74,8 +117,12 @@ with_gpu_memory = '[conformance],[gpu-conformance]'
 runs = {
   'unit': ['[unit]'],
   'interleavings': ['[interleavings]'],
+  'faults, one at a time': ['[faults]'],
+  'fault scenarios from seeds': ['[seeds]'],
+  'real processes on tcp': ['--bed', 'tcp', '[process]'],
   'control plane and frames': ['[tcp]'],
   'IPv6': ['--needs', 'ipv6', '[ipv6]'],
+  'NUMA placement': ['--needs', 'two-cpus', '[two-cpus]'],
   'RDMA on simulated NICs': ['[rdma]'],
   'GPU paths on the stand-in': ['[gpu]'],
   'conformance on tcp': ['--bed', 'tcp', with_gpu_memory],
@@ -90,12 +137,29 @@ foreach nic, gpu : {
   'infiniband': 'cuda',
   'minimal': 'hip',
 }
-  runs += {f'conformance on simulated @nic@': ['--bed', f'sim:@nic@', '--gpu', gpu, with_gpu_memory]}
+  runs += {f'conformance on simulated @nic@': ['--bed', f'sim:@nic@', '--gpu', gpu, with_gpu_memory + ',[verbs]']}
+endforeach
+# TSan leaves these out: they run on one thread, or on threads just as another run does.
+no_new_threads = ['fault scenarios from seeds']
+foreach nic : ['bnxt_re', 'ionic', 'irdma', 'infiniband']
+  no_new_threads += f'conformance on simulated @nic@'
 endforeach
 foreach name, arguments : runs
-  test(name, suite, args: arguments, suite: 'portable', timeout: 900)
+  suites = name in no_new_threads ? ['portable', 'no-new-threads'] : ['portable']
+  test(name, suite, args: arguments, depends: other_process, suite: suites, timeout: 900)
 endforeach
 test('allocations', allocations, suite: 'portable', timeout: 900)
+
+# A sanitizer's allocator would hide the count of the heap.
+test('a thousand peers on tcp', suite, args: ['[churn]'], depends: other_process, suite: 'system', timeout: 900)
+test(
+  'the fault scenarios catch each mutant',
+  find_program('python3'),
+  args: [files('faults/mutants.py'), meson.project_build_root()],
+  depends: simulate,
+  suite: 'system',
+  timeout: 900,
+)
 
 # These libraries may bring their own libstdc++, so their folder is for these tests alone.
 with_libraries = 'LD_LIBRARY_PATH=${RAILIO_TESTS_GPU_LIBRARIES:-${LD_LIBRARY_PATH:-}} exec "$0" "$@"'
@@ -145,21 +209,35 @@ test(
 )
 
 if with_cli
+  foreach name, script : {
+    'railio bench': 'cli/test_bench.py',
+    'railio topo and doctor': 'cli/test_node.py',
+    'railio topo on real machines': 'cli/test_real_topologies.py',
+  }
+    test(
+      name,
+      find_program('python3'),
+      args: ['-B', files(script)],
+      env: {'RAILIO_TESTS_COMMAND': railio_command.full_path()},
+      depends: railio_command,
+      suite: 'system',
+      timeout: 900,
+    )
+  endforeach
   test(
-    'railio bench',
-    find_program('python3'),
-    args: files('cli/test_bench.py'),
-    env: {'RAILIO_TESTS_COMMAND': railio_command.full_path()},
-    depends: railio_command,
+    'broken set-ups and faults on Soft-RoCE',
+    find_program('vm/in-guest'),
+    args: [suite, railio_command],
     suite: 'system',
-    timeout: 900,
+    priority: 1,
+    timeout: 1200,
   )
   test(
     'conformance on RDMA devices or Soft-RoCE',
     find_program('rdma/on-devices'),
     args: [suite, railio_command],
     suite: 'system',
-    is_parallel: false,
+    priority: 1,
     timeout: 1200,
   )
 endif

@@ -40,6 +40,7 @@ class Cuda final : public Vendor {
     bind(calls.host_allocate, "cuMemHostAlloc");
     bind(calls.host_free, "cuMemFreeHost");
     bind(calls.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
+    bind(calls.pci_address, "cuDeviceGetPCIBusId");
     bind(own_.init, "cuInit");
     bind(own_.error_name, "cuGetErrorName");
     bind(own_.device_count, "cuDeviceGetCount");

@@ -31,6 +31,7 @@ class Hip final : public Vendor {
     bind(calls.host_allocate, "hipHostMalloc");
     bind(calls.host_free, "hipHostFree");
     bind(calls.exchange_capture_mode, "hipThreadExchangeStreamCaptureMode");
+    bind(calls.pci_address, "hipDeviceGetPCIBusId");
     bind(own_.error_name, "hipGetErrorName");
     bind(own_.take_last_error, "hipGetLastError");
     bind(own_.device_count, "hipGetDeviceCount");

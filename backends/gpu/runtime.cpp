@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <array>
 #include <map>
 #include <mutex>
 
@@ -17,6 +18,13 @@ class Runtime final : public GpuRuntime {
 
   std::string_view name() const override { return vendor_->name(); }
   Result<int> device_count() override { return vendor_->device_count(); }
+
+  Result<std::string> pci_address(int device) override {
+    std::array<char, 32> text{};
+    RAILIO_TRY(vendor_->check(vendor_->calls().pci_address(text.data(), text.size() - 1, device),
+                              "asking for a PCI address"));
+    return text.data();
+  }
 
   Result<std::optional<int>> locate(const void* address, std::size_t size) override {
     const auto begin = reinterpret_cast<std::uintptr_t>(address);

@@ -40,6 +40,7 @@ struct Calls {
   int (*host_allocate)(void** memory, std::size_t size, unsigned flags) = nullptr;
   int (*host_free)(void* memory) = nullptr;
   int (*exchange_capture_mode)(int* mode) = nullptr;
+  int (*pci_address)(char* text, int length, int device) = nullptr;
 };
 
 /// Where HIP and CUDA differ. Safe from any thread.

@@ -8,68 +8,63 @@
 #include "backends/rdma/diagnosis.h"
 
 namespace railio::rdma {
-namespace {
-
-/// Higher is likelier to cross a router.
-int reach(const ibv_gid_entry& entry) {
-  const auto& raw = entry.gid.raw;
-  const bool ipv4 = entry.gid.global.subnet_prefix == 0 && raw[10] == 0xff && raw[11] == 0xff;
-  const bool link_local =
-      ipv4 ? raw[12] == 169 && raw[13] == 254 : raw[0] == 0xfe && raw[1] == 0x80;
-  if (entry.gid_type == IBV_GID_TYPE_IB) return 0;
-  return (entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 4 : 0) + (link_local ? 0 : 2) + (ipv4 ? 1 : 0);
-}
-
-Result<ibv_gid_entry> choose_gid(const Port& port, std::optional<std::uint64_t> wanted) {
-  const Device& device = *port.device;
-  std::vector<ibv_gid_entry> table(
-      static_cast<std::size_t>(std::max(port.attributes.gid_tbl_len, 1)) *
-      device.attributes().phys_port_cnt);
-  const ssize_t count =
-      device.verbs().query_gid_table(device.context(), table.data(), table.size());
-  if (count < 0) return fail(call_error("ibv_query_gid_table", static_cast<int>(count)));
-  table.resize(static_cast<std::size_t>(count));
-  // An address handle has eight bits for the index.
-  std::erase_if(table, [&](const ibv_gid_entry& entry) {
-    return entry.port_num != port.number || entry.gid_index > 255 ||
-           (wanted && entry.gid_index != *wanted);
-  });
-  if (!table.empty()) return *std::ranges::max_element(table, {}, reach);
-  if (wanted)
-    return fail(ErrorCode::device, "it has no GID at index {} (option gid_index)", *wanted);
-  return fail(ErrorCode::device, "it has no GID; give its network interface an address");
-}
-
-}  // namespace
 
 Result<std::shared_ptr<Device>> Device::open(std::shared_ptr<Verbs> verbs, ibv_device& device,
                                              const BackendContext& backend) {
   if (device.transport_type == IBV_TRANSPORT_IWARP) {
-    return fail(ErrorCode::unsupported, "it is iWARP, which connects only through rdma_cm");
+    return fail(
+        ErrorCode::unsupported,
+        "it is iWARP, which connects only through rdma_cm; put the NIC in RoCE mode if it has one");
   }
   if (device.transport_type != IBV_TRANSPORT_IB) {
-    return fail(ErrorCode::unsupported, "it has no reliable connections (RC)");
+    return fail(no_rc_error());
   }
   std::shared_ptr<Device> self(new Device);
   Verbs& v = *verbs;
   self->name_ = device.name;
   self->verbs_ = std::move(verbs);
-  self->context_ = {v.open_device(&device), {&v}};
-  if (!self->context_) return fail(call_error("ibv_open_device", errno));
+  self->custodian_ = std::make_shared<Custodian>(v, self->name_, backend);
+  self->quarantine_ = std::make_shared<Quarantine>(backend);
+  self->context_ = v.open_device(&device);
+  if (self->context_ == nullptr) return fail(call_error("ibv_open_device", errno));
+  const auto keep_from_children = [&](int fd) {
+    self->descriptors_.emplace_back([fd] { return fd; });
+  };
+  keep_from_children(self->context_->cmd_fd);
+  keep_from_children(self->context_->async_fd);
+  if (fcntl(self->context_->async_fd, F_SETFL, O_NONBLOCK) != 0)
+    return fail(call_error("fcntl", errno));
   if (const int code = v.query_device(self->context(), &self->attributes_); code != 0) {
     return fail(call_error("ibv_query_device", code));
   }
-  self->pd_ = {v.alloc_pd(self->context()), {&v}};
+  self->pd_ = {v.alloc_pd(self->context()), {self->custodian()}};
   if (!self->pd_) return fail(call_error("ibv_alloc_pd", errno));
   for (unsigned worker = 0; worker < backend.workers; ++worker) {
-    OwnedChannel channel(v.create_comp_channel(self->context()), {&v});
+    OwnedChannel channel(v.create_comp_channel(self->context()), {self->custodian()});
     if (!channel) return fail(call_error("ibv_create_comp_channel", errno));
     if (fcntl(channel->fd, F_SETFL, O_NONBLOCK) != 0) return fail(call_error("fcntl", errno));
+    keep_from_children(channel->fd);
     self->channels_.push_back(std::move(channel));
   }
   self->grants_ = {static_cast<std::uint32_t>(std::max(self->attributes_.max_qp_wr, 1)),
                    static_cast<std::uint32_t>(*backend.options.inline_bytes)};
   return self;
+}
+
+Device::~Device() {
+  if (context_ == nullptr) return;
+  descriptors_.clear();
+  quarantine_->close();
+  channels_.clear();
+  pd_.reset();
+  custodian_->close();
+  verbs_->close_device(context_);
+}
+
+bool Device::is_removed() const {
+  ibv_port_attr port{};
+  const int code = removed_ ? ENODEV : std::abs(verbs_->query_port(context_, 1, &port));
+  return code == ENODEV || code == EIO;
 }
 
 Device::Grants Device::grants() const {
@@ -81,27 +76,6 @@ void Device::lower_grants(Grants grants) {
   const std::lock_guard lock(mutex_);
   grants_ = {std::min(grants_.depth, grants.depth),
              std::min(grants_.inline_bytes, grants.inline_bytes)};
-}
-
-Result<Port> Port::open(std::shared_ptr<Device> device, std::uint8_t number,
-                        const Options& options) {
-  Port port;
-  port.number = number;
-  port.name = device->name();
-  if (device->attributes().phys_port_cnt > 1) port.name += fmt::format(":{}", number);
-  if (const int code = device->verbs().query_port(device->context(), number, &port.attributes);
-      code != 0) {
-    return fail(call_error("ibv_query_port", code));
-  }
-  if (port.attributes.state != IBV_PORT_ACTIVE) {
-    return fail(ErrorCode::device, "port {} is not active; check its link{}", number,
-                port.is_roce() ? "" : " and the subnet manager");
-  }
-  port.device = std::move(device);
-  const auto gid = choose_gid(port, *options.gid_index);
-  RAILIO_TRY(gid);
-  port.gid = *gid;
-  return port;
 }
 
 }  // namespace railio::rdma

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "backends/rdma/verbs.h"
+#include "backends/rdma/quarantine.h"
+#include "control/fork.h"
 #include "railio/backend.h"
 
 namespace railio::rdma {
@@ -25,15 +27,26 @@ class Device {
   static Result<std::shared_ptr<Device>> open(std::shared_ptr<Verbs> verbs, ibv_device& device,
                                               const BackendContext& backend);
 
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+
   const std::string& name() const { return name_; }
   Verbs& verbs() const { return *verbs_; }
-  ibv_context* context() const { return context_.get(); }
+  Custodian* custodian() const { return custodian_.get(); }
+  Quarantine& quarantine() const { return *quarantine_; }
+  ibv_context* context() const { return context_; }
   ibv_pd* pd() const { return pd_.get(); }
   const ibv_device_attr& attributes() const { return attributes_; }
   ibv_comp_channel* channel(unsigned worker) const { return channels_[worker].get(); }
 
   Grants grants() const;
   void lower_grants(Grants grants);
+
+  /// Says whether that is news.
+  bool mark_removed() { return !removed_.exchange(true); }
+  /// It asks the device too, since the event may not have been read yet.
+  bool is_removed() const;
 
  private:
   Device() = default;
@@ -43,26 +56,15 @@ class Device {
   mutable std::mutex mutex_;
   Grants grants_;
 
-  // Destroyed from the bottom up.
+  std::atomic<bool> removed_ = false;
+
   std::shared_ptr<Verbs> verbs_;
-  OwnedContext context_;
+  std::shared_ptr<Custodian> custodian_;
+  std::shared_ptr<Quarantine> quarantine_;
+  ibv_context* context_ = nullptr;
   OwnedPd pd_;
   std::vector<OwnedChannel> channels_;
-};
-
-/// An active port, and the address that it goes by.
-struct Port {
-  std::shared_ptr<Device> device;
-  std::uint8_t number = 1;
-  /// The device's, with ":<number>" if that has several ports.
-  std::string name;
-  ibv_port_attr attributes{};
-  ibv_gid_entry gid{};
-
-  static Result<Port> open(std::shared_ptr<Device> device, std::uint8_t number,
-                           const Options& options);
-
-  bool is_roce() const { return attributes.link_layer == IBV_LINK_LAYER_ETHERNET; }
+  std::vector<control::CloseInChild> descriptors_;
 };
 
 }  // namespace railio::rdma

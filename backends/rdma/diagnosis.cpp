@@ -18,7 +18,7 @@ Explanation explain(ibv_wc_status status) {
     case IBV_WC_RETRY_EXC_ERR:
       return {"the peer's NIC did not acknowledge (retries exceeded)",
               "check that the peer is alive, and that these two ports reach each other: cabling, "
-              "subnet, gid_index, MTU and flow control"};
+              "subnet, GIDs, the switches' MTU and flow control"};
     case IBV_WC_RNR_RETRY_EXC_ERR:
       return {"the peer had no receive posted", "check that both sides run the same protocol"};
     case IBV_WC_REM_ACCESS_ERR:
@@ -55,7 +55,7 @@ Error call_error(std::string_view call, int code) {
   return detail::make_error(
       code == ENOMEM || code == EMFILE ? ErrorCode::exhausted : ErrorCode::device,
       "{} failed: {}{}", call, std::generic_category().message(code),
-      denied ? "; check the permissions of /dev/infiniband" : "");
+      denied ? "; give this user access to /dev/infiniband (mode 0666, or docker's --device)" : "");
 }
 
 Error pinning_error(std::string_view call, int code, std::size_t bytes) {
@@ -66,11 +66,50 @@ Error pinning_error(std::string_view call, int code, std::size_t bytes) {
     return call_error(call, code);
   }
   return detail::make_error(
-      ErrorCode::exhausted,
-      "{} failed{}: {}; the locked-memory limit is {} KiB, so raise it (ulimit -l unlimited, "
-      "LimitMEMLOCK=infinity or docker's --ulimit memlock=-1)",
-      call, bytes > 0 ? fmt::format(" for {} bytes", bytes) : "",
-      std::generic_category().message(code), limit.rlim_cur / 1024);
+      ErrorCode::exhausted, "{} failed{}: {}, under a locked-memory limit of {} KiB; {}", call,
+      bytes > 0 ? fmt::format(" for {} bytes", bytes) : "", std::generic_category().message(code),
+      limit.rlim_cur / 1024, raise_memlock);
+}
+
+Error fork_error() {
+  return {ErrorCode::unsupported,
+          "after a fork(), this kernel may leave the NIC with stale copies of registered host "
+          "memory; if this process forks, set RDMAV_FORK_SAFE=1, or use Linux 5.12 or later"};
+}
+
+Error removed_error() {
+  return {ErrorCode::device,
+          "its device has failed or has been removed; check the kernel log, and start a new engine "
+          "once it is back"};
+}
+
+Error no_rc_error() {
+  return {ErrorCode::unsupported,
+          "it has no reliable connections (RC), as with EFA; use another NIC, or the tcp backend"};
+}
+
+Error unlisted_error(const KernelDevice& device) {
+  const auto because = [&](const std::string& cause) {
+    return Error{device.access_error != 0 ? ErrorCode::denied : ErrorCode::device,
+                 "it is in sysfs, but " + cause};
+  };
+  if (device.device_file.empty()) {
+    return because("it has no device file under /dev/infiniband; load the module ib_uverbs");
+  }
+  if (device.access_error == ENOENT) {
+    return because(fmt::format("{} is missing; give a container --device /dev/infiniband",
+                               device.device_file));
+  }
+  if (device.access_error != 0) {
+    return because(fmt::format(
+        "this user may not open {} ({}); give it mode 0666, as rdma-core's udev rules do",
+        device.device_file, std::generic_category().message(device.access_error)));
+  }
+  return because(
+      fmt::format("libibverbs has no provider that fits its driver{}; install ibverbs-providers, "
+                  "or the vendor's "
+                  "library of the same version as the driver",
+                  device.driver.empty() ? "" : ", " + device.driver));
 }
 
 Error completion_error(ibv_wc_status status, std::uint32_t vendor_code) {

@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "backends/rdma/sysfs.h"
 #include "engine/base/errors.h"
 
 /// From what verbs reports to an error that says what to check.
@@ -16,5 +17,14 @@ Error call_error(std::string_view call, int code);
 /// The same for a call that pins memory; `bytes` is how much, if that is known.
 Error pinning_error(std::string_view call, int code, std::size_t bytes = 0);
 Error completion_error(ibv_wc_status status, std::uint32_t vendor_code);
+Error no_rc_error();
+Error removed_error();
+/// For when libibverbs says IBV_FORK_DISABLED.
+Error fork_error();
+/// Why libibverbs does not list or open a device that the kernel has: `denied` if it is the file.
+Error unlisted_error(const KernelDevice& device);
+
+inline constexpr std::string_view raise_memlock =
+    "raise it (ulimit -l unlimited, LimitMEMLOCK=infinity or docker's --ulimit memlock=-1)";
 
 }  // namespace railio::rdma

@@ -2,117 +2,173 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
 
 #include "backends/rdma/diagnosis.h"
 #include "backends/rdma/queue_pair.h"
 #include "engine/base/text.h"
+#include "railio/limits.h"
 
 namespace railio::rdma {
 namespace {
 
 using detail::joined;
+using detail::names_rail;
 
-class Discovery {
+class DeviceList {
  public:
-  Discovery(std::shared_ptr<Verbs> verbs, const BackendContext& backend)
-      : verbs_(std::move(verbs)), backend_(backend) {
+  explicit DeviceList(Verbs& verbs) : verbs_(verbs) {
     int count = 0;
-    list_ = verbs_->get_device_list(&count);
-    if (list_ != nullptr) listed_.assign(list_, list_ + count);
-    std::ranges::sort(listed_, [](auto* a, auto* b) { return strverscmp(a->name, b->name) < 0; });
+    list_ = verbs_.get_device_list(&count);
+    if (list_ != nullptr) devices.assign(list_, list_ + count);
+    std::ranges::sort(devices, [](auto* a, auto* b) { return strverscmp(a->name, b->name) < 0; });
   }
-  Discovery(const Discovery&) = delete;
-  Discovery& operator=(const Discovery&) = delete;
-  ~Discovery() {
-    if (list_ != nullptr) verbs_->free_device_list(list_);
-  }
-
-  std::vector<std::string> names() const {
-    std::vector<std::string> names;
-    names.reserve(listed_.size());
-    for (const ibv_device* device : listed_) names.emplace_back(device->name);
-    return names;
+  DeviceList(const DeviceList&) = delete;
+  DeviceList& operator=(const DeviceList&) = delete;
+  ~DeviceList() {
+    if (list_ != nullptr) verbs_.free_device_list(list_);
   }
 
-  /// Adds the ports of "device" or "device:port". It is an error if none of them can serve.
-  Status add(std::string_view name, std::vector<Port>& ports) {
-    const std::size_t colon = name.find(':');
-    const auto device = open(name.substr(0, colon));
-    RAILIO_TRY(device);
-    Status status = fail(ErrorCode::invalid_argument, "it has no such port");
-    for (std::uint8_t i = 0; i < (*device)->attributes().phys_port_cnt; ++i) {
-      const auto number = static_cast<std::uint8_t>(i + 1);
-      if (colon != std::string_view::npos && name.substr(colon + 1) != std::to_string(number))
-        continue;
-      auto port = Port::open(*device, number, backend_.options).and_then([&](Port opened) {
-        return prove(opened).map([&] { return std::move(opened); });
-      });
-      if (!port && !status) status = fail(port.error());
-      if (!port) continue;
-      status = {};
-      if (std::ranges::count(ports, port->name, &Port::name) == 0)
-        ports.push_back(std::move(*port));
-    }
-    return status;
-  }
+  std::vector<ibv_device*> devices;
 
  private:
-  Result<std::shared_ptr<Device>> open(std::string_view name) {
-    const auto listed = std::ranges::find_if(listed_, [&](auto* d) { return d->name == name; });
-    if (listed == listed_.end()) {
-      return fail(ErrorCode::invalid_argument, "there is no such device; this node has {}",
-                  listed_.empty() ? "none" : joined(names()));
-    }
-    const auto known = opened_.find(*listed);
-    if (known != opened_.end()) return known->second;
-    return opened_[*listed] = Device::open(verbs_, **listed, backend_);
-  }
-
-  /// No attribute says whether a device has RC, or whether this process may use it.
-  Status prove(const Port& port) const {
-    RAILIO_TRY(QueuePair::create(port, backend_, {.send_depth = 2, .receive_depth = 1}));
-    return {};
-  }
-
-  std::shared_ptr<Verbs> verbs_;
-  const BackendContext& backend_;
+  Verbs& verbs_;
   ibv_device** list_ = nullptr;
-  std::vector<ibv_device*> listed_;
-  std::map<const ibv_device*, Result<std::shared_ptr<Device>>> opened_;
 };
+
+/// Whether the pattern names the rail, or a port of what may be its device.
+bool may_name(const std::string& pattern, const std::string& rail) {
+  return names_rail(pattern, rail) ||
+         (rail.find(':') == std::string::npos && names_rail(pattern, rail + ":1"));
+}
+
+bool may_have_allowed_port(const std::string& device, const Options& options) {
+  const auto names_device = [&](const std::string& pattern) {
+    return names_rail(pattern.substr(0, pattern.rfind(':')), device);
+  };
+  return (options.nics->empty() || std::ranges::any_of(*options.nics, names_device)) &&
+         !detail::any_names_rail(*options.exclude_nics, device);
+}
+
+/// libibverbs reports a file that it may not open as one that is not there.
+Error explain_unopened(const ibv_device& device, const Error& error, Verbs& verbs) {
+  for (const KernelDevice& known : verbs.kernel_devices()) {
+    if (known.name == device.name && known.access_error != 0) return unlisted_error(known);
+  }
+  return error;
+}
+
+/// Why an entry of `nics` has left us with no port.
+Error explain_unserved(const std::string& wanted, const std::vector<FoundPort>& refused,
+                       Verbs& verbs) {
+  const auto port = std::ranges::find_if(refused, [&](const FoundPort& found) {
+    return may_name(wanted, found.name) || wanted.starts_with(found.name + ":");
+  });
+  if (port != refused.end()) return port->port.error();
+  std::vector<std::string> names;
+  const DeviceList listed(verbs);
+  for (const KernelDevice& device : verbs.kernel_devices()) {
+    names.push_back(device.name);
+    if (!names_rail(wanted.substr(0, wanted.rfind(':')), device.name)) continue;
+    if (std::ranges::none_of(listed.devices, [&](auto* d) { return d->name == device.name; })) {
+      return unlisted_error(device);
+    }
+    return {ErrorCode::not_found, "it has no such port, or exclude_nics lists it too"};
+  }
+  return detail::make_error(ErrorCode::not_found, "there is no such device; this node has {}",
+                            names.empty() ? "none" : joined(names));
+}
+
+Error explain_none(const std::vector<FoundPort>& refused, Verbs& verbs, const Options& options) {
+  std::vector<std::string> reasons;
+  reasons.reserve(refused.size());
+  for (const FoundPort& found : refused)
+    reasons.push_back(detail::about(found.name, found.port.error()).message);
+  if (!reasons.empty()) {
+    return detail::make_error(ErrorCode::device, "no RDMA device can serve ({})",
+                              joined(reasons, "; "));
+  }
+  const std::vector<KernelDevice> devices = verbs.kernel_devices();
+  const auto hidden =
+      std::ranges::find_if(devices, [&](auto& d) { return is_allowed(d.name, options); });
+  if (hidden != devices.end()) return detail::about(hidden->name, unlisted_error(*hidden));
+  return {ErrorCode::not_found, devices.empty()
+                                    ? "this node has no RDMA device"
+                                    : "the option exclude_nics lists every RDMA device"};
+}
 
 }  // namespace
 
-Result<std::vector<Port>> discover_ports(const std::shared_ptr<Verbs>& verbs,
-                                         const BackendContext& backend) {
-  Discovery discovery(verbs, backend);
-  std::vector<Port> ports;
-  for (const std::string& name : *backend.options.nics) {
-    if (const Status added = discovery.add(name, ports); !added) {
-      return fail(ErrorCode::invalid_argument, "option nics: {}: {}", name, added.error().message);
+bool is_allowed(const std::string& rail, const Options& options) {
+  const auto names_it = [&](const std::string& pattern) { return may_name(pattern, rail); };
+  return (options.nics->empty() || std::ranges::any_of(*options.nics, names_it)) &&
+         std::ranges::none_of(*options.exclude_nics, names_it);
+}
+
+Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
+                                          const BackendContext& backend) {
+  const auto rules = GidRules::parse(backend.options);
+  RAILIO_TRY(rules);
+  const Error kept_out{ErrorCode::denied, "the option nics or exclude_nics keeps it out"};
+  std::vector<FoundPort> found;
+  const DeviceList listed(*verbs);
+  for (ibv_device* entry : listed.devices) {
+    if (!may_have_allowed_port(entry->name, backend.options)) {
+      backend.skip(entry->name, kept_out);
+      continue;
+    }
+    const auto device = Device::open(verbs, *entry, backend);
+    if (!device)
+      found.push_back({entry->name, fail(explain_unopened(*entry, device.error(), *verbs))});
+    const unsigned ports = device ? (*device)->attributes().phys_port_cnt : 0;
+    for (unsigned number = 1; number <= ports; ++number) {
+      const std::string name = ports > 1 ? fmt::format("{}:{}", entry->name, number) : entry->name;
+      if (is_allowed(name, backend.options)) {
+        found.push_back({name, Port{*device, static_cast<std::uint8_t>(number), name, *rules}});
+      } else {
+        backend.skip(name, kept_out);
+      }
     }
   }
-  if (!ports.empty()) return ports;
+  return found;
+}
 
-  std::vector<std::string> skipped;
-  for (const std::string& name : discovery.names()) {
-    const Status added = discovery.add(name, ports);
-    if (added) continue;
-    skipped.push_back(fmt::format("{}: {}", name, added.error().message));
-    backend.log(LogLevel::info, "skipping " + skipped.back());
+Result<ServingPort> put_in_service(Port port, const BackendContext& backend) {
+  auto state = port.state();
+  RAILIO_TRY(state);
+  // No attribute says whether a device has RC, or whether this process may use it.
+  RAILIO_TRY(QueuePair::create(port, backend, {.send_depth = 2, .receive_depth = 1}));
+  auto scratch = PinnedBuffer::create(*port.device, Port::scratch_bytes, IBV_ACCESS_REMOTE_WRITE);
+  RAILIO_TRY(scratch);
+  port.scratch = std::make_shared<PinnedBuffer>(std::move(*scratch));
+  return ServingPort{std::move(port), std::move(*state)};
+}
+
+Result<std::vector<ServingPort>> discover_ports(const std::shared_ptr<Verbs>& verbs,
+                                                const BackendContext& backend) {
+  const auto found = find_ports(verbs, backend);
+  RAILIO_TRY(found);
+  std::vector<ServingPort> ports;
+  std::vector<FoundPort> refused;
+  for (const auto& [name, port] : *found) {
+    auto serving = port.and_then([&](const Port& p) { return put_in_service(p, backend); });
+    if (ports.size() == limits::rails) {
+      serving = fail(ErrorCode::exhausted, "an engine uses at most {} ports", limits::rails);
+    }
+    if (serving) {
+      ports.push_back(std::move(*serving));
+    } else {
+      backend.skip(name, serving.error());
+      refused.push_back({name, fail(serving.error())});
+    }
   }
-  if (!ports.empty()) return ports;
-  if (skipped.empty()) {
-    const std::vector<std::string> hidden = verbs->kernel_devices();
-    if (hidden.empty()) return fail(ErrorCode::not_found, "this node has no RDMA device");
-    return fail(
-        ErrorCode::device,
-        "the kernel has {}, but libibverbs finds none; check that its provider is installed "
-        "and that /dev/infiniband is there",
-        joined(hidden));
+  for (const std::string& wanted : *backend.options.nics) {
+    if (std::ranges::none_of(ports, [&](auto& p) { return may_name(wanted, p.port.name); })) {
+      return fail(ErrorCode::invalid_argument, "option nics: {}: {}", wanted,
+                  explain_unserved(wanted, refused, *verbs).message);
+    }
   }
-  return fail(ErrorCode::device, "no RDMA device can serve ({})", joined(skipped, "; "));
+  if (ports.empty()) return fail(explain_none(refused, *verbs, backend.options));
+  return ports;
 }
 
 }  // namespace railio::rdma

@@ -37,7 +37,7 @@ Result<DeviceMemory> register_spans(const Device& device, const Memory& memory,
   for (std::uint64_t offset = 0; offset < memory.size;) {
     const std::uint64_t length =
         std::min(memory.size - offset, span - (result.local.phase + offset) % span);
-    OwnedMr mr(make(offset, length), {&device.verbs()});
+    OwnedMr mr(make(offset, length), {device.custodian()});
     if (!mr) return fail(pinning_error(call, errno, length));
     result.local.keys.push_back(mr->lkey);
     result.remote.keys.push_back(mr->rkey);
@@ -47,9 +47,13 @@ Result<DeviceMemory> register_spans(const Device& device, const Memory& memory,
   return result;
 }
 
-Result<DeviceMemory> register_dmabuf(const Device& device, const Memory& memory,
-                                     const Memory::Gpu& gpu, const Options& options,
-                                     unsigned access) {
+}  // namespace
+
+Result<DeviceMemory> register_by_dmabuf(const Device& device, const Memory& memory,
+                                        const Options& options, bool relaxed_ordering) {
+  if (!memory.gpu) return fail(ErrorCode::unsupported, "it is host memory");
+  const Memory::Gpu& gpu = *memory.gpu;
+  const unsigned access = rights(memory, relaxed_ordering);
   if (!*options.dmabuf) return fail(ErrorCode::unsupported, "the option dmabuf is off");
   const auto exported = gpu.runtime->export_dmabuf(gpu.device, memory.address, memory.size);
   RAILIO_TRY(exported);
@@ -65,21 +69,21 @@ Result<DeviceMemory> register_dmabuf(const Device& device, const Memory& memory,
   return result;
 }
 
-}  // namespace
+Result<DeviceMemory> register_by_address(const Device& device, const Memory& memory,
+                                         const Options& options, bool relaxed_ordering) {
+  const unsigned access = rights(memory, relaxed_ordering);
+  return register_spans(
+      device, memory, options, "ibv_reg_mr", [&](std::uint64_t offset, std::uint64_t length) {
+        return device.verbs().register_mr(device.pd(), memory.address + offset, length, access);
+      });
+}
 
 Result<DeviceMemory> register_on(const Device& device, const Memory& memory, const Options& options,
                                  bool relaxed_ordering) {
-  const unsigned access = rights(memory, relaxed_ordering);
-  const auto plainly = [&] {
-    return register_spans(
-        device, memory, options, "ibv_reg_mr", [&](std::uint64_t offset, std::uint64_t length) {
-          return device.verbs().register_mr(device.pd(), memory.address + offset, length, access);
-        });
-  };
-  if (!memory.gpu) return plainly();
-  auto by_dmabuf = register_dmabuf(device, memory, *memory.gpu, options, access);
+  if (!memory.gpu) return register_by_address(device, memory, options, relaxed_ordering);
+  auto by_dmabuf = register_by_dmabuf(device, memory, options, relaxed_ordering);
   if (by_dmabuf) return by_dmabuf;
-  auto by_peer_memory = plainly();
+  auto by_peer_memory = register_by_address(device, memory, options, relaxed_ordering);
   if (by_peer_memory) return by_peer_memory;
   return fail(
       ErrorCode::unsupported,
@@ -88,7 +92,8 @@ Result<DeviceMemory> register_on(const Device& device, const Memory& memory, con
       by_dmabuf.error().message, by_peer_memory.error().message);
 }
 
-Result<PinnedBuffer> PinnedBuffer::create(const Device& device, std::size_t size) {
+Result<PinnedBuffer> PinnedBuffer::create(const Device& device, std::size_t size,
+                                          unsigned remote_access) {
   // Whole pages, so that a fork's protection of them takes nothing else from the child.
   size = detail::divide_up(size, page_bytes()) * page_bytes();
   PinnedBuffer buffer;
@@ -96,8 +101,9 @@ Result<PinnedBuffer> PinnedBuffer::create(const Device& device, std::size_t size
   if (!buffer.bytes_) return fail(ErrorCode::exhausted, "out of memory");
   std::fill_n(buffer.data(), size, std::byte{0});
   Verbs& verbs = device.verbs();
-  buffer.mr_ = {verbs.register_mr(device.pd(), buffer.data(), size, IBV_ACCESS_LOCAL_WRITE),
-                {&verbs}};
+  buffer.mr_ = {
+      verbs.register_mr(device.pd(), buffer.data(), size, IBV_ACCESS_LOCAL_WRITE | remote_access),
+      {device.custodian()}};
   if (!buffer.mr_) return fail(pinning_error("ibv_reg_mr", errno, size));
   return buffer;
 }

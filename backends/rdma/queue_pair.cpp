@@ -4,6 +4,7 @@
 #include <bit>
 #include <cerrno>
 #include <cstring>
+#include <thread>
 
 #include "backends/rdma/diagnosis.h"
 
@@ -11,13 +12,14 @@ namespace railio::rdma {
 namespace {
 
 constexpr std::uint32_t sequence_mask = 0xffffff;
+constexpr std::uint32_t flow_label_mask = 0xfffff;
 /// What the most frugal devices with inline data grant.
 constexpr std::uint32_t modest_inline = 48;
 /// About 0.6 ms. Credits keep the receive queue from running dry, so this is only a backstop.
 constexpr std::uint8_t rnr_timer = 12;
 constexpr std::uint8_t rnr_retries = 6;
 
-static_assert(sizeof(QpAddress) == 40 && std::has_unique_object_representations_v<QpAddress>);
+static_assert(sizeof(QpAddress) == 56 && std::has_unique_object_representations_v<QpAddress>);
 
 std::uint32_t at_most(std::uint64_t wanted, int limit) {
   return static_cast<std::uint32_t>(std::min<std::uint64_t>(wanted, std::max(limit, 1)));
@@ -36,14 +38,17 @@ Result<QpAddress> QpAddress::decode(ByteView bytes) {
   if (bytes.size() >= sizeof address) std::memcpy(&address, bytes.data(), sizeof address);
   if (address.version == 0 || address.mtu < IBV_MTU_256 || address.mtu > IBV_MTU_4096 ||
       address.qpn > sequence_mask || address.psn > sequence_mask || address.read_depth == 0 ||
-      address.receive_depth == 0 || address.message_bytes < LaneMessage::capacity) {
+      address.receive_depth == 0 || address.gid_type > IBV_GID_TYPE_ROCE_V2 ||
+      address.flow_label > flow_label_mask || address.message_bytes < LaneMessage::capacity) {
     return fail(ErrorCode::invalid_argument, "the peer's queue-pair address is malformed");
   }
   return address;
 }
 
-QueuePair::QueuePair(const Port& port, const BackendContext& backend, Request request)
+QueuePair::QueuePair(const Port& port, PortState state, const BackendContext& backend,
+                     Request request)
     : port_(port),
+      state_(std::move(state)),
       verbs_(port.device->verbs()),
       backend_(backend),
       options_(backend.options),
@@ -52,25 +57,57 @@ QueuePair::QueuePair(const Port& port, const BackendContext& backend, Request re
 Result<std::unique_ptr<QueuePair>> QueuePair::create(const Port& port,
                                                      const BackendContext& backend,
                                                      Request request) {
-  std::unique_ptr<QueuePair> pair(new QueuePair(port, backend, request));
-  RAILIO_TRY(pair->create_queues());
+  auto state = port.state();
+  RAILIO_TRY(state);
+  const ibv_port_attr attributes = state->attributes;
+  std::unique_ptr<QueuePair> pair(new QueuePair(port, std::move(*state), backend, request));
+  for (Result<bool> held = true; *held;) {
+    RAILIO_TRY(pair->create_queues());
+    held = port.device->quarantine().hold(pair->cq_, pair->qp_);
+    RAILIO_TRY(held);
+  }
   RAILIO_TRY(pair->to_init());
 
   const auto mtu_cap = static_cast<int>(std::bit_width(*backend.options.mtu)) - 8;
   QpAddress& address = pair->address_;
-  address.roce = port.is_roce() ? 1 : 0;
-  address.needs_grh = (port.attributes.flags & IBV_QPF_GRH_REQUIRED) != 0 ? 1 : 0;
-  address.mtu = static_cast<std::uint8_t>(std::min<int>(port.attributes.active_mtu, mtu_cap));
-  address.lid = port.attributes.lid;
+
+  address.needs_grh = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0 ? 1 : 0;
+  address.mtu = static_cast<std::uint8_t>(std::min<int>(attributes.active_mtu, mtu_cap));
+  address.lid = attributes.lid;
   address.read_depth = static_cast<std::uint16_t>(
       at_most(*backend.options.read_depth, port.device->attributes().max_qp_init_rd_atom));
   address.qpn = pair->qp_->qp_num;
   // Queue-pair numbers come round again, and a stray packet must not fit the new connection.
   address.psn = static_cast<std::uint32_t>(backend.random()) & sequence_mask;
   address.receive_depth = pair->granted_.max_recv_wr;
-  address.message_bytes = port.attributes.max_msg_sz;
-  std::ranges::copy(port.gid.gid.raw, address.gid.begin());
+  address.message_bytes = attributes.max_msg_sz;
+  address.flow_label = request.flow_label & flow_label_mask;
+  if (port.scratch) {
+    address.scratch_address = reinterpret_cast<std::uintptr_t>(port.scratch->data());
+    address.scratch_key = port.scratch->remote_key();
+  }
+  pair->take_gid(pair->state_.gids.front());
   return pair;
+}
+
+void QueuePair::take_gid(const Gid& gid) {
+  address_.gid = gid.subnet.address;
+  address_.gid_type = static_cast<std::uint8_t>(gid.type);
+  gid_index_ = gid.index;
+}
+
+Status QueuePair::aim_at(std::span<const Gid> peer) {
+  const auto gids = best_pair(state_.gids, peer);
+  if (!gids) {
+    return fail(
+        ErrorCode::unsupported,
+        "{} has no GID of the peer's kind (it has {}); give both ports one link layer, RoCE "
+        "version and IP version",
+        port_.name, to_string(state_.gids));
+  }
+  take_gid(*gids->ours);
+  aimed_ = true;
+  return {};
 }
 
 // A refusal does not say which number was too high, so the inline size steps down at each depth.
@@ -119,16 +156,17 @@ Status QueuePair::try_create(std::uint32_t depth, std::uint32_t inline_bytes) {
       verbs_.create_cq(device.context(), static_cast<int>(wanted.max_send_wr + wanted.max_recv_wr),
                        std::bit_cast<void*>(request_.tag), request_.channel,
                        static_cast<int>(request_.tag % static_cast<unsigned>(vectors))),
-      {&verbs_});
+      {device.custodian()});
   if (!cq) return fail(pinning_error("ibv_create_cq", errno));
   ibv_qp_init_attr attributes{};
+  attributes.qp_context = std::bit_cast<void*>(request_.tag);
   attributes.send_cq = attributes.recv_cq = cq.get();
   attributes.cap = wanted;
   attributes.qp_type = IBV_QPT_RC;
   // With 1, mlx5 would copy small READs into place with the CPU, which cannot reach GPU memory.
   attributes.sq_sig_all = 0;
-  OwnedQp qp(verbs_.create_qp(device.pd(), &attributes), {&verbs_});
-  if (!qp) return fail(pinning_error("ibv_create_qp", errno));
+  OwnedQp qp(verbs_.create_qp(device.pd(), &attributes), {device.custodian()});
+  if (!qp) return fail(errno == EOPNOTSUPP ? no_rc_error() : pinning_error("ibv_create_qp", errno));
 
   const ibv_qp_cap& got = attributes.cap;
   granted_ = {std::min(wanted.max_send_wr, got.max_send_wr),
@@ -154,8 +192,10 @@ Status QueuePair::to_init() {
 }
 
 Status QueuePair::connect(const QpAddress& peer) {
-  if (peer.roce != address_.roce) {
-    return fail(ErrorCode::unsupported, "one port is InfiniBand and the other RoCE");
+  if (!aimed_) {
+    const Gid theirs{{peer.gid}, static_cast<ibv_gid_type>(peer.gid_type)};
+    RAILIO_TRY(aim_at({&theirs, 1}));
+    address_.flow_label = peer.flow_label;
   }
   address_.mtu = std::min(address_.mtu, peer.mtu);
   RAILIO_TRY(to_ready_to_receive(peer));
@@ -166,12 +206,13 @@ ibv_ah_attr QueuePair::route_to(const QpAddress& peer) const {
   ibv_ah_attr route{};
   route.port_num = port_.number;
   route.sl = static_cast<std::uint8_t>(*options_.service_level);
-  if (!port_.is_roce()) route.dlid = peer.lid;
+  if (!state_.is_roce()) route.dlid = peer.lid;
   const bool same_subnet = std::equal(peer.gid.begin(), peer.gid.begin() + 8, address_.gid.begin());
-  if (port_.is_roce() || address_.needs_grh != 0 || peer.needs_grh != 0 || !same_subnet) {
+  if (state_.is_roce() || address_.needs_grh != 0 || peer.needs_grh != 0 || !same_subnet) {
     route.is_global = 1;
     std::ranges::copy(peer.gid, std::begin(route.grh.dgid.raw));
-    route.grh.sgid_index = static_cast<std::uint8_t>(port_.gid.gid_index);
+    route.grh.sgid_index = gid_index_;
+    route.grh.flow_label = address_.flow_label;
     route.grh.hop_limit = static_cast<std::uint8_t>(*options_.hop_limit);
     route.grh.traffic_class = static_cast<std::uint8_t>(*options_.traffic_class);
   }
@@ -205,7 +246,7 @@ Status QueuePair::to_ready_to_receive(const QpAddress& peer) {
     if (code == 0) break;
     if (std::abs(code) == EINVAL && reads > 1) continue;
     const Error error = call_error("moving a queue pair to RTR", code);
-    return fail(error.code, "{}; check that {} has a route to the peer's port, and its gid_index",
+    return fail(error.code, "{}; check that {} has a route to the peer's port, and the option gid",
                 error.message, port_.name);
   }
   if (request_.serves) address_.read_depth = static_cast<std::uint16_t>(reads);
@@ -231,20 +272,38 @@ Status QueuePair::to_ready_to_send(const QpAddress& peer) {
   return {};
 }
 
-QueuePair::~QueuePair() {
-  if (!qp_) return;
+// Whoever destroys a lane takes that for a fence, so this waits for as long as the driver refuses
+// both ways of stopping a device that is still there.
+bool QueuePair::stop() {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_ERR;
-  verbs_.modify_qp(qp_.get(), &attributes, IBV_QP_STATE);
+  for (bool first = true;; first = false) {
+    const int code = verbs_.modify_qp(qp_.get(), &attributes, IBV_QP_STATE);
+    if (code == 0 || qp_->state < IBV_QPS_RTR || port_.device->is_removed()) return true;
+    if (verbs_.destroy_qp(qp_.get()) == 0) return false;
+    if (first) {
+      backend_.log(
+          LogLevel::error,
+          fmt::format("{}: {}, and it cannot be destroyed either; its transfers wait until it can",
+                      port_.name, call_error("stopping a queue pair", code).message));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(first ? 0 : 10));
+  }
+}
+
+QueuePair::~QueuePair() {
+  if (!qp_) return;
+  // A tag marks a lane's, whose number a peer may have.
+  if (request_.tag != 0 && address_.qpn != 0) port_.device->quarantine().retire(address_.qpn);
+  if (const bool still_exists = stop(); !still_exists) {
+    std::ignore = qp_.release();
+    return;
+  }
   // Devices differ in which completions come now, so nothing waits for them.
   std::array<ibv_wc, 64> flushed;
   for (int left = cq_->cqe; left > 0;) {
     const int count = poll(flushed);
     left = count > 0 ? left - count : 0;
-  }
-  if (const int code = verbs_.destroy_qp(qp_.release()); code != 0) {
-    backend_.log(LogLevel::error, fmt::format("{}: {}; it is left in the error state", port_.name,
-                                              call_error("ibv_destroy_qp", code).message));
   }
 }
 

@@ -4,14 +4,15 @@
 #include <memory>
 #include <span>
 
-#include "backends/rdma/device.h"
+#include "backends/rdma/port.h"
 
 namespace railio::rdma {
 
 /// One end of a connection, as the other end needs to know it. These bytes go on the wire.
 struct QpAddress {
   std::uint8_t version = 1;
-  std::uint8_t roce = 0;
+  /// An ibv_gid_type.
+  std::uint8_t gid_type = 0;
   /// The port wants a global route header even inside its InfiniBand subnet.
   std::uint8_t needs_grh = 0;
   /// An ibv_mtu.
@@ -24,7 +25,12 @@ struct QpAddress {
   std::uint32_t psn = 0;
   std::uint32_t receive_depth = 0;
   std::uint32_t message_bytes = 0;
-  std::array<std::uint8_t, 16> gid{};
+  IpAddress gid{};
+  /// Where a probe may write.
+  std::uint64_t scratch_address = 0;
+  std::uint32_t scratch_key = 0;
+  /// The initiator's holds for both directions. With 0, the kernel chooses.
+  std::uint32_t flow_label = 0;
 
   Bytes encode() const;
   static Result<QpAddress> decode(ByteView bytes);
@@ -43,6 +49,7 @@ class QueuePair {
     /// Where its completion events go, and the number that they carry.
     ibv_comp_channel* channel = nullptr;
     std::uint64_t tag = 0;
+    std::uint32_t flow_label = 0;
   };
 
   /// It comes in the INIT state, in which receives may be posted.
@@ -55,6 +62,8 @@ class QueuePair {
   /// Never more than was asked for.
   const ibv_qp_cap& granted() const { return granted_; }
   const QpAddress& address() const { return address_; }
+  /// Takes the GID that best suits one of the peer's. If nobody has, connect() does.
+  Status aim_at(std::span<const Gid> peer);
   Status connect(const QpAddress& peer);
 
   int post(ibv_send_wr* chain, ibv_send_wr** refused) {
@@ -69,8 +78,11 @@ class QueuePair {
   bool arm() { return verbs_.req_notify_cq(cq_.get()) == 0; }
 
  private:
-  QueuePair(const Port& port, const BackendContext& backend, Request request);
+  QueuePair(const Port& port, PortState state, const BackendContext& backend, Request request);
 
+  void take_gid(const Gid& gid);
+  /// Says whether the queue pair still exists.
+  bool stop();
   Status create_queues();
   Status try_create(std::uint32_t depth, std::uint32_t inline_bytes);
   Status to_init();
@@ -79,12 +91,16 @@ class QueuePair {
   ibv_ah_attr route_to(const QpAddress& peer) const;
 
   const Port& port_;
+  /// Read for each queue pair, since a GID's index changes when its link flaps.
+  const PortState state_;
   Verbs& verbs_;
   const BackendContext& backend_;
   const Options& options_;
   const Request request_;
   ibv_qp_cap granted_{};
   QpAddress address_;
+  std::uint8_t gid_index_ = 0;
+  bool aimed_ = false;
   OwnedCq cq_;
   OwnedQp qp_;
 };

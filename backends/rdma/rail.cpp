@@ -7,7 +7,6 @@
 #include "backends/rdma/queue_pair.h"
 
 namespace railio::rdma {
-namespace {
 
 /// Runs one flush at a time. All who ask while one runs share the next.
 class SerialFlusher : public GpuFlusher {
@@ -35,7 +34,18 @@ class SerialFlusher : public GpuFlusher {
     return fail(detail::about("cannot flush writes to the GPU", status_.error()));
   }
 
+  Status mend() {
+    const std::lock_guard lock(mutex_);
+    if (status_) return {};
+    RAILIO_TRY(reconnect());
+    // The flush that failed is started again for those who hold its ticket.
+    started_ = finished_;
+    status_ = {};
+    return {};
+  }
+
  private:
+  virtual Status reconnect() { return {}; }
   virtual Status start() = 0;
   virtual Result<bool> has_ended() = 0;
 
@@ -44,6 +54,8 @@ class SerialFlusher : public GpuFlusher {
   std::uint64_t finished_ = 0;
   Status status_;
 };
+
+namespace {
 
 class RuntimeFlusher final : public SerialFlusher {
  public:
@@ -61,8 +73,9 @@ class RuntimeFlusher final : public SerialFlusher {
 /// the read cannot pass the write.
 class LoopbackFlusher final : public SerialFlusher {
  public:
-  static Result<std::unique_ptr<GpuFlusher>> create(const Port& port, const BackendContext& backend,
-                                                    const Memory::Gpu& gpu) {
+  static Result<std::unique_ptr<SerialFlusher>> create(const Port& port,
+                                                       const BackendContext& backend,
+                                                       const Memory::Gpu& gpu) {
     auto word = gpu.runtime->allocate(gpu.device, word_bytes);
     RAILIO_TRY(word);
     const Memory memory{static_cast<std::byte*>(word->get()), word_bytes, Access::write, true, gpu};
@@ -70,23 +83,31 @@ class LoopbackFlusher final : public SerialFlusher {
     RAILIO_TRY(keys);
     auto host = PinnedBuffer::create(*port.device, word_bytes);
     RAILIO_TRY(host);
-    auto pair = QueuePair::create(
-        port, backend, {.initiates = true, .serves = true, .send_depth = 2, .receive_depth = 1});
-    RAILIO_TRY(pair);
-    RAILIO_TRY((*pair)->connect(QpAddress((*pair)->address())));
-    return std::make_unique<LoopbackFlusher>(std::move(*word), std::move(*keys), std::move(*host),
-                                             std::move(*pair));
+    auto flusher = std::make_unique<LoopbackFlusher>(port, backend, std::move(*word),
+                                                     std::move(*keys), std::move(*host));
+    RAILIO_TRY(flusher->reconnect());
+    return flusher;
   }
 
-  LoopbackFlusher(std::shared_ptr<void> word, DeviceMemory keys, PinnedBuffer host,
-                  std::unique_ptr<QueuePair> pair)
-      : word_(std::move(word)),
+  LoopbackFlusher(const Port& port, const BackendContext& backend, std::shared_ptr<void> word,
+                  DeviceMemory keys, PinnedBuffer host)
+      : port_(port),
+        backend_(backend),
+        word_(std::move(word)),
         keys_(std::move(keys)),
-        host_(std::move(host)),
-        pair_(std::move(pair)) {}
+        host_(std::move(host)) {}
 
  private:
   static constexpr std::size_t word_bytes = 8;
+
+  Status reconnect() override {
+    auto pair = QueuePair::create(
+        port_, backend_, {.initiates = true, .serves = true, .send_depth = 2, .receive_depth = 1});
+    RAILIO_TRY(pair);
+    RAILIO_TRY((*pair)->connect(QpAddress((*pair)->address())));
+    pair_ = std::move(*pair);
+    return {};
+  }
 
   Status start() override {
     ibv_sge entry = host_.entry(0, word_bytes);
@@ -116,6 +137,8 @@ class LoopbackFlusher final : public SerialFlusher {
     return count > 0;
   }
 
+  const Port& port_;
+  const BackendContext& backend_;
   // Destroyed from the bottom up.
   std::shared_ptr<void> word_;
   DeviceMemory keys_;
@@ -123,10 +146,9 @@ class LoopbackFlusher final : public SerialFlusher {
   std::unique_ptr<QueuePair> pair_;
 };
 
-/// So that a flush which cannot work fails the registration, and not every transfer after it.
-Status try_out(GpuFlusher& flusher) {
+Status flush_within(GpuFlusher& flusher, std::chrono::milliseconds time) {
   const std::uint64_t ticket = flusher.request();
-  for (int polls = 0; polls < 50'000; ++polls) {
+  for (auto polls = 10 * time.count(); polls > 0; --polls) {
     const auto flushed = flusher.poll(ticket);
     RAILIO_TRY(flushed);
     if (*flushed) return {};
@@ -136,6 +158,27 @@ Status try_out(GpuFlusher& flusher) {
 }
 
 }  // namespace
+
+Rail::Rail(Port port, const BackendContext& backend) : port_(std::move(port)), backend_(backend) {}
+Rail::~Rail() = default;
+
+Status Rail::mend_flushers() {
+  for (const auto& flusher : flushers_) {
+    if (auto* own = static_cast<SerialFlusher*>(flusher.load())) RAILIO_TRY(own->mend());
+  }
+  return {};
+}
+
+// A port that is down cannot loop back. The wait then stands in for the flush: it is far longer
+// than a posted write can be on its way through PCIe.
+void Rail::flush_all() {
+  for (const auto& flusher : flushers_) {
+    if (flusher == nullptr) continue;
+    const bool active = port_.attributes().has_value();
+    if (flush_within(*flusher, std::chrono::milliseconds(active ? 200 : 1))) continue;
+    return std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
 
 Status Rail::prepare_flush(const Memory::Gpu& gpu) {
   const std::lock_guard lock(mutex_);
@@ -147,7 +190,9 @@ Status Rail::prepare_flush(const Memory::Gpu& gpu) {
   if (*needed == GpuFlush::none) return {};
   auto made = *needed == GpuFlush::nic_read ? LoopbackFlusher::create(port_, backend_, gpu)
                                             : std::make_unique<RuntimeFlusher>(gpu);
-  const Status works = made.and_then([](const auto& flusher) { return try_out(*flusher); });
+  // So that a flush which cannot work fails the registration, and not every transfer after it.
+  const Status works = made.and_then(
+      [](const auto& flusher) { return flush_within(*flusher, std::chrono::seconds(5)); });
   if (!works) {
     return fail(ErrorCode::unsupported, "{}; if this GPU needs no flush, set gpu_flush to false",
                 works.error().message);

@@ -6,10 +6,12 @@
 #include <mutex>
 #include <vector>
 
-#include "backends/rdma/device.h"
+#include "backends/rdma/port.h"
 #include "railio/limits.h"
 
 namespace railio::rdma {
+
+class SerialFlusher;
 
 /// A port, with its means of flushing writes to each GPU. Safe from any thread.
 ///
@@ -17,12 +19,17 @@ namespace railio::rdma {
 /// arrive before the other.
 class Rail {
  public:
-  Rail(Port port, const BackendContext& backend) : port_(std::move(port)), backend_(backend) {}
+  Rail(Port port, const BackendContext& backend);
+  ~Rail();
 
   const Port& port() const { return port_; }
 
   /// Before any of the GPU's memory is given out on this rail. May block.
   Status prepare_flush(const Memory::Gpu& gpu);
+  /// Before a lane opens, since a port that has been down breaks them. May block.
+  Status mend_flushers();
+  /// After a lane has closed, for writes that no marker followed. May block briefly.
+  void flush_all();
   GpuFlusher* flusher(unsigned gpu) const {
     return gpu < limits::gpus ? flushers_[gpu].load() : nullptr;
   }
@@ -31,7 +38,7 @@ class Rail {
   const Port port_;
   const BackendContext& backend_;
   std::mutex mutex_;
-  std::vector<std::unique_ptr<GpuFlusher>> owned_;
+  std::vector<std::unique_ptr<SerialFlusher>> owned_;
   std::array<std::atomic<GpuFlusher*>, limits::gpus> flushers_{};
 };
 

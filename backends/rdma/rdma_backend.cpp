@@ -1,12 +1,16 @@
 #include "backends/rdma/rdma_backend.h"
 
 #include <algorithm>
-#include <bit>
+
 #include <deque>
 #include <map>
+#include <mutex>
 
+#include "backends/rdma/description.h"
+#include "backends/rdma/device_events.h"
 #include "backends/rdma/diagnosis.h"
 #include "backends/rdma/discovery.h"
+#include "backends/rdma/examination.h"
 #include "backends/rdma/memory.h"
 #include "backends/rdma/rdma_lane.h"
 #include "engine/base/text.h"
@@ -14,61 +18,56 @@
 namespace railio::rdma {
 namespace {
 
-constexpr std::size_t most_rails = 255;
-constexpr int events_in_a_round = 64;
-
 struct RdmaRegistration final : Registration {
   /// Ports of one device share its MRs.
   std::map<const Device*, DeviceMemory> devices;
 };
 
+RailDescription description_of(std::vector<Gid> gids) {
+  gids.resize(std::min(gids.size(), RailDescription::most_gids));
+  return {gids.front().bond_members, std::move(gids)};
+}
+
 class RdmaBackend final : public Backend {
  public:
-  RdmaBackend(std::vector<Port> ports, const BackendContext& context) : context_(context) {
-    ports.resize(std::min(ports.size(), most_rails));
-    for (Port& port : ports) {
-      if (std::ranges::count(devices_, port.device.get()) == 0)
-        devices_.push_back(port.device.get());
+  RdmaBackend(std::vector<ServingPort>&& ports, Verbs& verbs, const BackendContext& context)
+      : context_(context) {
+    const std::vector<KernelDevice> known = verbs.kernel_devices();
+    for (auto& [port, state] : ports) {
+      Device* device = port.device.get();
+      if (std::ranges::count(devices_, device) == 0) devices_.push_back(device);
+      const auto in_sysfs = std::ranges::find(known, device->name(), &KernelDevice::name);
+      const unsigned members = state.gids.front().bond_members;
+      infos_.push_back({port.name, in_sysfs != known.end() ? in_sysfs->pci : "",
+                        bytes_per_second(state.attributes) * std::max(members, 1U)});
+      names_.push_back(port.name);
+      descriptions_.push_back(description_of(std::move(state.gids)));
       rails_.emplace_back(std::move(port), context);
     }
   }
 
   Path path() const override { return Path::direct; }
+  std::vector<RailInfo> rails() const override { return infos_; }
 
-  std::vector<std::string> rails() const override {
-    std::vector<std::string> names;
-    names.reserve(rails_.size());
-    for (const Rail& rail : rails_) names.push_back(rail.port().name);
-    return names;
-  }
-
-  /// The count of rails, and then a byte for each: 1 for RoCE, 0 for InfiniBand.
   Bytes describe() const override {
-    Bytes bytes{static_cast<std::byte>(rails_.size())};
-    for (const Rail& rail : rails_) bytes.push_back(layer_of(rail));
-    return bytes;
+    std::vector<RailDescription> fresh = descriptions();
+    for (std::size_t rail = 0; rail < rails_.size(); ++rail) {
+      if (auto gids = rails_[rail].port().gids()) fresh[rail] = description_of(std::move(*gids));
+    }
+    const std::lock_guard lock(mutex_);
+    return encode(descriptions_ = std::move(fresh));
   }
 
-  Result<std::vector<Route>> routes(const RouteQuery& query) const override {
-    if (query.peer.empty() || query.peer.size() <= static_cast<std::size_t>(query.peer.front())) {
-      return fail(ErrorCode::unsupported, "the peer's list of rails is malformed");
-    }
-    const std::vector<Route> pairs =
-        pair_rails(query.peer.subspan(1, static_cast<std::size_t>(query.peer.front())));
-    if (pairs.empty()) {
-      return fail(ErrorCode::unsupported,
-                  "one side has only InfiniBand ports and the other only RoCE");
-    }
-    const std::uint64_t limit = *context_.options.nics_per_session;
-    const std::size_t used = limit == 0 ? pairs.size() : std::min<std::size_t>(limit, pairs.size());
-    // NICs alternate in the list, so transfers that rotate through it do too.
-    std::vector<Route> routes;
-    for (std::uint32_t qp = 0; qp < *context_.options.qps_per_nic; ++qp) {
-      for (std::size_t i = 0; i < used; ++i) {
-        routes.emplace_back(pairs[(query.session * used + i) % pairs.size()]).index = qp;
-      }
-    }
-    return routes;
+  Result<std::vector<RailPair>> pairs(const PeerRails& peer) const override {
+    auto theirs = decode_rails(peer.description);
+    RAILIO_TRY(theirs);
+    theirs->resize(peer.names.size());
+    auto found = pair_rails({names_, descriptions()}, {peer.names, *theirs}, context_.options);
+    if (!found.empty()) return found;
+    return fail(
+        ErrorCode::unsupported,
+        "no two ports have GIDs of one kind: one side has only InfiniBand and the other only "
+        "RoCE, or they differ in RoCE or IP version; compare railio doctor on both");
   }
 
   Result<std::unique_ptr<Registration>> register_memory(const Memory& memory) override {
@@ -77,7 +76,10 @@ class RdmaBackend final : public Backend {
     for (Rail& rail : rails_) {
       const Status added = add_rail(*registration, rail, memory);
       if (added) continue;
-      const Error error = detail::about(rail.port().name, added.error());
+      const bool removed = rail.port().device->is_removed();
+      const Error error = detail::about(
+          rail.port().name,
+          removed ? Error{ErrorCode::unsupported, removed_error().message} : added.error());
       if (error.code != ErrorCode::unsupported) return fail(error);
       // A management NIC may not reach the GPU, and must not cost it the others.
       unable.push_back(error.message);
@@ -86,55 +88,53 @@ class RdmaBackend final : public Backend {
     }
     if (unable.size() == rails_.size()) return fail(ErrorCode::unsupported, "{}", unable.front());
     if (!unable.empty() && !warned_of_rails_.exchange(true)) {
-      context_.log(LogLevel::warning, "GPU memory will not use " + detail::joined(unable, "; "));
+      context_.log(LogLevel::warning, "some memory will not use " + detail::joined(unable, "; "));
     }
     return registration;
   }
 
   Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) override {
-    return make_lane(rails_[spec.route.rail], context_, spec);
+    const Route& route = spec.route;
+    if (!spec.initiator) return make_lane(rails_[route.rail], context_, spec, 0, {});
+    auto theirs = decode_rails(spec.peer_description);
+    RAILIO_TRY(theirs);
+    theirs->resize(route.peer_rail + 1);
+    const bool bonded =
+        std::max(descriptions()[route.rail].bond_members, theirs->back().bond_members) > 1;
+    // The label becomes the UDP source port, by which a bond picks its member. One that changes
+    // with each attempt also leads a retry past a dead member.
+    const auto label =
+        static_cast<std::uint32_t>(bonded ? 1 + (first_label_ + spec.id) % 0x3fff : 0);
+    return make_lane(rails_[route.rail], context_, spec, label, theirs->back().gids);
   }
 
   std::vector<int> event_fds(unsigned worker) const override {
     std::vector<int> fds;
-    fds.reserve(devices_.size());
-    for (const Device* device : devices_) fds.push_back(device->channel(worker)->fd);
+    for (const Device* device : devices_) {
+      fds.push_back(device->channel(worker)->fd);
+      if (worker == 0) fds.push_back(device->context()->async_fd);
+    }
     return fds;
   }
 
-  void take_events(unsigned worker, int fd, std::vector<std::uint64_t>& lanes) override {
-    for (const Device* device : devices_) {
-      ibv_comp_channel* channel = device->channel(worker);
-      ibv_cq* cq = nullptr;
-      void* tag = nullptr;
-      for (int i = 0; channel->fd == fd && i < events_in_a_round; ++i) {
-        if (device->verbs().get_cq_event(channel, &cq, &tag) != 0) break;
-        // At once, since destroying the queue waits for this.
-        device->verbs().ack_cq_events(cq, 1);
-        lanes.push_back(std::bit_cast<std::uint64_t>(tag));
-      }
+  void take_events(unsigned worker, int fd, BackendNews& news) override {
+    for (Device* device : devices_) {
+      if (device->channel(worker)->fd == fd)
+        take_completion_events(*device, device->channel(worker), news);
+      if (device->context()->async_fd == fd) take_async_events(*device, rails_, news);
     }
+  }
+
+  std::uint64_t undestroyed() const override {
+    std::uint64_t count = 0;
+    for (const Device* device : devices_) count += device->custodian()->undestroyed();
+    return count;
   }
 
  private:
-  static std::byte layer_of(const Rail& rail) {
-    return static_cast<std::byte>(rail.port().is_roce());
-  }
-
-  /// Each rail takes the peer's first free rail of the same link layer.
-  std::vector<Route> pair_rails(ByteView peer_layers) const {
-    std::vector<Route> pairs;
-    for (std::uint32_t ours = 0; ours < rails_.size(); ++ours) {
-      for (std::uint32_t theirs = 0; theirs < peer_layers.size(); ++theirs) {
-        if (peer_layers[theirs] != layer_of(rails_[ours]) ||
-            std::ranges::count(pairs, theirs, &Route::peer_rail) > 0) {
-          continue;
-        }
-        pairs.push_back({ours, theirs, 0});
-        break;
-      }
-    }
-    return pairs;
+  std::vector<RailDescription> descriptions() const {
+    const std::lock_guard lock(mutex_);
+    return descriptions_;
   }
 
   Status add_rail(RdmaRegistration& registration, Rail& rail, const Memory& memory) const {
@@ -152,15 +152,22 @@ class RdmaBackend final : public Backend {
 
   const BackendContext& context_;
   std::deque<Rail> rails_;
-  std::vector<const Device*> devices_;
+
+  std::vector<std::string> names_;
+  std::vector<RailInfo> infos_;
+  mutable std::mutex mutex_;
+  /// As peers were last told. They serve to pair rails, and a lane looks afresh.
+  mutable std::vector<RailDescription> descriptions_;
+  const std::uint64_t first_label_ = context_.random() >> 1U;
+  std::vector<Device*> devices_;
   std::atomic<bool> warned_of_rails_ = false;
 };
 
 }  // namespace
 
 BackendFactory backend_factory(std::function<Result<std::shared_ptr<Verbs>>()> load_verbs) {
-  const auto create = [load = std::move(load_verbs)](
-                          const BackendContext& context) -> Result<std::unique_ptr<Backend>> {
+  const auto create =
+      [load = load_verbs](const BackendContext& context) -> Result<std::unique_ptr<Backend>> {
     const auto verbs = load();
     if (!verbs && !context.options.nics->empty()) {
       return fail(ErrorCode::invalid_argument, "option nics: {}", verbs.error().message);
@@ -168,9 +175,14 @@ BackendFactory backend_factory(std::function<Result<std::shared_ptr<Verbs>>()> l
     RAILIO_TRY(verbs);
     auto ports = discover_ports(*verbs, context);
     RAILIO_TRY(ports);
-    return std::make_unique<RdmaBackend>(std::move(*ports), context);
+    if ((*verbs)->is_fork_initialized() == IBV_FORK_DISABLED)
+      context.log(LogLevel::warning, fork_error().message);
+    return std::make_unique<RdmaBackend>(std::move(*ports), **verbs, context);
   };
-  return {"rdma", create};
+  return {"rdma", create,
+          [load = std::move(load_verbs)](const BackendContext& context, const auto& gpu) {
+            return examine(load(), context, gpu);
+          }};
 }
 
 }  // namespace railio::rdma

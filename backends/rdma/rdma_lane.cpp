@@ -30,13 +30,20 @@ struct WrId {
 
 class RdmaLane final : public DirectLane {
  public:
-  RdmaLane(const Rail& rail, std::uint64_t id, PinnedBuffer slots, std::unique_ptr<QueuePair> pair)
+  RdmaLane(Rail& rail, std::uint64_t id, PinnedBuffer slots, std::unique_ptr<QueuePair> pair)
       : rail_(rail),
         send_prefix_(WrId::prefix(WrId::Queue::send, id)),
         receive_prefix_(WrId::prefix(WrId::Queue::receive, id)),
         depth_(pair->granted().max_recv_wr),
         slots_(std::move(slots)),
         pair_(std::move(pair)) {}
+
+  RdmaLane(const RdmaLane&) = delete;
+  RdmaLane& operator=(const RdmaLane&) = delete;
+  ~RdmaLane() override {
+    pair_.reset();
+    rail_.flush_all();
+  }
 
   Status post_all_receives() {
     for (std::uint32_t slot = 0; slot < depth_; ++slot) emptied_.push_back(slot);
@@ -54,11 +61,18 @@ class RdmaLane final : public DirectLane {
     limits_ = {granted.max_send_wr, std::min(depth_, peer->receive_depth), granted.max_send_sge,
                std::min(granted.max_send_sge, static_cast<std::uint32_t>(read_entries)),
                std::min({pair_->address().message_bytes, peer->message_bytes, longest_request})};
+    const ibv_sge scratch = rail_.port().scratch->entry(
+        0, std::min<std::size_t>(Port::scratch_bytes, limits_.request_bytes));
+    scratch_ = {scratch.addr, scratch.length, scratch.lkey};
+    probe_ = {.remote_key = peer->scratch_key,
+              .remote_address = peer->scratch_address,
+              .local = {&scratch_, 1}};
     return {};
   }
 
   bool arm() override { return pair_->arm(); }
   DirectLimits limits() const override { return limits_; }
+  std::optional<WorkRequest> probe() const override { return probe_; }
   GpuFlusher* flusher(unsigned gpu) override { return rail_.flusher(gpu); }
 
   Posted post(std::span<const WorkRequest> chain) override {
@@ -175,11 +189,13 @@ class RdmaLane final : public DirectLane {
     return {};
   }
 
-  const Rail& rail_;
+  Rail& rail_;
   const std::uint64_t send_prefix_;
   const std::uint64_t receive_prefix_;
   const std::uint32_t depth_;
   DirectLimits limits_;
+  GatherEntry scratch_;
+  WorkRequest probe_;
   std::uint64_t next_id_ = 0;
   std::uint64_t messages_sent_ = 0;
   std::uint64_t received_ = 0;
@@ -194,8 +210,9 @@ class RdmaLane final : public DirectLane {
 
 }  // namespace
 
-Result<std::unique_ptr<Lane>> make_lane(const Rail& rail, const BackendContext& backend,
-                                        const LaneSpec& spec) {
+Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const BackendContext& backend,
+                                        const LaneSpec& spec, std::uint32_t flow_label,
+                                        std::span<const Gid> peer) {
   const Options& options = backend.options;
   const Device& device = *rail.port().device;
   std::uint64_t messages = *options.notification_depth;
@@ -209,8 +226,11 @@ Result<std::unique_ptr<Lane>> make_lane(const Rail& rail, const BackendContext& 
                                      spec.initiator ? *options.send_queue_depth : messages),
                                  .receive_depth = static_cast<std::uint32_t>(messages),
                                  .channel = device.channel(spec.worker),
-                                 .tag = spec.id});
+                                 .tag = spec.id,
+                                 .flow_label = flow_label});
   RAILIO_TRY(pair);
+  RAILIO_TRY(rail.mend_flushers());
+  if (spec.initiator) RAILIO_TRY((*pair)->aim_at(peer));
   auto slots = PinnedBuffer::create(device, 2 * slot_bytes * (*pair)->granted().max_recv_wr);
   RAILIO_TRY(slots);
   auto lane = std::make_unique<RdmaLane>(rail, spec.id, std::move(*slots), std::move(*pair));

@@ -1,5 +1,4 @@
 #include <cerrno>
-#include <filesystem>
 
 #include "backends/library.h"
 #include "backends/rdma/verbs.h"
@@ -8,22 +7,13 @@
 namespace railio::rdma {
 namespace {
 
-std::vector<std::string> devices_in_sysfs() {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry("/sys/class/infiniband", error), end;
-       !error && entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename());
-  }
-  return names;
-}
-
 // The types come from the real header, so they cannot drift. The data path needs no symbols: the
 // header's inline functions call through the device's context.
 class SystemVerbs final : public Verbs {
  public:
   Status bind(const detail::Symbols& symbols) {
     detail::Binder bind(symbols);
+    bind.optional(is_fork_initialized_, "ibv_is_fork_initialized");
     bind(get_device_list_, "ibv_get_device_list");
     bind(free_device_list_, "ibv_free_device_list");
     bind(open_device_, "ibv_open_device");
@@ -31,6 +21,8 @@ class SystemVerbs final : public Verbs {
     bind(query_device_, "ibv_query_device");
     bind(query_port_, "ibv_query_port");
     bind(query_gid_table_, "_ibv_query_gid_table");
+    bind(get_async_event_, "ibv_get_async_event");
+    bind(ack_async_event_, "ibv_ack_async_event");
     bind(alloc_pd_, "ibv_alloc_pd");
     bind(dealloc_pd_, "ibv_dealloc_pd");
     bind(reg_mr_, "ibv_reg_mr_iova2");
@@ -48,7 +40,11 @@ class SystemVerbs final : public Verbs {
     return bind.check("libibverbs");
   }
 
-  std::vector<std::string> kernel_devices() override { return devices_in_sysfs(); }
+  std::vector<KernelDevice> kernel_devices() override { return read_kernel_devices(); }
+  std::vector<NetInterface> net_interfaces() override { return read_net_interfaces(); }
+  ibv_fork_status is_fork_initialized() override {
+    return is_fork_initialized_ != nullptr ? is_fork_initialized_() : IBV_FORK_DISABLED;
+  }
   ibv_device** get_device_list(int* count) override { return get_device_list_(count); }
   void free_device_list(ibv_device** list) override { free_device_list_(list); }
   ibv_context* open_device(ibv_device* device) override { return open_device_(device); }
@@ -63,6 +59,11 @@ class SystemVerbs final : public Verbs {
   ssize_t query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t most) override {
     return query_gid_table_(context, entries, most, 0, sizeof *entries);
   }
+
+  int get_async_event(ibv_context* context, ibv_async_event* event) override {
+    return get_async_event_(context, event);
+  }
+  void ack_async_event(ibv_async_event* event) override { ack_async_event_(event); }
 
   ibv_pd* alloc_pd(ibv_context* context) override { return alloc_pd_(context); }
   int dealloc_pd(ibv_pd* pd) override { return dealloc_pd_(pd); }
@@ -112,6 +113,7 @@ class SystemVerbs final : public Verbs {
   }
 
  private:
+  decltype(&ibv_is_fork_initialized) is_fork_initialized_ = nullptr;
   decltype(&ibv_get_device_list) get_device_list_ = nullptr;
   decltype(&ibv_free_device_list) free_device_list_ = nullptr;
   decltype(&ibv_open_device) open_device_ = nullptr;
@@ -119,6 +121,8 @@ class SystemVerbs final : public Verbs {
   decltype(&ibv_query_device) query_device_ = nullptr;
   decltype(&ibv_query_port) query_port_ = nullptr;
   decltype(&_ibv_query_gid_table) query_gid_table_ = nullptr;
+  decltype(&ibv_get_async_event) get_async_event_ = nullptr;
+  decltype(&ibv_ack_async_event) ack_async_event_ = nullptr;
   decltype(&ibv_alloc_pd) alloc_pd_ = nullptr;
   decltype(&ibv_dealloc_pd) dealloc_pd_ = nullptr;
   decltype(&ibv_reg_mr_iova2) reg_mr_ = nullptr;
@@ -139,12 +143,13 @@ class SystemVerbs final : public Verbs {
 
 Result<std::shared_ptr<Verbs>> load_system_verbs() {
   const auto symbols = detail::load_library({"libibverbs.so.1"});
-  if (!symbols && devices_in_sysfs().empty()) {
+  if (!symbols && read_kernel_devices().empty()) {
     return detail::fail(ErrorCode::not_found, "this node has no RDMA device");
   }
   if (!symbols) {
     return detail::fail(ErrorCode::unsupported,
-                        "this node has RDMA devices, but no libibverbs ({}); install rdma-core",
+                        "this node has RDMA devices, but no libibverbs ({}); install rdma-core (on "
+                        "Debian and Ubuntu: libibverbs1 and ibverbs-providers)",
                         symbols.error().message);
   }
   auto verbs = std::make_shared<SystemVerbs>();

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/rdma/sysfs.h"
 #include "railio/error.h"
 
 namespace railio::rdma {
@@ -16,9 +17,11 @@ class Verbs {
  public:
   virtual ~Verbs() = default;
 
-  /// The one call that is not libibverbs': the devices that the kernel lists in sysfs.
-  virtual std::vector<std::string> kernel_devices() = 0;
+  /// These two are the kernel's, and not libibverbs'.
+  virtual std::vector<KernelDevice> kernel_devices() = 0;
+  virtual std::vector<NetInterface> net_interfaces() = 0;
 
+  virtual ibv_fork_status is_fork_initialized() = 0;
   virtual ibv_device** get_device_list(int* count) = 0;
   virtual void free_device_list(ibv_device** list) = 0;
   virtual ibv_context* open_device(ibv_device* device) = 0;
@@ -27,6 +30,9 @@ class Verbs {
   virtual int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes) = 0;
   virtual ssize_t query_gid_table(ibv_context* context, ibv_gid_entry* entries,
                                   std::size_t most) = 0;
+
+  virtual int get_async_event(ibv_context* context, ibv_async_event* event) = 0;
+  virtual void ack_async_event(ibv_async_event* event) = 0;
 
   virtual ibv_pd* alloc_pd(ibv_context* context) = 0;
   virtual int dealloc_pd(ibv_pd* pd) = 0;
@@ -54,22 +60,5 @@ class Verbs {
 
 /// The node's own libibverbs, which alone matches its drivers.
 Result<std::shared_ptr<Verbs>> load_system_verbs();
-
-/// Owns one verbs object.
-template <class T, int (Verbs::*Destroy)(T*)>
-struct Deleter {
-  Verbs* verbs = nullptr;
-  void operator()(T* object) const { (verbs->*Destroy)(object); }
-};
-
-template <class T, int (Verbs::*Destroy)(T*)>
-using Owned = std::unique_ptr<T, Deleter<T, Destroy>>;
-
-using OwnedContext = Owned<ibv_context, &Verbs::close_device>;
-using OwnedPd = Owned<ibv_pd, &Verbs::dealloc_pd>;
-using OwnedMr = Owned<ibv_mr, &Verbs::dereg_mr>;
-using OwnedChannel = Owned<ibv_comp_channel, &Verbs::destroy_comp_channel>;
-using OwnedCq = Owned<ibv_cq, &Verbs::destroy_cq>;
-using OwnedQp = Owned<ibv_qp, &Verbs::destroy_qp>;
 
 }  // namespace railio::rdma

@@ -11,13 +11,11 @@ class TcpBackend final : public Backend {
       : connections_(static_cast<std::uint32_t>(*options.tcp_connections)) {}
 
   Path path() const override { return Path::packed; }
-  std::vector<std::string> rails() const override { return {"tcp"}; }
+  std::vector<RailInfo> rails() const override { return {{"tcp"}}; }
   bool needs_connection() const override { return true; }
 
-  Result<std::vector<Route>> routes(const RouteQuery& /*query*/) const override {
-    std::vector<Route> routes(connections_);
-    for (std::uint32_t i = 0; i < connections_; ++i) routes[i].index = i;
-    return routes;
+  Result<std::vector<RailPair>> pairs(const PeerRails& /*peer*/) const override {
+    return std::vector{RailPair{.lanes = connections_}};
   }
 
   Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) override {

@@ -10,18 +10,21 @@ namespace railio {
 using detail::fail;
 using detail::Handles;
 
-bool Completion::done() const { return outcome_->done(); }
+bool Completion::done() const { return outcome_->done() || core_->is_inherited(); }
 
-std::optional<Error> Completion::error() const { return done() ? outcome_->error() : std::nullopt; }
+std::optional<Error> Completion::error() const {
+  return outcome_->done() ? outcome_->error() : detail::error_of(core_->check_not_inherited());
+}
 
 Status Completion::wait(Seconds timeout) const {
   if (!done() && !core_->wait([this] { return done(); }, timeout)) {
     return fail(ErrorCode::timeout, "not final after {} s; the work goes on", timeout.count());
   }
-  return detail::to_status(outcome_->error());
+  return detail::to_status(error());
 }
 
 void Transfer::cancel() const {
+  if (done()) return;
   detail::Core& core = *Handles::core(*this);
   const auto lock = core.lock();
   core.transfers->stop(static_cast<detail::TransferState&>(Handles::outcome(*this)),
@@ -39,7 +42,7 @@ Status wait_all(std::span<const Transfer> transfers, Seconds timeout) {
       while (next != transfers.end() && next->done()) ++next;
       return next == transfers.end() || Handles::core(*next) != core;
     };
-    if (!core->monitor.wait(through, deadline)) {
+    if (!through() && !core->monitor.wait(through, deadline)) {
       return fail(ErrorCode::timeout, "{} of {} transfers are not final after {} s; they go on",
                   std::ranges::count(transfers, false, &Transfer::done), transfers.size(),
                   timeout.count());

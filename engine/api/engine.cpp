@@ -18,6 +18,7 @@ namespace {
 
 Result<Region> open_region(const CorePtr& core, void* address, std::size_t size, bool may_write,
                            const RegionOptions& options) {
+  RAILIO_TRY(core->check_not_inherited());
   auto region = core->regions->open(static_cast<std::byte*>(address), size, may_write, options);
   RAILIO_TRY(region);
   return Handles::make<Region>(std::make_shared<detail::RegionHandle>(core, std::move(*region)));
@@ -28,12 +29,15 @@ template <class Planner>
 Result<Transfer> submit_cached(const CorePtr& core, std::span<const Region> local,
                                std::span<const RemoteRegion> remote, Op op, const How& how,
                                Planner plan) {
-  auto pairs = pair_up(core, local, remote);
-  RAILIO_TRY(pairs);
-  const auto session = [&] {
+  RAILIO_TRY(core->check_not_inherited());
+  const auto session = pair_up(core, local, remote).and_then([&](auto pairs) {
     const auto lock = core->lock();
-    return core->sessions->cached(std::move(*pairs));
-  }();
+    return core->sessions->cached(std::move(pairs));
+  });
+  if (!session && !remote.empty()) {
+    return refuse(Handles::core(remote.front()), *Handles::state(remote.front())->peer, how,
+                  session.error());
+  }
   RAILIO_TRY(session);
   return submit(core, *session, op, plan((*session)->bounds), how);
 }
@@ -88,6 +92,8 @@ Result<Peer> IOEngine::connect(std::string_view endpoint, std::optional<Seconds>
 Pending<Peer> IOEngine::connect_async(std::string_view endpoint,
                                       std::optional<Seconds> timeout) const {
   const CorePtr& core = handle_->core;
+  if (const Status own = core->check_not_inherited(); !own)
+    return detail::refused<Peer>(core, own.error());
   auto parsed = control::parse_endpoint(endpoint);
   if (!parsed) return detail::refused<Peer>(core, detail::to_error(parsed.error()));
   if (timeout && !(timeout->count() >= 0)) {
@@ -107,6 +113,8 @@ Result<RemoteRegion> IOEngine::attach(ByteView descriptor) const {
 
 Pending<RemoteRegion> IOEngine::attach_async(ByteView descriptor) const {
   const CorePtr& core = handle_->core;
+  if (const Status own = core->check_not_inherited(); !own)
+    return detail::refused<RemoteRegion>(core, own.error());
   auto parsed = control::parse_descriptor(descriptor);
   if (!parsed) return detail::refused<RemoteRegion>(core, detail::to_error(parsed.error()));
   auto answer = std::make_shared<detail::Answer<std::vector<detail::RemotePtr>>>();
@@ -128,6 +136,8 @@ Result<Session> IOEngine::session(OneOrMany<Region> local, OneOrMany<RemoteRegio
 Pending<Session> IOEngine::session_async(OneOrMany<Region> local,
                                          OneOrMany<RemoteRegion> remote) const {
   const CorePtr& core = handle_->core;
+  if (const Status own = core->check_not_inherited(); !own)
+    return detail::refused<Session>(core, own.error());
   const auto session = pair_up(core, local, remote).and_then([&](auto pairs) {
     const auto lock = core->lock();
     auto opened = core->sessions->open(std::move(pairs));
@@ -202,6 +212,7 @@ std::vector<Event> IOEngine::poll(Seconds timeout) const {
 }
 
 int IOEngine::fileno() const {
+  if (handle_->core->is_inherited()) return -1;
   const auto lock = handle_->core->lock();
   return handle_->core->notifications->fd();
 }
@@ -209,6 +220,7 @@ int IOEngine::fileno() const {
 bool IOEngine::step() const { return handle_->core->step(); }
 
 Stats IOEngine::stats() const {
+  if (handle_->core->is_inherited()) return {};
   const auto lock = handle_->core->lock();
   return handle_->core->stats();
 }

@@ -8,6 +8,7 @@
 
 namespace railio::detail {
 
+struct LeaseState;
 using CorePtr = std::shared_ptr<Core>;
 
 // What the copies of one public handle share. Dropping the last copy takes the engine's lock, so
@@ -46,6 +47,17 @@ struct SessionHandle {
   const std::shared_ptr<SessionState> state;
 };
 
+struct LeaseHandle {
+  LeaseHandle(CorePtr engine, std::shared_ptr<LeaseState> lease)
+      : core(std::move(engine)), state(std::move(lease)) {}
+  LeaseHandle(const LeaseHandle&) = delete;
+  LeaseHandle& operator=(const LeaseHandle&) = delete;
+  ~LeaseHandle();
+
+  const CorePtr core;
+  const std::shared_ptr<LeaseState> state;
+};
+
 /// The one way into and out of the public handles.
 struct Handles {
   template <class Handle, class... Args>
@@ -61,6 +73,9 @@ struct Handles {
   static const CorePtr& core(const Completion& completion) { return completion.core_; }
   static Outcome& outcome(const Completion& completion) { return *completion.outcome_; }
   static const RegionHandle& of(const Region& region) { return *region.handle_; }
+  static const CorePtr& core(const Peer& peer) { return peer.core_; }
+  static const CorePtr& core(const IOEngine& engine) { return engine.handle_->core; }
+  static const auto& state(const Peer& peer) { return peer.state_; }
   static const CorePtr& core(const RemoteRegion& region) { return region.core_; }
   static const auto& state(const RemoteRegion& region) { return region.state_; }
 };
@@ -80,7 +95,12 @@ control::Endpoint public_endpoint(const Core& core);
 Result<std::vector<SessionState::Pair>> pair_up(const CorePtr& core, std::span<const Region> local,
                                                 std::span<const RemoteRegion> remote);
 
-/// Submits a planned transfer. With no session, it is a notification alone to `transfer->peer`.
+/// Gives the error of a call that submits nothing, and ends the lease that it named, if any.
+tl::unexpected<Error> refuse(const CorePtr& core, PeerState& peer, const How& how,
+                             const Error& error);
+
+/// Submits a planned transfer. With no session, it is a notification or a renewal alone, to
+/// `transfer->peer`.
 Result<Transfer> submit(const CorePtr& core, const std::shared_ptr<TransferState>& transfer,
                         const How& how);
 Result<Transfer> submit(const CorePtr& core, const std::shared_ptr<SessionState>& session, Op op,

@@ -48,9 +48,17 @@ constexpr std::array entries = {
     Entry{"spin", &Options::spin, 0, 60},
     Entry{"connect_timeout", &Options::connect_timeout, 0.001, 86400},
     Entry{"fence_timeout", &Options::fence_timeout, 0.001, 3600},
+    Entry{"peer_timeout", &Options::peer_timeout, 0.01, 86400 * 365},
+    Entry{"stall_timeout", &Options::stall_timeout, 0, 3600},
+    Entry{"max_peers", &Options::max_peers, 1, mib},
+    Entry{"max_leases", &Options::max_leases, 1, gib},
     Entry{"max_transfers", &Options::max_transfers, 1, gib},
     Entry{"max_events", &Options::max_events, 1, gib},
     Entry{"notifications", &Options::notifications},
+    Entry{"exclude_nics", &Options::exclude_nics},
+    Entry{"gpu_nics", &Options::gpu_nics},
+    Entry{"topology", &Options::topology},
+    Entry{"numa", &Options::numa},
     Entry{"chunk_bytes", &Options::chunk_bytes, kib, gib},
     Entry{"max_chunks", &Options::max_chunks, 0, mib},
     Entry{"window_bytes", &Options::window_bytes, 4 * kib, 4 * gib},
@@ -67,6 +75,7 @@ constexpr std::array entries = {
     Entry{"relaxed_ordering", &Options::relaxed_ordering},
     Entry{"dmabuf", &Options::dmabuf},
     Entry{"gpu_flush", &Options::gpu_flush},
+    Entry{"gid", &Options::gid},
     Entry{"gid_index", &Options::gid_index, 0, 255},
     Entry{"pkey_index", &Options::pkey_index, 0, 65535},
     Entry{"mtu", &Options::mtu, 256, 4096},
@@ -96,7 +105,7 @@ Reading<T> read(std::string_view text) {
   if constexpr (std::same_as<T, std::string>) {
     return std::string(detail::trimmed(text));
   } else if constexpr (std::same_as<T, std::vector<std::string>>) {
-    return detail::read_names(text);
+    return detail::read_names(detail::closed_up(text, "=+"));
   } else if constexpr (std::same_as<T, std::uint64_t>) {
     return expecting(detail::read_size(text), "a whole number, such as 4096 or 64KiB");
   } else if constexpr (std::same_as<T, MaybeNumber>) {

@@ -1,6 +1,7 @@
 #include "railio/peer.h"
 
 #include "engine/api/handles.h"
+#include "engine/core/leases.h"
 #include "engine/core/peer_state.h"
 #include "engine/core/transfer_state.h"
 #include "railio/limits.h"
@@ -13,6 +14,7 @@ using Found = detail::Answer<std::vector<detail::RemotePtr>>;
 
 std::shared_ptr<Found> find(detail::Core& core, detail::PeerState& peer, std::string_view name) {
   auto found = std::make_shared<Found>();
+  if (core.is_inherited()) return found;
   const auto lock = core.lock();
   peer.regions.find({0, 0, std::string(name)},
                     [found](auto result) { found->give(std::move(result)); });
@@ -25,6 +27,7 @@ const std::string& Peer::name() const { return state_->introduction().name; }
 std::uint64_t Peer::id() const { return state_->id(); }
 
 bool Peer::alive() const {
+  if (core_->is_inherited()) return false;
   const auto lock = core_->lock();
   return !state_->ended();
 }
@@ -56,16 +59,37 @@ Pending<Peer::Regions> Peer::regions_async() const {
   });
 }
 
-Result<Transfer> Peer::notify(ByteView payload, std::optional<Error> error) const {
+Result<Transfer> Peer::notify(ByteView payload, std::optional<std::string_view> lease,
+                              std::optional<Error> error,
+                              std::optional<std::uint32_t> expect) const {
   auto transfer = std::make_shared<detail::TransferState>();
   transfer->peer = state_;
   transfer->note_error = std::move(error);
-  return submit(core_, transfer, {.notify = payload});
+  return submit(core_, transfer, {.notify = payload, .lease = lease, .expect = expect});
+}
+
+Result<Transfer> Peer::renew(const std::vector<std::string>& tokens, Seconds ttl) const {
+  if (tokens.size() > limits::renewed_at_once) {
+    return detail::fail(ErrorCode::exhausted, "one call renews at most {} leases",
+                        limits::renewed_at_once);
+  }
+  RAILIO_TRY(detail::check_ttl(ttl));
+  auto transfer = std::make_shared<detail::TransferState>();
+  transfer->peer = state_;
+  transfer->renewal = std::make_unique<detail::TransferState::Renewal>();
+  transfer->renewal->ttl = ttl;
+  for (const std::string& token : tokens) {
+    const auto lease = detail::lease_id(token);
+    RAILIO_TRY(lease);
+    transfer->renewal->leases.push_back(*lease);
+  }
+  return submit(core_, transfer, {.notify = ByteView()});
 }
 
 void Peer::close() const { std::ignore = close_async().wait(); }
 
 Completion Peer::close_async() const {
+  if (core_->is_inherited()) return Handles::watch(core_, state_);
   const auto lock = core_->lock();
   state_->close(
       detail::make_error(ErrorCode::closed, "the connection to {} is closed", state_->label()));
@@ -76,6 +100,7 @@ Peer RemoteRegion::peer() const { return Handles::make<Peer>(core_, state_->peer
 const std::string& RemoteRegion::name() const { return state_->name; }
 std::size_t RemoteRegion::size() const { return state_->size; }
 Access RemoteRegion::access() const { return state_->access; }
+bool RemoteRegion::leased() const { return state_->leased; }
 bool RemoteRegion::on_gpu() const { return state_->gpu >= 0; }
 ByteView RemoteRegion::info() const { return state_->info; }
 

@@ -6,6 +6,7 @@
 namespace railio {
 
 detail::RegionHandle::~RegionHandle() {
+  if (core->is_inherited()) return;
   {
     const auto lock = core->lock();
     core->regions->release(state);
@@ -26,6 +27,7 @@ Bytes Region::descriptor() const {
 void Region::close() const { std::ignore = close_async().wait(); }
 
 Completion Region::close_async() const {
+  if (handle_->core->is_inherited()) return detail::Handles::watch(handle_->core, handle_->state);
   const auto lock = handle_->core->lock();
   handle_->state->closed_by_caller = true;
   handle_->core->regions->close({handle_->state});

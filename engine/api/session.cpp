@@ -2,6 +2,7 @@
 
 #include "engine/api/handles.h"
 #include "engine/core/gpus.h"
+#include "engine/core/leases.h"
 #include "engine/core/peer_state.h"
 #include "engine/core/sessions.h"
 #include "engine/core/transfers.h"
@@ -11,11 +12,15 @@ namespace railio {
 namespace detail {
 namespace {
 
-Status check_rights(const SessionState& session, Op op, const Plan& plan) {
+Status check_rights(const SessionState& session, Op op, const Plan& plan, const How& how) {
   for (const Plan::Block& block : plan.blocks) {
     const auto& [local, remote] = session.pairs[block.pair];
     if (op == Op::write && remote->access != Access::write) {
       return fail(ErrorCode::denied, "{} lets its {} be read, but not written",
+                  session.peer->label(), remote->label());
+    }
+    if (remote->leased && !how.lease) {
+      return fail(ErrorCode::denied, "{} lets its {} be used only under a lease",
                   session.peer->label(), remote->label());
     }
     if (op == Op::read && !local->memory.writable) {
@@ -32,9 +37,40 @@ std::optional<Memory::Gpu> first_gpu(const SessionState* session) {
   return pair == session->pairs.end() ? std::nullopt : pair->first->memory.gpu;
 }
 
+Status apply(const How& how, Core& core, TransferState& transfer) {
+  RAILIO_TRY(core.check_not_inherited());
+  if (how.notify) {
+    if (how.notify->size() > limits::notification_bytes) {
+      return fail(ErrorCode::exhausted, "the notification has {} bytes, and the limit is {}",
+                  how.notify->size(), limits::notification_bytes);
+    }
+    transfer.job.note.assign(how.notify->begin(), how.notify->end());
+    transfer.note = TransferState::Note::due;
+  }
+  if (how.lease) {
+    const auto lease = lease_id(*how.lease);
+    RAILIO_TRY(lease);
+    transfer.job.lease = *lease;
+  }
+  if (how.expect && (!how.notify || !how.lease || *how.expect == 0 ||
+                     *how.expect > limits::lease_notifications)) {
+    return fail(ErrorCode::invalid_argument, "expect goes with notify and lease, and is 1 to {}",
+                limits::lease_notifications);
+  }
+  transfer.expect = how.expect.value_or(0);
+  if (how.after) {
+    auto event = core.gpus->capture(*how.after, first_gpu(transfer.session.get()));
+    RAILIO_TRY(event);
+    transfer.after = std::move(*event);
+  }
+  transfer.tag = how.tag;
+  return {};
+}
+
 }  // namespace
 
 SessionHandle::~SessionHandle() {
+  if (core->is_inherited()) return;
   std::vector<RegionState*> closing;
   {
     const auto lock = core->lock();
@@ -80,30 +116,30 @@ Result<std::vector<SessionState::Pair>> pair_up(const CorePtr& core, std::span<c
   return pairs;
 }
 
+tl::unexpected<Error> refuse(const CorePtr& core, PeerState& peer, const How& how,
+                             const Error& error) {
+  const auto lease = lease_id(how.lease.value_or(""));
+  if (lease && !core->is_inherited()) {
+    const auto lock = core->lock();
+    peer.claims.fail(*lease, error);
+  }
+  return fail(error);
+}
+
 Result<Transfer> submit(const CorePtr& core, const TransferPtr& transfer, const How& how) {
-  if (how.notify) {
-    if (how.notify->size() > limits::notification_bytes) {
-      return fail(ErrorCode::exhausted, "the notification has {} bytes, and the limit is {}",
-                  how.notify->size(), limits::notification_bytes);
-    }
-    transfer->job.note.assign(how.notify->begin(), how.notify->end());
-    transfer->note = TransferState::Note::due;
-  }
-  if (how.after) {
-    auto gate = core->gpus->capture(*how.after, first_gpu(transfer->session.get()));
-    RAILIO_TRY(gate);
-    transfer->gate = std::move(*gate);
-  }
-  transfer->tag = how.tag;
-  const auto lock = core->lock();
-  RAILIO_TRY(core->transfers->submit(transfer, how.deadline));
+  const Status submitted = apply(how, *core, *transfer).and_then([&] {
+    const auto lock = core->lock();
+    return core->transfers->submit(transfer, how.deadline);
+  });
+  if (!submitted) return refuse(core, *transfer->peer, how, submitted.error());
   return Handles::watch<Transfer>(core, transfer);
 }
 
 Result<Transfer> submit(const CorePtr& core, const SessionPtr& session, Op op, Result<Plan> plan,
                         const How& how) {
-  RAILIO_TRY(plan);
-  RAILIO_TRY(check_rights(*session, op, *plan));
+  const Status allowed =
+      plan.and_then([&](const Plan& made) { return check_rights(*session, op, made, how); });
+  if (!allowed) return refuse(core, *session->peer, how, allowed.error());
   auto transfer = std::make_shared<TransferState>();
   transfer->job.op = op;
   transfer->job.plan = std::move(*plan);
@@ -119,11 +155,28 @@ using detail::Op;
 Peer Session::peer() const {
   return detail::Handles::make<Peer>(handle_->core, handle_->state->peer);
 }
-const std::string& Session::backend() const { return handle_->state->backend_name; }
-Path Session::path() const { return handle_->state->path; }
-const std::string& Session::explain() const { return handle_->state->explanation; }
+
+std::string Session::backend() const {
+  if (handle_->core->is_inherited()) return "";
+  const auto lock = handle_->core->lock();
+  return handle_->core->backends[handle_->state->routing->backend()].name;
+}
+
+Path Session::path() const {
+  if (handle_->core->is_inherited()) return {};
+  const auto lock = handle_->core->lock();
+  return handle_->core->backends[handle_->state->routing->backend()].path;
+}
+
+std::string Session::explain() const {
+  if (const Status own = handle_->core->check_not_inherited(); !own) return own.error().message;
+  const auto lock = handle_->core->lock();
+  const detail::SessionState& session = *handle_->state;
+  return session.ended ? session.ended->message : session.routing->explain();
+}
 
 bool Session::alive() const {
+  if (handle_->core->is_inherited()) return false;
   const auto lock = handle_->core->lock();
   return !handle_->state->ended;
 }

@@ -1,5 +1,6 @@
 #include "engine/base/text.h"
 
+#include <fnmatch.h>
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -79,14 +80,32 @@ std::optional<bool> read_flag(std::string_view text) {
   return std::nullopt;
 }
 
-std::vector<std::string> read_names(std::string_view text) {
+std::vector<std::string> read_names(std::string_view text, std::string_view separators) {
   std::vector<std::string> names;
   while (!text.empty()) {
-    const std::string_view name = text.substr(0, text.find_first_of(", \t\r\n"));
+    const std::string_view name = text.substr(0, text.find_first_of(separators));
     if (!name.empty()) names.emplace_back(name);
     text.remove_prefix(std::min(name.size() + 1, text.size()));
   }
   return names;
+}
+
+std::string closed_up(std::string_view text, std::string_view signs) {
+  std::string result;
+  for (std::size_t at = 0; (at = text.find_first_of(signs)) != std::string_view::npos;) {
+    result.append(trimmed(text.substr(0, at))) += text[at];
+    text.remove_prefix(at + 1);
+  }
+  return result.append(trimmed(text));
+}
+
+bool names_rail(const std::string& pattern, const std::string& rail) {
+  return fnmatch(pattern.c_str(), rail.c_str(), 0) == 0 ||
+         fnmatch(pattern.c_str(), rail.substr(0, rail.rfind(':')).c_str(), 0) == 0;
+}
+
+bool any_names_rail(const std::vector<std::string>& patterns, const std::string& rail) {
+  return std::ranges::any_of(patterns, [&](auto& pattern) { return names_rail(pattern, rail); });
 }
 
 std::string joined(const std::vector<std::string>& items, std::string_view separator) {

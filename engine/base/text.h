@@ -17,8 +17,15 @@ std::optional<std::uint64_t> read_size(std::string_view text);
 /// A bare number is seconds.
 std::optional<Seconds> read_time(std::string_view text);
 std::optional<bool> read_flag(std::string_view text);
-/// Separated by commas or blanks.
-std::vector<std::string> read_names(std::string_view text);
+std::vector<std::string> read_names(std::string_view text,
+                                    std::string_view separators = ",; \t\r\n");
+/// The text without the blanks around any of `signs`.
+std::string closed_up(std::string_view text, std::string_view signs);
+
+/// Whether `pattern`, in which `*`, `?` and `[]` work as in a shell, names a rail or its device.
+/// A device with several ports has the rails "device:1", "device:2" and so on.
+bool names_rail(const std::string& pattern, const std::string& rail);
+bool any_names_rail(const std::vector<std::string>& patterns, const std::string& rail);
 
 std::string joined(const std::vector<std::string>& items, std::string_view separator = ", ");
 

@@ -12,16 +12,19 @@ std::string_view to_string(Path path) { return path == Path::direct ? "direct" :
 namespace detail {
 namespace {
 
+/// Whether the peer is lost is for the control link to say.
+Error to_lane_error(const control::Fault& fault) { return {ErrorCode::device, fault.text}; }
+
 class ConnectionLane final : public StreamLane {
  public:
   explicit ConnectionLane(std::unique_ptr<control::Stream> stream) : stream_(std::move(stream)) {}
 
   int fd() const override { return stream_->fd(); }
   Result<std::size_t> send(std::span<const iovec> from) override {
-    return stream_->write(from).map_error(to_error);
+    return stream_->write(from).map_error(to_lane_error);
   }
   Result<std::size_t> receive(std::span<const iovec> into) override {
-    return stream_->read(into).map_error(to_error);
+    return stream_->read(into).map_error(to_lane_error);
   }
 
  private:
@@ -48,6 +51,29 @@ Status check_choice(const std::vector<BackendFactory>& factories,
 
 }  // namespace
 
+Result<std::vector<RailPair>> BackendSlot::pairs(const control::BackendOffer& offer) const {
+  auto found = backend->pairs({offer.rails, offer.description});
+  RAILIO_TRY(found);
+  std::erase_if(*found, [&](const RailPair& pair) {
+    return pair.rail >= rails.size() || pair.peer_rail >= offer.rails.size() || pair.lanes == 0 ||
+           pair.lanes > limits::lanes_per_peer;
+  });
+  return found;
+}
+
+control::BackendOffer BackendSlot::offer() const {
+  return {name, backend ? backend->describe() : Bytes(), unavailable ? to_string(*unavailable) : "",
+          rail_names({this, 1})};
+}
+
+std::vector<std::string> rail_names(std::span<const BackendSlot> slots) {
+  std::vector<std::string> names;
+  for (const BackendSlot& slot : slots) {
+    for (const RailInfo& rail : slot.rails) names.push_back(rail.name);
+  }
+  return names;
+}
+
 Result<std::unique_ptr<Lane>> BackendSlot::open_lane(LaneSpec spec) const {
   auto lane = backend->open_lane(std::move(spec));
   RAILIO_TRY(lane);
@@ -72,21 +98,34 @@ Status connect_lane(Lane& lane, ByteView peer_address) {
   return {};
 }
 
+Result<std::vector<BackendFactory>> allowed_backends(const std::vector<BackendFactory>& factories,
+                                                     const Options& options) {
+  const std::vector<std::string>& chosen = *options.backends;
+  RAILIO_TRY(check_choice(factories, chosen));
+  std::vector<BackendFactory> allowed;
+  for (const BackendFactory& factory : factories) {
+    if ((chosen.empty() || std::ranges::count(chosen, lowered(factory.name), lowered) > 0) &&
+        std::ranges::count(allowed, factory.name, &BackendFactory::name) == 0) {
+      allowed.push_back(factory);
+    }
+  }
+  return allowed;
+}
+
 Result<std::vector<BackendSlot>> start_backends(const std::vector<BackendFactory>& factories,
                                                 const BackendContext& context) {
-  const std::vector<std::string>& chosen = *context.options.backends;
-  RAILIO_TRY(check_choice(factories, chosen));
+  const auto allowed = allowed_backends(factories, context.options);
+  RAILIO_TRY(allowed);
   std::vector<BackendSlot> slots;
   std::vector<std::string> reasons;
-  for (const BackendFactory& factory : factories) {
-    const bool allowed =
-        chosen.empty() || std::ranges::count(chosen, lowered(factory.name), lowered) > 0;
-    if (!allowed || std::ranges::count(slots, factory.name, &BackendSlot::name) > 0) continue;
+  for (const BackendFactory& factory : *allowed) {
     BackendSlot& slot = slots.emplace_back();
     slot.name = factory.name;
     auto backend = factory.create(context);
-    if (backend && (!*backend || (*backend)->rails().empty())) {
-      backend = fail(ErrorCode::unsupported, "it has no rails");
+    const std::size_t rails = backend && *backend ? (*backend)->rails().size() : 0;
+    if (backend && (rails == 0 || rails > limits::rails)) {
+      backend = fail(ErrorCode::unsupported, "it has {} rails, and may have 1 to {}", rails,
+                     limits::rails);
     }
     if (!backend) {
       if (backend.error().code == ErrorCode::invalid_argument) return fail(backend.error());

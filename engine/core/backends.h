@@ -2,9 +2,11 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "control/messages.h"
 #include "control/network.h"
 #include "engine/lanes/lane_driver.h"
 #include "railio/backend.h"
@@ -19,16 +21,25 @@ struct BackendSlot {
   std::optional<Error> unavailable;
   Path path = Path::packed;
   bool needs_connection = false;
-  std::vector<std::string> rails;
+  std::vector<RailInfo> rails;
   std::vector<RailCounters> counters;
 
+  /// The backend's pairs with a peer's offer of it, checked.
+  Result<std::vector<RailPair>> pairs(const control::BackendOffer& offer) const;
+  control::BackendOffer offer() const;
   /// Makes a lane and checks that it is of the backend's kind. May block.
   Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) const;
 };
 
+/// Those that the option `backends` lets in, and the first of each name.
+Result<std::vector<BackendFactory>> allowed_backends(const std::vector<BackendFactory>& factories,
+                                                     const Options& options);
+
 /// In order of preference. At least one has started.
 Result<std::vector<BackendSlot>> start_backends(const std::vector<BackendFactory>& factories,
                                                 const BackendContext& context);
+
+std::vector<std::string> rail_names(std::span<const BackendSlot> slots);
 
 /// A connection that has left the control plane, as a backend takes it.
 std::unique_ptr<StreamLane> as_lane(std::unique_ptr<control::Stream> stream);

@@ -1,6 +1,8 @@
 #include "engine/core/client.h"
 
 #include "engine/core/core.h"
+#include "engine/core/leases.h"
+#include "engine/core/notification_manager.h"
 #include "engine/core/regions.h"
 #include "engine/core/server.h"
 #include "engine/core/wire.h"
@@ -20,9 +22,15 @@ class LaneHost final : public TargetHost {
     return core_.regions->find(id);
   }
 
-  Status deliver(std::uint64_t number, ByteView payload) override {
+  Result<std::shared_ptr<Gate>> enter_lease(std::uint64_t lease) override {
     const auto lock = core_.lock();
-    return client_->deliver(number, payload, std::nullopt);
+    return core_.leases->enter(*client_, lease);
+  }
+
+  Status deliver(std::uint64_t number, std::uint64_t lease, ByteView payload) override {
+    const control::Notify notify{0, lease, number, {}, {payload.begin(), payload.end()}};
+    const auto lock = core_.lock();
+    return client_->deliver(notify);
   }
 
  private:
@@ -37,13 +45,16 @@ control::RegionInfo describe(const RegionState& region) {
                            static_cast<std::uint8_t>(region.memory.access),
                            region.gpu(),
                            region.info,
-                           {}};
-  for (const auto& registration : region.registrations) {
+                           {},
+                           region.leased};
+  for (std::size_t backend = 0; backend < region.registrations.size(); ++backend) {
+    const auto& registration = region.registrations[backend];
     control::RegionKeys& keys = info.backends.emplace_back();
     if (!registration) {
       keys.unavailable = to_string(registration.error());
       continue;
     }
+    for (const std::uint8_t cost : region.costs[backend]) keys.costs.push_back(std::byte{cost});
     for (const RailKeys& rail : (*registration)->remote) {
       keys.rails.push_back({rail.address, rail.phase, rail.span, rail.keys});
     }
@@ -58,10 +69,44 @@ struct Client::Opening {
   const BackendSlot* backend = nullptr;
   LaneSpec spec;
   Result<std::unique_ptr<Lane>> lane;
+  std::atomic<bool> abandoned = false;
 };
 
-void Client::receive(const control::Message& message) {
-  std::visit([this](const auto& body) { this->on(body); }, message);
+Client::Client(Core& core, ConnectionId connection, control::Introduction introduction)
+    : core_(core),
+      id_(connection),
+      introduction_(std::move(introduction)),
+      link_(core, connection, [this](unsigned beats) {
+        if (ControlLink::is_timeout(beats)) end(link_.timeout_error());
+      }) {}
+
+void Client::received(ConnectionId /*id*/, control::Message message) {
+  const Result<bool> is_ours = link_.receive(message);
+  if (!is_ours) return end(is_ours.error());
+  if (*is_ours) std::visit([this](const auto& body) { this->on(body); }, message);
+}
+
+// A peer that has closed its end knows of the break, and is soon back if it lives. After a reset by
+// something on the way, it may learn of it only from its next heartbeat.
+void Client::failed(ConnectionId /*id*/, control::Fault fault) {
+  if (fault.reason == control::Reason::malformed) return end(to_error(fault));
+  link_.move_to(0);
+  core_.timers.cancel(grace_timer_);
+  Seconds grace = *core_.options.fence_timeout;
+  if (fault.reason != control::Reason::ended) grace += *core_.options.peer_timeout / 2;
+  grace_timer_ =
+      core_.timers.at(later(core_.now(), grace), [this, cause = to_error(fault)] { end(cause); });
+}
+
+void Client::resume(ConnectionId connection, const control::Resume& request) {
+  // It comes late, from an attempt that the peer has given up for a newer one.
+  if (connection < newest_connection_) return core_.switchboard.close(connection);
+  newest_connection_ = connection;
+  core_.timers.cancel(grace_timer_);
+  core_.switchboard.hand_over(connection, shared_from_this());
+  link_.move_to(connection);
+  ++core_.counters.reconnections;
+  received(connection, request);
 }
 
 template <class Other>
@@ -82,7 +127,7 @@ void Client::on(const control::FindRegions& request) {
   if (found) {
     control::RegionList list{request.request, {}, {}};
     for (const RegionPtr& region : *found) list.regions.push_back(describe(*region));
-    if (core_.switchboard.send(connection_, list)) {
+    if (link_.send(list)) {
       for (const RegionPtr& region : *found) held_.insert(region->id);
       return;
     }
@@ -98,17 +143,46 @@ void Client::on(const control::RegionReleased& released) {
 }
 
 void Client::on(const control::Notify& notify) {
-  Status status = fail(unknown_lease());
-  if (notify.payload.size() > limits::notification_bytes) {
-    status = fail(ErrorCode::exhausted, "the notification is too long");
-  } else if (notify.lease == 0) {
-    status = deliver(notify.number, notify.payload, error_of(notify.verdict));
-  }
-  send(control::Notified{notify.transfer, to_verdict(error_of(status))});
+  send(control::Notified{notify.transfer, to_verdict(error_of(deliver(notify)))});
 }
 
-Status Client::deliver(std::uint64_t number, ByteView payload, std::optional<Error> error) {
-  return core_.notifications->deliver(introduction_, seen_, number, payload, std::move(error));
+void Client::on(const control::Inquire& inquiry) {
+  const Status outcome =
+      notes_.outcome_of(inquiry.number).value_or(fail(Error{ErrorCode::not_found, ""}));
+  send(control::Notified{inquiry.transfer, to_verdict(error_of(outcome))});
+}
+
+Status Client::deliver(const control::Notify& notify) {
+  return notes_.once(notify.number, [&]() -> Status {
+    if (notify.payload.size() > limits::notification_bytes) {
+      return fail(ErrorCode::exhausted, "the notification is too long");
+    }
+    Notification note{introduction_.name, introduction_.incarnation, notify.payload,
+                      error_of(notify.verdict)};
+    if (notify.lease == 0) return core_.notifications->deliver(std::move(note));
+    return core_.leases->notify(*this, notify.lease, notify.expect, std::move(note));
+  });
+}
+
+void Client::on(const control::ClaimLease& claim) { core_.leases->claim(*this, claim.lease); }
+
+void Client::on(const control::LeaseReleased& released) {
+  core_.leases->released(id_, released.lease);
+}
+
+void Client::on(const control::FailLease& failure) {
+  core_.leases->fail_for(*this, failure.lease, error_of(failure.verdict).value_or(unknown_lease()));
+}
+
+void Client::on(const control::RenewLeases& renewal) {
+  const Seconds ttl(static_cast<double>(renewal.microseconds) / 1e6);
+  const auto ended = std::ranges::count_if(
+      renewal.leases, [&](std::uint64_t lease) { return !core_.leases->renew(lease, ttl); });
+  const Error some_ended =
+      make_error(ErrorCode::revoked, "{} of the {} leases are unknown or have ended", ended,
+                 renewal.leases.size());
+  send(control::Notified{renewal.transfer,
+                         to_verdict(ended > 0 ? std::optional(some_ended) : std::nullopt)});
 }
 
 bool Client::recall(std::uint64_t region) {
@@ -117,21 +191,17 @@ bool Client::recall(std::uint64_t region) {
   return true;
 }
 
-void Client::fence(std::uint64_t region) {
-  if (!holds(region)) return;
-  // On the packed path we make the copies ourselves, and the region's gate has stopped those.
-  std::vector<control::LaneName> fenced;
+void Client::fence(std::string_view cause, std::function<void()> fenced) {
+  // On the packed path we make the copies ourselves, and a gate has stopped those.
+  std::set<control::LaneName> open;
   for (auto& [name, lane] : lanes_) {
     if (lane.path != Path::direct) continue;
-    fenced.push_back(name);
-    close_lane(lane, Error{ErrorCode::closed,
-                           "the owner closed a region, and this engine did not let go in time"});
+    open.insert(name);
+    close_lane(lane,
+               make_error(ErrorCode::closed, "{}, and this engine did not let go in time", cause));
   }
-  core_.monitor.when(
-      [self = shared_from_this(), fenced] {
-        return std::ranges::none_of(fenced, [&](auto name) { return self->lanes_.contains(name); });
-      },
-      [self = shared_from_this(), region] { self->held_.erase(region); });
+  if (open.empty()) return fenced();
+  fences_.push_back({std::move(open), std::move(fenced)});
 }
 
 Result<const BackendSlot*> Client::check(const control::OpenLane& request,
@@ -155,8 +225,9 @@ void Client::open_lane(const control::OpenLane& request, ConnectionId side) {
   if (!backend || side != 0) {
     // A lane's own connection is answered at once, since nothing else may be sent on it after.
     const auto refusal = backend ? std::nullopt : std::optional(backend.error());
-    core_.switchboard.send(side != 0 ? side : connection_,
-                           control::LaneOpened{request.lane, to_verdict(refusal), {}});
+    const control::LaneOpened answer{request.lane, to_verdict(refusal), {}};
+    if (side == 0) return send(answer);
+    core_.switchboard.send(side, answer);
   }
   auto connection = side != 0 ? as_lane(core_.switchboard.detach(side)) : nullptr;
   if (!backend || (side != 0 && !connection)) return;
@@ -165,16 +236,21 @@ void Client::open_lane(const control::OpenLane& request, ConnectionId side) {
   opening->request = request;
   opening->backend = *backend;
   LaneSpec& spec = opening->spec;
-  spec = core_.place_lane({request.listener_rail, request.dialler_rail, request.index}, false);
+  spec = core_.place_lane(**backend, {request.listener_rail, request.dialler_rail, request.index},
+                          false);
   spec.connection = std::move(connection);
-  lanes_[request.lane] = {.id = spec.id, .worker = spec.worker, .path = (*backend)->path};
+  lanes_[request.lane] = {
+      .id = spec.id, .worker = spec.worker, .path = (*backend)->path, .opening = opening};
   core_.offload(
       [opening] {
-        auto& lane = opening->lane = opening->backend->open_lane(std::move(opening->spec));
+        auto& lane = opening->lane = opening->abandoned
+                                         ? fail(ErrorCode::cancelled, "it was given up")
+                                         : opening->backend->open_lane(std::move(opening->spec));
         if (!lane || opening->backend->needs_connection) return;
         if (auto up = connect_lane(**lane, opening->request.address); !up) lane = fail(up.error());
       },
-      [self = shared_from_this(), opening] { self->start_lane(*opening); });
+      [self = shared_from_this(), opening] { self->start_lane(*opening); },
+      Executor::Kind::connecting);
 }
 
 void Client::start_lane(Opening& opening) {
@@ -187,14 +263,15 @@ void Client::start_lane(Opening& opening) {
   if (!opening.backend->needs_connection) send(control::LaneOpened{name, {}, end->address()});
   auto host = std::make_unique<LaneHost>(core_, shared_from_this());
   InboundLane& lane = lanes_.at(name);
+  Worker& worker = *core_.workers[lane.worker];
   auto driver =
       lane.path == Path::direct
           ? make_direct_target(lane_as<DirectLane>(std::move(end)), name.generation,
                                std::move(host))
-          : make_packed_target(lane_as<StreamLane>(std::move(end)), name.generation, *core_.buffers,
-                               *core_.options.frame_bytes, std::move(host));
-  Worker& worker = *core_.workers[lane.worker];
-  worker.adopt(lane.id, std::move(driver),
+          : make_packed_target(lane_as<StreamLane>(std::move(end)), name.generation,
+                               worker.buffers(), *core_.options.frame_bytes, std::move(host));
+
+  worker.adopt({lane.id, opening.backend, opening.request.listener_rail}, std::move(driver),
                [self = shared_from_this(), name](const std::optional<Error>& failure) {
                  self->lane_closed(name, failure);
                });
@@ -213,6 +290,7 @@ void Client::on(const control::CloseLane& request) {
 void Client::close_lane(InboundLane& lane, std::optional<Error> reason) {
   if (std::exchange(lane.closing, true)) return;
   lane.reason = std::move(reason);
+  if (const auto opening = lane.opening.lock()) opening->abandoned = true;
   if (lane.running) core_.workers[lane.worker]->retire(lane.id);
 }
 
@@ -224,28 +302,44 @@ void Client::lane_closed(control::LaneName name, const std::optional<Error>& fai
               introduction_.name, failure->message);
   }
   send(control::LaneClosed{name, to_verdict(lane.closing ? lane.reason : failure)});
+  fences_.remove_if([name](Fence& fence) {
+    fence.open.erase(name);
+    if (fence.open.empty()) fence.fenced();
+    return fence.open.empty();
+  });
 }
 
 void Client::send(const control::Message& message) {
-  if (!connected_ || core_.switchboard.send(connection_, message)) return;
-  end(Error{ErrorCode::exhausted, "it does not read what it is sent"});
+  if (!connected_ || link_.send(message)) return;
+  // Not at once: the caller is in the middle of something.
+  core_.monitor.soon([self = shared_from_this()] {
+    self->end(Error{ErrorCode::exhausted, "it does not read what it is sent"});
+  });
 }
 
 void Client::end(std::optional<Error> error) {
   if (!std::exchange(connected_, false)) return;
-  core_.switchboard.send(connection_, control::Goodbye{});
-  core_.switchboard.close(connection_);
-  for (auto& [name, lane] : lanes_) close_lane(lane, std::nullopt);
   const auto self = shared_from_this();
+  const std::string& name = introduction_.name;
+  if (error)
+    error = make_error(ErrorCode::peer_lost, "peer '{}' is lost: {}", name, error->message);
+  // One that was only slow should learn that it was dropped, and not think that we have closed.
+  std::ignore = link_.send(error ? control::Message(control::Refusal{0, error->message})
+                                 : control::Goodbye{});
+  link_.close();
+  core_.timers.cancel(grace_timer_);
+  for (auto& [lane_name, lane] : lanes_) close_lane(lane, std::nullopt);
+  core_.leases->client_left(
+      *this, error.value_or(make_error(ErrorCode::peer_lost,
+                                       "peer '{}' disconnected while it held the lease", name)));
   core_.monitor.when([self] { return self->ended(); },
                      [self, &core = core_, error = std::move(error)] {
-                       core.server->forget(self->connection_);
+                       core.leases->client_fenced(self->id_);
+                       core.server->forget(self->id_);
                        if (!error) return;
-                       const control::Introduction& who = self->introduction_;
-                       const Error loss = make_error(ErrorCode::peer_lost, "peer '{}' is lost: {}",
-                                                     who.name, error->message);
-                       core.log(LogLevel::warning, "{}", loss.message);
-                       core.notifications->peer_lost({who.name, who.incarnation, loss});
+                       core.log(LogLevel::warning, "{}", error->message);
+                       core.notifications->peer_lost(
+                           {self->introduction_.name, self->introduction_.incarnation, *error});
                      });
 }
 

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <set>
 
-#include "engine/core/notification_manager.h"
+#include "engine/core/control_link.h"
+#include "engine/core/notification_numbers.h"
 #include "engine/core/switchboard.h"
 #include "railio/backend.h"
 
@@ -14,24 +17,32 @@ struct BackendSlot;
 
 /// A peer that has connected to this engine, and the passive ends of its lanes. Guarded by the
 /// engine's lock.
-class Client : public std::enable_shared_from_this<Client> {
+class Client final : public Observer, public std::enable_shared_from_this<Client> {
  public:
-  Client(Core& core, ConnectionId connection, control::Introduction introduction)
-      : core_(core), connection_(connection), introduction_(std::move(introduction)) {}
+  Client(Core& core, ConnectionId connection, control::Introduction introduction);
 
+  /// That of its first connection.
+  std::uint64_t id() const { return id_; }
   const control::Introduction& introduction() const { return introduction_; }
 
-  /// A message on its control connection.
-  void receive(const control::Message& message);
+  void opened(ConnectionId /*id*/, control::Party /*party*/) override {}
+  void received(ConnectionId id, control::Message message) override;
+  void failed(ConnectionId id, control::Fault fault) override;
+  /// A new connection takes over from the control connection.
+  void resume(ConnectionId connection, const control::Resume& request);
+  void send(const control::Message& message);
+
   /// `side` is the lane's own connection, or 0 if the request came on the control connection.
   void open_lane(const control::OpenLane& request, ConnectionId side);
-  Status deliver(std::uint64_t number, ByteView payload, std::optional<Error> error);
+  Status deliver(const control::Notify& notify);
 
   /// Tells it that a region has closed, if it was ever given the keys. Says whether it was.
   bool recall(std::uint64_t region);
   bool holds(std::uint64_t region) const { return !ended() && held_.contains(region); }
-  /// For one that does not answer a recall: closes the lanes on which it could use the keys.
-  void fence(std::uint64_t region);
+  void forget_keys(std::uint64_t region) { held_.erase(region); }
+  /// For one that has not let go in time: closes the lanes on which its NIC could still reach our
+  /// memory, and then calls `fenced`. Lanes that it opens later come after our word of the cause.
+  void fence(std::string_view cause, std::function<void()> fenced);
 
   /// Hangs up and closes its lanes. With an `error`, the application hears of the loss.
   void end(std::optional<Error> error);
@@ -39,6 +50,7 @@ class Client : public std::enable_shared_from_this<Client> {
   bool ended() const { return !connected_ && lanes_.empty(); }
 
  private:
+  struct Opening;
   struct InboundLane {
     std::uint64_t id = 0;
     unsigned worker = 0;
@@ -46,14 +58,23 @@ class Client : public std::enable_shared_from_this<Client> {
     bool running = false;
     bool closing = false;
     std::optional<Error> reason{};
+    std::weak_ptr<Opening> opening{};
   };
-  struct Opening;
+  struct Fence {
+    std::set<control::LaneName> open;
+    std::function<void()> fenced;
+  };
 
   void on(const control::FindRegions& request);
   void on(const control::RegionReleased& released);
   void on(const control::OpenLane& request) { open_lane(request, 0); }
   void on(const control::CloseLane& request);
   void on(const control::Notify& notify);
+  void on(const control::Inquire& inquiry);
+  void on(const control::ClaimLease& claim);
+  void on(const control::LeaseReleased& released);
+  void on(const control::FailLease& failure);
+  void on(const control::RenewLeases& renewal);
   void on(const control::Goodbye& goodbye);
   template <class Other>
   void on(const Other& unexpected);
@@ -62,13 +83,17 @@ class Client : public std::enable_shared_from_this<Client> {
   void start_lane(Opening& opening);
   void close_lane(InboundLane& lane, std::optional<Error> reason);
   void lane_closed(control::LaneName name, const std::optional<Error>& failure);
-  void send(const control::Message& message);
 
   Core& core_;
-  const ConnectionId connection_;
+  const std::uint64_t id_;
   const control::Introduction introduction_;
   bool connected_ = true;
-  SeenNumbers seen_;
+  ControlLink link_;
+  /// While the link has no connection.
+  Timers::Id grace_timer_;
+  ConnectionId newest_connection_ = 0;
+  DuplicateFilter notes_;
+  std::list<Fence> fences_;
   /// The regions whose keys it has.
   std::set<std::uint64_t> held_;
   std::map<control::LaneName, InboundLane> lanes_;

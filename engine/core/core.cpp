@@ -1,6 +1,7 @@
 #include "engine/core/core.h"
 
 #include "engine/core/gpus.h"
+#include "engine/core/leases.h"
 #include "engine/core/notification_manager.h"
 #include "engine/core/peers.h"
 #include "engine/core/regions.h"
@@ -12,8 +13,6 @@
 
 namespace railio::detail {
 namespace {
-
-constexpr std::size_t idle_buffers = 16;
 
 unsigned worker_count(const Options& options) {
   return std::max(1U, static_cast<unsigned>(*options.workers));
@@ -35,7 +34,10 @@ Result<std::shared_ptr<Core>> Core::create(std::string_view name, const Options&
   }
   auto resolved = options.resolved();
   RAILIO_TRY(resolved);
-  auto core = std::make_shared<Core>(name, std::move(*resolved), std::move(platform));
+  const std::shared_ptr<Core> core(new Core(name, std::move(*resolved), std::move(platform)),
+                                   [](Core* own) {
+                                     if (!own->is_inherited()) delete own;
+                                   });
   RAILIO_TRY(core->start());
   return core;
 }
@@ -45,12 +47,17 @@ Core::Core(std::string_view engine_name, Options resolved, Platform host_platfor
       options(std::move(resolved)),
       platform(std::move(host_platform)),
       log(name, *options.log_level),
-      buffers(std::make_unique<BufferPool>(idle_buffers)),
+
       gpus(std::make_unique<Gpus>(options, platform.gpu_runtimes)),
-      timers([this] { workers.front()->kick(); }),
+      placement(*this),
+      timers([this] {
+        if (!workers.empty()) workers.front()->kick();
+      }),
+      gpu_events(*this),
       switchboard(*this),
       notifications(std::make_unique<NotificationManager>(options, log, counters)),
       regions(std::make_unique<Regions>(*this)),
+      leases(std::make_unique<Leases>(*this)),
       server(std::make_unique<Server>(*this)),
       peers(std::make_unique<Peers>(*this)),
       sessions(std::make_unique<Sessions>(*this)),
@@ -60,12 +67,24 @@ Core::Core(std::string_view engine_name, Options resolved, Platform host_platfor
 Core::~Core() { release(); }
 
 Status Core::start() {
-  context_ = {options, worker_count(options),
+  context_ = {options,
+              worker_count(options),
               [this](LogLevel level, std::string_view text) { log.write(level, text); },
-              platform.random};
+              platform.random,
+              [this] { return now(); },
+              [this](Seconds delay, std::function<void()> task) { defer(delay, std::move(task)); },
+              [this](const std::string& device, const Error& why) {
+                log(LogLevel::info, "skipping {}: {}", device, why.message);
+                skipped_.push_back(device);
+                if (why.code == ErrorCode::device && faults_.size() < limits::rails)
+                  faults_.push_back(about(device, why).message.substr(0, 256));
+              }};
   auto started = start_backends(platform.backends, context_);
   RAILIO_TRY(started);
   backends = std::move(*started);
+  std::vector<std::string> rails = rail_names(backends);
+  rails.insert(rails.end(), skipped_.begin(), skipped_.end());
+  RAILIO_TRY(placement.start(rails));
   RAILIO_TRY(notifications->open());
   RAILIO_TRY(listen());
   RAILIO_TRY(start_workers());
@@ -83,17 +102,8 @@ Status Core::listen() {
   self.incarnation = std::max<std::uint64_t>(1, platform.random());
   self.key = options.secret->empty() ? control::make_key(platform.random) : *options.secret;
 
-  control::Introduction introduction{name,
-                                     self.incarnation,
-                                     static_cast<std::uint32_t>(*options.frame_bytes),
-                                     *options.notifications,
-                                     {}};
-  for (const BackendSlot& slot : backends) {
-    introduction.backends.push_back({slot.name, slot.backend ? slot.backend->describe() : Bytes(),
-                                     slot.unavailable ? to_string(*slot.unavailable) : ""});
-  }
   const Duration patience = std::chrono::ceil<Duration>(*options.connect_timeout);
-  RAILIO_TRY(switchboard.listen(*bind, {std::move(introduction), self.key, patience}));
+  RAILIO_TRY(switchboard.listen(*bind, {introduce(), self.key, patience}));
 
   self.address = switchboard.plane().address();
   if (options.advertise->empty()) return {};
@@ -102,6 +112,35 @@ Status Core::listen() {
   self.address.host = advertised->host;
   if (advertised->port != 0) self.address.port = advertised->port;
   return {};
+}
+
+control::Introduction Core::introduce() const {
+  control::Introduction introduction{name,
+                                     self.incarnation,
+                                     static_cast<std::uint32_t>(*options.frame_bytes),
+                                     *options.notifications,
+                                     {},
+                                     faults_};
+  for (const BackendSlot& slot : backends) introduction.backends.push_back(slot.offer());
+  return introduction;
+}
+
+void Core::rail_is_back() {
+  if (introductions_due_++ == 0) introduce_anew();
+}
+
+// A rail's addresses may have changed. One at a time, so that the last to finish is the newest.
+void Core::introduce_anew() {
+  if (closing_) return;
+  const auto fresh = std::make_shared<control::Introduction>();
+  offload([this, fresh] { *fresh = introduce(); },
+          [this, fresh, covered = introductions_due_] {
+            server->announce(*fresh);
+            peers->rails_changed();
+            switchboard.plane().introduce_as(std::move(*fresh));
+            introductions_due_ -= covered;
+            if (introductions_due_ > 0) introduce_anew();
+          });
 }
 
 Status Core::start_workers() {
@@ -120,20 +159,22 @@ Status Core::start_workers() {
     auto thread =
         start_thread("railio-worker", [this, own = worker.get()] { own->run(stopping_, never); });
     RAILIO_TRY(thread);
-    threads_.push_back(std::move(*thread));
+    const auto guard = lock();
+    placement.add_worker(threads_.emplace_back(std::move(*thread)));
   }
   return {};
 }
 
 bool Core::wait(const Condition& condition, Seconds timeout) {
-  return monitor.wait(condition, later(now(), timeout));
+  return !is_inherited() && monitor.wait(condition, later(now(), timeout));
 }
 
 bool Core::step() {
-  return monitor.try_drive([this] { return workers.front()->step(now()); });
+  return !is_inherited() && monitor.try_drive([this] { return workers.front()->step(now()); });
 }
 
 void Core::close() {
+  if (is_inherited()) return;
   const std::lock_guard only_closer(close_mutex_);
   if (stopping_) return;
   {
@@ -142,10 +183,11 @@ void Core::close() {
     notifications->stop();
     switchboard.plane().stop_listening();
     peers->close_all();
+    leases->close_all();
     regions->close_all();
   }
   // Peers hear of the regions first, and so get the answers to what they have under way.
-  wait([this] { return peers->empty() && regions->empty(); }, forever);
+  wait([this] { return peers->empty() && regions->empty() && leases->size() == 0; }, forever);
   {
     const auto guard = lock();
     server->close_all();
@@ -165,6 +207,7 @@ void Core::release() {
   {
     const auto guard = lock();
     timers.clear();
+    gpu_events.clear();
     workers.clear();
     switchboard.shut_down();
     notifications->close();
@@ -173,7 +216,6 @@ void Core::release() {
   ending.clear();
   platform.backends.clear();
   gpus->release();
-  buffers.reset();
 }
 
 Status Core::check_open() const {
@@ -181,23 +223,39 @@ Status Core::check_open() const {
   return {};
 }
 
+Status Core::check_not_inherited() const {
+  if (!is_inherited()) return {};
+  return fail(ErrorCode::closed, "engine '{}' belongs to the process that this one was forked from",
+              name);
+}
+
+void Core::defer(Seconds delay, std::function<void()> task) {
+  const auto guard = lock();
+  timers.at(later(now(), delay), [this, task = std::move(task)] {
+    if (!closing_) offload(task);
+  });
+}
+
 Stats Core::stats() const {
   Stats stats = counters;
   stats.regions = regions->size();
   stats.peers = peers->size() + server->size();
+  stats.leases = leases->size();
+  stats.claims = peers->claims();
   for (const BackendSlot& slot : backends) {
+    if (slot.backend) stats.undestroyed += slot.backend->undestroyed();
     for (std::size_t rail = 0; rail < slot.rails.size(); ++rail) {
       const RailCounters& c = slot.counters[rail];
-      stats.rails.push_back({slot.name, slot.rails[rail], c.bytes, c.chunks, c.work_requests,
-                             c.doorbells, c.completions, c.errors, c.flushed});
+      stats.rails.push_back({slot.name, slot.rails[rail].name, c.bytes, c.chunks, c.work_requests,
+                             c.doorbells, c.completions, c.errors, c.flushed, c.stalls});
     }
   }
   return stats;
 }
 
-void Core::offload(std::function<void()> work, std::function<void()> then) {
+void Core::offload(std::function<void()> work, std::function<void()> then, Executor::Kind kind) {
   begin_errand();
-  platform.executor->post([this, work = std::move(work), then = std::move(then)]() mutable {
+  platform.executor->post(kind, [this, work = std::move(work), then = std::move(then)]() mutable {
     std::exchange(work, nullptr)();
     const auto guard = lock();
     if (then) std::exchange(then, nullptr)();
@@ -205,9 +263,9 @@ void Core::offload(std::function<void()> work, std::function<void()> then) {
   });
 }
 
-LaneSpec Core::place_lane(Route route, bool initiator) {
+LaneSpec Core::place_lane(const BackendSlot& backend, Route route, bool initiator) {
   const std::uint64_t id = ++last_lane_;
-  return {route, initiator, id, static_cast<unsigned>(id % workers.size()), nullptr};
+  return {route, initiator, id, placement.worker_for(backend.rails[route.rail], id), nullptr};
 }
 
 }  // namespace railio::detail

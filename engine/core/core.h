@@ -8,11 +8,13 @@
 #include <thread>
 #include <vector>
 
+#include "control/fork.h"
 #include "engine/base/logger.h"
 #include "engine/core/backends.h"
+#include "engine/core/event_watch.h"
+#include "engine/core/placement.h"
 #include "engine/core/switchboard.h"
 #include "engine/core/worker.h"
-#include "engine/packed/pools.h"
 #include "engine/runtime/monitor.h"
 #include "engine/runtime/platform.h"
 #include "engine/runtime/timers.h"
@@ -21,6 +23,7 @@
 namespace railio::detail {
 
 class Gpus;
+class Leases;
 class NotificationManager;
 class Peers;
 class Regions;
@@ -43,6 +46,10 @@ class Core {
   bool wait(const Condition& condition, Seconds timeout);
   bool step();
   void close();
+  /// In a forked child, the engine is its parent's. Its lock may be held for ever and its devices
+  /// are in use, so nothing there may go past one of these.
+  bool is_inherited() const { return fork_generation_ != control::fork_generation(); }
+  Status check_not_inherited() const;
 
   /// An error once close() has begun.
   Status check_open() const;
@@ -50,13 +57,16 @@ class Core {
   Stats stats() const;
 
   /// Runs `work` on a helper thread without the lock, and then `then` with it.
-  void offload(std::function<void()> work, std::function<void()> then = {});
+  void offload(std::function<void()> work, std::function<void()> then = {},
+               Executor::Kind kind = Executor::Kind::other);
   /// Work outside the lock that close() must wait for.
   void begin_errand() { ++errands_; }
   void end_errand() { --errands_; }
 
+  /// Peers are told the rails' present addresses, and failed lanes are tried again.
+  void rail_is_back();
   /// A new lane's id, and the worker that will run it.
-  LaneSpec place_lane(Route route, bool initiator);
+  LaneSpec place_lane(const BackendSlot& backend, Route route, bool initiator);
 
   // Fixed once the engine has started.
   const std::string name;
@@ -70,14 +80,17 @@ class Core {
 
   // With locks of their own.
   Monitor monitor;
-  std::unique_ptr<BufferPool> buffers;
+
   std::unique_ptr<Gpus> gpus;
 
+  Placement placement;
   Timers timers;
+  EventWatch gpu_events;
   Switchboard switchboard;
   Stats counters;
   std::unique_ptr<NotificationManager> notifications;
   std::unique_ptr<Regions> regions;
+  std::unique_ptr<Leases> leases;
   std::unique_ptr<Server> server;
   std::unique_ptr<Peers> peers;
   std::unique_ptr<Sessions> sessions;
@@ -87,9 +100,18 @@ class Core {
   Status start();
   Status listen();
   Status start_workers();
+  /// It may block.
+  control::Introduction introduce() const;
+  void introduce_anew();
   void release();
+  void defer(Seconds delay, std::function<void()> task);
 
+  const unsigned fork_generation_ = control::fork_generation();
   BackendContext context_;
+  /// The ports that backends passed over, and why, for those that are out of order.
+  std::vector<std::string> skipped_;
+  std::vector<std::string> faults_;
+  std::size_t introductions_due_ = 0;
   bool closing_ = false;
   std::size_t errands_ = 0;
   std::uint64_t last_lane_ = 0;

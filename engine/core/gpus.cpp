@@ -24,7 +24,8 @@ Result<std::optional<Memory::Gpu>> Gpus::locate(const void* address, std::size_t
   return std::nullopt;
 }
 
-Result<StagePools*> Gpus::stages(const Memory::Gpu& gpu) {
+Result<StagePools*> Gpus::stages(
+    const Memory::Gpu& gpu, const std::function<void(const std::function<void()>&)>& run_near) {
   const std::lock_guard lock(mutex_);
   std::unique_ptr<StagePools>& existing = known_[gpu.number].stages;
   if (existing) return existing.get();
@@ -32,8 +33,11 @@ Result<StagePools*> Gpus::stages(const Memory::Gpu& gpu) {
       std::max<std::size_t>(1, *options_.gpu_staging_bytes / *options_.frame_bytes / 2);
   auto pools = std::make_unique<StagePools>(each);
   for (Pool<GpuStage>* pool : {&pools->outgoing, &pools->incoming}) {
-    auto made = gpu.runtime->make_stages(gpu.device, each, *options_.frame_bytes,
-                                         static_cast<unsigned>(*options_.gpu_blocks));
+    Result<std::vector<std::unique_ptr<GpuStage>>> made;
+    run_near([&] {
+      made = gpu.runtime->make_stages(gpu.device, each, *options_.frame_bytes,
+                                      static_cast<unsigned>(*options_.gpu_blocks));
+    });
     RAILIO_TRY(made);
     for (auto& stage : *made) pool->add(std::move(stage));
   }

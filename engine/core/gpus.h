@@ -22,8 +22,10 @@ class Gpus {
 
   /// Nothing for host memory.
   Result<std::optional<Memory::Gpu>> locate(const void* address, std::size_t size);
-  /// Made at the first call for each GPU. They last until release().
-  Result<StagePools*> stages(const Memory::Gpu& gpu);
+  /// Made at the first call for each GPU, in a function that `run_near` calls where the buffers
+  /// should lie. They last until release().
+  Result<StagePools*> stages(const Memory::Gpu& gpu,
+                             const std::function<void(const std::function<void()>&)>& run_near);
   /// `near` is a GPU of the transfer, if it has one.
   Result<std::unique_ptr<GpuEvent>> capture(After after, const std::optional<Memory::Gpu>& near);
 

@@ -13,6 +13,8 @@ class NoteBudget {
  public:
   bool has_room(std::size_t payload_bytes) const { return total_ + cost(payload_bytes) <= most; }
   bool empty() const { return costs_.empty(); }
+  /// What an error may have now. Only a few can be allowed more than they were counted with.
+  std::size_t error_text_bytes() const { return costs_.size() <= 1024 ? 4096 : 200; }
 
   void take(std::uint64_t transfer, std::size_t payload_bytes) {
     total_ += costs_[transfer] = cost(payload_bytes);

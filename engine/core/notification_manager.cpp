@@ -9,27 +9,8 @@ namespace railio::detail {
 namespace {
 
 constexpr std::size_t most_unread_bytes = 64 << 20;
-/// Each gap is a notification still on its way, and a sender's lanes hold no more than this.
-constexpr std::size_t most_ranges = 1 << 20;
-constexpr std::size_t remembered_losses = 1024;
 
 }  // namespace
-
-bool SeenNumbers::insert(std::uint64_t number) {
-  const auto next = ranges_.upper_bound(number);
-  auto range = next == ranges_.begin() ? ranges_.end() : std::prev(next);
-  if (range != ranges_.end() && range->second >= number) return false;
-  if (range != ranges_.end() && range->second + 1 == number) {
-    range->second = number;
-  } else {
-    range = ranges_.emplace_hint(next, number, number);
-  }
-  if (next != ranges_.end() && next->first == number + 1) {
-    range->second = next->second;
-    ranges_.erase(next);
-  }
-  return true;
-}
 
 Status NotificationManager::open() {
   auto bell = control::make_eventfd().map_error(to_error);
@@ -38,29 +19,22 @@ Status NotificationManager::open() {
   return {};
 }
 
-Status NotificationManager::deliver(const control::Introduction& sender, SeenNumbers& seen,
-                                    std::uint64_t number, ByteView payload,
-                                    std::optional<Error> error) {
-  if (seen.ranges() >= most_ranges) {
-    return fail(ErrorCode::exhausted, "too many notifications are out of order");
-  }
-  if (!seen.insert(number)) return {};
-  const std::size_t bytes = payload.size() + (error ? error->message.size() : 0);
+Status NotificationManager::deliver(Notification note) {
+  const std::size_t bytes = note.payload.size() + (note.error ? note.error->message.size() : 0);
   Status room = check_room(bytes);
   if (!*options_.notifications) room = fail(ErrorCode::unsupported, "notifications are off");
   if (stopped_) room = fail(ErrorCode::closed, "the engine is closing");
   if (!room) {
     ++counters_.notifications_refused;
     if (!stopped_ && !std::exchange(warned_, true)) {
-      log_(LogLevel::warning, "refusing notifications from '{}': {}", sender.name,
+      log_(LogLevel::warning, "refusing notifications from '{}': {}", note.sender,
            room.error().message);
     }
     return fail(about("the notification was refused", room.error()));
   }
   ++counters_.notifications_received;
   bytes_ += bytes;
-  push(Notification{sender.name, sender.incarnation, Bytes(payload.begin(), payload.end()),
-                    std::move(error)});
+  push(std::move(note));
   return {};
 }
 
@@ -69,7 +43,8 @@ Status NotificationManager::check_room(std::size_t bytes) const {
     return {};
   }
   return fail(ErrorCode::exhausted,
-              "{} events of {} bytes in all are unread or due; call poll(), or raise max_events",
+              "{} events of {} bytes in all are unread, or due from tags; call poll(), or raise "
+              "max_events",
               events_.size() + reserved_, bytes_);
 }
 
@@ -85,14 +60,9 @@ void NotificationManager::finished(Finished event) {
 }
 
 void NotificationManager::peer_lost(PeerLost event) {
-  if (stopped_ || !lost_.insert(event.id).second) return;
-  lost_order_.push_back(event.id);
-  if (lost_order_.size() > remembered_losses) {
-    lost_.erase(lost_order_.front());
-    lost_order_.pop_front();
-  }
+  if (stopped_ || !lost_.insert(event.id)) return;
   // Nobody can be refused here, so a full queue has room left for every present peer.
-  if (events_.size() < *options_.max_events + 2 * limits::peers) {
+  if (events_.size() < *options_.max_events + 2 * *options_.max_peers) {
     push(std::move(event));
   } else {
     log_(LogLevel::error, "no room to report the loss of '{}'; call poll()", event.name);

@@ -10,7 +10,19 @@
 namespace railio::detail {
 namespace {
 
-constexpr Duration retry_delay = std::chrono::seconds(1);
+constexpr Duration overdue_after = std::chrono::seconds(1);
+constexpr Duration first_back_off = std::chrono::milliseconds(50);
+/// For a lane that does not open, and for one that opens and then breaks again.
+constexpr Duration longest_back_off = std::chrono::seconds(5);
+constexpr Duration longest_flapping_back_off = std::chrono::seconds(1);
+/// A lane that has lasted this long is tried again at once.
+constexpr Duration steady_after = std::chrono::seconds(2);
+constexpr unsigned most_patience_factor = 16;
+constexpr Duration patience_wears_off_after = std::chrono::minutes(1);
+
+std::string name_both(const std::string& ours, const std::string& theirs) {
+  return ours == theirs ? ours : fmt::format("{} to {:.64}", ours, theirs);
+}
 
 /// std::function needs what it holds to be copyable.
 template <class T>
@@ -21,30 +33,86 @@ std::shared_ptr<T> boxed(T value) {
 }  // namespace
 
 OutboundLane::OutboundLane(Core& core, std::shared_ptr<PeerState> peer, std::uint32_t number,
-                           std::size_t backend, Route route)
+                           std::size_t backend, Route route, const control::BackendOffer& offer)
     : core_(core),
       peer_(std::move(peer)),
       backend_index_(backend),
       backend_(core.backends[backend]),
       route_(route),
-      label_(fmt::format("{}, rail {}", peer_->label(), rail())),
+      offer_(offer),
+      rails_(name_both(backend_.rails[route.rail].name, offer.rails[route.peer_rail])),
+      label_(fmt::format("{}, rail {}", peer_->label(), rails_)),
       queue_(std::make_shared<LaneQueue>(*core.transfers, backend_.counters[route.rail], label_,
-                                         *core.options.window_bytes)),
+                                         [this] { become_ready(); })),
       name_{number, 0} {}
 
-const std::string& OutboundLane::rail() const { return backend_.rails[route_.rail]; }
+void OutboundLane::enter(State state) {
+  state_ = state;
+  if (state == State::opening || state == State::probing) return;
+  if (state != State::ready) queue_->clear();
+  core_.timers.cancel(timer_);
+  core_.timers.cancel(overdue_timer_);
+  overdue_ = false;
+  peer_->lanes_changed();
+}
+
+void OutboundLane::record_failure() {
+  const TimePoint now = core_.now();
+  const bool was_ready = ready_since_ != never;
+  if (was_ready && now - ready_since_ >= steady_after) back_off_ = {};
+  if (was_ready && now - ready_since_ >= patience_wears_off_after)
+    patience_factor_ = std::max(1U, patience_factor_ / 2);
+  after_stall_ = false;
+  if (!was_ready) back_off_ = std::max(back_off_, first_back_off);
+  back_off_ = std::min(back_off_, was_ready ? longest_flapping_back_off : longest_back_off);
+  // Lanes that failed together must not all come back together.
+  next_attempt_ =
+      now + back_off_ - back_off_ / 1024 * static_cast<int>(core_.platform.random() % 256);
+  back_off_ = std::max(2 * back_off_, first_back_off);
+  failed_ = true;
+}
+
+void OutboundLane::forgive() {
+  if (is_down() && core_.now() >= next_attempt_) failed_ = false;
+}
+
+void OutboundLane::end_back_off() {
+  if (!failed_) return;
+  back_off_ = {};
+  next_attempt_ = {};
+}
+
+Pace::Limits OutboundLane::pace_limits() const {
+  const Options& options = core_.options;
+  const bool direct = backend_.path == Path::direct;
+  // A stream's answers need the peer's CPU, and perhaps its GPU, so it gets far longer than a NIC.
+  const Seconds patience = direct || *options.stall_timeout == Seconds(0)
+                               ? *options.stall_timeout
+                               : std::max(*options.stall_timeout, 2 * *options.fence_timeout);
+  return {2 * (direct ? *options.chunk_bytes : *options.frame_bytes), *options.window_bytes,
+          std::chrono::ceil<Duration>(patience * patience_factor_)};
+}
 
 void OutboundLane::open() {
-  wanted_again_ = state_ == State::closing || state_ == State::fencing;
   if (state_ != State::down || peer_->ended() || core_.now() < next_attempt_) return;
-  state_ = State::opening;
+  ready_since_ = never;
+  enter(State::opening);
   ++name_.generation;
+  abandoned_ = std::make_shared<std::atomic<bool>>(false);
   broke_ = peers_end_closed_ = requested_ = awaits_answer_ = false;
   const Seconds timeout = *core_.options.connect_timeout;
   timer_ = core_.timers.at(later(core_.now(), timeout), [self = shared_from_this(), timeout] {
-    self->give_up(make_error(ErrorCode::deadline, "it did not open in {} s", timeout.count()));
+    self->give_up(
+        make_error(ErrorCode::deadline, "{} in {} s",
+                   self->state_ == State::probing ? "its probe got no answer" : "it did not open",
+                   timeout.count()));
   });
-  auto spec = boxed(core_.place_lane(route_, true));
+  overdue_timer_ = core_.timers.at(core_.now() + overdue_after, [self = shared_from_this()] {
+    self->overdue_ = true;
+    self->peer_->lanes_changed();
+  });
+  auto spec = boxed(core_.place_lane(backend_, route_, true));
+  spec->peer_description = offer_.description;
   id_ = spec->id;
   worker_ = spec->worker;
   if (backend_.needs_connection) {
@@ -58,15 +126,19 @@ void OutboundLane::open() {
 void OutboundLane::attempt(std::function<LaneResult()> work,
                            void (OutboundLane::*then)(std::unique_ptr<Lane>)) {
   auto result = std::make_shared<LaneResult>();
-  core_.offload([result, work = std::move(work)] { *result = work(); },
-                [self = shared_from_this(), result, then, name = name_] {
-                  const bool stands = self->state_ == State::opening && self->name_ == name;
-                  if (*result) {
-                    ((*self).*(stands ? then : &OutboundLane::discard))(std::move(**result));
-                  } else if (stands) {
-                    self->give_up(result->error());
-                  }
-                });
+  core_.offload(
+      [result, work = std::move(work), abandoned = abandoned_] {
+        *result = *abandoned ? fail(ErrorCode::cancelled, "it was given up") : work();
+      },
+      [self = shared_from_this(), result, then, name = name_] {
+        const bool stands = self->state_ == State::opening && self->name_ == name;
+        if (*result) {
+          ((*self).*(stands ? then : &OutboundLane::discard))(std::move(**result));
+        } else if (stands) {
+          self->give_up(result->error());
+        }
+      },
+      Executor::Kind::connecting);
 }
 
 void OutboundLane::offer(std::unique_ptr<Lane> lane) {
@@ -107,39 +179,61 @@ void OutboundLane::on(const control::LaneOpened& answer, ConnectionId side) {
     return;
   }
   auto spec = boxed(LaneSpec{route_, true, id_, worker_,
-                             as_lane(core_.switchboard.detach(std::exchange(side_, 0)))});
+                             as_lane(core_.switchboard.detach(std::exchange(side_, 0))),
+                             offer_.description});
   if (!spec->connection) return give_up({ErrorCode::peer_lost, "the peer spoke out of turn"});
   attempt([&backend = backend_, spec] { return backend.open_lane(std::move(*spec)); },
           &OutboundLane::start);
 }
 
 void OutboundLane::start(std::unique_ptr<Lane> lane) {
-  core_.timers.cancel(timer_);
-  state_ = State::ready;
+  enter(State::probing);
+  Worker& worker = *core_.workers[worker_];
   auto driver =
       backend_.path == Path::direct
-          ? make_direct_initiator(lane_as<DirectLane>(std::move(lane)), name_.generation, route_,
+          ? make_direct_initiator(lane_as<DirectLane>(std::move(lane)),
+                                  {name_.generation, backend_index_, route_, pace_limits()},
                                   core_.options, queue_, backend_.counters[route_.rail])
           : make_packed_initiator(lane_as<StreamLane>(std::move(lane)), name_.generation,
-                                  *core_.buffers, queue_);
-  core_.workers[worker_]->adopt(id_, std::move(driver),
-                                [self = shared_from_this()](std::optional<Error> failure) {
-                                  self->our_end_closed(std::move(failure));
-                                });
+                                  pace_limits(), worker.buffers(), queue_);
+  worker.adopt({id_, &backend_, route_.rail}, std::move(driver),
+               [self = shared_from_this()](std::optional<Error> failure) {
+                 self->our_end_closed(std::move(failure));
+               });
+  // A stream has carried the request for it, which is probe enough.
+  if (backend_.path == Path::packed) become_ready();
+}
+
+void OutboundLane::become_ready() {
+  if (state_ != State::probing) return;
+  if (std::exchange(after_stall_, false))
+    patience_factor_ = std::min(4 * patience_factor_, most_patience_factor);
+  if (std::exchange(failed_, false)) core_.log(LogLevel::info, "{} works again", label_);
+  worked_ = true;
+  ready_since_ = core_.now();
+  enter(State::ready);
 }
 
 void OutboundLane::give_up(const Error& error) {
-  if (state_ != State::opening) return;
+  if (state_ != State::opening && state_ != State::probing) return;
   const auto self = shared_from_this();
-  core_.timers.cancel(timer_);
+  // Whether the peer is lost is for the control link to say.
+  const ErrorCode code = error.code == ErrorCode::peer_lost ? ErrorCode::device : error.code;
+  error_ =
+      peer_->lost().value_or(make_error(code, "{}: cannot open a lane: {}", label_, error.message));
+  // One lane speaks for its pair of rails, and only once.
+  const bool is_news = !failed_ && route_.index == 0 && !peer_->ended();
+  core_.log(is_news ? LogLevel::warning : LogLevel::debug, "{}", error_.message);
+  record_failure();
+  if (state_ == State::probing) {
+    core_.workers[worker_]->retire(id_);
+    return enter(State::closing);
+  }
+  *abandoned_ = true;
   if (side_ != 0) core_.switchboard.close(std::exchange(side_, 0));
   if (unconnected_) discard(std::move(unconnected_));
-  // No work was ever posted, so there is no fence to wait for.
   if (requested_) peer_->send(control::CloseLane{name_});
-  state_ = State::down;
-  next_attempt_ = core_.now() + retry_delay;
-  error_ = peer_->lost().value_or(about(fmt::format("{}: cannot open a lane", label_), error));
-  if (!peer_->ended()) core_.log(LogLevel::warning, "{}", error_.message);
+  enter(State::down);
 }
 
 void OutboundLane::discard(std::unique_ptr<Lane> lane) {
@@ -147,18 +241,25 @@ void OutboundLane::discard(std::unique_ptr<Lane> lane) {
 }
 
 void OutboundLane::enqueue(TransferState& transfer, bool large, std::size_t lanes) {
+  // It has just stopped, and its peer is about to deal all waiting transfers out again.
+  if (!is_ready()) return;
   if (large ? queue_->push_large(transfer, lanes) : queue_->push_small(transfer)) {
     core_.workers[worker_]->wake(id_);
   }
 }
 
+void OutboundLane::clear_queue() {
+  queue_->clear();
+  if (is_ready()) core_.workers[worker_]->wake(id_);
+}
+
 void OutboundLane::close(const Error& why) {
-  if (state_ == State::opening) {
+  if (state_ == State::opening || state_ == State::probing) {
     give_up(why);
   } else if (state_ == State::ready) {
     error_ = about(label_, why);
     core_.workers[worker_]->retire(id_);
-    stop_taking_work();
+    enter(State::closing);
   } else if (state_ == State::fencing && peer_->lost()) {
     fenced();
   }
@@ -167,51 +268,66 @@ void OutboundLane::close(const Error& why) {
 void OutboundLane::on(const control::LaneClosed& closed) {
   peers_end_closed_ = true;
   const auto reason = error_of(closed.verdict);
-  if (state_ == State::fencing) {
-    // All that we saw was the stream ending. The peer knows why.
-    if (reason && error_.code == ErrorCode::peer_lost)
-      error_ = about(label_ + ": the peer", *reason);
-    return fenced();
+  // All that we see of a stream is that it has ended. The peer knows why.
+  if (reason && broke_ && backend_.path == Path::packed)
+    error_.message += "; the peer says: " + reason->message;
+  if (state_ == State::fencing) return fenced();
+  if (state_ == State::ready) {
+    broke_ = true;
+    record_failure();
   }
-  broke_ |= state_ == State::ready;
   close(about("the peer", reason.value_or(Error{ErrorCode::closed, "it closed the lane"})));
 }
 
-void OutboundLane::stop_taking_work() {
-  state_ = State::closing;
-  for (const auto& transfer : queue_->take_waiting()) core_.transfers->dispatch(*transfer);
-}
-
 void OutboundLane::our_end_closed(std::optional<Error> failure) {
+  if (ready_since_ == never) {
+    if (failure) give_up(*failure);
+    // No work was ever posted, so there is no fence to wait for.
+    peer_->send(control::CloseLane{name_});
+    return enter(State::down);
+  }
   // What our own NIC reports is nearer the root than the flush that the peer saw.
-  if (failure && (state_ == State::ready || (broke_ && failure->code != ErrorCode::peer_lost))) {
+  if (failure && (state_ == State::ready || (broke_ && backend_.path == Path::direct))) {
     error_ = about(label_, *failure);
     broke_ = true;
   }
-  if (state_ == State::ready) stop_taking_work();
-  state_ = State::fencing;
+  if (state_ == State::ready) record_failure();
+  if (queue_->has_stalled()) {
+    after_stall_ = true;
+    count(backend_.counters[route_.rail].stalls);
+    fail_idle_siblings();
+  }
+  enter(State::fencing);
   if (peers_end_closed_ || peer_->lost()) return fenced();
+  // No time is set for the answer. Heartbeats bound the wait, and so does each transfer's deadline.
   peer_->send(control::CloseLane{name_});
-  const Seconds timeout = *core_.options.fence_timeout;
-  timer_ = core_.timers.at(later(core_.now(), timeout), [peer = peer_, timeout, cause = error_] {
-    peer->lose(make_error(ErrorCode::peer_lost, "it confirmed no fence in {} s, after: {}",
-                          timeout.count(), cause.message));
-  });
+}
+
+// They cannot have noticed, and the chunks would only be lost on them a second time.
+void OutboundLane::fail_idle_siblings() {
+  if (backend_.path != Path::direct) return;
+  for (const LanePtr& lane : peer_->lanes()) {
+    const bool sibling = lane.get() != this && lane->backend_index_ == backend_index_ &&
+                         lane->route_.rail == route_.rail &&
+                         lane->route_.peer_rail == route_.peer_rail;
+    if (!sibling || !lane->is_ready() || !lane->queue_->is_idle()) continue;
+    lane->record_failure();
+    lane->close({ErrorCode::device, "another lane between the same ports has stalled"});
+  }
 }
 
 void OutboundLane::fenced() {
-  core_.timers.cancel(timer_);
-  state_ = State::down;
-  const bool own_fault = broke_ && error_.code != ErrorCode::peer_lost;
-  if (own_fault || (broke_ && !peer_->lost())) {
+  enter(State::down);
+  const std::optional<Error>& loss = peer_->lost();
+  if (broke_ && !loss) {
     count(backend_.counters[route_.rail].errors);
-    core_.log(LogLevel::error, "{}", error_.message);
+    core_.log(LogLevel::warning, "{}", error_.message);
   }
-  // Without the peer's word, nothing is known of its memory.
-  if (!peers_end_closed_ || (!own_fault && peer_->lost())) error_ = peer_->lost().value_or(error_);
-  if (error_.code == ErrorCode::peer_lost && !peer_->lost()) error_.code = ErrorCode::device;
-  queue_->fail_in_flight(Error(error_));
-  if (wanted_again_) open();
+  if (loss) {
+    queue_->abandon_chunks(*loss);
+  } else {
+    queue_->give_back_chunks(Error(error_));
+  }
 }
 
 }  // namespace railio::detail

@@ -10,11 +10,18 @@
 
 namespace railio::detail {
 
+namespace {
+
+constexpr Duration first_redial_delay = std::chrono::milliseconds(40);
+
+}  // namespace
+
 PeerState::PeerState(Core& core, ConnectionId connection, control::Endpoint endpoint,
                      control::Party party)
     : regions(core, *this),
+      claims(core, *this),
       core_(core),
-      connection_(connection),
+      link_(core, connection, [this](unsigned beats) { on_silence(beats); }),
       endpoint_(std::move(endpoint)),
       party_(std::move(party)),
       label_(
@@ -22,6 +29,10 @@ PeerState::PeerState(Core& core, ConnectionId connection, control::Endpoint endp
       reached_(core.switchboard.plane().dialled(connection).value_or(endpoint_.address)) {}
 
 void PeerState::received(ConnectionId /*id*/, control::Message message) {
+  const Result<bool> is_ours = link_.receive(message);
+  if (!is_ours) return lose(is_ours.error());
+  if (!redials_.empty() || redial_delay_ != Duration::zero()) stop_redialling();
+  if (!*is_ours) return;
   if (const auto* list = std::get_if<control::RegionList>(&message)) {
     regions.on(*list);
   } else if (const auto* region = std::get_if<control::RegionClosed>(&message)) {
@@ -31,20 +42,97 @@ void PeerState::received(ConnectionId /*id*/, control::Message message) {
   } else if (const auto* closed = std::get_if<control::LaneClosed>(&message)) {
     if (OutboundLane* lane = lane_named(closed->lane)) lane->on(*closed);
   } else if (const auto* notified = std::get_if<control::Notified>(&message)) {
-    notes.give_back(notified->transfer);
-    if (const auto found = transfers.find(notified->transfer); found != transfers.end()) {
-      core_.transfers->notified(*found->second, error_of(notified->verdict));
-    }
+    on(*notified);
+  } else if (const auto* change = std::get_if<control::RailsChanged>(&message)) {
+    on(*change);
+  } else if (const auto* claimed = std::get_if<control::LeaseClaimed>(&message)) {
+    claims.on(*claimed);
+  } else if (const auto* ended = std::get_if<control::LeaseEnded>(&message)) {
+    claims.on(*ended);
   } else if (std::holds_alternative<control::Goodbye>(message)) {
     disconnect(make_error(ErrorCode::peer_lost, "{} has closed", label_), true);
   } else if (const auto* refusal = std::get_if<control::Refusal>(&message)) {
-    lose(make_error(ErrorCode::peer_lost, "it refused us: {}", refusal->text.substr(0, 512)));
+    lose(make_error(ErrorCode::peer_lost, "it has dropped us: {}", refusal->text.substr(0, 512)));
   } else {
     lose(protocol_error("it sent a message that only a dialler sends").value());
   }
 }
 
-void PeerState::failed(ConnectionId /*id*/, control::Fault fault) { lose(to_error(fault)); }
+void PeerState::on(const control::Notified& answer) {
+  const auto found = transfers.find(answer.transfer);
+  if (found == transfers.end()) return notes.give_back(answer.transfer);
+  core_.transfers->answered(*TransferPtr(found->second), error_of(answer.verdict));
+}
+
+void PeerState::on(const control::RailsChanged& change) {
+  auto& offers = party_.introduction.backends;
+  for (std::size_t i = 0; i < std::min(offers.size(), change.descriptions.size()); ++i) {
+    offers[i].description = change.descriptions[i];
+  }
+  rails_changed();
+}
+
+void PeerState::rails_changed() {
+  if (ended_) return;
+  for (const auto& [key, weak] : routings_) {
+    if (const auto routing = weak.lock()) routing->survey();
+  }
+  for (const LanePtr& lane : lanes_) lane->end_back_off();
+  lanes_changed();
+}
+
+void PeerState::opened(ConnectionId id, control::Party /*party*/) {
+  std::erase(redials_, id);
+  stop_redialling();
+  link_.move_to(id);
+  resumed_at_ = core_.now();
+  ++core_.counters.reconnections;
+  core_.log(LogLevel::info, "{}: the control connection has been made anew", label_);
+}
+
+// An engine listens for as long as it lives, so a refusal is as good as word of its end.
+void PeerState::failed(ConnectionId id, control::Fault fault) {
+  using Reason = control::Reason;
+  const bool is_redial = std::erase(redials_, id) > 0;
+  const Reason why = fault.reason;
+  if (why != Reason::unreachable && why != Reason::ended && why != Reason::timed_out &&
+      why != Reason::exhausted) {
+    return lose(is_redial ? about("its connection broke, and cannot be made anew", to_error(fault))
+                          : to_error(fault));
+  }
+  if (is_redial) return;
+  link_.move_to(0);
+  stop_redialling();
+  redial_timer_ = core_.timers.at(std::max(core_.now(), resumed_at_ + first_redial_delay),
+                                  [this] { redial(); });
+}
+
+void PeerState::on_silence(unsigned beats) {
+  if (ControlLink::is_timeout(beats)) return lose(link_.timeout_error());
+  // A heartbeat has gone unanswered. It may be only this connection whose packets are lost.
+  if (beats > 1 && redial_delay_ == Duration::zero()) redial();
+}
+
+// Attempts overlap, since TCP would wait a whole second for a lost SYN.
+void PeerState::redial() {
+  constexpr std::size_t most_at_once = 6;
+  if (redials_.size() == most_at_once) {
+    core_.switchboard.close(redials_.front());
+    redials_.pop_front();
+  }
+  redials_.push_back(dial_again(shared_from_this()));
+  redial_delay_ =
+      std::clamp<Duration>(2 * redial_delay_, first_redial_delay, std::chrono::seconds(1));
+  core_.timers.cancel(redial_timer_);
+  redial_timer_ = core_.timers.at(core_.now() + redial_delay_, [this] { redial(); });
+}
+
+void PeerState::stop_redialling() {
+  for (const ConnectionId attempt : redials_) core_.switchboard.close(attempt);
+  redials_.clear();
+  core_.timers.cancel(redial_timer_);
+  redial_delay_ = {};
+}
 
 // News of an earlier generation is about a lane that is no more.
 OutboundLane* PeerState::lane_named(control::LaneName name) {
@@ -52,26 +140,78 @@ OutboundLane* PeerState::lane_named(control::LaneName name) {
   return current ? lanes_[name.number].get() : nullptr;
 }
 
-std::shared_ptr<OutboundLane> PeerState::lane(std::size_t backend, Route route) {
-  for (const auto& lane : lanes_) {
-    if (lane->backend() == backend && lane->route() == route) return lane;
+Result<std::size_t> PeerState::offer_of(const std::string& backend) const {
+  const auto& offers = introduction().backends;
+  const auto offer = std::ranges::find(offers, backend, &control::BackendOffer::name);
+  if (offer == offers.end()) return fail(ErrorCode::unsupported, "the peer does not use it");
+  if (!offer->unavailable.empty()) {
+    return fail(ErrorCode::unsupported, "the peer cannot use it ({})", offer->unavailable);
   }
-  if (lanes_.size() == limits::lanes_per_peer) return nullptr;
-  return lanes_.emplace_back(std::make_shared<OutboundLane>(
-      core_, shared_from_this(), static_cast<std::uint32_t>(lanes_.size()), backend, route));
+  return static_cast<std::size_t>(offer - offers.begin());
 }
 
-bool PeerState::try_send(const control::Message& message) {
-  return !lost_ && core_.switchboard.send(connection_, message);
+OutboundLane* PeerState::find_lane(std::size_t backend, Route route) const {
+  const auto found = lanes_by_route_.find({backend, route});
+  return found == lanes_by_route_.end() ? nullptr : found->second.get();
 }
+
+LanePtr PeerState::lane(std::size_t backend, Route route) {
+  if (OutboundLane* known = find_lane(backend, route)) return known->shared_from_this();
+  if (lanes_.size() == limits::lanes_per_peer) return nullptr;
+  const auto& offer = introduction().backends[*offer_of(core_.backends[backend].name)];
+  return lanes_by_route_[{backend, route}] = lanes_.emplace_back(std::make_shared<OutboundLane>(
+             core_, shared_from_this(), static_cast<std::uint32_t>(lanes_.size()), backend, route,
+             offer));
+}
+
+std::shared_ptr<Routing> PeerState::routing(Routing::Key key) {
+  std::erase_if(routings_, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<Routing>& known = routings_[key];
+  std::shared_ptr<Routing> routing = known.lock();
+  if (!routing)
+    known = routing = std::make_shared<Routing>(core_, shared_from_this(), std::move(key));
+  routing->refresh();
+  return routing;
+}
+
+void PeerState::lanes_changed() {
+  if (std::exchange(rerouting_, true)) return;
+  core_.monitor.soon([self = shared_from_this()] { self->reroute(); });
+}
+
+void PeerState::deal_again() {
+  must_deal_ = true;
+  lanes_changed();
+}
+
+void PeerState::reroute() {
+  rerouting_ = false;
+  bool changed = std::exchange(must_deal_, false);
+  for (const auto& [key, weak] : routings_) {
+    if (const auto routing = weak.lock()) changed |= routing->update();
+  }
+  if (!changed) return;
+  for (const LanePtr& lane : lanes_) lane->clear_queue();
+  for (const auto& [id, transfer] : std::map(transfers)) {
+    transfer->queued = false;
+    core_.transfers->proceed(*transfer);
+  }
+}
+
+void PeerState::report_fallback(const std::string& explanation) {
+  ++core_.counters.fallbacks;
+  if (std::exchange(fallback_logged_, true)) return;
+  core_.log(LogLevel::warning, "{}: falling back to {}", label_, explanation);
+}
+
+bool PeerState::try_send(const control::Message& message) { return !lost_ && link_.send(message); }
 
 void PeerState::send(const control::Message& message) {
   if (lost_ || try_send(message)) return;
   // Not at once: the caller is in the middle of something.
-  core_.monitor.when([] { return true; },
-                     [self = shared_from_this()] {
-                       self->lose({ErrorCode::exhausted, "it does not read what it is sent"});
-                     });
+  core_.monitor.soon([self = shared_from_this()] {
+    self->lose({ErrorCode::exhausted, "it does not read what it is sent"});
+  });
 }
 
 ConnectionId PeerState::dial_again(std::shared_ptr<Observer> observer) {
@@ -89,7 +229,8 @@ void PeerState::close(const Error& why) {
                                            [out_of_time] { *out_of_time = true; });
   core_.monitor.when(
       [self, out_of_time] {
-        return self->transfers.empty() && (self->notes.empty() || self->lost_ || *out_of_time);
+        const bool all_told = self->notes.empty() && !self->claims.awaits_owner();
+        return self->transfers.empty() && (all_told || self->lost_ || *out_of_time);
       },
       [self, why, timer] {
         self->core_.timers.cancel(timer);
@@ -109,6 +250,7 @@ void PeerState::end(const Error& why) {
   if (ended_) return;
   ended_ = why;
   core_.peers->retire(*this);
+  claims.write_off();
   regions.end(why);
   for (const auto& [id, transfer] : std::map(transfers)) core_.transfers->stop(*transfer, why);
 }
@@ -117,10 +259,11 @@ void PeerState::disconnect(const Error& why, bool report) {
   if (lost_) return;
   const auto self = shared_from_this();
   lost_ = why;
-  core_.switchboard.close(connection_);
+  link_.close();
+  stop_redialling();
   end(why);
   for (const auto& lane : lanes_) lane->close(why);
-  for (const auto& [id, transfer] : std::map(transfers)) core_.transfers->notified(*transfer, why);
+  for (const auto& [id, transfer] : std::map(transfers)) core_.transfers->answered(*transfer, why);
   core_.monitor.when(
       [self] {
         return self->transfers.empty() &&
@@ -128,8 +271,10 @@ void PeerState::disconnect(const Error& why, bool report) {
       },
       [self, &core = core_, why, report] {
         self->cached_sessions.clear();
+        self->claims.clear();
         self->regions.clear();
         self->lanes_.clear();
+        self->lanes_by_route_.clear();
         self->finish();
         core.peers->forget();
         if (report) core.notifications->peer_lost({self->introduction().name, self->id(), why});

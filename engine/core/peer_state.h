@@ -1,11 +1,15 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <vector>
 
+#include "engine/core/claims.h"
+#include "engine/core/control_link.h"
 #include "engine/core/note_budget.h"
 #include "engine/core/remote_regions.h"
+#include "engine/core/routing.h"
 #include "engine/core/switchboard.h"
 
 namespace railio::detail {
@@ -18,7 +22,7 @@ class PeerState final : public Observer,
  public:
   PeerState(Core& core, ConnectionId connection, control::Endpoint endpoint, control::Party party);
 
-  // Fixed.
+  // Fixed, but for the descriptions of its backends.
   const control::Introduction& introduction() const { return party_.introduction; }
   std::uint64_t id() const { return party_.introduction.incarnation; }
   /// As the caller gave it.
@@ -27,7 +31,7 @@ class PeerState final : public Observer,
 
   /// Why it takes no more work.
   const std::optional<Error>& ended() const { return ended_; }
-  /// Set once the control connection is gone, so that no fence can be had.
+  /// Set once the control link is given up, so that no fence can be had.
   const std::optional<Error>& lost() const { return lost_; }
 
   /// Stops its transfers, lets them end and notify, and then says goodbye.
@@ -41,15 +45,29 @@ class PeerState final : public Observer,
   /// A further connection to the same engine, for a lane.
   ConnectionId dial_again(std::shared_ptr<Observer> observer);
 
-  /// Null past the limit on lanes.
-  std::shared_ptr<OutboundLane> lane(std::size_t backend, Route route);
-  const std::vector<std::shared_ptr<OutboundLane>>& lanes() const { return lanes_; }
+  /// The position of the backend in the peer's list, or why it cannot be used.
+  Result<std::size_t> offer_of(const std::string& backend) const;
+  /// For a route of a backend that the peer offers. Null past the limit on lanes.
+  LanePtr lane(std::size_t backend, Route route);
+  OutboundLane* find_lane(std::size_t backend, Route route) const;
+  const std::vector<LanePtr>& lanes() const { return lanes_; }
 
-  void opened(ConnectionId /*id*/, control::Party /*party*/) override {}
+  std::shared_ptr<Routing> routing(Routing::Key key);
+  /// Before the lock is let go, routings will choose again, and waiting transfers follow them.
+  void lanes_changed();
+  /// The same, and the transfers are dealt out anew even if the routings stay as they are.
+  void deal_again();
+  /// For when rails at either end have come back: pairs them anew, and tries failed lanes at once.
+  void rails_changed();
+  /// Counts it, and logs the first.
+  void report_fallback(const std::string& explanation);
+
+  void opened(ConnectionId id, control::Party party) override;
   void received(ConnectionId id, control::Message message) override;
   void failed(ConnectionId id, control::Fault fault) override;
 
   RemoteRegions regions;
+  Claims claims;
   std::map<std::uint64_t, std::shared_ptr<TransferState>> transfers;
   /// By the ids of their regions.
   std::map<std::vector<std::uint64_t>, std::shared_ptr<SessionState>> cached_sessions;
@@ -57,24 +75,39 @@ class PeerState final : public Observer,
   std::uint64_t last_notification = 0;
   /// Where the next transfer starts among its session's lanes.
   std::size_t rotation = 0;
-  bool fallback_logged = false;
 
  private:
   void end(const Error& why);
   void disconnect(const Error& why, bool report);
   OutboundLane* lane_named(control::LaneName name);
+  void reroute();
+  void on(const control::Notified& answer);
+  void on(const control::RailsChanged& change);
+  void on_silence(unsigned beats);
+  void redial();
+  void stop_redialling();
 
   Core& core_;
-  const ConnectionId connection_;
+  ControlLink link_;
   const control::Endpoint endpoint_;
-  const control::Party party_;
+  control::Party party_;
   const std::string label_;
   /// The address that answered. A name with several must not send lanes to another host.
   const control::Address reached_;
   std::optional<Error> ended_;
   std::optional<Error> lost_;
+  /// Attempts at a connection that is to take over the link, oldest first.
+  std::deque<ConnectionId> redials_;
+  Timers::Id redial_timer_;
+  Duration redial_delay_{};
+  TimePoint resumed_at_{};
   /// A lane's number is its position.
-  std::vector<std::shared_ptr<OutboundLane>> lanes_;
+  std::vector<LanePtr> lanes_;
+  std::map<std::pair<std::size_t, Route>, LanePtr> lanes_by_route_;
+  std::map<Routing::Key, std::weak_ptr<Routing>> routings_;
+  bool rerouting_ = false;
+  bool must_deal_ = false;
+  bool fallback_logged_ = false;
 };
 
 }  // namespace railio::detail

@@ -2,6 +2,7 @@
 
 #include "engine/core/core.h"
 #include "engine/core/notification_manager.h"
+
 #include "engine/core/peer_state.h"
 #include "engine/core/wire.h"
 
@@ -97,8 +98,10 @@ void Peers::connect(control::Endpoint endpoint, Seconds timeout, Connected conne
   }
   if (!status) return connected(fail(status.error()));
   if (PeerPtr peer = find(endpoint)) return connected(std::move(peer));
-  if (alive_.size() + dials_.size() >= limits::peers) {
-    return connected(fail(ErrorCode::exhausted, "an engine has at most {} peers", limits::peers));
+  if (alive_.size() + dials_.size() >= *core_.options.max_peers) {
+    return connected(fail(ErrorCode::exhausted,
+                          "this engine has {} peers; close some, or raise max_peers",
+                          *core_.options.max_peers));
   }
   std::shared_ptr<Dial>& dial = dials_[to_string(endpoint)];
   if (!dial) {
@@ -122,6 +125,16 @@ PeerPtr Peers::find(const control::Endpoint& endpoint) const {
 void Peers::retire(const PeerState& peer) {
   ++ending_;
   alive_.erase(peer.id());
+}
+
+void Peers::rails_changed() {
+  for (const auto& [id, peer] : alive_) peer->rails_changed();
+}
+
+std::size_t Peers::claims() const {
+  std::size_t count = 0;
+  for (const auto& [id, peer] : alive_) count += peer->claims.size();
+  return count;
 }
 
 void Peers::close_all() {

@@ -6,8 +6,10 @@
 #include <string>
 
 #include "control/address.h"
+#include "engine/base/recent_set.h"
 #include "engine/base/time.h"
 #include "railio/error.h"
+#include "railio/limits.h"
 
 namespace railio::detail {
 
@@ -30,9 +32,16 @@ class Peers {
   void retire(const PeerState& peer);
   void forget() { --ending_; }
   void close_all();
+  void rails_changed();
 
   std::size_t size() const { return alive_.size(); }
+  std::size_t claims() const;
   bool empty() const { return alive_.empty() && ending_ == 0; }
+
+  /// The latest leases under which something of ours has failed, with their owners' ids. The owner
+  /// may never have heard, if the connection was lost or the lease was not open yet, and a later
+  /// notification must not make it look complete.
+  RecentSet<std::pair<std::uint64_t, std::uint64_t>> failed_leases{limits::remembered_failures};
 
  private:
   class Dial;

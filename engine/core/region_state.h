@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <set>
@@ -8,31 +7,15 @@
 #include <vector>
 
 #include "engine/base/errors.h"
+#include "engine/base/gate.h"
 #include "engine/core/outcome.h"
+#include "engine/routing/locality.h"
 #include "railio/backend.h"
 
 namespace railio::detail {
 
 struct SessionState;
 struct StagePools;
-
-/// Lets lanes into a region's memory, for one copy at a time, until it is sealed.
-class RegionGate {
- public:
-  bool enter() {
-    if ((state_.fetch_add(1) & sealed) == 0) return true;
-    leave();
-    return false;
-  }
-  void leave() { state_.fetch_sub(1); }
-  void seal() { state_.fetch_or(sealed); }
-  /// Sealed, with nobody inside.
-  bool shut() const { return state_.load() == sealed; }
-
- private:
-  static constexpr std::uint64_t sealed = std::uint64_t{1} << 63U;
-  std::atomic<std::uint64_t> state_ = 0;
-};
 
 /// The sessions that use a region, without keeping them alive.
 class SessionList {
@@ -68,14 +51,17 @@ struct RegionState : Outcome {
   std::string name;
   Memory memory;
   Bytes info;
+  bool leased = false;
   std::shared_ptr<void> owner;
   /// For each backend: its hold on the memory, or why it cannot serve it.
   std::vector<Result<std::unique_ptr<Registration>>> registrations;
   /// For GPU memory that the packed path can serve.
   StagePools* stages = nullptr;
-  int gpu_number = -1;
+  Home home;
+  /// For each backend: what each of its rails costs this memory.
+  std::vector<topology::Costs> costs;
 
-  RegionGate gate;
+  Gate gate;
 
   // Guarded by the engine's lock.
   bool closing = false;
@@ -88,7 +74,7 @@ struct RegionState : Outcome {
   /// Whether whoever drops a hold must wait for it, since they may free the memory next.
   bool is_abandoned() const { return holds == 0 && !closed_by_caller && !done(); }
 
-  int gpu() const { return gpu_number; }
+  int gpu() const { return memory.gpu ? static_cast<int>(memory.gpu->number) : -1; }
   std::uint64_t address() const { return reinterpret_cast<std::uintptr_t>(memory.address); }
   std::string label() const { return region_label(name, id); }
   Error closed_error() const { return make_error(ErrorCode::closed, "{} is closed", label()); }

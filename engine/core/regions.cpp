@@ -46,6 +46,7 @@ Result<RegionPtr> Regions::open(std::byte* address, std::size_t size, bool may_w
 
   auto region = std::make_shared<RegionState>();
   region->name = options.name;
+  region->leased = options.leased;
   region->info.assign(options.info.begin(), options.info.end());
   region->memory = {address, size, options.access, true, std::nullopt};
   status = prepare(*region, may_write);
@@ -58,6 +59,7 @@ Result<RegionPtr> Regions::open(std::byte* address, std::size_t size, bool may_w
       region->owner = options.owner;
       region->holds = 1;
       open_[region->id] = region;
+      core_.placement.region_opened(region->home);
       if (!region->name.empty()) by_name_[region->name] = region;
       core_.end_errand();
       return region;
@@ -83,7 +85,7 @@ Status Regions::prepare(RegionState& region, bool may_write) {
   auto gpu = core_.gpus->locate(memory.address, memory.size);
   RAILIO_TRY(gpu);
   memory.gpu = std::move(*gpu);
-  if (memory.gpu) region.gpu_number = static_cast<int>(memory.gpu->number);
+
   const auto host = memory.gpu ? HostMemory() : inspect_host_memory(memory.address, memory.size);
   RAILIO_TRY(host);
   if (host->from_gpu_driver && core_.platform.gpu_runtimes().empty()) {
@@ -96,7 +98,13 @@ Status Regions::prepare(RegionState& region, bool may_write) {
     return fail(ErrorCode::invalid_argument,
                 "the memory is read-only; register it with access read or local");
   }
-  return register_with_backends(region);
+  RAILIO_TRY(register_with_backends(region));
+  // Only now, since pinning is what brings untouched pages into being.
+  region.home = core_.placement.home_of(memory);
+  for (const BackendSlot& slot : core_.backends) {
+    region.costs.push_back(core_.placement.locality().costs(region.home, slot.rails));
+  }
+  return {};
 }
 
 Status Regions::register_with_backends(RegionState& region) {
@@ -109,7 +117,9 @@ Status Regions::register_with_backends(RegionState& region) {
     }
     auto registration = slot.backend->register_memory(region.memory);
     if (registration && slot.path == Path::packed && region.memory.gpu) {
-      const auto stages = core_.gpus->stages(*region.memory.gpu);
+      const auto stages = core_.gpus->stages(*region.memory.gpu, [&](const auto& allocate) {
+        core_.placement.run_near(core_.placement.home_of(region.memory), allocate);
+      });
       region.stages = stages.value_or(nullptr);
       // Whatever the cause, other backends can still serve the region.
       if (!stages) registration = fail(ErrorCode::unsupported, "{}", stages.error().message);
@@ -167,6 +177,7 @@ void Regions::close(std::vector<RegionPtr> regions) {
     region->gate.seal();
     by_name_.erase(region->name);
     open_.erase(region->id);
+    core_.placement.region_closed(region->home);
     awaited.push_back(core_.sessions->end_all(region->sessions, region->closed_error()));
     awaited.push_back(core_.server->recall(region->id));
   }

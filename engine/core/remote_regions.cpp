@@ -64,8 +64,11 @@ Result<RemotePtr> RemoteRegions::learn(const control::RegionInfo& info) {
   region->size = info.size;
   region->access = static_cast<Access>(info.access);
   region->gpu = info.gpu;
+  region->leased = info.leased;
   region->info = info.info;
   for (const control::RegionKeys& backend : info.backends) {
+    const auto* costs = reinterpret_cast<const std::uint8_t*>(backend.costs.data());
+    region->costs.emplace_back(costs, costs + std::min(backend.costs.size(), limits::rails));
     auto& keys = region->keys.emplace_back();
     for (const control::KeyTable& rail : backend.rails) {
       keys->push_back({rail.address, rail.phase, rail.span, rail.keys});

@@ -2,59 +2,71 @@
 
 #include "engine/core/client.h"
 #include "engine/core/core.h"
+#include "engine/core/notification_manager.h"
 #include "engine/core/wire.h"
 
 namespace railio::detail {
 
-void Server::opened(ConnectionId id, control::Party party) {
-  if (!is_sound(party.introduction)) {
-    refuse(id, control::Reason::malformed, "the introduction is malformed");
-  } else if (party.connection != 0) {
-    join(id, party);
-  } else if (clients_.size() >= limits::peers) {
-    refuse(id, control::Reason::exhausted, fmt::format("it has {} peers already", limits::peers));
-  } else {
-    core_.notifications->peer_connected(party.introduction.incarnation);
-    core_.log(LogLevel::info, "'{}' has connected", party.introduction.name);
-    clients_[id] = std::make_shared<Client>(core_, id, std::move(party.introduction));
+namespace {
+
+constexpr std::size_t most_joining = 1 << 14;
+
+}  // namespace
+
+control::Expected<void> Server::admit(const control::Party& party) {
+  using enum control::Reason;
+  if (!is_sound(party.introduction))
+    return control::fault(malformed, "the introduction is malformed");
+  if (party.connection == 0) {
+    if (clients_.size() < *core_.options.max_peers) return {};
+    return control::fault(
+        exhausted, fmt::format("it has {} peers already; raise its max_peers", clients_.size()));
   }
+  const auto found = clients_.find(party.connection);
+  if (found == clients_.end() || !found->second->connected() ||
+      found->second->introduction().incarnation != party.introduction.incarnation) {
+    return control::fault(stale, "it has given up on this engine");
+  }
+  if (joining_.size() >= most_joining)
+    return control::fault(exhausted, "too many lanes are opening");
+  return {};
+}
+
+void Server::opened(ConnectionId id, control::Party party) {
+  if (party.connection != 0) return join(id, party);
+  core_.notifications->peer_connected(party.introduction.incarnation);
+  core_.log(LogLevel::info, "'{}' has connected", party.introduction.name);
+  const auto client = clients_[id] =
+      std::make_shared<Client>(core_, id, std::move(party.introduction));
+  core_.switchboard.hand_over(id, client);
+  if (rails_) client->send(*rails_);
 }
 
 void Server::join(ConnectionId id, const control::Party& party) {
-  const auto found = clients_.find(party.connection);
-  if (found == clients_.end() ||
-      found->second->introduction().incarnation != party.introduction.incarnation) {
-    refuse(id, control::Reason::stale, "the lane's control connection has ended");
-  } else if (joining_.size() >= limits::peers) {
-    refuse(id, control::Reason::exhausted, "too many lanes are opening");
-  } else {
-    const auto give_up = [this, id] {
-      take_joining(id);
-      core_.switchboard.close(id);
-    };
-    joining_[id] = {found->second,
-                    core_.timers.at(later(core_.now(), *core_.options.connect_timeout), give_up)};
-  }
+  const auto give_up = [this, id] {
+    take_joining(id);
+    core_.switchboard.close(id);
+  };
+  joining_[id] = {clients_.at(party.connection),
+                  core_.timers.at(later(core_.now(), *core_.options.connect_timeout), give_up)};
 }
 
 void Server::received(ConnectionId id, control::Message message) {
-  if (const auto found = clients_.find(id); found != clients_.end()) {
-    found->second->receive(message);
-    return;
-  }
   const std::shared_ptr<Client> client = take_joining(id);
-  const auto* request = std::get_if<control::OpenLane>(&message);
-  if (client && client->connected() && request != nullptr) {
+  const bool connected = client && client->connected();
+  if (const auto* request = std::get_if<control::OpenLane>(&message);
+      connected && request != nullptr) {
     client->open_lane(*request, id);
+  } else if (const auto* resume = std::get_if<control::Resume>(&message);
+             connected && resume != nullptr) {
+    client->resume(id, *resume);
   } else {
     core_.switchboard.close(id);
   }
 }
 
 void Server::failed(ConnectionId id, control::Fault fault) {
-  if (const auto found = clients_.find(id); found != clients_.end()) {
-    found->second->end(to_error(fault));
-  } else if (!take_joining(id)) {
+  if (!take_joining(id)) {
     // Probes and scanners can come at any rate, so they stay out of the default log.
     ++core_.counters.connections_refused;
     core_.log(LogLevel::info, "refused a connection: {}", fault.text);
@@ -68,10 +80,12 @@ std::shared_ptr<Client> Server::take_joining(ConnectionId id) {
   return std::move(node.mapped().client);
 }
 
-void Server::refuse(ConnectionId id, control::Reason reason, const std::string& text) {
-  ++core_.counters.connections_refused;
-  core_.switchboard.send(id, control::Refusal{static_cast<std::uint8_t>(reason), text});
-  core_.switchboard.close(id);
+void Server::announce(const control::Introduction& fresh) {
+  control::RailsChanged change;
+  for (const control::BackendOffer& offer : fresh.backends)
+    change.descriptions.push_back(offer.description);
+  for (const auto& [id, client] : clients_) client->send(change);
+  rails_ = std::move(change);
 }
 
 Condition Server::recall(std::uint64_t region) {
@@ -82,7 +96,11 @@ Condition Server::recall(std::uint64_t region) {
   if (holders->empty()) return [] { return true; };
   const Timers::Id timer =
       core_.timers.at(later(core_.now(), *core_.options.fence_timeout), [holders, region] {
-        for (const auto& client : *holders) client->fence(region);
+        for (const auto& client : *holders) {
+          if (!client->holds(region)) continue;
+          client->fence("the owner closed a region",
+                        [own = client.get(), region] { own->forget_keys(region); });
+        }
       });
   return [this, holders, region, timer] {
     while (!holders->empty() && !holders->back()->holds(region)) holders->pop_back();

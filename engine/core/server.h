@@ -17,6 +17,7 @@ class Server final : public Observer {
  public:
   explicit Server(Core& core) : core_(core) {}
 
+  control::Expected<void> admit(const control::Party& party) override;
   void opened(ConnectionId id, control::Party party) override;
   void received(ConnectionId id, control::Message message) override;
   void failed(ConnectionId id, control::Fault fault) override;
@@ -25,6 +26,10 @@ class Server final : public Observer {
   /// go, or has had its lanes closed after `fence_timeout`.
   Condition recall(std::uint64_t region);
 
+  void announce(const control::Introduction& fresh);
+
+  /// One that has not ended.
+  Client& client(std::uint64_t id) const { return *clients_.at(id); }
   /// For a client that has ended.
   void forget(ConnectionId id) { clients_.erase(id); }
   void close_all();
@@ -33,7 +38,7 @@ class Server final : public Observer {
   bool empty() const { return clients_.empty(); }
 
  private:
-  /// A lane's own connection, until it has said which lane it is.
+  /// A further connection of a client, until it has said what it is for.
   struct Joining {
     std::shared_ptr<Client> client;
     Timers::Id timer;
@@ -41,11 +46,12 @@ class Server final : public Observer {
 
   void join(ConnectionId id, const control::Party& party);
   std::shared_ptr<Client> take_joining(ConnectionId id);
-  void refuse(ConnectionId id, control::Reason reason, const std::string& text);
 
   Core& core_;
   std::map<ConnectionId, std::shared_ptr<Client>> clients_;
   std::map<ConnectionId, Joining> joining_;
+  /// The last announcement, which a handshake that was under way has missed.
+  std::optional<control::RailsChanged> rails_;
 };
 
 }  // namespace railio::detail

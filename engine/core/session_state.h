@@ -11,8 +11,8 @@
 
 namespace railio::detail {
 
-class OutboundLane;
 class PeerState;
+class Routing;
 struct TransferState;
 
 /// A region of a peer.
@@ -24,7 +24,10 @@ struct RemoteRegionState {
   std::uint64_t size = 0;
   Access access = Access::local;
   int gpu = -1;
+  bool leased = false;
   Bytes info;
+  /// For each of the peer's backends: what each of its rails costs this memory.
+  std::vector<topology::Costs> costs;
 
   // Guarded by the engine's lock.
   /// For each of the peer's backends: its keys on each rail, or why it cannot serve the region.
@@ -44,14 +47,8 @@ struct SessionState : Outcome {
   std::shared_ptr<PeerState> peer;
   std::vector<Pair> pairs;
   std::vector<PairBounds> bounds;
-
-  // Fixed once set-up has succeeded.
-  std::size_t backend = 0;
-  std::string backend_name;
-  Path path = Path::packed;
-  std::string explanation;
   Bindings bindings;
-  std::vector<std::shared_ptr<OutboundLane>> lanes;
+  std::shared_ptr<Routing> routing;
 
   // Guarded by the engine's lock.
   /// Why it takes no more transfers.
@@ -59,8 +56,6 @@ struct SessionState : Outcome {
   /// The caller's handle, and each transfer that is not final.
   std::size_t holds = 0;
   std::map<std::uint64_t, std::shared_ptr<TransferState>> transfers;
-  /// Some of them wait for set-up to end, or for a lane to open.
-  bool stalled = false;
 };
 
 }  // namespace railio::detail

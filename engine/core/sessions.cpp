@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "engine/base/text.h"
 #include "engine/core/core.h"
-#include "engine/core/outbound_lane.h"
+
 #include "engine/core/peer_state.h"
 #include "engine/core/regions.h"
 #include "engine/core/transfers.h"
@@ -22,60 +21,64 @@ std::vector<std::uint64_t> cache_key(const std::vector<SessionState::Pair>& pair
   return key;
 }
 
-/// The backend's position in the peer's list.
-Result<std::size_t> peers_backend(const PeerState& peer, const std::string& name) {
-  const auto& offers = peer.introduction().backends;
-  const auto offer = std::ranges::find(offers, name, &control::BackendOffer::name);
-  if (offer == offers.end()) return fail(ErrorCode::unsupported, "the peer does not use it");
-  if (!offer->unavailable.empty()) {
-    return fail(ErrorCode::unsupported, "the peer cannot use it ({})", offer->unavailable);
-  }
-  return static_cast<std::size_t>(offer - offers.begin());
+/// Adds what one pair of regions needs of a backend, and its keys.
+Status add_pair(const SessionState::Pair& pair, const BackendSlot& slot, std::size_t backend,
+                Needs& needs, Bindings& bindings) {
+  const auto& [local, remote] = pair;
+  const auto& registration = local->registrations[backend];
+  if (!registration) return fail(about(local->label(), registration.error()));
+  const auto& remote_keys = remote->keys[needs.offer];
+  if (!remote_keys) return fail(about("the peer's " + remote->label(), remote_keys.error()));
+  PairCosts costs{local->costs[backend], remote->costs[needs.offer]};
+  costs.remote.resize(needs.remote_keys.size());
+  if (std::ranges::count(needs.costs, costs) == 0) needs.costs.push_back(std::move(costs));
+  if (slot.path != Path::direct) return {};
+
+  const std::vector<RailKeys>& local_keys = (*registration)->local;
+  bindings.keys[backend][local_side].push_back(&local_keys);
+  bindings.keys[backend][remote_side].push_back(&*remote_keys);
+  const auto drop_keyless = [](std::vector<bool>& rails, const auto& keys, std::uint64_t size) {
+    for (std::size_t rail = 0; rail < rails.size(); ++rail) {
+      if (rail >= keys.size() || !covers(keys[rail], size)) rails[rail] = false;
+    }
+  };
+  drop_keyless(needs.local_keys, local_keys, local->memory.size);
+  drop_keyless(needs.remote_keys, *remote_keys, remote->size);
+  return {};
 }
 
-Result<Bindings> bind(const SessionState& session, std::size_t ours, std::size_t theirs) {
-  Bindings bindings;
+Result<Needs> bind_to(SessionState& session, const BackendSlot& slot, std::size_t backend) {
+  if (slot.unavailable) return fail(*slot.unavailable);
+  const auto offer = session.peer->offer_of(slot.name);
+  RAILIO_TRY(offer);
+  const std::size_t peer_rails = session.peer->introduction().backends[*offer].rails.size();
+  Needs needs{.offer = *offer,
+              .local_keys = std::vector(slot.rails.size(), true),
+              .remote_keys = std::vector(peer_rails, true)};
+  for (const SessionState::Pair& pair : session.pairs) {
+    RAILIO_TRY(add_pair(pair, slot, backend, needs, session.bindings));
+  }
+  return needs;
+}
+
+/// Fills in the session's bindings, and says what it needs of each backend.
+Routing::Key bind(SessionState& session, const Core& core) {
+  Bindings& bindings = session.bindings;
   for (const auto& [local, remote] : session.pairs) {
-    const auto& registration = local->registrations[ours];
-    if (!registration) return fail(about(local->label(), registration.error()));
-    const auto& keys = remote->keys[theirs];
-    if (!keys) return fail(about("the peer's " + remote->label(), keys.error()));
     bindings.local.push_back(local.get());
     bindings.remote_id.push_back(remote->id);
     bindings.remote_gpu.push_back(remote->gpu);
-    bindings.keys[local_side].push_back(&(*registration)->local);
-    bindings.keys[remote_side].push_back(&*keys);
   }
-  return bindings;
-}
-
-bool has_keys(const SessionState& session, const Route& route) {
-  const auto& [local, remote] = session.bindings.keys;
-  for (std::size_t pair = 0; pair < local.size(); ++pair) {
-    if (route.rail >= local[pair]->size() || route.peer_rail >= remote[pair]->size() ||
-        !covers((*local[pair])[route.rail], session.bounds[pair].size[local_side]) ||
-        (*remote[pair])[route.peer_rail].keys.empty()) {
-      return false;
-    }
+  bindings.keys.resize(core.backends.size());
+  Routing::Key key;
+  std::size_t most_rails = 1;
+  for (std::size_t backend = 0; backend < core.backends.size(); ++backend) {
+    const auto needs = bind_to(session, core.backends[backend], backend);
+    key.needs.push_back(needs ? *needs : Needs{needs.error().message, needs.error().code});
+    most_rails = std::max(most_rails, core.backends[backend].rails.size());
   }
-  return true;
-}
-
-std::string describe_lanes(const SessionState& session) {
-  std::vector<std::string> rails;
-  std::vector<std::string> missing;
-  std::size_t ready = 0;
-  for (const auto& lane : session.lanes) {
-    if (!lane->is_ready()) {
-      missing.push_back("; " + lane->error().message);
-      continue;
-    }
-    ++ready;
-    if (std::ranges::count(rails, lane->rail()) == 0) rails.push_back(lane->rail());
-  }
-  return fmt::format("{} on the {} path, with {} lane{} over {}{}", session.backend_name,
-                     to_string(session.path), ready, ready == 1 ? "" : "s", joined(rails),
-                     joined(missing, ""));
+  if (*core.options.nics_per_session != 0) key.turn = core.counters.sessions % most_rails;
+  return key;
 }
 
 }  // namespace
@@ -98,8 +101,13 @@ Result<SessionPtr> Sessions::open(std::vector<SessionState::Pair> pairs) {
     local->sessions.add(session);
     remote->sessions.add(session);
   }
+  session->routing = session->peer->routing(bind(*session, core_));
   ++core_.counters.sessions;
-  choose(session, {});
+  core_.monitor.when(
+      [session] {
+        return session->ended || session->routing->is_set_up() || session->routing->dead_end();
+      },
+      [this, session] { conclude(session); });
   return session;
 }
 
@@ -116,78 +124,15 @@ Result<SessionPtr> Sessions::cached(std::vector<SessionState::Pair> pairs) {
   return session;
 }
 
-void Sessions::choose(const SessionPtr& session, Choice choice) {
-  while (choice.backend < core_.backends.size() &&
-         (!choice.falls_back || *core_.options.fallback)) {
-    if (const Status opening = open_lanes(*session, choice.backend); !opening) {
-      pass_over(choice, opening.error());
-      continue;
-    }
-    core_.monitor.when(
-        [session] {
-          return session->ended || std::ranges::all_of(session->lanes, [](const auto& lane) {
-                   return lane->is_ready() || lane->is_down();
-                 });
-        },
-        [this, session, choice] { conclude(session, choice); });
-    return;
-  }
-  if (choice.backend < core_.backends.size()) choice.passed_over.emplace_back("fallback is off");
-  end(session, make_error(choice.last_code, "no backend reaches {}: {}", session->peer->label(),
-                          joined(choice.passed_over, "; ")));
-}
-
-Status Sessions::open_lanes(SessionState& session, std::size_t backend) {
-  const BackendSlot& slot = core_.backends[backend];
-  if (slot.unavailable) return fail(*slot.unavailable);
-  const auto theirs = peers_backend(*session.peer, slot.name);
-  RAILIO_TRY(theirs);
-  auto bindings = bind(session, backend, *theirs);
-  RAILIO_TRY(bindings);
-  session.bindings = std::move(*bindings);
-  const auto routes = slot.backend->routes(
-      {session.peer->introduction().backends[*theirs].description, core_.counters.sessions - 1});
-  RAILIO_TRY(routes);
-  session.lanes.clear();
-  for (const Route& route : *routes) {
-    if (route.rail >= slot.rails.size()) continue;
-    if (slot.path == Path::direct && !has_keys(session, route)) continue;
-    if (auto lane = session.peer->lane(backend, route)) session.lanes.push_back(std::move(lane));
-  }
-  if (session.lanes.empty())
-    return fail(ErrorCode::unsupported, "none of its routes reaches all these regions");
-  for (const auto& lane : session.lanes) lane->open();
-  return {};
-}
-
-void Sessions::conclude(const SessionPtr& session, Choice choice) {
+void Sessions::conclude(const SessionPtr& session) {
   if (session->ended) return;
-  if (std::ranges::none_of(session->lanes, &OutboundLane::is_ready)) {
-    pass_over(choice, session->lanes.front()->error());
-    return choose(session, std::move(choice));
-  }
-  const BackendSlot& slot = core_.backends[choice.backend];
-  session->backend = choice.backend;
-  session->backend_name = slot.name;
-  session->path = slot.path;
-  choice.passed_over.insert(choice.passed_over.begin(), describe_lanes(*session));
-  session->explanation = joined(choice.passed_over, "; ");
-  PeerState& peer = *session->peer;
-  if (choice.falls_back) ++core_.counters.fallbacks;
-  if (choice.falls_back && !std::exchange(peer.fallback_logged, true)) {
-    core_.log(LogLevel::warning, "{}: falling back to {}", peer.label(), session->explanation);
-  } else {
-    core_.log(LogLevel::debug, "{}: a session uses {}", peer.label(), session->explanation);
+  const Routing& routing = *session->routing;
+  if (const auto& error = routing.dead_end()) return end(session, *error);
+  if (routing.falls_back()) session->peer->report_fallback(routing.explain());
+  if (*core_.options.log_level == LogLevel::debug) {
+    core_.log(LogLevel::debug, "{}: a session uses {}", session->peer->label(), routing.explain());
   }
   session->finish();
-}
-
-void Sessions::pass_over(Choice& choice, const Error& why) const {
-  const BackendSlot& slot = core_.backends[choice.backend++];
-  const bool absent = slot.unavailable && why.code == ErrorCode::not_found;
-  choice.passed_over.push_back(fmt::format("not {}: {}", slot.name, why.message));
-  choice.falls_back |= !absent;
-  if (!absent) choice.last_code = why.code;
 }
 
 void Sessions::hold(SessionState& session) {

@@ -11,7 +11,7 @@ namespace railio::detail {
 class Core;
 using SessionPtr = std::shared_ptr<SessionState>;
 
-/// Makes sessions, chooses their backends, and ends them. Guarded by the engine's lock.
+/// Makes sessions, and ends them. Guarded by the engine's lock.
 class Sessions {
  public:
   explicit Sessions(Core& core) : core_(core) {}
@@ -29,20 +29,7 @@ class Sessions {
   Condition end_all(const SessionList& sessions, const Error& why);
 
  private:
-  /// A choice in the making.
-  struct Choice {
-    std::size_t backend = 0;
-    /// Why earlier backends do not serve.
-    std::vector<std::string> passed_over{};
-    /// One of them should have: the node has its hardware.
-    bool falls_back = false;
-    ErrorCode last_code = ErrorCode::unsupported;
-  };
-
-  void choose(const SessionPtr& session, Choice choice);
-  Status open_lanes(SessionState& session, std::size_t backend);
-  void conclude(const SessionPtr& session, Choice choice);
-  void pass_over(Choice& choice, const Error& why) const;
+  void conclude(const SessionPtr& session);
   void end(const SessionPtr& session, const Error& why);
 
   Core& core_;

@@ -79,6 +79,10 @@ void Switchboard::route(ConnectionId id, Call call) {
   call(dialler ? *dialler : *core_.server);
 }
 
+control::Expected<void> Switchboard::admit(const control::Party& party) {
+  return core_.server->admit(party);
+}
+
 void Switchboard::opened(ConnectionId id, control::Party party) {
   route(id, [&](Observer& observer) { observer.opened(id, std::move(party)); });
 }

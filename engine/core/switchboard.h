@@ -13,7 +13,8 @@ using control::ConnectionId;
 using Observer = control::Plane::Observer;
 
 /// The control plane as the engine uses it: it looks names up off the lock, and takes each
-/// connection's news to whoever dialled it, or else to the server. Guarded by the engine's lock.
+/// connection's news to whoever dialled it or took it over, or else to the server. Guarded by the
+/// engine's lock.
 class Switchboard final : Observer {
  public:
   explicit Switchboard(Core& core) : core_(core) {}
@@ -27,6 +28,9 @@ class Switchboard final : Observer {
                     std::shared_ptr<Observer> observer);
   void hand_over(ConnectionId id, std::shared_ptr<Observer> observer);
   bool send(ConnectionId id, const control::Message& message);
+  void send_framed(ConnectionId id, control::ByteView framed) {
+    if (plane_) plane_->send_framed(id, framed);
+  }
   void close(ConnectionId id) { detach(id); }
   std::unique_ptr<control::Stream> detach(ConnectionId id);
 
@@ -37,6 +41,7 @@ class Switchboard final : Observer {
   void shut_down();
 
  private:
+  control::Expected<void> admit(const control::Party& party) override;
   void opened(ConnectionId id, control::Party party) override;
   void received(ConnectionId id, control::Message message) override;
   void failed(ConnectionId id, control::Fault fault) override;

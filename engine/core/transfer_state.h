@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "engine/core/outcome.h"
 #include "engine/lanes/chunk.h"
@@ -15,42 +16,64 @@ struct SessionState;
 /// Guarded by the engine's lock, but for `job`.
 struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
   enum class Note : std::uint8_t {
-    none,     ///< It has no notification, or that has been dealt with.
-    due,      ///< It follows once every byte is visible.
-    riding,   ///< It goes with the next chunk.
-    on_lane,  ///< It has gone with a chunk.
-    asked,    ///< It has gone over the control connection, and the answer is awaited.
+    none,      ///< It has no notification, or that has been dealt with.
+    due,       ///< It follows once every byte is visible.
+    riding,    ///< It goes with the next chunk.
+    on_lane,   ///< It has gone with a chunk.
+    in_doubt,  ///< That chunk's lane has closed, and the peer has been asked whether it arrived.
+    asked,     ///< It has gone over the control connection, and the answer is awaited.
+  };
+
+  /// What Peer::renew() sends in a notification's place.
+  struct Renewal {
+    std::vector<std::uint64_t> leases;
+    Seconds ttl{};
   };
 
   Job job;
   std::shared_ptr<PeerState> peer;
-  /// Null for a notification alone.
+  /// Null for a notification or a renewal alone.
   std::shared_ptr<SessionState> session;
   std::optional<std::uint64_t> tag;
   /// Until it has fired.
-  std::unique_ptr<GpuEvent> gate;
+  std::unique_ptr<GpuEvent> after;
   /// The deadline, and once it is stopping, the limit on that.
   Timers::Id timer;
 
   Note note = Note::none;
   std::uint64_t note_number = 0;
+  /// The count that its notification states for the lease, or 0.
+  std::uint32_t expect = 0;
   /// For a notification alone that reports a failure.
   std::optional<Error> note_error;
+  std::unique_ptr<Renewal> renewal;
 
   std::uint64_t chunk_bytes = 0;
   std::uint64_t handed_out = 0;
-  /// Chunks on lanes, and the lane queues that list it.
+  /// What was handed out, and has to be again.
+  std::vector<Range> lost;
+  std::uint64_t lost_bytes = 0;
+  /// Chunks on lanes.
   std::size_t in_flight = 0;
-  std::size_t queued_on = 0;
+  /// Whether lanes have it in their queues. Without this, they drop it.
+  bool queued = false;
+  /// The lanes that have broken on it since a chunk of it last arrived.
+  unsigned strikes = 0;
+  /// For Note::in_doubt: the bytes that its notification went with.
+  Range doubted;
 
   /// Why it was told to stop. It may still succeed, if all of it was under way.
   std::optional<Error> stopped;
   /// Why it cannot succeed.
   std::optional<Error> failure;
 
+  std::uint64_t bytes_left() const { return job.plan.bytes - handed_out + lost_bytes; }
   bool wants_lane() const {
-    return !done() && !failure && (handed_out < job.plan.bytes || note == Note::riding);
+    return !done() && !failure && (bytes_left() > 0 || note == Note::riding);
   }
+  bool may_be_pulled() const { return queued && wants_lane(); }
+  bool has_sent_note() const { return note >= Note::on_lane; }
+  bool awaits_answer() const { return note >= Note::in_doubt; }
 };
 
 }  // namespace railio::detail

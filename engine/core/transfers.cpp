@@ -17,13 +17,24 @@ namespace {
 
 using Note = TransferState::Note;
 
-bool note_fits_lane(const TransferState& transfer) {
-  const bool direct = transfer.session->path == Path::direct;
-  return transfer.job.note.size() <= (direct ? direct_text_bytes : packed_text_bytes);
+/// A transfer that breaks this many lanes in a row is itself at fault, and would break them all.
+constexpr unsigned most_strikes = 6;
+
+std::string what_it_awaits(const TransferState& transfer) {
+  if (transfer.after) return ", and its GPU event has not fired";
+  if (!transfer.session || !transfer.session->routing->ready_lanes().empty()) return "";
+  return ", and no rail works: " + transfer.session->routing->explain();
 }
 
-bool is_in_flux(const std::shared_ptr<OutboundLane>& lane) {
-  return !lane->is_ready() && !lane->is_down();
+Error too_many_notes(const PeerState& peer) {
+  return make_error(ErrorCode::exhausted,
+                    "too many notifications to {} are under way; wait for some", peer.label());
+}
+
+std::size_t note_size(const TransferState& transfer) {
+  constexpr std::size_t encoded_id_bytes = 9;
+  return transfer.renewal ? transfer.renewal->leases.size() * encoded_id_bytes
+                          : transfer.job.note.size();
 }
 
 }  // namespace
@@ -33,27 +44,26 @@ Status Transfers::submit(const TransferPtr& transfer, Seconds deadline) {
   const std::uint64_t id = transfer->job.id = ++last_id_;
   ++unfinished_;
   ++core_.counters.transfers_submitted;
-  transfer->peer->transfers.emplace(id, transfer);
-  if (transfer->note != Note::none) transfer->peer->notes.take(id, transfer->job.note.size());
+  PeerState& peer = *transfer->peer;
+  peer.transfers.emplace(id, transfer);
+  if (transfer->note != Note::none) peer.notes.take(id, note_size(*transfer));
+  if (transfer->job.lease != 0) peer.claims.add(*transfer);
   if (SessionState* session = transfer->session.get()) {
     session->transfers.emplace(id, transfer);
     Sessions::hold(*session);
     transfer->job.bindings = &session->bindings;
   }
-  const TimePoint now = core_.now();
-  transfer->timer = core_.timers.at(later(now, deadline), [this, late = transfer.get()] {
-    stop(*late,
-         make_error(ErrorCode::deadline, "the transfer to {} is past its deadline{}",
-                    late->peer->label(), late->gate ? ", and its GPU event has not fired" : ""));
+  transfer->timer = core_.timers.at(later(core_.now(), deadline), [this, late = transfer.get()] {
+    stop(*late, make_error(ErrorCode::deadline, "the transfer to {} is past its deadline{}",
+                           late->peer->label(), what_it_awaits(*late)));
   });
-  if (!transfer->gate) {
-    start(*transfer);
-    return {};
+  if (transfer->after) {
+    core_.gpu_events.add(transfer, transfer->after,
+                         [this, own = transfer.get()](const Status& fired) {
+                           fired ? proceed(*own) : fail_with(*own, fired.error());
+                         });
   }
-  gated_.push_back(transfer);
-  gates_changed_ = now;
-  core_.timers.cancel(gate_timer_);
-  gate_timer_ = core_.timers.at(now, [this] { poll_gates(); });
+  proceed(*transfer);
   return {};
 }
 
@@ -66,93 +76,79 @@ Status Transfers::admit(const TransferState& transfer, Seconds deadline) {
     return fail(ErrorCode::invalid_argument, "the deadline is {} s; it must be above 0",
                 deadline.count());
   }
-  if (transfer.note != Note::none &&
+  if (transfer.note != Note::none && !transfer.renewal &&
       !(*core_.options.notifications && peer.introduction().notifications)) {
     return fail(ErrorCode::unsupported, "the option notifications is off in {}",
                 *core_.options.notifications ? peer.label() : "this engine");
   }
-  if (transfer.note != Note::none && !peer.notes.has_room(transfer.job.note.size())) {
-    return fail(ErrorCode::exhausted, "too many notifications to {} are under way; wait for some",
-                peer.label());
+  if (transfer.note != Note::none && !peer.notes.has_room(note_size(transfer))) {
+    return fail(too_many_notes(peer));
   }
   if (unfinished_ >= *core_.options.max_transfers) {
     return fail(ErrorCode::exhausted,
                 "{} transfers are under way; wait for some, or raise max_transfers", unfinished_);
   }
+  if (transfer.job.lease != 0) RAILIO_TRY(peer.claims.admit(transfer.job.lease));
   return transfer.tag ? core_.notifications->reserve() : Status();
 }
 
-// A GPU event cannot wake us, and no thread may be parked on one.
-void Transfers::poll_gates() {
-  const TimePoint now = core_.now();
-  for (TransferPtr& transfer : std::exchange(gated_, {})) {
-    if (transfer->done()) continue;
-    const Result<bool> fired = transfer->gate->fired();
-    if (fired && !*fired) {
-      gated_.push_back(std::move(transfer));
-      continue;
-    }
-    gates_changed_ = now;
-    transfer->gate.reset();
-    fired ? start(*transfer) : fail_with(*transfer, about("after", fired.error()));
-  }
-  if (gated_.empty()) return;
-  gate_timer_ =
-      core_.timers.at(now + poll_interval(now - gates_changed_), [this] { poll_gates(); });
+void Transfers::proceed(TransferState& transfer) {
+  if (transfer.done()) return;
+  if (transfer.wants_lane()) return dispatch(transfer);
+  if (transfer.in_flight > 0 || transfer.awaits_answer()) return;
+  if (transfer.failure) return finish(transfer);
+  if (transfer.after) return;
+  transfer.note == Note::due ? notify(transfer) : finish(transfer);
 }
 
-void Transfers::start(TransferState& transfer) {
-  transfer.wants_lane() ? dispatch(transfer) : advance(transfer);
+Path Transfers::path_of(const TransferState& transfer) const {
+  return core_.backends[transfer.session->routing->backend()].path;
+}
+
+bool Transfers::may_ride(const TransferState& transfer) const {
+  const std::size_t room =
+      path_of(transfer) == Path::direct ? direct_text_bytes : packed_text_bytes;
+  return transfer.job.note.size() <= room && transfer.expect == 0 &&
+         (transfer.job.lease == 0 || transfer.peer->claims.may_notify(transfer));
 }
 
 void Transfers::dispatch(TransferState& transfer) {
-  if (!transfer.wants_lane()) return;
-  const SessionPtr& session = transfer.session;
-  if (!session->done()) return stall(session);
-  ready_lanes_.clear();
-  for (const auto& lane : session->lanes) {
-    lane->open();
-    if (lane->is_ready()) ready_lanes_.push_back(lane.get());
+  if (transfer.queued || transfer.after) return;
+  const std::vector<OutboundLane*>& lanes = transfer.session->routing->ready_lanes();
+  if (transfer.note == Note::riding &&
+      (transfer.bytes_left() > 0 || lanes.empty() || !may_ride(transfer))) {
+    // It was meant for other lanes.
+    transfer.note = Note::due;
+    if (!transfer.wants_lane()) return proceed(transfer);
   }
-  if (ready_lanes_.empty()) {
-    if (std::ranges::any_of(session->lanes, is_in_flux)) return stall(session);
-    return fail_with(transfer, session->lanes.front()->error());
+  if (lanes.empty()) return;
+  if (transfer.job.lease != 0 && transfer.bytes_left() > 0 &&
+      !transfer.peer->claims.may_move(transfer, path_of(transfer))) {
+    return;
   }
-
   size_chunks(transfer);
   const Plan& plan = transfer.job.plan;
-  const bool large = cut(plan, transfer.handed_out, transfer.chunk_bytes).end < plan.bytes;
+  const bool large = transfer.lost_bytes > 0 ||
+                     cut(plan, transfer.handed_out, transfer.chunk_bytes).end < plan.bytes;
   // A lone write's notification can follow it down its lane, which saves a round trip.
   if (!large && transfer.handed_out == 0 && transfer.job.op == Op::write &&
-      transfer.note == Note::due && note_fits_lane(transfer)) {
+      transfer.note == Note::due && may_ride(transfer)) {
     transfer.note = Note::riding;
   }
-  const std::size_t lanes = ready_lanes_.size();
+  transfer.queued = true;
   const std::size_t first = transfer.peer->rotation++;
-  for (std::size_t i = 0; i < (large ? lanes : 1); ++i) {
-    ready_lanes_[(first + i) % lanes]->enqueue(transfer, large, lanes);
+  OutboundLane* soonest = lanes[first % lanes.size()];
+  for (std::size_t i = 0; i < lanes.size(); ++i) {
+    OutboundLane* lane = lanes[(first + i) % lanes.size()];
+    if (large) lane->enqueue(transfer, true, lanes.size());
+    if (lane->backlog() < soonest->backlog()) soonest = lane;
   }
-}
-
-void Transfers::stall(const SessionPtr& session) {
-  if (std::exchange(session->stalled, true)) return;
-  core_.monitor.when(
-      [session] {
-        return session->ended ||
-               (session->done() && (std::ranges::any_of(session->lanes, &OutboundLane::is_ready) ||
-                                    std::ranges::none_of(session->lanes, is_in_flux)));
-      },
-      [this, session] {
-        session->stalled = false;
-        for (const auto& [id, transfer] : std::map(session->transfers)) {
-          if (!transfer->gate && transfer->queued_on == 0) dispatch(*transfer);
-        }
-      });
+  if (!large) soonest->enqueue(transfer, false, 1);
 }
 
 void Transfers::size_chunks(TransferState& transfer) const {
   const Options& options = core_.options;
-  if (transfer.session->path == Path::packed) {
+  if (path_of(transfer) == Path::packed) {
     transfer.chunk_bytes =
         std::min<std::uint64_t>(*options.frame_bytes, transfer.peer->introduction().frame_bytes);
     return;
@@ -165,53 +161,121 @@ void Transfers::size_chunks(TransferState& transfer) const {
 
 Chunk Transfers::take_chunk(TransferState& transfer) {
   const Plan& plan = transfer.job.plan;
-  Chunk chunk{&transfer.job, cut(plan, transfer.handed_out, transfer.chunk_bytes)};
+  Chunk chunk{&transfer.job, {}};
+  if (transfer.lost.empty()) {
+    chunk.range = cut(plan, transfer.handed_out, transfer.chunk_bytes);
+    transfer.handed_out = chunk.range.end;
+  } else {
+    // It is cut anew, since this lane may take smaller chunks than the last.
+    Range& rest = transfer.lost.back();
+    chunk.range = cut(plan, rest.begin, std::min(transfer.chunk_bytes, rest.size()));
+    rest.begin = chunk.range.end;
+    transfer.lost_bytes -= chunk.range.size();
+    if (rest.size() == 0) transfer.lost.pop_back();
+  }
   if (chunk.range.size() > 0) chunk.pair = plan.block_at(chunk.range.begin)->pair;
-  transfer.handed_out = chunk.range.end;
   ++transfer.in_flight;
+  chunk.strikes = transfer.strikes;
   if (transfer.note == Note::riding) {
     transfer.note = Note::on_lane;
-    chunk.notification = transfer.note_number = ++transfer.peer->last_notification;
+    if (transfer.note_number == 0) transfer.note_number = ++transfer.peer->last_notification;
+    chunk.notification = transfer.note_number;
   }
+  transfer.queued = transfer.wants_lane();
   return chunk;
 }
 
 void Transfers::chunk_ended(TransferState& transfer, const Chunk& chunk,
                             const std::optional<Error>& error) {
   --transfer.in_flight;
-  if (error) {
-    // No other code may hide that the peer's memory is in an unknown state.
-    if (error->code == ErrorCode::peer_lost) transfer.failure = error;
-    return fail_with(transfer, transfer.stopped.value_or(*error));
+  // The one reason that an owner has for this code: the lease waits for its GPU work.
+  if (error && error->code == ErrorCode::deadline && transfer.job.lease != 0) {
+    transfer.peer->claims.must_ask(transfer);
+    if (chunk.notification != 0) transfer.note = Note::due;
+    return send_again(transfer, chunk.range, true);
   }
+  if (error) return fail_with(transfer, transfer.stopped.value_or(*error));
+  transfer.strikes = 0;
   if (chunk.notification != 0) transfer.note = Note::none;
-  advance(transfer);
+  proceed(transfer);
 }
 
-void Transfers::notified(TransferState& transfer, const std::optional<Error>& error) {
-  if (transfer.note != Note::asked) return;
+void Transfers::chunk_lost(TransferState& transfer, const Chunk& chunk, const Error* cause) {
+  --transfer.in_flight;
+  // Lanes that break together make one strike.
+  if (cause != nullptr && chunk.strikes == transfer.strikes && ++transfer.strikes >= most_strikes &&
+      !transfer.stopped) {
+    transfer.stopped =
+        make_error(cause->code, "{} lanes in a row broke on this transfer; the last: {}",
+                   transfer.strikes, cause->message);
+    await_stop(transfer);
+  }
+  if (chunk.notification == 0) return send_again(transfer, chunk.range, false);
+  // If it has arrived, the owner may be using those bytes by now, and they must not be sent again.
+  transfer.note = Note::in_doubt;
+  transfer.doubted = chunk.range;
+  transfer.peer->send(control::Inquire{transfer.job.id, transfer.note_number});
+  if (const auto& loss = transfer.peer->lost()) answered(transfer, loss);
+}
+
+void Transfers::chunk_abandoned(TransferState& transfer, const Error& loss) {
+  --transfer.in_flight;
+  // No other code may hide that the peer's memory is in an unknown state.
+  transfer.failure = loss;
+  fail_with(transfer, loss);
+}
+
+void Transfers::send_again(TransferState& transfer, Range range, bool at_once) {
+  if (transfer.stopped) return fail_with(transfer, *transfer.stopped);
+  if (transfer.failure) return proceed(transfer);
+  ++core_.counters.chunks_retried;
+  if (range.size() == transfer.job.plan.bytes) {
+    transfer.handed_out = 0;
+  } else if (range.size() > 0) {
+    transfer.lost.push_back(range);
+    transfer.lost_bytes += range.size();
+  }
+  transfer.queued = false;
+  if (at_once) return proceed(transfer);
+  transfer.peer->deal_again();
+}
+
+void Transfers::answered(TransferState& transfer, const std::optional<Error>& error) {
+  if (!transfer.awaits_answer()) return;
+  if (transfer.note == Note::in_doubt && error && error->code == ErrorCode::not_found) {
+    transfer.note = Note::due;
+    return send_again(transfer, transfer.doubted, true);
+  }
+  transfer.peer->notes.give_back(transfer.job.id);
   transfer.note = Note::none;
   if (error)
     transfer.failure = transfer.peer->lost() ? *error : about(transfer.peer->label(), *error);
-  advance(transfer);
+  proceed(transfer);
 }
 
 void Transfers::fail_with(TransferState& transfer, const Error& error) {
+  if (transfer.done()) return;
   if (!transfer.failure) transfer.failure = error;
-  transfer.stopped ? advance(transfer) : stop(transfer, error);
+  transfer.stopped ? proceed(transfer) : stop(transfer, error);
 }
 
 void Transfers::stop(TransferState& transfer, const Error& why) {
   if (transfer.done() || transfer.stopped) return;
   const TransferPtr held = transfer.shared_from_this();
   transfer.stopped = why;
-  if (!transfer.failure && (transfer.wants_lane() || transfer.gate)) transfer.failure = why;
+  if (!transfer.failure && (transfer.wants_lane() || transfer.after || transfer.renewal))
+    transfer.failure = why;
+  // It touches no memory, so there is nothing to wait for.
+  if (transfer.renewal) transfer.note = Note::none;
+  proceed(transfer);
+  if (!transfer.done()) await_stop(transfer);
+}
+
+void Transfers::await_stop(TransferState& transfer) {
   core_.timers.cancel(transfer.timer);
-  advance(transfer);
-  if (transfer.done()) return;
   // Half of the time goes to draining, which harms nobody, and half to the fence.
   transfer.timer = core_.timers.at(later(core_.now(), *core_.options.fence_timeout / 2),
-                                   [this, held] { force(held); });
+                                   [this, held = transfer.shared_from_this()] { force(held); });
 }
 
 void Transfers::force(const TransferPtr& transfer) {
@@ -224,19 +288,18 @@ void Transfers::force(const TransferPtr& transfer) {
   });
   for (const auto& lane : peer->lanes()) {
     if (!lane->carries(*transfer)) continue;
-    lane->close({ErrorCode::cancelled, "the lane was closed to stop another transfer"});
+    lane->close({ErrorCode::cancelled, "the lane was closed to stop a transfer"});
   }
 }
 
-void Transfers::advance(TransferState& transfer) {
-  if (transfer.done() || transfer.in_flight > 0 || transfer.note == Note::asked) return;
-  if (transfer.failure) return finish(transfer);
-  if (transfer.gate || transfer.wants_lane()) return;
-  transfer.note == Note::due ? notify(transfer) : finish(transfer);
-}
-
 void Transfers::notify(TransferState& transfer) {
-  if (transfer.job.plan.bytes > 0 && !transfer.stopped && note_fits_lane(transfer)) {
+  if (transfer.job.lease != 0 && !transfer.peer->claims.may_notify(transfer)) {
+    // One that is stopped cannot wait for those before it.
+    if (transfer.stopped) fail_with(transfer, *transfer.stopped);
+    return;
+  }
+  if (transfer.job.plan.bytes > 0 && !transfer.stopped &&
+      !transfer.session->routing->ready_lanes().empty() && may_ride(transfer)) {
     transfer.note = Note::riding;
     return dispatch(transfer);
   }
@@ -244,18 +307,24 @@ void Transfers::notify(TransferState& transfer) {
     transfer.note = Note::asked;
     return;
   }
-  transfer.failure = transfer.peer->lost().value_or(make_error(
-      ErrorCode::exhausted, "too many notifications to {} are waiting", transfer.peer->label()));
+  transfer.failure = transfer.peer->lost().value_or(too_many_notes(*transfer.peer));
   finish(transfer);
 }
 
 bool Transfers::send_note(TransferState& transfer, const std::optional<Error>& error) {
   PeerState& peer = *transfer.peer;
+  const Job& job = transfer.job;
+  if (const auto& renewal = transfer.renewal) {
+    return !error && peer.try_send(control::RenewLeases{job.id, renewal->leases,
+                                                        to_microseconds(renewal->ttl)});
+  }
   // One that may have arrived on a lane keeps its number, so that the peer can tell.
   const std::uint64_t number =
       transfer.note_number != 0 ? transfer.note_number : peer.last_notification + 1;
+  control::Verdict verdict = to_verdict(error);
+  verdict.text.resize(std::min(verdict.text.size(), peer.notes.error_text_bytes()));
   if (!peer.try_send(
-          control::Notify{transfer.job.id, 0, number, to_verdict(error), transfer.job.note})) {
+          control::Notify{job.id, job.lease, number, verdict, job.note, transfer.expect})) {
     return false;
   }
   peer.last_notification = std::max(peer.last_notification, number);
@@ -264,10 +333,13 @@ bool Transfers::send_note(TransferState& transfer, const std::optional<Error>& e
 
 void Transfers::finish(TransferState& transfer) {
   const TransferPtr held = transfer.shared_from_this();
-  // The report of a failure keeps its room until it is answered, though the transfer is final.
-  if (transfer.note == Note::none || !send_note(transfer, transfer.failure)) {
-    transfer.peer->notes.give_back(transfer.job.id);
-  }
+  const PeerPtr peer = transfer.peer;
+  const std::uint64_t id = transfer.job.id;
+  const std::uint64_t lease = transfer.job.lease;
+  // Under a lease, the lease's end is the report of a failure. Any other keeps its room until it is
+  // answered, though the transfer is final.
+  const bool reports = transfer.note != Note::none && (lease == 0 || transfer.note_number != 0);
+  if (!reports || !send_note(transfer, transfer.failure)) peer->notes.give_back(id);
   transfer.note = Note::none;
   core_.timers.cancel(transfer.timer);
   --unfinished_;
@@ -275,11 +347,14 @@ void Transfers::finish(TransferState& transfer) {
   if (transfer.tag) core_.notifications->finished({*transfer.tag, transfer.failure});
 
   // The handle and the lanes' queues may last long, so they are left with the outcome alone.
-  const std::uint64_t id = transfer.job.id;
   transfer.job = {};
-  transfer.gate.reset();
+  transfer.lost = {};
+  transfer.renewal.reset();
+  transfer.after.reset();
+  transfer.peer.reset();
   transfer.finish(transfer.failure);
-  std::exchange(transfer.peer, nullptr)->transfers.erase(id);
+  peer->transfers.erase(id);
+  if (lease != 0) peer->claims.remove(lease, id, transfer.failure);
   if (const SessionPtr session = std::exchange(transfer.session, nullptr)) {
     session->transfers.erase(id);
     core_.sessions->release(*session);

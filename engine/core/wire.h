@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "control/messages.h"
@@ -26,6 +28,8 @@ inline Error to_error(const control::Fault& fault) {
       return {ErrorCode::invalid_argument, fault.text};
     case malformed:
     case unreachable:
+    case refused:
+    case ended:
       break;
   }
   return {ErrorCode::peer_lost, fault.text};
@@ -40,9 +44,17 @@ inline std::optional<Error> error_of(const control::Verdict& verdict) {
   return peer_error(verdict.code, verdict.text);
 }
 
+/// For a time that is above 0. One that is too long to count stays so.
+inline std::uint64_t to_microseconds(Seconds time) {
+  return static_cast<std::uint64_t>(std::min(std::ceil(time.count() * 1e6), 1e18));
+}
+
 inline bool is_sound(const control::Introduction& introduction) {
   return introduction.name.size() <= limits::name_bytes && introduction.incarnation != 0 &&
-         introduction.frame_bytes >= 4096;
+         introduction.frame_bytes >= 4096 &&
+         std::ranges::all_of(introduction.backends, [](const control::BackendOffer& offer) {
+           return offer.rails.size() <= limits::rails;
+         });
 }
 
 }  // namespace railio::detail

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "engine/core/core.h"
+
 #include "engine/core/wire.h"
 
 namespace railio::detail {
@@ -34,11 +35,12 @@ Result<std::unique_ptr<Worker>> Worker::create(Core& core, unsigned index) {
   // Each write is an edge, so the bell never needs reading.
   RAILIO_TRY(watch(worker->bell_.get(), Interest::read_edges, bell_token));
   if (index == 0) RAILIO_TRY(watch(core.switchboard.fd(), Interest::readable, control_token));
-  for (const BackendSlot& slot : core.backends) {
+  for (std::size_t backend = 0; backend < core.backends.size(); ++backend) {
+    const BackendSlot& slot = core.backends[backend];
     if (!slot.backend) continue;
     for (const int fd : slot.backend->event_fds(index)) {
       RAILIO_TRY(watch(fd, Interest::readable, first_source_token - worker->sources_.size()));
-      worker->sources_.push_back({slot.backend.get(), fd});
+      worker->sources_.push_back({backend, fd});
     }
   }
   return worker;
@@ -51,8 +53,8 @@ Worker::Worker(Core& core, unsigned index, control::Poller poller, control::Uniq
       poller_(std::move(poller)),
       bell_(std::move(bell)) {}
 
-void Worker::adopt(std::uint64_t lane, std::unique_ptr<LaneDriver> driver, Closed closed) {
-  arriving_.push_back({.id = lane, .driver = std::move(driver), .closed = std::move(closed)});
+void Worker::adopt(LaneTag lane, std::unique_ptr<LaneDriver> driver, Closed closed) {
+  arriving_.push_back({.tag = lane, .driver = std::move(driver), .closed = std::move(closed)});
   ++core_.counters.lanes;
   kick();
 }
@@ -67,6 +69,11 @@ void Worker::retire(std::uint64_t lane) {
   kick();
 }
 
+void Worker::fail_lanes(std::function<bool(const LaneTag&)> which, Error error) {
+  failing_.emplace_back(std::move(which), std::move(error));
+  kick();
+}
+
 void Worker::kick() {
   kicked_ = true;
   if (asleep_.exchange(false)) eventfd_write(bell_.get(), 1);
@@ -74,6 +81,7 @@ void Worker::kick() {
 
 bool Worker::step(TimePoint now) {
   const bool control_news = collect_events(now) || control_polled_ || now >= control_due_;
+  if (now >= lanes_due_) heat_due_lanes(now);
   bool worked = false;
   if (kicked_.exchange(false) || lanes_worked_ || control_news) {
     const auto lock = core_.lock();
@@ -96,20 +104,62 @@ bool Worker::step(TimePoint now) {
 
 bool Worker::collect_events(TimePoint now) {
   tokens_.clear();
-  news_.clear();
   poller_.collect(tokens_);
   bool control_news = false;
   for (const std::uint64_t token : tokens_) {
     if (token > first_source_token) {
       control_news |= token == control_token;
     } else if (const std::uint64_t source = first_source_token - token; source < sources_.size()) {
-      sources_[source].backend->take_events(index_, sources_[source].fd, news_);
+      take_news(sources_[source], now);
     } else {
-      news_.push_back(token);
+      heat(token, now);
     }
   }
-  for (const std::uint64_t lane : news_) heat(lane, now);
   return control_news;
+}
+
+void Worker::take_news(const EventSource& source, TimePoint now) {
+  news_.lanes.clear();
+  core_.backends[source.backend].backend->take_events(index_, source.fd, news_);
+  for (const std::uint64_t lane : news_.lanes) heat(lane, now);
+  if (news_.descriptor_ended) poller_.forget(source.fd);
+  if (!news_.descriptor_ended && news_.failed_lanes.empty() && news_.rails.empty()) return;
+  const auto lock = core_.lock();
+  spread(source.backend, std::exchange(news_, {}));
+}
+
+void Worker::spread(std::size_t backend, const BackendNews& news) {
+  const BackendSlot* slot = &core_.backends[backend];
+  for (const auto& worker : core_.workers) {
+    for (const BackendNews::FailedLane& failed : news.failed_lanes) {
+      worker->fail_lanes([id = failed.lane](const LaneTag& tag) { return tag.id == id; },
+                         failed.error);
+    }
+    for (const BackendNews::RailChange& change : news.rails) {
+      if (!change.down) continue;
+      worker->fail_lanes(
+          [slot, rail = change.rail](const LaneTag& tag) {
+            return tag.backend == slot && tag.rail == rail;
+          },
+          *change.down);
+    }
+  }
+  for (const BackendNews::RailChange& change : news.rails) {
+    if (!change.down) core_.rail_is_back();
+  }
+}
+
+void Worker::heat_due_lanes(TimePoint now) {
+  lanes_due_ = never;
+  for (const auto& [id, entry] : lanes_) {
+    if (entry.hot) continue;
+    const TimePoint due = entry.driver->due();
+    if (due <= now) {
+      heat(id, now);
+    } else {
+      lanes_due_ = std::min(lanes_due_, due);
+    }
+  }
 }
 
 bool Worker::exchange(TimePoint now) {
@@ -118,6 +168,14 @@ bool Worker::exchange(TimePoint now) {
   for (const std::uint64_t lane : std::exchange(leaving_, {})) {
     if (const auto found = lanes_.find(lane); found != lanes_.end()) found->second.retiring = true;
     heat(lane, now);
+  }
+  for (const auto& [which, error] : std::exchange(failing_, {})) {
+    for (auto& [id, entry] : lanes_) {
+      if (!which(entry.tag) || entry.retiring || entry.finished) continue;
+      entry.retiring = true;
+      entry.failure = error;
+      heat(id, now);
+    }
   }
   for (Entry* entry : hot_) entry->driver->settle();
   // After settling, which may have queued a notification.
@@ -135,7 +193,7 @@ bool Worker::exchange(TimePoint now) {
 }
 
 void Worker::admit(Entry entry, TimePoint now) {
-  const std::uint64_t id = entry.id;
+  const std::uint64_t id = entry.tag.id;
   if (const int fd = entry.driver->lane().fd(); fd >= 0) {
     if (auto watched = poller_.watch(fd, Interest::read_and_write_edges, id); !watched) {
       entry.failure = to_error(watched.error());
@@ -149,8 +207,8 @@ void Worker::admit(Entry entry, TimePoint now) {
 bool Worker::move_lanes(TimePoint now) {
   bool worked = false;
   for (Entry* entry : hot_) {
-    const auto activity = entry->driver->progress();
-    if (!activity) entry->failure = activity.error();
+    const auto activity = entry->driver->progress(now);
+    if (!activity && !entry->failure) entry->failure = activity.error();
     entry->finished = !activity || entry->retiring;
     if (entry->finished || *activity == Activity::worked) {
       worked = true;
@@ -170,6 +228,7 @@ void Worker::cool(Entry& entry, TimePoint now) {
   Lane& lane = entry.driver->lane();
   if (entry.armed || lane.fd() >= 0) {
     entry.hot = false;
+    lanes_due_ = std::min(lanes_due_, entry.driver->due());
   } else if (now - entry.last_work >= spin_) {
     // Arming covers only later news, so the lane gets one more round before it is left alone.
     entry.armed = lane.arm();
@@ -188,12 +247,13 @@ void Worker::heat(std::uint64_t lane, TimePoint now) {
 
 void Worker::dispose(Entry& entry) {
   if (const int fd = entry.driver->lane().fd(); fd >= 0) poller_.forget(fd);
-  auto last = std::make_shared<Entry>(std::move(lanes_.extract(entry.id).mapped()));
+  auto last = std::make_shared<Entry>(std::move(lanes_.extract(entry.tag.id).mapped()));
   core_.offload([last] { last->driver.reset(); },
                 [last, &core = core_] {
                   --core.counters.lanes;
                   last->closed(std::move(last->failure));
-                });
+                },
+                Executor::Kind::fencing);
 }
 
 void Worker::run(const std::atomic<bool>& stop, TimePoint deadline) {
@@ -207,7 +267,7 @@ void Worker::run(const std::atomic<bool>& stop, TimePoint deadline) {
 
 void Worker::rest(TimePoint now, TimePoint deadline) {
   Clock& clock = *core_.platform.clock;
-  TimePoint until = std::min(deadline, control_due_);
+  TimePoint until = std::min(deadline, next_due());
   if (control_polled_) until = std::min(until, now + poll_interval(now - last_work_));
   bool spinning = now - last_work_ < spin_;
   for (const Entry* entry : hot_) {

@@ -17,38 +17,53 @@ std::uint64_t gpu_bit(int gpu) {
 /// head of the ring <= ended <= moved <= posted <= tail of the ring.
 class DirectInitiator final : public LaneDriver {
  public:
-  DirectInitiator(std::unique_ptr<DirectLane> lane, std::uint32_t generation, Route route,
-                  const Options& options, std::shared_ptr<ChunkSource> source,
-                  RailCounters& counters)
+  DirectInitiator(std::unique_ptr<DirectLane> lane, DirectSetting setting, const Options& options,
+                  std::shared_ptr<ChunkSource> source, RailCounters& counters)
       : source_(std::move(source)),
         counters_(counters),
-        route_(route),
+        backend_(setting.backend),
+        route_(setting.route),
         batch_(*options.post_batch),
-        chain_bytes_(*options.window_bytes / 2),
-        queue_(std::move(lane), generation, batch_ + 1),
+        pace_(setting.pace),
+        queue_(std::move(lane), setting.generation, batch_ + 1),
         entries_(batch_ * std::max(queue_.limits().write_entries, queue_.limits().read_entries)) {}
 
   Lane& lane() override { return queue_.lane(); }
 
-  Result<Activity> progress() override {
+  Result<Activity> progress(TimePoint now) override {
     Activity activity = Activity::idle;
-    if (const Status status = run(activity); !status) {
+    if (const Status status =
+            probe_ < Probe::answered ? run_probe(now, activity) : run(now, activity);
+        !status) {
       // All but the root cause. The ledger knows; a NIC may purge their completions.
       const std::uint32_t left = queue_.ledger().abandon();
-      count(counters_.flushed, left - (blamed_request_ ? 1 : 0));
+      count(counters_.flushed, left - (blamed_chunk_ ? 1 : 0));
+      broken_ = true;
       return fail(status.error());
     }
     return activity;
   }
 
+  TimePoint due() const override { return std::min(pace_.due(moving_bytes_), keepalive_due_); }
+
   void settle() override {
+    if (probe_ == Probe::answered) {
+      probe_ = Probe::reported;
+      source_->reached();
+    }
+
     for (; chunks_.head() < ended_; chunks_.pop()) source_->settle(chunks_.front().refusal);
+    if (!std::exchange(broken_, false)) return;
+    Breakdown breakdown{stalled_};
+    if (blamed_chunk_ && *blamed_chunk_ >= chunks_.head())
+      breakdown.chunk = *blamed_chunk_ - chunks_.head();
+    source_->broke(breakdown);
   }
 
   void refill() override {
     pulled_.clear();
     const std::uint64_t earlier = chunks_.tail();
-    if (source_->pull(moving_bytes_, most_chunks - chunks_.size(), pulled_)) {
+    if (source_->pull(pace_, moving_bytes_, most_chunks - chunks_.size(), pulled_)) {
       (posted_ == earlier ? marker_due_ : chunks_.back().chunk.last) = true;
     }
     for (const Chunk& chunk : pulled_) {
@@ -63,6 +78,8 @@ class DirectInitiator final : public LaneDriver {
   }
 
  private:
+  enum class Probe : std::uint8_t { due, written, sent, answered, reported };
+
   struct Entry {
     Chunk chunk;
     /// For a read into GPU memory.
@@ -71,7 +88,26 @@ class DirectInitiator final : public LaneDriver {
     std::optional<Error> refusal;
   };
 
-  Status run(Activity& activity) {
+  Status run_probe(TimePoint now, Activity& activity) {
+    if (probe_ == Probe::due) {
+      probe_sent_ = now;
+      probe_bytes_ = queue_.add_probe(0);
+      probe_ = Probe::written;
+    }
+    if (probe_ == Probe::written && add_marker()) probe_ = Probe::sent;
+    if (queue_.chain_length() > 0) RAILIO_TRY(queue_.post());
+    const Harvest& harvest = queue_.reap();
+    if (harvest.failure) return fail(about("its probe failed", *harvest.failure));
+    for (const LaneMessage& message : harvest.messages) RAILIO_TRY(on_answer(message));
+    if (!harvest.completed.empty() || !harvest.messages.empty()) activity |= Activity::worked;
+    if (probe_ == Probe::sent && markers_.empty() && queue_.ledger().outstanding() == 0) {
+      probe_ = Probe::answered;
+      if (probe_bytes_ > 0 && now > probe_sent_) pace_.seed(probe_bytes_, now - probe_sent_);
+    }
+    return {};
+  }
+
+  Status run(TimePoint now, Activity& activity) {
     for (int i = 0; i < chains_in_a_round && build_chain(); ++i) {
       count(counters_.work_requests, queue_.chain_length());
       count(counters_.doorbells);
@@ -84,9 +120,32 @@ class DirectInitiator final : public LaneDriver {
       activity |= Activity::worked;
     }
     for (const LaneMessage& message : harvest.messages) RAILIO_TRY(on_answer(message));
+    const std::uint64_t moving_before = moving_bytes_;
     RAILIO_TRY(advance(activity));
     if (harvest.failure) return fail(blame(*harvest.failure, harvest.failed_request));
-    return {};
+    if (!harvest.messages.empty()) awaited_since_ = never;
+    RAILIO_TRY(keep_alive(now));
+    pace_.observe(now, queue_.ledger().outstanding() > 0, !harvest.completed.empty(),
+                  moving_before - moving_bytes_);
+    stalled_ = pace_.is_stalled(now, moving_bytes_);
+    return stalled_ ? Status(stall_error(pace_.silence(now))) : Status();
+  }
+
+  /// A stall is judged by the peer's NIC alone, since its process may just be slow. So while only
+  /// an answer is missing, a probe now and then shows whether the path is still there.
+  Status keep_alive(TimePoint now) {
+    if (markers_.empty()) awaited_since_ = never;
+    if (markers_.empty() || queue_.ledger().outstanding() > 0 ||
+        pace_.patience() == Duration::zero()) {
+      keepalive_due_ = never;
+      return {};
+    }
+    awaited_since_ = std::min(awaited_since_, now);
+    if (keepalive_due_ == never)
+      keepalive_due_ = now + std::max(pace_.patience(), now - awaited_since_) / 2;
+    if (now < keepalive_due_) return {};
+    keepalive_due_ = never;
+    return queue_.add_probe(posted_) > 0 ? queue_.post() : Status();
   }
 
   bool build_chain() {
@@ -94,13 +153,14 @@ class DirectInitiator final : public LaneDriver {
     // Waiting for room for a whole chain keeps doorbells and completions few.
     if (ledger.free_slots() < std::min<std::uint64_t>(batch_, ledger.slots() / 2)) return false;
     std::span<GatherEntry> entries = entries_;
+    const std::uint64_t chain_bytes = pace_.window() / 2;
     std::uint64_t bytes = 0;
     while (queue_.has_room() && queue_.chain_length() < batch_) {
       if (note_due_) {
         if (!add_marker()) break;
         continue;
       }
-      if (posted_ == chunks_.tail() || bytes >= chain_bytes_) break;
+      if (posted_ == chunks_.tail() || bytes >= chain_bytes) break;
       const Chunk& chunk = chunks_[posted_].chunk;
       if (builder_.done()) start(chunk);
       if (!builder_.done()) {
@@ -120,11 +180,11 @@ class DirectInitiator final : public LaneDriver {
   }
 
   void start(const Chunk& chunk) {
-    const Bindings& bindings = *chunk.job->bindings;
-    builder_.start(chunk.job->plan, chunk.range,
-                   {PairKeys{bindings.keys[local_side], route_.rail},
-                    PairKeys{bindings.keys[remote_side], route_.peer_rail}},
-                   queue_.limits().request_bytes);
+    const auto& keys = chunk.job->bindings->keys[backend_];
+    builder_.start(
+        chunk.job->plan, chunk.range,
+        {PairKeys{keys[local_side], route_.rail}, PairKeys{keys[remote_side], route_.peer_rail}},
+        queue_.limits().request_bytes);
   }
 
   void finish(const Chunk& chunk) {
@@ -145,6 +205,7 @@ class DirectInitiator final : public LaneDriver {
     if (note_due_) {
       const Chunk& chunk = chunks_[posted_ - 1].chunk;
       header.transfer = chunk.job->id;
+      header.lease = chunk.job->lease;
       header.notification = chunk.notification;
       note = chunk.job->note;
     }
@@ -197,7 +258,7 @@ class DirectInitiator final : public LaneDriver {
 
   Error blame(const Error& failure, std::optional<std::uint64_t> request) {
     const auto number = request ? queue_.ledger().chunk_of(*request) : std::nullopt;
-    blamed_request_ = number.has_value();
+    blamed_chunk_ = number;
     if (!number || *number >= chunks_.tail()) return failure;
     return make_error(failure.code, "{} (first seen on transfer {})", failure.message,
                       chunks_[*number].chunk.job->id);
@@ -205,12 +266,17 @@ class DirectInitiator final : public LaneDriver {
 
   std::shared_ptr<ChunkSource> source_;
   RailCounters& counters_;
+  const std::size_t backend_;
   const Route route_;
   const std::size_t batch_;
-  const std::uint64_t chain_bytes_;
+  Pace pace_;
   SendQueue queue_;
   std::vector<GatherEntry> entries_;
   RequestBuilder builder_;
+
+  Probe probe_ = Probe::due;
+  TimePoint probe_sent_{};
+  std::uint64_t probe_bytes_ = 0;
 
   std::vector<Chunk> pulled_;
   Ring<Entry> chunks_;
@@ -227,18 +293,22 @@ class DirectInitiator final : public LaneDriver {
   bool marker_due_ = false;
   /// The last chunk posted has a notification, so nothing may come between it and its marker.
   bool note_due_ = false;
-  bool blamed_request_ = false;
+
+  TimePoint awaited_since_ = never;
+  TimePoint keepalive_due_ = never;
+  bool broken_ = false;
+  bool stalled_ = false;
+  std::optional<std::uint64_t> blamed_chunk_;
 };
 
 }  // namespace
 
 std::unique_ptr<LaneDriver> make_direct_initiator(std::unique_ptr<DirectLane> lane,
-                                                  std::uint32_t generation, Route route,
-                                                  const Options& options,
+                                                  DirectSetting setting, const Options& options,
                                                   std::shared_ptr<ChunkSource> source,
                                                   RailCounters& counters) {
-  return std::make_unique<DirectInitiator>(std::move(lane), generation, route, options,
-                                           std::move(source), counters);
+  return std::make_unique<DirectInitiator>(std::move(lane), setting, options, std::move(source),
+                                           counters);
 }
 
 }  // namespace railio::detail

@@ -10,9 +10,17 @@
 /// follows the writes down the same lane, and they count once the target has answered it.
 namespace railio::detail {
 
+struct DirectSetting {
+  std::uint32_t generation = 0;
+  /// Which of a session's keys the lane uses.
+  std::size_t backend = 0;
+  Route route;
+  Pace::Limits pace;
+};
+
+/// It starts with a probe, and tells `source` when that has been answered.
 std::unique_ptr<LaneDriver> make_direct_initiator(std::unique_ptr<DirectLane> lane,
-                                                  std::uint32_t generation, Route route,
-                                                  const Options& options,
+                                                  DirectSetting setting, const Options& options,
                                                   std::shared_ptr<ChunkSource> source,
                                                   RailCounters& counters);
 

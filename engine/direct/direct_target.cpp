@@ -15,7 +15,7 @@ class DirectTarget final : public LaneDriver {
 
   Lane& lane() override { return queue_.lane(); }
 
-  Result<Activity> progress() override {
+  Result<Activity> progress(TimePoint /*now*/) override {
     const Harvest& harvest = queue_.reap();
     if (harvest.failure) return fail(*harvest.failure);
     Activity activity =
@@ -57,10 +57,8 @@ class DirectTarget final : public LaneDriver {
 
   void answer(const Marker& marker) {
     std::optional<Error> refusal;
-    if (marker.header.lease != 0) {
-      refusal = unknown_lease();
-    } else if (marker.header.notification != 0) {
-      refusal = error_of(host_->deliver(marker.header.notification, marker.note));
+    if (const LaneHeader& header = marker.header; header.notification != 0) {
+      refusal = error_of(host_->deliver(header.notification, header.lease, marker.note));
     }
     queue_.add_message(0, marker.header.answer(refusal),
                        refusal ? as_bytes(refusal->message) : ByteView());

@@ -24,6 +24,13 @@ void SendQueue::add_message(std::uint64_t chunk, LaneHeader header, ByteView tex
   add(chunk, WorkRequest::Kind::message);
 }
 
+std::uint64_t SendQueue::add_probe(std::uint64_t chunk) {
+  std::optional<WorkRequest> probe = lane_->probe();
+  if (!probe || probe->local.empty()) return 0;
+  probe->id = ledger_.record(chunk);
+  return chain_.emplace_back(*probe).local.front().length;
+}
+
 Status SendQueue::post() {
   if (!messages_.empty()) {
     // Only now do the messages stop moving.

@@ -32,6 +32,8 @@ class SendQueue {
     return chain_.emplace_back(WorkRequest{.id = ledger_.record(chunk), .kind = kind});
   }
   void add_message(std::uint64_t chunk, LaneHeader header, ByteView text);
+  /// Gives its bytes: 0 if the lane has no probe, and nothing was added.
+  std::uint64_t add_probe(std::uint64_t chunk);
   /// Posts the chain, which is not empty, with only its last request signalled.
   Status post();
 

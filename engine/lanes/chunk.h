@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/lanes/pace.h"
 #include "engine/plan/plan.h"
 #include "railio/backend.h"
 
@@ -13,15 +14,14 @@ struct RegionState;
 
 enum class Op : std::uint8_t { write, read };
 
-/// A session's memory as lanes need it, with one item for each pair. Fixed once the session is
-/// ready.
+/// A session's memory as lanes need it, with one item for each pair.
 struct Bindings {
   std::vector<const RegionState*> local;
   std::vector<std::uint64_t> remote_id;
   /// The peer's number for the GPU, or -1.
   std::vector<int> remote_gpu;
-  /// On the direct path.
-  BothSides<std::vector<const std::vector<RailKeys>*>> keys;
+  /// For each backend that can serve the session. Only the direct path has any.
+  std::vector<BothSides<std::vector<const std::vector<RailKeys>*>>> keys;
 };
 
 /// What lanes may read of a transfer without the lock. It stands while any chunk is unsettled.
@@ -30,6 +30,8 @@ struct Job {
   Op op = Op::write;
   Plan plan;
   const Bindings* bindings = nullptr;
+  /// 0 for none.
+  std::uint64_t lease = 0;
   Bytes note;
 };
 
@@ -43,9 +45,18 @@ struct Chunk {
   std::uint64_t notification = 0;
   /// Nothing more of its transfer is due on this lane, so the lane should see it confirmed.
   bool last = false;
+  /// Its transfer's strikes when it was handed out.
+  unsigned strikes = 0;
 
   /// An empty chunk counts as a write, since the target must answer it.
   bool is_read() const { return job->op == Op::read && range.size() > 0; }
+};
+
+/// What a lane knows of its own failure.
+struct Breakdown {
+  bool stalled = false;
+  /// The chunk that it happened on, counted from the oldest that is unsettled.
+  std::optional<std::size_t> chunk{};
 };
 
 /// Where the active end of a lane gets its work. Called with the engine's lock.
@@ -53,11 +64,15 @@ class ChunkSource {
  public:
   virtual ~ChunkSource() = default;
 
-  /// Adds at most `room` chunks to `out`, as far as the byte window allows a lane that is still
-  /// moving `moving_bytes`. Returns true if a chunk given out before has turned out to be a last.
-  virtual bool pull(std::uint64_t moving_bytes, std::size_t room, std::vector<Chunk>& out) = 0;
-  /// Ends the oldest chunk. Those that a lane never settles fail once it is fenced.
+  /// The other end has answered the lane's probe. Nothing is pulled before.
+  virtual void reached() = 0;
+  /// Adds at most `room` chunks to `out`, as far as its window allows a lane that is still moving
+  /// `moving_bytes`. Returns true if a chunk given out before has turned out to be a last.
+  virtual bool pull(const Pace& pace, std::uint64_t moving_bytes, std::size_t room,
+                    std::vector<Chunk>& out) = 0;
+  /// Ends the oldest chunk. Those that a lane never settles go to others once it is fenced.
   virtual void settle(const std::optional<Error>& error) = 0;
+  virtual void broke(Breakdown breakdown) = 0;
 };
 
 }  // namespace railio::detail

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "engine/base/gate.h"
+#include "engine/base/time.h"
 #include "railio/error.h"
 #include "railio/lane.h"
 
@@ -28,7 +30,9 @@ class LaneDriver {
 
   virtual Lane& lane() = 0;
   /// A bounded round of I/O, without the engine's lock. After an error only settle() is called.
-  virtual Result<Activity> progress() = 0;
+  virtual Result<Activity> progress(TimePoint now) = 0;
+  /// When progress() is needed even if the lane has no news.
+  virtual TimePoint due() const { return never; }
   /// With the lock: report the chunks that have ended, and take new ones.
   virtual void settle() {}
   virtual void refill() {}
@@ -39,13 +43,15 @@ class TargetHost {
  public:
   virtual ~TargetHost() = default;
   virtual Result<std::shared_ptr<RegionState>> find_region(std::uint64_t id) = 0;
-  virtual Status deliver(std::uint64_t number, ByteView payload) = 0;
+  /// For a frame that names a lease: the gate that each of its copies has to pass.
+  virtual Result<std::shared_ptr<Gate>> enter_lease(std::uint64_t lease) = 0;
+  virtual Status deliver(std::uint64_t number, std::uint64_t lease, ByteView payload) = 0;
 };
 
 /// Counts for RailStats, added to by several workers.
 struct RailCounters {
   using Counter = std::atomic<std::uint64_t>;
-  Counter bytes, chunks, work_requests, doorbells, completions, errors, flushed;
+  Counter bytes, chunks, work_requests, doorbells, completions, errors, flushed, stalls;
 };
 
 inline void count(RailCounters::Counter& counter, std::uint64_t amount = 1) {

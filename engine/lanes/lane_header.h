@@ -64,7 +64,14 @@ inline constexpr std::size_t direct_text_bytes = LaneMessage::capacity - sizeof(
 inline constexpr std::size_t packed_text_bytes = 4096;
 
 inline tl::unexpected<Error> protocol_error(std::string_view what) {
-  return fail(ErrorCode::peer_lost, "the peer broke the protocol: {}", what);
+  return fail(ErrorCode::device, "the peer broke the protocol: {}", what);
+}
+
+inline tl::unexpected<Error> stall_error(Seconds silence) {
+  return fail(ErrorCode::device,
+              "nothing has moved for {:.0f} ms, which is far beyond its pace; check the cable, the "
+              "switches and flow control",
+              silence.count() * 1e3);
 }
 
 inline Error unknown_lease() { return {ErrorCode::revoked, "the lease is unknown or has ended"}; }

@@ -11,33 +11,42 @@ using Kind = LaneHeader::Kind;
 /// head of the ring <= ended <= answered <= framed <= tail of the ring.
 class PackedInitiator final : public LaneDriver, FrameReader::Handler {
  public:
-  PackedInitiator(std::unique_ptr<StreamLane> lane, std::uint32_t generation, BufferPool& buffers,
-                  std::shared_ptr<ChunkSource> source)
+  PackedInitiator(std::unique_ptr<StreamLane> lane, std::uint32_t generation, Pace::Limits pace,
+                  BufferPool& buffers, std::shared_ptr<ChunkSource> source)
       : source_(std::move(source)),
         generation_(generation),
+        pace_(pace),
         writer_(buffers, spare_),
         reader_(generation, buffers, spare_),
         lane_(std::move(lane)) {}
 
   Lane& lane() override { return *lane_; }
 
-  Result<Activity> progress() override {
-    for (; framed_ < chunks_.tail(); ++framed_) writer_.push(make_frame(chunks_[framed_].chunk));
-    const auto wrote = writer_.flush(*lane_);
-    // Answers that came before a failure to send still count.
-    auto activity = reader_.pump(*lane_, *this);
-    RAILIO_TRY(wrote);
-    if (activity) *activity |= *wrote;
-    return activity;
+  Result<Activity> progress(TimePoint now) override {
+    const std::uint64_t moving_before = moving_bytes_;
+    const Result<Activity> activity = exchange_frames();
+    if (!activity) {
+      breakdown_ = {.chunk = 0};
+      return activity;
+    }
+    // Waiting for our own GPU is no fault of the lane's.
+    pace_.observe(now, ended_ < chunks_.tail(), *activity != Activity::idle,
+                  moving_before - moving_bytes_);
+    if (!pace_.is_stalled(now, moving_bytes_)) return activity;
+    breakdown_ = {.stalled = true};
+    return stall_error(pace_.silence(now));
   }
+
+  TimePoint due() const override { return pace_.due(moving_bytes_); }
 
   void settle() override {
     for (; chunks_.head() < ended_; chunks_.pop()) source_->settle(chunks_.front().error);
+    if (const auto breakdown = std::exchange(breakdown_, std::nullopt)) source_->broke(*breakdown);
   }
 
   void refill() override {
     pulled_.clear();
-    source_->pull(moving_bytes_, frames_in_flight - chunks_.size(), pulled_);
+    source_->pull(pace_, moving_bytes_, frames_in_flight - chunks_.size(), pulled_);
     for (const Chunk& chunk : pulled_) {
       chunks_.push({chunk, false, std::nullopt});
       moving_bytes_ += chunk.range.size();
@@ -51,6 +60,16 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     std::optional<Error> error;
   };
 
+  Result<Activity> exchange_frames() {
+    for (; framed_ < chunks_.tail(); ++framed_) writer_.push(make_frame(chunks_[framed_].chunk));
+    const auto wrote = writer_.flush(*lane_);
+    // Answers that came before a failure to send still count.
+    auto activity = reader_.pump(*lane_, *this);
+    RAILIO_TRY(wrote);
+    if (activity) *activity |= *wrote;
+    return activity;
+  }
+
   FramePtr make_frame(const Chunk& chunk) {
     const Job& job = *chunk.job;
     FramePtr frame = spare_.take();
@@ -58,6 +77,7 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
                      .generation = generation_,
                      .sequence = static_cast<std::uint32_t>(framed_),
                      .transfer = job.id,
+                     .lease = job.lease,
                      .notification = chunk.notification,
                      .value = chunk.range.size()};
     remote_.assign(job.plan, chunk.range, remote_side);
@@ -104,6 +124,8 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
 
   std::shared_ptr<ChunkSource> source_;
   const std::uint32_t generation_;
+  Pace pace_;
+  std::optional<Breakdown> breakdown_;
   SpareFrames spare_;
   FrameWriter writer_;
   FrameReader reader_;
@@ -121,9 +143,11 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
 }  // namespace
 
 std::unique_ptr<LaneDriver> make_packed_initiator(std::unique_ptr<StreamLane> lane,
-                                                  std::uint32_t generation, BufferPool& buffers,
+                                                  std::uint32_t generation, Pace::Limits pace,
+                                                  BufferPool& buffers,
                                                   std::shared_ptr<ChunkSource> source) {
-  return std::make_unique<PackedInitiator>(std::move(lane), generation, buffers, std::move(source));
+  return std::make_unique<PackedInitiator>(std::move(lane), generation, pace, buffers,
+                                           std::move(source));
 }
 
 }  // namespace railio::detail

@@ -11,7 +11,8 @@
 namespace railio::detail {
 
 std::unique_ptr<LaneDriver> make_packed_initiator(std::unique_ptr<StreamLane> lane,
-                                                  std::uint32_t generation, BufferPool& buffers,
+                                                  std::uint32_t generation, Pace::Limits pace,
+                                                  BufferPool& buffers,
                                                   std::shared_ptr<ChunkSource> source);
 
 /// It refuses payloads of over `frame_bytes`.

@@ -20,7 +20,7 @@ class PackedTarget final : public LaneDriver, FrameReader::Handler {
 
   Lane& lane() override { return *lane_; }
 
-  Result<Activity> progress() override {
+  Result<Activity> progress(TimePoint /*now*/) override {
     auto activity = reader_.pump(*lane_, *this);
     RAILIO_TRY(activity);
     const auto wrote = writer_.flush(*lane_);
@@ -39,10 +39,12 @@ class PackedTarget final : public LaneDriver, FrameReader::Handler {
       return protocol_error("it has too many requests unanswered");
     }
     const Op op = header.kind == Kind::write ? Op::write : Op::read;
-    if (const Status bound = frame.payload.bind(frame.layout(), header.value, op, *host_); !bound) {
+    if (const Status bound =
+            frame.payload.bind(frame.layout(), header.value, op, header.lease, *host_);
+        !bound) {
       return protocol_error(bound.error().message);
     }
-    if (header.lease != 0) frame.payload.lose(unknown_lease());
+
     return {};
   }
 
@@ -57,7 +59,7 @@ class PackedTarget final : public LaneDriver, FrameReader::Handler {
       frame->body.clear();
     } else {
       if (!error && header.notification != 0) {
-        error = error_of(host_->deliver(header.notification, frame->text()));
+        error = error_of(host_->deliver(header.notification, header.lease, frame->text()));
       }
       frame->become_answer(std::move(error));
     }

@@ -4,6 +4,7 @@
 
 #include "engine/base/errors.h"
 #include "engine/core/region_state.h"
+#include "engine/lanes/lane_header.h"
 
 namespace railio::detail {
 namespace {
@@ -63,10 +64,11 @@ void Payload::bind(const Chunk& chunk) {
   start();
 }
 
-Status Payload::bind(ByteView layout, std::uint64_t bytes, Op op, TargetHost& host) {
+Status Payload::bind(ByteView layout, std::uint64_t bytes, Op op, std::uint64_t lease,
+                     TargetHost& host) {
   RAILIO_TRY(slice_.decode(layout, bytes));
   left_ = bytes;
-  if (const Status resolved = resolve(op, host); resolved) {
+  if (const Status resolved = resolve(op, lease, host); resolved) {
     start();
   } else {
     lose(resolved.error());
@@ -74,7 +76,12 @@ Status Payload::bind(ByteView layout, std::uint64_t bytes, Op op, TargetHost& ho
   return {};
 }
 
-Status Payload::resolve(Op op, TargetHost& host) {
+Status Payload::resolve(Op op, std::uint64_t lease, TargetHost& host) {
+  if (lease != 0) {
+    auto gate = host.enter_lease(lease);
+    RAILIO_TRY(gate);
+    lease_ = std::move(*gate);
+  }
   for (Segment& segment : slice_.segments) {
     if (guarded_.empty() || guarded_.back()->id != segment.region) {
       auto found = host.find_region(segment.region);
@@ -85,6 +92,9 @@ Status Payload::resolve(Op op, TargetHost& host) {
     if (region.memory.access < (op == Op::write ? Access::write : Access::read)) {
       return fail(ErrorCode::denied, "{} does not let peers {} it", region.label(),
                   op == Op::write ? "write" : "read");
+    }
+    if (region.leased && lease == 0) {
+      return fail(ErrorCode::denied, "{} takes only transfers under a lease", region.label());
     }
     if (!slice_.reach(segment).at_most(region.memory.size)) {
       return fail(ErrorCode::invalid_argument, "a piece is out of range for {}", region.label());
@@ -116,6 +126,7 @@ void Payload::reset() {
   spilled_ = Bytes();
   unpin();
   guarded_.clear();
+  lease_.reset();
   gpu_state_ = GpuState::unstaged;
   pools_ = nullptr;
   lost_.reset();
@@ -124,6 +135,10 @@ void Payload::reset() {
 }
 
 bool Payload::pin() {
+  if (lease_ && !lost_ && !lease_pinned_) {
+    lease_pinned_ = lease_->enter();
+    if (!lease_pinned_) lose(unknown_lease());
+  }
   for (; !lost_ && pinned_ < guarded_.size(); ++pinned_) {
     if (guarded_[pinned_]->gate.enter()) continue;
     lose(guarded_[pinned_]->closed_error());
@@ -134,6 +149,7 @@ bool Payload::pin() {
 }
 
 void Payload::unpin() {
+  if (std::exchange(lease_pinned_, false)) lease_->leave();
   while (pinned_ > 0) guarded_[--pinned_]->gate.leave();
 }
 

@@ -15,8 +15,9 @@ namespace railio::detail {
 
 /// The local memory that one frame's bytes come from or go to, and how far they have got.
 ///
-/// On the target a region may close at any moment. From then on the payload is `lost`: it gives
-/// zeros and drops what it gets, so that the stream stays in step, and the frame ends in an error.
+/// On the target a region may close, or a lease end, at any moment. From then on the payload is
+/// `lost`: it gives zeros and drops what it gets, so that the stream stays in step, and the frame
+/// ends in an error.
 class Payload {
  public:
   /// Past this many vectors, a system call gains nothing from more.
@@ -30,7 +31,7 @@ class Payload {
   /// The initiator's side of a chunk.
   void bind(const Chunk& chunk);
   /// The target's side. An error is a malformed layout; a request that is only refused is `lost`.
-  Status bind(ByteView layout, std::uint64_t bytes, Op op, TargetHost& host);
+  Status bind(ByteView layout, std::uint64_t bytes, Op op, std::uint64_t lease, TargetHost& host);
   void lose(Error error);
   /// Waits for a GPU copy that is still running.
   void reset();
@@ -65,7 +66,7 @@ class Payload {
   enum class GpuState : std::uint8_t { unstaged, copying, finished };
 
   void start();
-  Status resolve(Op op, TargetHost& host);
+  Status resolve(Op op, std::uint64_t lease, TargetHost& host);
   bool pin();
   void unpin();
   bool run_copy(Status (GpuStage::*start_copy)(const GpuCopy&));
@@ -83,6 +84,8 @@ class Payload {
   /// Regions that may close under us; the first `pinned_` cannot just now.
   std::vector<std::shared_ptr<RegionState>> guarded_;
   std::size_t pinned_ = 0;
+  std::shared_ptr<Gate> lease_;
+  bool lease_pinned_ = false;
 
   StagePools* pools_ = nullptr;
   Pool<GpuStage>::Loan stage_;

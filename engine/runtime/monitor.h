@@ -43,6 +43,10 @@ class Monitor {
 
   /// With the lock: runs `action` under the lock, as soon as `condition` holds.
   void when(Condition condition, std::function<void()> action);
+  /// With the lock: runs `action` before the lock is let go, when the caller has finished.
+  void soon(std::function<void()> action) {
+    when([] { return true; }, std::move(action));
+  }
 
   /// Without the lock: waits until `condition` holds, and says whether it did in time.
   bool wait(const Condition& condition, TimePoint deadline);

@@ -8,6 +8,7 @@
 #include "control/network.h"
 #include "engine/base/time.h"
 #include "railio/backend.h"
+#include "topology/machine.h"
 
 namespace railio {
 class IOEngine;
@@ -30,8 +31,12 @@ class Clock {
 class Executor {
  public:
   virtual ~Executor() = default;
+  /// Each has threads of its own. A fence must wait behind nothing, and connecting can block for
+  /// seconds on a pair of rails that do not reach each other.
+  enum class Kind : std::uint8_t { fencing, other, connecting };
+
   /// Never runs the task before it returns.
-  virtual void post(std::function<void()> task) = 0;
+  virtual void post(Kind kind, std::function<void()> task) = 0;
 };
 
 /// Everything outside an engine. A simulation gives its own.
@@ -44,6 +49,8 @@ struct Platform {
   std::vector<BackendFactory> backends;
   /// The GPU runtimes that the process has loaded by now.
   std::function<std::vector<std::shared_ptr<GpuRuntime>>()> gpu_runtimes;
+  std::function<topology::Expected<topology::Machine>()> machine;
+  std::function<std::vector<int>(const void* address, std::size_t size)> nodes_of_pages;
 };
 
 /// The real clock, threads, sockets and random numbers, with the built-in backends and runtimes.

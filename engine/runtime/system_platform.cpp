@@ -4,6 +4,8 @@
 #include "engine/base/errors.h"
 #include "engine/runtime/platform.h"
 #include "engine/runtime/threads.h"
+#include "topology/numa.h"
+#include "topology/sources.h"
 
 namespace railio::detail {
 namespace {
@@ -36,6 +38,8 @@ Result<Platform> system_platform() {
   platform.network = control::socket_network();
   platform.random = control::system_random();
   if (!platform.random) return fail(ErrorCode::device, "the kernel gives no random numbers");
+  platform.machine = topology::this_machine;
+  platform.nodes_of_pages = topology::nodes_of_pages;
   add_builtins(platform);
   return platform;
 }

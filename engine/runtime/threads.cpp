@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+#include <array>
 #include <condition_variable>
 #include <csignal>
 #include <deque>
@@ -22,49 +24,91 @@ class HelperThreads final : public Executor {
     }
     changed_.notify_all();
     for (std::thread& thread : threads_) thread.join();
+    if (retired_.joinable()) retired_.join();
   }
 
+  Status start() {
+    const std::lock_guard lock(mutex_);
+    return add_thread();
+  }
+
+  void post(Kind kind, std::function<void()> task) override {
+    const std::lock_guard lock(mutex_);
+    queues_[static_cast<std::size_t>(kind)].tasks.push_back(std::move(task));
+    std::size_t wanted = 0;
+    for (const Queue& queue : queues_) {
+      wanted += std::min(queue.running + queue.tasks.size(), queue.most_running);
+    }
+    // If no thread can be had, those that we have will get to it.
+    if (wanted > threads_.size()) std::ignore = add_thread();
+    changed_.notify_one();
+  }
+
+ private:
+  static constexpr std::chrono::seconds longest_idle{1};
+
+  struct Queue {
+    std::size_t most_running = 0;
+    std::size_t running = 0;
+    /// Each task belongs to a lane, a region or a dial, and those are bounded.
+    std::deque<std::function<void()>> tasks{};
+
+    bool can_run() const { return !tasks.empty() && running < most_running; }
+  };
+
+  /// With the lock.
   Status add_thread() {
     return start_thread("railio-helper", [this] { run(); }).map([this](std::thread thread) {
       threads_.push_back(std::move(thread));
     });
   }
 
-  void post(std::function<void()> task) override {
-    const std::lock_guard lock(mutex_);
-    tasks_.push_back(std::move(task));
-    // If no thread can be had, those that we have will get to it.
-    if (busy_ + tasks_.size() > threads_.size() && threads_.size() < most_threads) {
-      std::ignore = add_thread();
-    }
-    changed_.notify_one();
-  }
-
- private:
-  static constexpr std::size_t most_threads = 4;
-
   void run() {
     std::unique_lock lock(mutex_);
     while (true) {
-      changed_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
-      if (tasks_.empty()) return;
-      std::function<void()> task = std::move(tasks_.front());
-      tasks_.pop_front();
-      ++busy_;
-      lock.unlock();
-      std::exchange(task, nullptr)();
-      lock.lock();
-      --busy_;
+      auto* const queue = std::ranges::find_if(queues_, &Queue::can_run);
+      if (queue != queues_.end()) {
+        run_next(*queue, lock);
+      } else if (stopping_) {
+        return;
+      } else if (threads_.size() == 1) {
+        changed_.wait(lock);
+      } else if (!changed_.wait_for(lock, longest_idle, [this] { return is_needed(); })) {
+        return retire(lock);
+      }
     }
+  }
+
+  bool is_needed() const {
+    return stopping_ || threads_.size() == 1 || std::ranges::any_of(queues_, &Queue::can_run);
+  }
+
+  static void run_next(Queue& queue, std::unique_lock<std::mutex>& lock) {
+    std::function<void()> task = std::move(queue.tasks.front());
+    queue.tasks.pop_front();
+    ++queue.running;
+    lock.unlock();
+    std::exchange(task, nullptr)();
+    lock.lock();
+    --queue.running;
+  }
+
+  /// A thread cannot join itself, so each joins the one that retired before it.
+  void retire(std::unique_lock<std::mutex>& lock) {
+    const auto self = std::ranges::find(threads_, std::this_thread::get_id(), &std::thread::get_id);
+    std::thread earlier = std::exchange(retired_, std::move(*self));
+    threads_.erase(self);
+    lock.unlock();
+    if (earlier.joinable()) earlier.join();
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  /// Each task belongs to a lane, a region or a dial, and those are bounded.
-  std::deque<std::function<void()>> tasks_;
-  std::size_t busy_ = 0;
+  std::array<Queue, 3> queues_ = {Queue{.most_running = 32}, Queue{.most_running = 4},
+                                  Queue{.most_running = 64}};
   bool stopping_ = false;
   std::vector<std::thread> threads_;
+  std::thread retired_;
 };
 
 }  // namespace
@@ -91,7 +135,7 @@ Result<std::thread> start_thread(const char* name, std::function<void()> body) {
 
 Result<std::shared_ptr<Executor>> make_helper_threads() {
   auto helpers = std::make_shared<HelperThreads>();
-  RAILIO_TRY(helpers->add_thread());
+  RAILIO_TRY(helpers->start());
   return helpers;
 }
 

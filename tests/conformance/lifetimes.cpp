@@ -21,8 +21,8 @@ bool ended_well_or(const Transfer& transfer, std::string_view code) {
 TEST_CASE("a region's name, size, rights and info reach the peer", "[conformance]") {
   Bed bed;
   const Pairing p(bed, {.bytes = 100});
-  const Region region =
-      p.remote[0].register_with(p.target, {"table", Access::read, as_bytes("7x9")});
+  const Region region = p.remote[0].register_with(
+      p.target, {.name = "table", .access = Access::read, .info = as_bytes("7x9")});
   const Peer::Regions all = must(p.peer.regions_async().wait(patience));
   REQUIRE(all.size() == 2);
   for (const RemoteRegion& remote :

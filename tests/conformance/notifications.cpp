@@ -61,9 +61,9 @@ TEST_CASE("an empty batch notifies, and so does a notification alone", "[conform
   CHECK(as_text(await_note(p.target).payload) == "zero");
   REQUIRE_OK(finish(p.peer.notify(as_bytes("alone"))));
   CHECK(as_text(await_note(p.target).payload) == "alone");
-  REQUIRE_OK(finish(p.peer.notify({}, Error{ErrorCode::cancelled, "the user left"})));
+  REQUIRE_OK(finish(p.peer.notify({}, {}, Error{ErrorCode::cancelled, "the user left"})));
   CHECK_ERROR(cancelled, "the user left", await_note(p.target).error);
-  REQUIRE_OK(finish(p.peer.notify({}, Error{ErrorCode::timeout, "I gave up"})));
+  REQUIRE_OK(finish(p.peer.notify({}, {}, Error{ErrorCode::timeout, "I gave up"})));
   CHECK_ERROR(deadline, "I gave up", await_note(p.target).error);
   REQUIRE_OK(finish(p.session.write(0, 0, 0)));
   CHECK(p.target.poll().empty());

@@ -189,7 +189,9 @@ TEST_CASE("thousands of transfers from several threads all arrive", "[conformanc
 
 TEST_CASE("every rail takes a share of a large piece, and of small transfers", "[conformance]") {
   Bed bed;
-  Pairing p(bed, {.bytes = 4 << 20});
+  // On a slow machine, a rail that is still opening or seems to stall would rightly get nothing.
+  Pairing p(bed, {.bytes = 4 << 20, .initiator = {.stall_timeout = Seconds(0)}});
+  settled(p.session);
   const auto bytes_by_rail = [&] {
     Values bytes;
     for (const RailStats& rail : p.initiator.stats().rails) bytes.push_back(rail.bytes);

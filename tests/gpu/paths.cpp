@@ -102,7 +102,7 @@ TEST_CASE("engines that send GPU pages to each other through one buffer do not s
   CHECK_SAME(back.remote[0].read(), back.local_model[0]);
 }
 
-TEST_CASE("a kernel that cannot be launched fails its transfer, on either side", "[gpu]") {
+TEST_CASE("a kernel that cannot be launched spoils no other transfer, on either side", "[gpu]") {
   Bed bed("tcp", Traits{});
   const bool read = GENERATE(true, false);
   Pairing p(
@@ -110,8 +110,11 @@ TEST_CASE("a kernel that cannot be launched fails its transfer, on either side",
       {.bytes = 4096,
        .kinds = {GENERATE(std::pair(Kind::gpu, Kind::host), std::pair(Kind::host, Kind::gpu))}});
   StandInGpu::fail_next_launch();
-  CHECK_ERROR(device, "launching the copy kernel",
-              finish(read ? p.session.read(0, 0, 4096) : p.session.write(0, 0, 4096)));
+  const Status result = finish(read ? p.session.read(0, 0, 4096) : p.session.write(0, 0, 4096));
+  // A frame that cannot be filled breaks its lane, and so gets a second try.
+  const bool retried = !read && p.local_regions[0].on_gpu();
+  if (retried) CHECK((result && p.initiator.stats().chunks_retried == 1));
+  if (!retried) CHECK_ERROR(device, "launching the copy kernel", result);
   // The destination is undefined now.
   p.local[0].write(p.local_model[0]);
   p.remote[0].write(p.remote_model[0]);
@@ -137,7 +140,7 @@ TEST_CASE("a NIC that cannot reach the GPU leaves it to the others", "[gpu]") {
   const bool ours = GENERATE(true, false);
   Pairing p(bed, {.kinds = on_gpus}, must(bed.try_engine(Role::initiator, {}, ours ? mixed : able)),
             must(bed.try_engine(Role::target, {}, ours ? able : mixed)));
-  CHECK(has(p.session.explain(), "2 lanes over sim1"));
+  CHECK(settled(p.session).ends_with(ours ? "over sim1 to sim0, sim1" : "over sim0 to sim1, sim1"));
   check_both_ways(p);
 }
 

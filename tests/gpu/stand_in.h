@@ -24,6 +24,8 @@ class StandInGpu {
     GpuFlush flush = GpuFlush::nic_read;
     bool exports_dmabuf = true;
     bool has_compiler = true;
+    /// By device number, which variables such as CUDA_VISIBLE_DEVICES would change.
+    std::vector<std::string> pci_addresses = {"0000:1A:00.0", "0000:9A:00.0"};
   };
 
   struct Counts {
@@ -31,6 +33,8 @@ class StandInGpu {
     unsigned most_blocks = 0;
     std::uint64_t flush_calls = 0;
     std::uint64_t made_synchronous = 0;
+    /// Where the thread that last allocated pinned memory could run.
+    std::vector<unsigned> pinning_cpus;
     /// Streams, events, modules and memory that exist now.
     std::size_t objects = 0;
   };

@@ -12,6 +12,7 @@
 #include "backends/gpu/hip_abi.h"
 #include "backends/gpu/vendor.h"
 #include "tests/gpu/machine.h"
+#include "topology/numa.h"
 
 namespace railio::test {
 namespace {
@@ -161,6 +162,7 @@ int free_memory(void* memory) {
 
 int host_allocate(void** memory, std::size_t size, unsigned /*flags*/) {
   ++Locked()->counts.objects;
+  Machine::get().counts.pinning_cpus = topology::allowed_cpus();
   return posix_memalign(memory, page_bytes, size);
 }
 
@@ -297,6 +299,12 @@ void add_common(Table& t) {
   add(t, {"cuMemFreeHost", "hipHostFree"}, host_free);
   add(t, {"cuThreadExchangeStreamCaptureMode", "hipThreadExchangeStreamCaptureMode"},
       [](int*) { return 0; });
+  add(t, {"cuDeviceGetPCIBusId", "hipDeviceGetPCIBusId"}, [](char* text, int length, int device) {
+    Machine::get()
+        .traits.pci_addresses.at(static_cast<std::size_t>(device))
+        .copy(text, static_cast<std::size_t>(length));
+    return 0;
+  });
   add(t, {"cuDeviceGetCount", "hipGetDeviceCount"},
       [](int* count) { return give(count, Machine::devices); });
 

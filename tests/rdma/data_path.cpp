@@ -29,6 +29,11 @@ TEST_CASE("a large batch takes at most one doorbell and completion for 16 reques
   Simulation s("mlx5", size * count);
   const Values pages = scattered(count);
   const auto call = read ? &Session::read_pages : &Session::write_pages;
+  // A new lane's window starts small.
+  REQUIRE_OK(finish(s.p.session.write(0, 0, size * count)));
+  s.p.remote[0].write(s.p.remote_model[0]);
+  const std::uint64_t warm_up = s.rail().work_requests;
+  s.world.fabric().reset_traffic();
   REQUIRE_OK(finish((s.p.session.*call)({pages, size}, {pages, size}, size, 1, {}, {})));
   CHECK_SAME(s.p.remote[0].read(), s.p.local[0].read());
   // Both ends count, markers and their answers included.
@@ -36,7 +41,7 @@ TEST_CASE("a large batch takes at most one doorbell and completion for 16 reques
   CHECK(counts.requests >= count);
   CHECK(counts.doorbells * 16 <= count);
   CHECK(counts.completions * 16 <= count);
-  CHECK(s.rail().work_requests == counts.requests - counts.messages / 2);
+  CHECK(s.rail().work_requests - warm_up == counts.requests - counts.messages / 2);
 }
 
 TEST_CASE("markers go inline where they fit, and only payload is relaxed", "[rdma]") {
@@ -71,7 +76,8 @@ TEST_CASE("chunk size and count are as the options say", "[rdma]") {
   CHECK(s.rail().chunks == chunks);
 }
 
-TEST_CASE("a failure is reported once, by its root cause, and the lane comes back", "[rdma]") {
+TEST_CASE("a failure is reported once, by its root cause, and its chunks are sent again",
+          "[rdma]") {
   CapturedLog log;
   Simulation s(GENERATE("mlx5", "bnxt_re"), 200 * 256UL, {.qps_per_nic = 1});
   const Values pages = scattered(200);
@@ -91,28 +97,18 @@ TEST_CASE("a failure is reported once, by its root cause, and the lane comes bac
     s.world.fabric().corrupt_next_completion();
     cause = "not awaiting";
   }
-  const auto outcome = finish(
-      s.p.session.write_pages({pages, 256}, {pages, 256}, 256, 1, {}, {.notify = as_bytes("n")}));
-  CHECK_ERROR(device, cause, outcome);
-  CHECK_ERROR(device,
-              "peer 'target' at 127.0.0.1:" + std::to_string(s.p.target.port()) + ", rail sim0",
-              outcome);
+  REQUIRE_OK(finish(
+      s.p.session.write_pages({pages, 256}, {pages, 256}, 256, 1, {}, {.notify = as_bytes("n")})));
+  CHECK_SAME(s.p.remote[0].read(), s.p.local_model[0]);
+  CHECK(log.lines_with("peer 'target' at 127.0.0.1:" + std::to_string(s.p.target.port()) +
+                       ", rail sim0") == 1);
   CHECK((log.lines_with("") == 1 && log.lines_with(cause) == 1 && s.rail().errors == 1));
   if (flushed > 0) CHECK(s.rail().flushed == flushed);
-
-  // Final means hands off, on both sides.
-  CHECK(s.world.fabric().counts().qps == 0);
-  s.p.remote[0].write(s.p.remote_model[0]);
-  s.world.run_for(Seconds(0.1));
-  CHECK(s.p.difference() == "same");
   CHECK(s.p.target.poll().size() == 1);
-
-  REQUIRE_OK(finish(s.p.session.write(0, 0, 200 * 256UL)));
-  CHECK_SAME(s.p.remote[0].read(), s.p.local_model[0]);
 }
 
 TEST_CASE("a transfer stuck in the fabric is fenced by its deadline", "[rdma]") {
-  Simulation s("mlx5", 1 << 20, quiet);
+  Simulation s("mlx5", 1 << 20, {.backends = {"rdma"}, .log_level = LogLevel::off});
   s.world.fabric().hold(true);
   const detail::TimePoint start = s.world.now();
   CHECK_ERROR(deadline, "past its deadline",
@@ -185,7 +181,9 @@ TEST_CASE("workers sleep when idle and in a long wait, in both modes", "[rdma]")
   Bed bed(GENERATE("sim:mlx5", "tcp"));
   const auto clock = std::make_shared<CountingClock>(must(detail::system_platform()).clock);
   bed.use_clock(clock);
-  const Options options{.workers = 2, .poll_mode = GENERATE(PollMode::polling, PollMode::event)};
+  const Options options{.workers = 2,
+                        .poll_mode = GENERATE(PollMode::polling, PollMode::event),
+                        .stall_timeout = patience};
   const Pairing p(bed, {.initiator = options, .target = options});
   const auto falls_still = [&] {
     return eventually([&] {

@@ -26,8 +26,7 @@ TEST_CASE("lanes share one context and domain for each device, with random PSNs"
   dual.ports = 2;
   Pairing p =
       pair_on(bed, {dual, profile("mlx5")}, Nics(3, profile("bnxt_re")), {.qps_per_nic = 3});
-  CHECK(
-      has(p.session.explain(), "rdma on the direct path, with 9 lanes over sim0:1, sim0:2, sim1"));
+  CHECK(has(settled(p.session), "with 9 lanes over sim0:1 to sim0, sim0:2 to sim2, sim1"));
   const auto counts = bed.fabric().counts();
   CHECK((counts.contexts == 5 && counts.pds == 5 && counts.qps == 18));
   std::set<std::uint32_t> psns;
@@ -44,9 +43,9 @@ TEST_CASE("options choose the NICs, and sessions that take few spread out", "[rd
   Bed bed("sim:mlx5");
   const Nics three(3, profile("mlx5"));
   const Pairing p = pair_on(bed, three, three, {.nics = {"sim2", "sim0"}, .nics_per_session = 1});
-  CHECK(has(p.session.explain(), "2 lanes over sim2"));
-  CHECK(has(must(p.initiator.session(p.local_regions, p.remote_regions)).explain(),
-            "2 lanes over sim0"));
+  CHECK(has(settled(p.session), "2 lanes over sim0"));
+  CHECK(has(settled(must(p.initiator.session(p.local_regions, p.remote_regions))),
+            "2 lanes over sim2"));
   CHECK_ERROR(invalid_argument, "this node has sim0, sim1",
               bed.try_engine(Role::target, {.nics = {"sim9"}}));
   CHECK_ERROR(invalid_argument, "no such port", bed.try_engine(Role::target, {.nics = {"sim0:2"}}));
@@ -71,6 +70,7 @@ TEST_CASE("path and queue options reach both ends", "[rdma]") {
                         .qp_timeout = 18,
                         .qp_retries = 5};
   Pairing p(bed, {.initiator = options, .target = options});
+  settled(p.session);
   REQUIRE(bed.fabric().connections().size() == 8);
   for (const auto& [nic, a, cap] : bed.fabric().connections()) {
     CHECK(
@@ -103,7 +103,7 @@ TEST_CASE("a device with fewer responder slots than it says still serves", "[rdm
   sim::Profile short_of_slots = profile("mlx5");
   short_of_slots.true_responder_slots = 19;
   Pairing p = pair_on(bed, {profile("mlx5")}, {short_of_slots});
-  CHECK(has(p.session.explain(), "2 lanes"));
+  CHECK(has(settled(p.session), "2 lanes"));
   check_both_ways(p);
 }
 
@@ -125,7 +125,7 @@ TEST_CASE("devices that cannot serve are skipped, each with its reason", "[rdma]
   down.port_state = IBV_PORT_DOWN;
   const Nics unfit = {profile("efa"), profile("iwarp"), down};
   const auto refused = bed.try_engine(Role::target, {}, unfit);
-  CHECK_ERROR(unsupported, "sim0: ibv_create_qp failed", refused);
+  CHECK_ERROR(unsupported, "sim0: it has no reliable connections", refused);
   CHECK_ERROR(unsupported, "sim1: it is iWARP", refused);
   CHECK_ERROR(unsupported, "sim2: port 1 is not active", refused);
   CHECK_ERROR(invalid_argument, "iWARP", bed.try_engine(Role::target, {.nics = {"sim1"}}, unfit));
@@ -172,7 +172,7 @@ TEST_CASE("devices that libibverbs cannot see make TCP a fall-back", "[rdma]") {
   const CapturedLog log;
   bed.fabric().fail("get_device_list", ENOSYS, 0, 2);
   const Pairing p(bed, {.initiator = either, .target = either});
-  CHECK(has(p.session.explain(), "but libibverbs finds none"));
+  CHECK(has(p.session.explain(), "libibverbs has no provider"));
   CHECK(p.initiator.stats().fallbacks == 1);
 }
 
@@ -187,7 +187,7 @@ TEST_CASE("a lane that cannot be made is rolled back whole", "[rdma]") {
   CAPTURE(call, skip);
   const IOEngine a =
       must(bed.try_engine(Role::initiator, {.qps_per_nic = 1}, Nics{profile("mlx5")}));
-  const IOEngine b = bed.engine(Role::target);
+  const IOEngine b = must(bed.try_engine(Role::target, {}, Nics{profile("mlx5")}));
   const Region local = bed.buffer(64).register_with(a);
   const Region owned = bed.buffer(64).register_with(b);
   const RemoteRegion remote = must(a.attach(owned.descriptor()));
@@ -208,14 +208,15 @@ TEST_CASE("a region is as many MRs as it takes, and a failure midway rolls back"
   Bed bed("sim:mlx5");
   const IOEngine engine = bed.engine(Role::target, {.max_mr_bytes = 64 << 10});
   const Buffer buffer = bed.buffer(4 * (64 << 10) + 1);
+  const std::size_t own = bed.fabric().counts().mrs;
   bed.fabric().fail("reg_mr", EIO, 7);
   CHECK_ERROR(device, "sim1: ibv_reg_mr failed",
               engine.register_address(buffer.data(), buffer.size()));
-  CHECK(bed.fabric().counts().mrs == 0);
+  CHECK(bed.fabric().counts().mrs == own);
   const Region region = buffer.register_with(engine);
-  CHECK(bed.fabric().counts().mrs == 10);
+  CHECK(bed.fabric().counts().mrs == own + 10);
   region.close();
-  CHECK(bed.fabric().counts().mrs == 0);
+  CHECK(bed.fabric().counts().mrs == own);
 }
 
 }  // namespace

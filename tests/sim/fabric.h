@@ -1,12 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "backends/rdma/verbs.h"
+#include "engine/base/time.h"
 #include "tests/sim/profile.h"
 
 namespace railio::sim {
@@ -43,6 +45,9 @@ class Fabric {
     std::uint64_t peer_memory_mrs = 0;
     std::uint64_t longest_request = 0;
     std::uint64_t sleeps_ended = 0;
+    /// Those that landed after their sender had stopped.
+    std::uint64_t late_packets = 0;
+    std::map<std::uint32_t, std::uint64_t> bytes_by_flow_label;
     /// Of everything that happened, in order.
     std::uint64_t trace = 0;
     // Present counts.
@@ -63,12 +68,35 @@ class Fabric {
     ibv_qp_cap capacity{};
   };
 
+  /// Hosts and their NICs count from 0, in the order in which they were added.
+  struct NicId {
+    std::size_t host = 0;
+    std::size_t nic = 0;
+  };
+
+  enum class Link : std::uint8_t {
+    up,
+    port_down,
+    /// The event that says so is lost.
+    port_down_unheard,
+    /// The port stays active, and nothing passes.
+    black_hole,
+    /// Its writes and messages arrive, and it never hears so.
+    acks_lost,
+  };
+
   explicit Fabric(std::uint64_t seed, GpuBus gpu_bus);
   explicit Fabric(std::uint64_t seed) : Fabric(seed, {}) {}
   ~Fabric();
 
   /// A host whose NICs are called sim0, sim1 and so on.
   std::shared_ptr<rdma::Verbs> add_host(const std::vector<Profile>& nics);
+
+  /// With a clock, a request whose packets are lost fails only once its retries have run out, links
+  /// have rates, and a stopped queue pair's packets may arrive later.
+  void use_clock(std::function<detail::TimePoint()> clock);
+  /// When step() will have something to do, if nothing is posted before.
+  detail::TimePoint next_due() const;
 
   /// Moves some packets, and says whether there were any.
   bool step();
@@ -80,12 +108,27 @@ class Fabric {
   /// No packet moves while held.
   void hold(bool held);
   /// After `skip` more calls of this name succeed, the next `count` fail with `code`.
-  /// "send_request" counts the requests of chains, and "deliver" their arrivals, with a status for
-  /// a code.
+  /// "send_request" counts the requests of chains, "stop_qp" the moves to the error state, and
+  /// "deliver" requests' arrivals, with a status for a code.
   void fail(const std::string& call, int code, int skip = 0, int count = 1);
+  /// Every request of this length fails, with this status.
+  void refuse_length(std::uint64_t length, int status);
+  void clear_failures();
+  void set_link(NicId nic, Link link);
+  void set_rate(NicId nic, double bytes_per_second);
+  /// One of its connected queue pairs stops, with an event and no completion.
+  void kill_queue_pair(NicId nic);
+  /// From then on its calls fail, destroying included, and only closing it frees its objects.
+  void remove_device(NicId nic);
+  /// Its queue pairs stop, as when its process is killed.
+  void crash(std::size_t host);
+  /// Its routable GIDs lie this far past their usual slots. With -1 they are gone.
+  void move_gids(NicId nic, int shift);
   /// Gives the next successful send completion another wr_id.
   void corrupt_next_completion();
 
+  /// Starts the counts of the data path again, so that they leave out the probes of set-up.
+  void reset_traffic();
   Counts counts() const;
   std::vector<Connection> connections() const;
   std::vector<std::string> violations() const;

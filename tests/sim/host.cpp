@@ -26,11 +26,28 @@ class Host final : public rdma::Verbs {
   Host(std::shared_ptr<State> state, const std::vector<Nic*>& nics)
       : owner_(std::move(state)), state_(*owner_), devices_(nics.rbegin(), nics.rend()) {}
 
-  std::vector<std::string> kernel_devices() override {
-    std::vector<std::string> names;
-    names.reserve(devices_.size());
-    for (const ibv_device* device : devices_) names.emplace_back(device->name);
-    return names;
+  std::vector<rdma::KernelDevice> kernel_devices() override {
+    std::vector<rdma::KernelDevice> found;
+    for (const ibv_device* device : devices_) {
+      const Profile& p = static_cast<const Nic*>(device)->profile;
+      found.push_back({device->name, p.pci, p.name, "/dev/infiniband/uverbs0", p.access_error});
+    }
+    std::ranges::reverse(found);
+    return found;
+  }
+
+  std::vector<rdma::NetInterface> net_interfaces() override {
+    const auto guard = lock();
+    std::vector<rdma::NetInterface> found;
+    found.reserve(devices_.size());
+    for (const ibv_device* device : devices_)
+      found.push_back(static_cast<const Nic*>(device)->interface());
+    return found;
+  }
+
+  ibv_fork_status is_fork_initialized() override {
+    const auto guard = lock();
+    return state_.injected("is_fork_initialized") != 0 ? IBV_FORK_DISABLED : IBV_FORK_UNNEEDED;
   }
 
   ibv_device** get_device_list(int* count) override {
@@ -43,16 +60,24 @@ class Host final : public rdma::Verbs {
   ibv_context* open_device(ibv_device* device) override {
     const auto guard = lock();
     if (const int code = state_.injected("open_device")) return refuse(code);
+    if (const int code = static_cast<Nic*>(device)->profile.access_error) return refuse(code);
     auto* context = new Context{};
     context->device = device;
     context->nic = static_cast<Nic*>(device);
     context->num_comp_vectors = 3;
+    context->cmd_fd = -1;
+    context->async_fd = eventfd(0, EFD_CLOEXEC);
+    context->nic->contexts.push_back(context);
     ++state_.counts.contexts;
     return context;
   }
 
   int close_device(ibv_context* context) override {
     const auto guard = lock();
+    for (const auto& [object, reclaim] : context_of(context).undestroyed) reclaim();
+    state_.expect(context_of(context).unacknowledged == 0, "an event was never acknowledged");
+    close(context->async_fd);
+    std::erase(context_of(context).nic->contexts, context);
     state_.expect(context_of(context).children == 0, "a device was closed before its objects");
     --state_.counts.contexts;
     delete &context_of(context);
@@ -75,10 +100,15 @@ class Host final : public rdma::Verbs {
 
   int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes) override {
     const Profile& p = profile_of(context);
+    const auto guard = lock();
     if (port == 0 || port > p.ports) return EINVAL;
+    if (context_of(context).nic->removed) return EIO;
     *attributes = {};
-    attributes->state = p.port_state;
+    attributes->state = context_of(context).nic->is_port_down() ? IBV_PORT_DOWN : p.port_state;
     attributes->active_mtu = p.mtu;
+    attributes->max_mtu = IBV_MTU_4096;
+    attributes->active_speed = p.speed;
+    attributes->active_width = 2;
     attributes->gid_tbl_len = 16;
     attributes->max_msg_sz = p.max_message;
     attributes->lid = context_of(context).nic->lid(port);
@@ -88,6 +118,7 @@ class Host final : public rdma::Verbs {
   }
 
   ssize_t query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t most) override {
+    const auto guard = lock();
     std::size_t count = 0;
     for (int port = 1; port <= profile_of(context).ports; ++port) {
       for (const ibv_gid_entry& entry : context_of(context).nic->gids(port)) {
@@ -96,6 +127,29 @@ class Host final : public rdma::Verbs {
       }
     }
     return static_cast<ssize_t>(count);
+  }
+
+  int get_async_event(ibv_context* raw, ibv_async_event* event) override {
+    const auto guard = lock();
+    Context& context = context_of(raw);
+    if (context.events.empty()) {
+      eventfd_t rings = 0;
+      // A removed device's descriptor stays readable.
+      if (!context.nic->removed) eventfd_read(raw->async_fd, &rings);
+      errno = context.nic->removed ? EIO : EAGAIN;
+      return -1;
+    }
+    *event = context.events.front();
+    context.events.pop_front();
+    reading_ = &context;
+    ++context.unacknowledged;
+    return 0;
+  }
+
+  void ack_async_event(ibv_async_event* /*event*/) override {
+    const auto guard = lock();
+    --reading_->unacknowledged;
+    state_.changed.notify_all();
   }
 
   ibv_pd* alloc_pd(ibv_context* context) override {
@@ -108,12 +162,11 @@ class Host final : public rdma::Verbs {
 
   int dealloc_pd(ibv_pd* pd) override {
     const auto guard = lock();
-    state_.expect(static_cast<Pd*>(pd)->children == 0,
-                  "a protection domain was freed while in use");
-    --context_of(pd->context).children;
-    --state_.counts.pds;
-    delete static_cast<Pd*>(pd);
-    return 0;
+    return destroy(pd, "dealloc_pd", static_cast<Pd*>(pd)->children, [this, pd] {
+      --context_of(pd->context).children;
+      --state_.counts.pds;
+      delete static_cast<Pd*>(pd);
+    });
   }
 
   ibv_mr* register_mr(ibv_pd* pd, void* address, std::size_t length, unsigned access) override {
@@ -139,20 +192,20 @@ class Host final : public rdma::Verbs {
 
   int dereg_mr(ibv_mr* mr) override {
     const auto guard = lock();
-    for (const auto& [number, qp] : state_.qps) {
-      State::place(qp->bound_for_host, mr->lkey);
-      const bool in_use =
-          std::ranges::any_of(qp->receives, [&](auto& r) { return r.entry.lkey == mr->lkey; });
-      state_.expect(!in_use, "memory was deregistered under a posted receive");
-    }
     Nic& nic = *context_of(mr->context).nic;
-    const std::size_t before = nic.bound_for_gpu.size();
+    for (const auto& [number, qp] : nic.qps) {
+      State::place(qp->bound_for_host, mr->lkey);
+      // One that was never connected, and that the driver would not stop, can receive nothing.
+      if (qp->asked_to_stop && qp->state < IBV_QPS_RTR) continue;
+      state_.expect(qp->receives.empty() || qp->receives.front().entry.lkey != mr->lkey,
+                    "memory was deregistered under a posted receive");
+    }
     State::place(nic.bound_for_gpu, mr->lkey);
-    if (nic.bound_for_gpu.size() != before)
-      nic.pushed = std::min(nic.pushed, nic.bound_for_gpu.size());
-    --static_cast<Pd*>(mr->pd)->children;
-    state_.mrs.erase(std::uint32_t{mr->lkey});
-    return 0;
+    nic.pushed = std::min(nic.pushed, nic.bound_for_gpu.size());
+    return destroy(mr, "dereg_mr", 0, [this, mr] {
+      --static_cast<Pd*>(mr->pd)->children;
+      state_.mrs.erase(std::uint32_t{mr->lkey});
+    });
   }
 
   ibv_comp_channel* create_comp_channel(ibv_context* context) override {
@@ -165,18 +218,18 @@ class Host final : public rdma::Verbs {
 
   int destroy_comp_channel(ibv_comp_channel* channel) override {
     const auto guard = lock();
-    state_.expect(channel->refcnt == 0, "a completion channel was destroyed before its queues");
-    close(channel->fd);
-    --context_of(channel->context).children;
-    --state_.counts.channels;
-    delete static_cast<Channel*>(channel);
-    return 0;
+    return destroy(channel, "destroy_comp_channel", channel->refcnt, [this, channel] {
+      close(channel->fd);
+      --context_of(channel->context).children;
+      --state_.counts.channels;
+      delete static_cast<Channel*>(channel);
+    });
   }
 
   ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel,
                     int vector) override {
     const auto guard = lock();
-    if (const int code = state_.injected("create_cq")) return refuse(code);
+    if (const int code = refusal(context, "create_cq")) return refuse(code);
     if (entries < 1 || entries > profile_of(context).max_cqe ||
         vector >= context->num_comp_vectors) {
       state_.violation("a completion queue was asked for beyond the advertised limits");
@@ -196,16 +249,16 @@ class Host final : public rdma::Verbs {
   int destroy_cq(ibv_cq* raw) override {
     auto guard = lock();
     auto* cq = static_cast<Cq*>(raw);
-    state_.expect(cq->users == 0, "a completion queue was destroyed before its queue pair");
-    if (auto* channel = static_cast<Channel*>(cq->channel)) {
-      std::erase(channel->events, cq);
-      --channel->refcnt;
-    }
+    auto* channel = static_cast<Channel*>(cq->channel);
+    if (channel != nullptr) std::erase(channel->events, cq);
     state_.changed.wait(guard, [cq] { return cq->unacknowledged == 0; });
-    --context_of(cq->context).children;
-    --state_.counts.cqs;
-    delete cq;
-    return 0;
+    return destroy(cq, "destroy_cq", cq->users, [this, cq, channel] {
+      if (channel != nullptr) std::erase(channel->events, cq);
+      if (channel != nullptr) --channel->refcnt;
+      --context_of(cq->context).children;
+      --state_.counts.cqs;
+      delete cq;
+    });
   }
 
   int req_notify_cq(ibv_cq* cq) override {
@@ -246,8 +299,9 @@ class Host final : public rdma::Verbs {
       const Cq::Entry& entry = entries.front();
       completions[count++] = entry.completion;
       ++state_.counts.completions;
-      const auto qp = state_.qps.find(entry.qpn);
-      if (qp == state_.qps.end()) continue;
+      const auto& qps = context_of(raw->context).nic->qps;
+      const auto qp = qps.find(entry.qpn);
+      if (qp == qps.end()) continue;
       (entry.is_send ? qp->second->sends_freed : qp->second->receives_freed) = entry.frees;
     }
     return count;
@@ -257,7 +311,7 @@ class Host final : public rdma::Verbs {
     const auto guard = lock();
     const Profile& p = profile_of(pd->context);
     ibv_qp_cap& cap = attributes->cap;
-    if (const int code = state_.injected("create_qp")) return refuse(code);
+    if (const int code = refusal(pd->context, "create_qp")) return refuse(code);
     if (!p.has_rc || attributes->qp_type != IBV_QPT_RC) return refuse(EOPNOTSUPP);
     const std::uint32_t depth = std::max(cap.max_send_wr, cap.max_recv_wr);
     state_.expect(
@@ -274,23 +328,30 @@ class Host final : public rdma::Verbs {
     qp->context = pd->context;
     qp->pd = pd;
     qp->send_cq = qp->recv_cq = cq;
-    qp->qp_num = ++state_.last_number;
-    qp->nic = context_of(pd->context).nic;
+    qp->qp_context = attributes->qp_context;
+    qp->serial = ++state_.last_number;
+    Nic& nic = *(qp->nic = context_of(pd->context).nic);
+    if (p.reuses_numbers) nic.last_qpn = 0;
+    while (nic.qps.contains(qp->qp_num = ++nic.last_qpn)) {
+    }
     qp->capacity = cap;
     qp->signals_all = attributes->sq_sig_all != 0;
     ++cq->users;
     ++static_cast<Pd*>(pd)->children;
-    return (state_.qps[state_.last_number] = std::move(qp)).get();
+    return (nic.qps[nic.last_qpn] = std::move(qp)).get();
   }
 
   int modify_qp(ibv_qp* raw, ibv_qp_attr* attributes, int mask) override {
     const auto guard = lock();
     Qp& qp = *static_cast<Qp*>(raw);
     if (attributes->qp_state == IBV_QPS_ERR && mask == IBV_QP_STATE) {
+      qp.asked_to_stop = true;
+      if (const int code = refusal(qp.context, "stop_qp")) return code;
       state_.enter_error(qp);
       return 0;
     }
-    if (const int code = state_.injected("modify_qp")) return code;
+    if (const int code = refusal(qp.context, "modify_qp")) return code;
+    if (qp.state == IBV_QPS_ERR) return EINVAL;
     if (attributes->qp_state != qp.state + 1 || mask != mask_for(attributes->qp_state)) {
       state_.violation("a queue pair was given a wrong transition or mask");
       return EINVAL;
@@ -301,18 +362,26 @@ class Host final : public rdma::Verbs {
   }
 
   int destroy_qp(ibv_qp* raw) override {
-    const auto guard = lock();
+    auto guard = lock();
     Qp& qp = *static_cast<Qp*>(raw);
-    state_.expect(qp.state == IBV_QPS_ERR,
+    state_.expect(qp.asked_to_stop || qp.peer_nic == nullptr,
                   "a queue pair was destroyed without being stopped first");
-    auto* cq = static_cast<Cq*>(qp.send_cq);
-    if (qp.nic->profile.purges)
-      std::erase_if(cq->entries, [&](auto& e) { return e.qpn == qp.qp_num; });
-    qp.nic->responder_slots_used -= qp.attributes.max_dest_rd_atomic;
-    --cq->users;
-    --static_cast<Pd*>(qp.pd)->children;
-    state_.qps.erase(std::uint32_t{qp.qp_num});
-    return 0;
+    Context& context = context_of(qp.context);
+    state_.changed.wait(guard, [&] { return context.unacknowledged == 0; });
+    return destroy(&qp, "destroy_qp", 0, [this, &qp, &context] {
+      state_.kill(qp);
+      state_.busy.erase(qp.serial);
+      std::erase_if(context.events, [&](auto& e) {
+        return e.event_type == IBV_EVENT_QP_FATAL && e.element.qp == &qp;
+      });
+      auto* cq = static_cast<Cq*>(qp.send_cq);
+      if (qp.nic->profile.purges)
+        std::erase_if(cq->entries, [&](auto& e) { return e.qpn == qp.qp_num; });
+      qp.nic->responder_slots_used -= qp.attributes.max_dest_rd_atomic;
+      --cq->users;
+      --static_cast<Pd*>(qp.pd)->children;
+      qp.nic->qps.erase(std::uint32_t{qp.qp_num});
+    });
   }
 
   int post_send(ibv_qp* raw, ibv_send_wr* chain, ibv_send_wr** refused) override {
@@ -324,7 +393,8 @@ class Host final : public rdma::Verbs {
       code = accept(qp, *chain);
       if (code != 0) *refused = chain;
     }
-    if (qp.state == IBV_QPS_ERR) state_.enter_error(qp);
+    if (qp.state == IBV_QPS_ERR) qp.nic->removed ? state_.kill(qp) : state_.enter_error(qp);
+    state_.busy[qp.serial] = &qp;
     state_.changed.notify_all();
     return qp.nic->profile.negative_codes ? -code : code;
   }
@@ -343,17 +413,38 @@ class Host final : public rdma::Verbs {
       ++qp.receives_posted;
       qp.receives.push_back({chain->wr_id, *chain->sg_list});
     }
-    if (qp.state == IBV_QPS_ERR) state_.enter_error(qp);
+    if (qp.state == IBV_QPS_ERR) qp.nic->removed ? state_.kill(qp) : state_.enter_error(qp);
     return 0;
   }
 
  private:
   std::unique_lock<std::mutex> lock() { return std::unique_lock(state_.mutex); }
 
+  int refusal(ibv_context* context, const char* call) {
+    return context_of(context).nic->removed ? EIO : state_.injected(call);
+  }
+
+  /// `users` are the objects that have to go first.
+  template <class Object>
+  int destroy(Object* object, const char* call, int users, const std::function<void()>& action) {
+    auto& undestroyed = context_of(object->context).undestroyed;
+    if (users > 0 && undestroyed.empty())
+      state_.violation(std::string(call) + " came before that of its users");
+    const auto earlier =
+        std::ranges::find(undestroyed, object, [](auto& entry) { return entry.first; });
+    if (const int code = users > 0 ? EBUSY : refusal(object->context, call)) {
+      if (earlier == undestroyed.end()) undestroyed.emplace_back(object, action);
+      return code;
+    }
+    if (earlier != undestroyed.end()) undestroyed.erase(earlier);
+    action();
+    return 0;
+  }
+
   ibv_mr* add_mr(ibv_pd* pd, std::uint64_t iova, std::byte* backing, std::size_t length,
                  unsigned access, bool on_gpu) {
     const Profile& p = profile_of(pd->context);
-    if (const int code = state_.injected("reg_mr")) return refuse(code);
+    if (const int code = refusal(pd->context, "reg_mr")) return refuse(code);
     if (length == 0 || iova % page_bytes + length > p.max_mr_size ||
         ((access & IBV_ACCESS_REMOTE_WRITE) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) ||
         ((access & IBV_ACCESS_REMOTE_ATOMIC) != 0 && !p.takes_atomic_flag)) {
@@ -392,7 +483,14 @@ class Host final : public rdma::Verbs {
       if (qp.nic->responder_slots_used + given.max_dest_rd_atomic > p.true_responder_slots)
         return EINVAL;
       qp.nic->responder_slots_used += given.max_dest_rd_atomic;
-      kept.ah_attr = given.ah_attr;
+      const ibv_ah_attr& route = kept.ah_attr = given.ah_attr;
+      const std::size_t host =
+          p.infiniband ? route.dlid : route.grh.dgid.raw[14] * 256U + route.grh.dgid.raw[15];
+      if (host / 4 - 1 < state_.nics.size()) qp.peer_nic = &state_.nics[host / 4 - 1];
+      const auto closed = qp.nic->closed_at.find(qp.qp_num);
+      state_.expect(closed == qp.nic->closed_at.end() ||
+                        state_.now() - closed->second > std::chrono::seconds(4),
+                    "a queue pair's number was used again while old packets could arrive");
       kept.path_mtu = given.path_mtu;
       kept.dest_qp_num = given.dest_qp_num;
       kept.rq_psn = given.rq_psn;
@@ -448,6 +546,8 @@ class Host final : public rdma::Verbs {
 
   std::shared_ptr<State> owner_;
   State& state_;
+  /// One thread reads a host's events, and acknowledges each before the next.
+  Context* reading_ = nullptr;
   /// In no useful order, as on a real host.
   std::vector<ibv_device*> devices_;
 };

@@ -21,7 +21,7 @@ Profile profile(std::string_view name) {
     p.max_cqe = 65435;
     p.max_mr_size = std::uint64_t{2} << 30U;
     p.max_res_rd_atom = p.true_responder_slots = 16;
-    p.purges = true;
+    p.purges = p.reuses_numbers = true;
     p.takes_atomic_flag = false;
   } else if (name == "irdma") {
     p.max_sge = 3;
@@ -38,6 +38,7 @@ Profile profile(std::string_view name) {
     p.max_cqe = 8;
     p.max_mr_size = 20 << 10;
     p.max_message = 3000;
+    p.reuses_numbers = true;
     p.mtu = IBV_MTU_256;
   } else if (name == "efa") {
     p.has_rc = false;

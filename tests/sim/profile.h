@@ -20,6 +20,27 @@ struct Profile {
   ibv_port_state port_state = IBV_PORT_ACTIVE;
   ibv_mtu mtu = IBV_MTU_4096;
 
+  // Where it is plugged in.
+  /// "sim0", "sim1" and so on, unless given.
+  std::string device_name;
+  std::string pci;
+  /// One lane's, as ibv_port_attr has it; there are four. 128 is 100 Gb/s.
+  std::uint8_t speed = 128;
+  /// What it really moves, where the fabric has a clock; 0 for no limit.
+  double bytes_per_second = 0;
+  unsigned bond_members = 0;
+  /// Ports reach only those on the same network, whatever their addresses say.
+  int network = 0;
+  /// Packets larger than this are dropped on the way.
+  ibv_mtu switch_mtu = IBV_MTU_4096;
+  std::uint8_t subnet = 0;
+  /// How far its routable GIDs lie past their usual slots. With a negative number they are gone.
+  int gid_shift = 0;
+  bool ipv4 = true;
+  bool ipv6 = false;
+  /// The errno of opening its device file.
+  int access_error = 0;
+
   int max_sge = 30;
   int max_sge_rd = 30;
   std::uint32_t max_inline = 512;
@@ -40,6 +61,8 @@ struct Profile {
   bool purges = false;
   /// Copies small READs into place with the CPU, if every request is signalled.
   bool scatters_to_cqe = false;
+  /// Gives each queue pair the lowest free number.
+  bool reuses_numbers = false;
   bool negative_codes = false;
   bool takes_atomic_flag = true;
   bool dmabuf = true;

@@ -2,7 +2,7 @@
 
 #include <condition_variable>
 #include <deque>
-#include <list>
+
 #include <map>
 #include <mutex>
 #include <random>
@@ -20,6 +20,9 @@ struct Placement {
   std::uint32_t key = 0;
 };
 
+struct Context;
+struct Qp;
+
 struct Nic : ibv_device {
   Profile profile;
   std::uint16_t number = 0;
@@ -28,8 +31,27 @@ struct Nic : ibv_device {
   /// How many of those a strictly ordered write has pushed on, so that a read makes them visible.
   std::size_t pushed = 0;
 
+  Fabric::Link link = Fabric::Link::up;
+  bool removed = false;
+  detail::TimePoint busy_until{};
+  std::vector<Context*> contexts;
+  /// Numbers are a device's own, so the same ones are in use on many.
+  std::map<std::uint32_t, std::unique_ptr<Qp>> qps;
+  std::uint32_t last_qpn = 0;
+  std::map<std::uint32_t, detail::TimePoint> closed_at;
+
+  bool is_port_down() const {
+    return link == Fabric::Link::port_down || link == Fabric::Link::port_down_unheard;
+  }
+  bool passes_packets() const {
+    return !removed && !is_port_down() && link != Fabric::Link::black_hole;
+  }
+  void raise(const ibv_async_event& event) const;
+  void raise_for_ports(ibv_event_type type) const;
+
   /// The table has gaps, and its usable RoCE entry is not the first.
   std::vector<ibv_gid_entry> gids(int port) const;
+  rdma::NetInterface interface() const;
   std::uint16_t lid(int port) const {
     return profile.infiniband ? static_cast<std::uint16_t>(number * 4 + port) : 0;
   }
@@ -38,6 +60,10 @@ struct Nic : ibv_device {
 struct Context : ibv_context {
   Nic* nic = nullptr;
   int children = 0;
+  std::deque<ibv_async_event> events;
+  unsigned unacknowledged = 0;
+  /// Objects whose destruction has failed, with what it would have done.
+  std::vector<std::pair<void*, std::function<void()>>> undestroyed;
 };
 
 struct Pd : ibv_pd {
@@ -80,15 +106,21 @@ struct Qp : ibv_qp {
     Bytes inline_bytes;
     std::uint64_t length = 0;
     std::uint64_t moved = 0;
+    /// It has arrived, and its acknowledgement has not.
+    bool delivered = false;
   };
   struct Receive {
     std::uint64_t id = 0;
     ibv_sge entry{};
   };
 
+  /// Unique in the fabric.
+  std::uint64_t serial = 0;
   Nic* nic = nullptr;
+  Nic* peer_nic = nullptr;
   ibv_qp_cap capacity{};
   bool signals_all = false;
+  bool asked_to_stop = false;
   ibv_qp_attr attributes{};
   std::deque<Send> sends;
   std::deque<Receive> receives;
@@ -99,6 +131,18 @@ struct Qp : ibv_qp {
   std::uint64_t receives_ended = 0;
   std::uint64_t receives_freed = 0;
   std::vector<Placement> bound_for_host;
+  /// After a loss, it waits out its timeout.
+  detail::TimePoint next_try{};
+  unsigned tries = 0;
+};
+
+/// Requests that were on their way when their queue pair stopped.
+struct Strays {
+  Nic* to = nullptr;
+  std::uint32_t qpn = 0;
+  std::uint32_t psn = 0;
+  /// Each has its bytes inline.
+  std::vector<Qp::Send> sends;
 };
 
 struct State {
@@ -118,9 +162,15 @@ struct State {
   int injected(const std::string& call);
   void trace(std::uint64_t value) { counts.trace = (counts.trace ^ value) * 0x100000001b3U; }
 
+  detail::TimePoint now() const { return clock ? clock() : detail::TimePoint(); }
+  Nic& nic(Fabric::NicId id);
+
   // In transport.cpp.
   bool step();
+  detail::TimePoint next_due() const;
   void enter_error(Qp& qp);
+  /// With no completions.
+  void kill(Qp& qp);
   /// Puts held bytes in place: all, or those under one key.
   static void place(std::vector<Placement>& held, std::uint32_t only_key = 0);
 
@@ -128,13 +178,18 @@ struct State {
   std::condition_variable changed;
   std::mt19937_64 random;
   Fabric::GpuBus gpu;
-  std::list<Nic> nics;
-  std::map<std::uint32_t, std::unique_ptr<Qp>> qps;
+  std::function<detail::TimePoint()> clock;
+  std::deque<Nic> nics;
+  std::vector<std::vector<Nic*>> hosts;
+  /// By serial number: all that have requests, and some that no longer do.
+  std::map<std::uint64_t, Qp*> busy;
+  std::multimap<detail::TimePoint, Strays> strays;
   std::map<std::uint32_t, std::unique_ptr<Mr>> mrs;
   std::uint32_t last_number = 0;
   bool held = false;
   bool stopping = false;
   bool corrupt_next = false;
+  std::pair<std::uint64_t, int> refused_length;
   std::map<std::string, Failure> failures;
   Fabric::Counts counts;
   std::vector<Fabric::Connection> connections;

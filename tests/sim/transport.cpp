@@ -18,12 +18,25 @@ class Transport {
   /// Moves part of the oldest request of the queue pair.
   void advance(Qp& qp) {
     Qp::Send& send = qp.sends.front();
-    Qp* const peer = peer_of(qp);
+    Qp* peer = fits_switches(qp, send) ? peer_of(qp) : nullptr;
+    if (peer != nullptr && qp.nic->link == Fabric::Link::acks_lost) {
+      for (const Qp::Send& packets : take_on_the_way(qp, qp.sends.size())) arrive(*peer, packets);
+      peer = nullptr;
+    }
+    if (peer == nullptr && state_.clock && qp.tries++ <= qp.attributes.retry_cnt) {
+      qp.next_try = state_.now() + std::chrono::nanoseconds(4096UL << qp.attributes.timeout);
+      return;
+    }
+    qp.tries = 0;
     int status = peer == nullptr ? IBV_WC_RETRY_EXC_ERR : IBV_WC_SUCCESS;
     if (status == IBV_WC_SUCCESS && send.moved == 0) status = state_.injected("deliver");
-    if (status == IBV_WC_SUCCESS) {
+    if (status == IBV_WC_SUCCESS && send.length == state_.refused_length.first)
+      status = state_.refused_length.second;
+    if (status == IBV_WC_SUCCESS && !send.delivered) {
+      const std::uint64_t before = send.moved;
       status = send.request.opcode == IBV_WR_SEND ? message(qp, *peer, send)
                                                   : one_sided(qp, *peer, send);
+      take_time(*qp.nic, send.moved - before);
     }
     if (status == IBV_WC_SUCCESS && send.moved < send.length) return;
     end_send(qp, static_cast<ibv_wc_status>(status));
@@ -32,40 +45,124 @@ class Transport {
     if (status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR) flush(*peer);
   }
 
-  void flush(Qp& qp) {
+  void stop(Qp& qp) {
+    const bool was_connected = qp.state == IBV_QPS_RTR || qp.state == IBV_QPS_RTS;
     qp.state = IBV_QPS_ERR;
     State::place(qp.bound_for_host);
+    if (was_connected && state_.clock) qp.nic->closed_at[qp.qp_num] = state_.now();
+  }
+
+  /// Some of what it had to send has left already, and sits in a switch.
+  void leave_strays(Qp& qp) {
+    if (qp.state != IBV_QPS_RTS || !state_.clock || qp.sends.empty() || qp.peer_nic == nullptr ||
+        state_.held || !fits_switches(qp, qp.sends.front())) {
+      return;
+    }
+    const Qp* peer = addressee(*qp.peer_nic, qp.attributes.dest_qp_num, qp.attributes.sq_psn);
+    if (peer == nullptr || !reaches(qp, *peer)) return;
+    const std::uint64_t longest = state_.random() % 2 == 0 ? 10 : 20'000;
+    const auto delay = std::chrono::microseconds(state_.random() % longest);
+    state_.strays.emplace(state_.now() + delay,
+                          Strays{qp.peer_nic, peer->qp_num, qp.attributes.sq_psn,
+                                 take_on_the_way(qp, state_.random() % 8)});
+  }
+
+  void land(const Strays& strays) {
+    Qp* const peer = addressee(*strays.to, strays.qpn, strays.psn);
+    if (peer == nullptr) return;
+    for (const Qp::Send& send : strays.sends) arrive(*peer, send);
+    state_.counts.late_packets += strays.sends.size();
+  }
+
+  void flush(Qp& qp) {
+    stop(qp);
     while (!qp.receives.empty()) end_receive(qp, IBV_WC_WR_FLUSH_ERR, 0);
     while (!qp.sends.empty()) end_send(qp, IBV_WC_WR_FLUSH_ERR);
   }
 
  private:
+  static Qp* addressee(const Nic& nic, std::uint32_t qpn, std::uint32_t psn) {
+    const auto found = nic.qps.find(qpn);
+    if (found == nic.qps.end()) return nullptr;
+    Qp& qp = *found->second;
+    return (qp.state == IBV_QPS_RTR || qp.state == IBV_QPS_RTS) && qp.attributes.rq_psn == psn
+               ? &qp
+               : nullptr;
+  }
+
   /// Null if packets would be dropped on the way or on arrival.
   Qp* peer_of(const Qp& qp) const {
-    const auto found = state_.qps.find(qp.attributes.dest_qp_num);
-    if (found == state_.qps.end()) return nullptr;
-    Qp& peer = *found->second;
-    if (peer.state == IBV_QPS_ERR) return nullptr;
-    const bool sound = peer.state >= IBV_QPS_RTR && peer.attributes.dest_qp_num == qp.qp_num &&
-                       peer.attributes.rq_psn == qp.attributes.sq_psn &&
-                       peer.attributes.path_mtu == qp.attributes.path_mtu && reaches(qp, peer) &&
-                       reaches(peer, qp);
-    state_.expect(sound,
-                  "a request went to a queue pair that is not ready for it or does not match");
-    return sound ? &peer : nullptr;
+    const Nic* const nic = qp.peer_nic;
+    if (nic == nullptr || !nic->passes_packets() || !qp.nic->passes_packets()) return nullptr;
+    Qp* const peer = addressee(*nic, qp.attributes.dest_qp_num, qp.attributes.sq_psn);
+    if (peer == nullptr || !reaches(qp, *peer) || !reaches(*peer, qp)) return nullptr;
+    const bool sound = peer->attributes.dest_qp_num == qp.qp_num &&
+                       peer->attributes.path_mtu == qp.attributes.path_mtu;
+    state_.expect(sound, "a request went to a queue pair that does not match");
+    return sound ? peer : nullptr;
+  }
+
+  void take_time(Nic& nic, std::uint64_t bytes) const {
+    if (!state_.clock || nic.profile.bytes_per_second == 0) return;
+    // It may catch up on the time between two steps.
+    nic.busy_until =
+        detail::later(std::max(nic.busy_until, state_.now() - std::chrono::microseconds(4)),
+                      Seconds(static_cast<double>(bytes) / nic.profile.bytes_per_second));
+  }
+
+  /// Copies of the next writes and messages, which count as delivered from now on.
+  std::vector<Qp::Send> take_on_the_way(Qp& qp, std::size_t most) {
+    std::vector<Qp::Send> taken;
+    for (Qp::Send& send : qp.sends) {
+      if (send.request.opcode == IBV_WR_RDMA_READ || taken.size() == most) break;
+      if (std::exchange(send.delivered, true)) continue;
+      Qp::Send& copy = taken.emplace_back(send);
+      send.moved = send.length;
+      for (const ibv_sge& entry : std::exchange(copy.entries, {})) {
+        const Mr* mr = find(qp, entry.lkey, entry.addr, entry.length, 0);
+        state_.expect(mr != nullptr, "a local key or range was wrong");
+        if (mr == nullptr) continue;
+        copy.inline_bytes.insert(copy.inline_bytes.end(), at(*mr, entry.addr),
+                                 at(*mr, entry.addr) + entry.length);
+      }
+    }
+    return taken;
+  }
+
+  void arrive(Qp& peer, Qp::Send send) {
+    if (send.request.opcode == IBV_WR_SEND) {
+      message(peer, peer, send);
+      return;
+    }
+    const auto& [address, key] = send.request.wr.rdma;
+    const Mr* mr = find(peer, key, address, send.length, IBV_ACCESS_REMOTE_WRITE);
+    state_.expect(mr != nullptr, "a key, a range or a right was wrong");
+    if (mr != nullptr) store(peer, *mr, at(*mr, address), send.inline_bytes, true);
+  }
+
+  static bool fits_switches(const Qp& qp, const Qp::Send& send) {
+    const ibv_mtu most = qp.nic->profile.switch_mtu;
+    return qp.attributes.path_mtu <= most || send.length <= 128U << static_cast<unsigned>(most);
   }
 
   static bool reaches(const Qp& from, const Qp& to) {
     const ibv_ah_attr& route = from.attributes.ah_attr;
     const Profile& profile = to.nic->profile;
     const int port = to.attributes.port_num;
-    if (from.nic->profile.infiniband != profile.infiniband) return false;
+    if (from.nic->profile.infiniband != profile.infiniband ||
+        from.nic->profile.network != profile.network)
+      return false;
     if (profile.infiniband && route.dlid != to.nic->lid(port)) return false;
     if (route.is_global == 0) return profile.infiniband && !profile.needs_grh;
-    // Only the last entry of a table is routed.
-    const ibv_gid_entry wanted = to.nic->gids(port).back();
-    return route.grh.sgid_index == wanted.gid_index && route.grh.hop_limit > 0 &&
-           std::ranges::equal(route.grh.dgid.raw, wanted.gid.raw);
+    const auto sources = from.nic->gids(from.attributes.port_num);
+    const auto source = std::ranges::find(sources, route.grh.sgid_index, &ibv_gid_entry::gid_index);
+    if (source == sources.end() || route.grh.hop_limit == 0) return false;
+    // There is always a router on the way, which only RoCE v2 with a global address crosses.
+    const bool routable = source->gid_type == IBV_GID_TYPE_ROCE_V2 && source->gid.raw[0] != 0xfe;
+    return (routable || profile.infiniband) && source->gid.raw[0] == route.grh.dgid.raw[0] &&
+           std::ranges::any_of(to.nic->gids(port), [&](const ibv_gid_entry& entry) {
+             return std::ranges::equal(route.grh.dgid.raw, entry.gid.raw);
+           });
   }
 
   const Mr* find(const Qp& qp, std::uint32_t key, std::uint64_t address, std::uint64_t length,
@@ -108,7 +205,7 @@ class Transport {
       return IBV_WC_LOC_PROT_ERR;
     }
     const std::uint64_t bytes =
-        std::min<std::uint64_t>(entry->length - into, 1 + state_.random() % 32768);
+        std::min<std::uint64_t>(entry->length - into, 1 + state_.random() % largest_burst(*qp.nic));
     std::byte* const near = at(*local, entry->addr + into);
     std::byte* const far = at(*remote, remote_start + send.moved);
     if (read) {
@@ -121,8 +218,15 @@ class Transport {
       store(peer, *remote, far, {near, bytes}, true);
     }
     send.moved += bytes;
+    state_.counts.bytes_by_flow_label[qp.attributes.ah_attr.grh.flow_label] += bytes;
     state_.trace(bytes);
     return IBV_WC_SUCCESS;
+  }
+
+  /// A slow link sends packet by packet, and takes turns among its queue pairs.
+  static std::uint64_t largest_burst(const Nic& nic) {
+    const double rate = nic.profile.bytes_per_second;
+    return rate > 0 && rate < 1e9 ? 4096 : 32768;
   }
 
   static void before_read(Qp& responder, const Mr& mr) {
@@ -222,20 +326,56 @@ class Transport {
 
 }  // namespace
 
+namespace {
+
+detail::TimePoint ready_at(const Qp& qp) { return std::max(qp.next_try, qp.nic->busy_until); }
+
+}  // namespace
+
 bool State::step() {
-  std::vector<Qp*> busy;
-  for (const auto& [number, qp] : qps) {
-    if (!qp->sends.empty()) busy.push_back(qp.get());
+  if (held) return false;
+  const detail::TimePoint at = now();
+  bool worked = false;
+  for (; !strays.empty() && strays.begin()->first <= at; worked = true) {
+    Transport(*this).land(strays.extract(strays.begin()).mapped());
   }
-  if (held || busy.empty()) return false;
-  Qp& qp = *busy[random() % busy.size()];
-  for (auto turns = 1 + random() % 48; turns > 0 && !qp.sends.empty(); --turns) {
-    Transport(*this).advance(qp);
+  std::erase_if(busy, [](const auto& entry) { return entry.second->sends.empty(); });
+  std::vector<Qp*> ready;
+  for (const auto& [serial, qp] : busy) {
+    if (ready_at(*qp) <= at) ready.push_back(qp);
+  }
+  if (ready.empty()) return worked;
+  std::ranges::shuffle(ready, random);
+  ready.resize(1 + random() % ready.size());
+  for (Qp* qp : ready) {
+    for (auto turns = 1 + random() % 48; turns > 0 && !qp->sends.empty() && ready_at(*qp) <= at;
+         --turns) {
+      Transport(*this).advance(*qp);
+    }
   }
   return true;
 }
 
-void State::enter_error(Qp& qp) { Transport(*this).flush(qp); }
+detail::TimePoint State::next_due() const {
+  if (held) return detail::never;
+  detail::TimePoint due = strays.empty() ? detail::never : strays.begin()->first;
+  for (const auto& [serial, qp] : busy) {
+    if (!qp->sends.empty()) due = std::min(due, ready_at(*qp));
+  }
+  return due;
+}
+
+void State::enter_error(Qp& qp) {
+  Transport(*this).leave_strays(qp);
+  Transport(*this).flush(qp);
+}
+
+void State::kill(Qp& qp) {
+  Transport(*this).leave_strays(qp);
+  Transport(*this).stop(qp);
+  qp.sends.clear();
+  qp.receives.clear();
+}
 
 void State::place(std::vector<Placement>& held, std::uint32_t only_key) {
   std::erase_if(held, [only_key](const Placement& placement) {

@@ -1,191 +1,122 @@
 #include "tests/sim/world.h"
 
-#include <map>
-#include <random>
 #include <stdexcept>
 
 #include "backends/rdma/rdma_backend.h"
 #include "backends/tcp/tcp_backend.h"
+#include "engine/api/handles.h"
 
 namespace railio::sim {
 
-/// One direction of a connection.
-struct Pipe {
-  static constexpr std::size_t capacity = 100'000;
-  Bytes bytes;
-  bool closed = false;
-};
-
-namespace {
-
-using control::Address;
-using control::Expected;
-
-/// Moves bytes in pieces of random size.
-class PipeStream final : public control::Stream {
+/// What one engine has of the operating system, but for its network.
+class World::Process final : public detail::Clock, public detail::Executor {
  public:
-  PipeStream(std::shared_ptr<Pipe> in, std::shared_ptr<Pipe> out, std::mt19937_64& random)
-      : in_(std::move(in)), out_(std::move(out)), random_(random) {}
-  PipeStream(const PipeStream&) = delete;
-  PipeStream& operator=(const PipeStream&) = delete;
-  ~PipeStream() override { in_->closed = out_->closed = true; }
-
-  Expected<std::size_t> write(std::span<const iovec> from) override {
-    if (out_->closed) return control::fault(control::Reason::unreachable, "the pipe is broken");
-    return each(from, Pipe::capacity - out_->bytes.size(),
-                [this](std::byte* at, std::size_t, std::size_t size) {
-                  out_->bytes.insert(out_->bytes.end(), at, at + size);
-                });
-  }
-
-  Expected<std::size_t> read(std::span<const iovec> into) override {
-    Bytes& bytes = in_->bytes;
-    if (bytes.empty() && in_->closed)
-      return control::fault(control::Reason::unreachable, "the pipe is closed");
-    const std::size_t moved =
-        each(into, bytes.size(), [&](std::byte* at, std::size_t done, std::size_t size) {
-          std::copy_n(bytes.data() + done, size, at);
-        });
-    bytes.erase(bytes.begin(), bytes.begin() + static_cast<std::ptrdiff_t>(moved));
-    return moved;
-  }
-
-  int fd() const override { return -1; }
-
- private:
-  template <class Copy>
-  std::size_t each(std::span<const iovec> parts, std::size_t most, Copy copy) {
-    if (most == 0) return 0;
-    if (random_() % 4 == 0) most = std::min<std::size_t>(most, 1 + random_() % 100);
-    std::size_t done = 0;
-    for (const iovec& part : parts) {
-      const std::size_t size = std::min(part.iov_len, most - done);
-      copy(static_cast<std::byte*>(part.iov_base), done, size);
-      done += size;
-    }
-    return done;
-  }
-
-  std::shared_ptr<Pipe> in_;
-  std::shared_ptr<Pipe> out_;
-  std::mt19937_64& random_;
-};
-
-using Backlog = std::deque<std::unique_ptr<control::Stream>>;
-
-class PipeListener final : public control::Listener {
- public:
-  PipeListener(Address address, std::shared_ptr<Backlog> backlog)
-      : address_(std::move(address)), backlog_(std::move(backlog)) {}
-
-  Expected<std::unique_ptr<control::Stream>> accept() override {
-    if (backlog_->empty()) return nullptr;
-    auto stream = std::move(backlog_->front());
-    backlog_->pop_front();
-    return stream;
-  }
-  Address reachable_at() const override { return address_; }
-  int fd() const override { return -1; }
-
- private:
-  Address address_;
-  std::shared_ptr<Backlog> backlog_;
-};
-
-}  // namespace
-
-class World::Services final : public detail::Clock,
-                              public detail::Executor,
-                              public control::Network {
- public:
-  Services(World& world, std::uint64_t seed) : random(seed), world_(world) {}
+  explicit Process(World& world) : host(world.processes_.size()), world_(world) {}
 
   detail::TimePoint now() override { return world_.now(); }
-  void sleep(int /*fd*/, detail::TimePoint until) override { world_.turn(until); }
-  void pause() override { world_.turn(detail::never); }
-  void post(std::function<void()> task) override { tasks.push_back(std::move(task)); }
-
-  Expected<std::unique_ptr<control::Listener>> listen(const Address& address) override {
-    auto backlog = std::make_shared<Backlog>();
-    const auto port =
-        address.port != 0 ? address.port : static_cast<std::uint16_t>(ports_.size() + 1);
-    ports_[port] = backlog;
-    return std::make_unique<PipeListener>(Address{address.host, port}, std::move(backlog));
+  void sleep(int /*fd*/, detail::TimePoint until) override { world_.turn(until, this); }
+  void pause() override { world_.turn(world_.now(), this); }
+  void post(Kind /*kind*/, std::function<void()> task) override {
+    tasks_.emplace_back(now() + world_.delays_.helper, std::move(task));
   }
 
-  bool is_resolved(const Address& /*address*/) override { return true; }
-  Expected<std::vector<Address>> resolve(const Address& address) override {
-    return std::vector{address};
+  /// Some of those that are due, since helper threads finish in any order.
+  bool run_tasks() {
+    std::size_t due = 0;
+    while (due < tasks_.size() && tasks_[due].first <= now()) ++due;
+    if (due == 0) return false;
+    for (std::size_t count = 1 + world_.random_() % due; count > 0; --count, --due) {
+      std::swap(tasks_.front().second, tasks_[world_.random_() % due].second);
+      const auto task = std::move(tasks_.front().second);
+      tasks_.pop_front();
+      task();
+    }
+    return true;
   }
 
-  Expected<std::unique_ptr<control::Stream>> dial(const Address& address) override {
-    const auto backlog = ports_[address.port].lock();
-    if (!backlog) return control::fault(control::Reason::unreachable, "nobody listens");
-    const auto there = std::make_shared<Pipe>();
-    const auto back = std::make_shared<Pipe>();
-    newest = {there, back};
-    backlog->push_back(std::make_unique<PipeStream>(there, back, random));
-    return std::make_unique<PipeStream>(back, there, random);
+  detail::TimePoint next_task() const {
+    return tasks_.empty() ? detail::never : tasks_.front().first;
   }
 
-  std::mt19937_64 random;
-  std::deque<std::function<void()>> tasks;
-  std::vector<std::shared_ptr<Pipe>> newest;
+  const std::size_t host;
+  bool frozen = false;
 
  private:
   World& world_;
-  std::map<std::uint16_t, std::weak_ptr<Backlog>> ports_;
+  std::deque<std::pair<detail::TimePoint, std::function<void()>>> tasks_;
 };
 
-World::World(std::uint64_t seed)
-    : fabric_(seed), services_(std::make_shared<Services>(*this, ~seed)) {}
+World::World(std::uint64_t seed, Delays delays)
+    : delays_(delays), random_(~seed), fabric_(seed), pipes_(now_, delays.network, random_) {
+  fabric_.use_clock([this] { return now_; });
+}
 
-World::~World() {
+World::~World() { close_engines(); }
+
+void World::close_engines() {
   fabric_.hold(false);
-  for (Member& member : members_) member.frozen = false;
-  for (const Member& member : members_) member.engine.close();
+  for (const auto& process : processes_) process->frozen = false;
+  for (const IOEngine& engine : engines_) engine.close();
 }
 
 IOEngine World::add_engine(std::string_view name, const std::vector<Profile>& nics,
                            Options options) {
   options.workers = 0;
   options.poll_mode = PollMode::event;
+  const auto process = std::make_shared<Process>(*this);
   const detail::Platform platform{
-      services_,
-      services_,
-      services_,
-      [services = services_] { return services->random(); },
+      process,
+      process,
+      pipes_.network_of(process->host),
+      [this] { return random_(); },
       {rdma::backend_factory([host = fabric_.add_host(nics)] { return host; }),
        tcp::backend_factory()},
-      [] { return std::vector<std::shared_ptr<GpuRuntime>>(); }};
+      [] { return std::vector<std::shared_ptr<GpuRuntime>>(); },
+      [] { return topology::Machine(); },
+      [](const void*, std::size_t) { return std::vector<int>(); }};
   const auto engine = create_engine(name, options, platform);
   if (!engine) throw std::runtime_error(to_string(engine.error()));
-  return members_.emplace_back(Member{*engine}).engine;
+  processes_.push_back(process);
+  return engines_.emplace_back(*engine);
 }
 
-void World::freeze(const IOEngine& engine, bool frozen) {
-  for (Member& member : members_) {
-    if (member.engine.id() == engine.id()) member.frozen = frozen;
-  }
+World::Process& World::process_of(const IOEngine& engine) {
+  const auto found = std::ranges::find(engines_, engine.id(), &IOEngine::id);
+  return *processes_.at(static_cast<std::size_t>(found - engines_.begin()));
 }
 
-void World::break_newest_connection() {
-  for (const auto& pipe : services_->newest) pipe->closed = true;
+void World::freeze(const IOEngine& engine, bool frozen) { process_of(engine).frozen = frozen; }
+
+void World::crash(const IOEngine& engine) {
+  Process& process = process_of(engine);
+  process.frozen = true;
+  pipes_.crash(process.host);
+  fabric_.crash(process.host);
 }
 
-void World::turn(detail::TimePoint until) {
+bool World::turn(detail::TimePoint until, const Process* waiter) {
+  const std::uint64_t moved = pipes_.activity();
   bool worked = fabric_.step();
-  for (const Member& member : members_) worked |= !member.frozen && member.engine.step();
-  if (auto& tasks = services_->tasks; !tasks.empty()) {
-    // Helper threads finish in any order.
-    std::swap(tasks.front(), tasks[services_->random() % tasks.size()]);
-    const auto task = std::move(tasks.front());
-    tasks.pop_front();
-    task();
-    worked = true;
+  for (const auto& process : processes_) {
+    if (!process->frozen) worked |= engines_[process->host].step();
+    if (!process->frozen || process.get() == waiter) worked |= process->run_tasks();
   }
+  worked |= pipes_.activity() != moved;
   now_ += std::chrono::microseconds(1);
-  if (!worked) now_ = std::clamp(until, now_, now_ + std::chrono::milliseconds(1));
+  idle_turns_ = worked ? 0 : idle_turns_ + 1;
+  // What one engine's step has left for the next shows only a turn later.
+  if (idle_turns_ < 2) return worked;
+
+  idle_turns_ = 0;
+  until = std::min({until, fabric_.next_due(), pipes_.next_due(), now_ + std::chrono::seconds(1)});
+  for (const auto& process : processes_) {
+    if (process->frozen && process.get() != waiter) continue;
+    until = std::min(until, process->next_task());
+    const auto& workers = detail::Handles::core(engines_[process->host])->workers;
+    if (!workers.empty()) until = std::min(until, workers.front()->next_due());
+  }
+  now_ = std::max(now_, until);
+  return false;
 }
 
 void World::run_for(Seconds time) {

@@ -52,7 +52,7 @@ Bed::Bed(std::string name, std::optional<StandInGpu::Traits> gpu)
 Bed::~Bed() {
   const std::vector<std::string> none;
   if (fabric_) {
-    CHECK(fabric_->violations() == none);
+    CHECK(fabric_->violations() == expected_violations_);
     CHECK(fabric_->counts().objects() == 0);
   }
   if (stand_in_) {
@@ -63,12 +63,7 @@ Bed::~Bed() {
   }
 }
 
-Result<IOEngine> Bed::try_engine(Role role, Options options,
-                                 const std::optional<std::vector<sim::Profile>>& nics) {
-  const bool is_target = role == Role::target;
-  if (!options.backends.given()) options.backends = std::vector{backend_};
-  // Many tests provoke errors on purpose.
-  if (!options.log_level.given()) options.log_level = LogLevel::off;
+detail::Platform Bed::platform(const std::optional<std::vector<sim::Profile>>& nics) {
   detail::Platform platform = must(detail::system_platform());
   if (clock_) platform.clock = clock_;
   if (stand_in_) platform.gpu_runtimes = [gpu = gpu_] { return std::vector{gpu}; };
@@ -78,10 +73,24 @@ Result<IOEngine> Bed::try_engine(Role role, Options options,
         fabric_->add_host(nics.value_or(std::vector(2, sim::profile(name_.substr(4)))));
     platform.backends.front() = rdma::backend_factory([host] { return host; });
   }
+  if (machine_) {
+    platform.machine = [machine = *machine_] { return machine; };
+    platform.nodes_of_pages = [nodes = host_nodes_](const void*, std::size_t) { return nodes; };
+  }
+  return platform;
+}
+
+Result<IOEngine> Bed::try_engine(Role role, Options options,
+                                 const std::optional<std::vector<sim::Profile>>& nics) {
+  const bool is_target = role == Role::target;
+  if (!options.backends.given()) options.backends = std::vector{backend_};
+  // Many tests provoke errors on purpose.
+  if (!options.log_level.given()) options.log_level = LogLevel::off;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets these
   const char* names = std::getenv(is_target ? "RAILIO_TESTS_TARGET_NICS" : "RAILIO_TESTS_NICS");
-  if (name_ == "rdma" && names != nullptr) must(options.set("nics", names));
-  return create_engine(is_target ? "target" : "initiator", options, std::move(platform));
+  if (name_ == "rdma" && names != nullptr && !options.nics.given())
+    must(options.set("nics", names));
+  return create_engine(is_target ? "target" : "initiator", options, platform(nics));
 }
 
 Buffer Bed::buffer(std::size_t size, Kind kind) {

@@ -52,9 +52,19 @@ class Bed {
   /// For a simulated bed.
   sim::Fabric& fabric() { return *fabric_; }
 
+  /// For a test that misuses verbs on purpose.
+  void expect_violation(std::string what) { expected_violations_.push_back(std::move(what)); }
+
   /// For the engines made after this.
   void use_clock(std::shared_ptr<detail::Clock> clock) { clock_ = std::move(clock); }
 
+  /// Likewise. Host memory then lies in `host_nodes`.
+  void use_machine(topology::Machine machine, std::vector<int> host_nodes = {}) {
+    machine_ = std::move(machine);
+    host_nodes_ = std::move(host_nodes);
+  }
+
+  detail::Platform platform(const std::optional<std::vector<sim::Profile>>& nics = {});
   /// On a simulated bed, `nics` replaces the host's usual two.
   Result<IOEngine> try_engine(Role role, Options options = {},
                               const std::optional<std::vector<sim::Profile>>& nics = {});
@@ -70,7 +80,10 @@ class Bed {
   std::shared_ptr<GpuRuntime> gpu_;
   std::optional<sim::Fabric> fabric_;
   std::shared_ptr<detail::Clock> clock_;
+  std::optional<topology::Machine> machine_;
+  std::vector<int> host_nodes_;
   std::uint64_t buffers_ = 0;
+  std::vector<std::string> expected_violations_;
 };
 
 /// Two engines, with a session over pairs of buffers, and a model of what each should hold.

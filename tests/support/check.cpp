@@ -33,6 +33,14 @@ bool eventually(const std::function<bool()>& condition) {
   return true;
 }
 
+std::string settled(const Session& session) {
+  std::string text;
+  eventually([&] { return !has(text = session.explain(), "has not answered yet"); });
+  return text;
+}
+
+bool is_guest() { return std::filesystem::exists("/job/run"); }
+
 Bytes random_bytes(std::size_t size, std::uint64_t seed) {
   std::mt19937_64 random(seed);
   Bytes bytes(size);

@@ -4,8 +4,10 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#define ContainsText Catch::Matchers::ContainsSubstring
 #else
 #include <catch2/catch.hpp>
+#define ContainsText Catch::Matchers::Contains
 #endif
 
 #include <functional>
@@ -17,19 +19,12 @@
 #include <vector>
 
 #include "railio/railio.h"
+#include "tests/support/must.h"
 
 namespace railio::test {
 
 /// Long enough for a sanitizer in a VM. No passing test waits it out.
 inline constexpr Seconds patience{120};
-
-/// The value, or an exception that fails the test. Unlike an assertion, it may be used on any
-/// thread.
-template <class T>
-T must(Result<T> result) {
-  if (!result) throw std::runtime_error(to_string(result.error()));
-  if constexpr (!std::is_void_v<T>) return std::move(*result);
-}
 
 inline Status finish(const Result<Transfer>& transfer) {
   return transfer.and_then([](const Transfer& submitted) { return submitted.wait(patience); });
@@ -45,6 +40,11 @@ std::string describe(const Result<T>& result) {
 bool has(std::string_view text, std::string_view part);
 /// Whether the condition comes to hold in time.
 bool eventually(const std::function<bool()>& condition);
+
+/// The session's explanation, once no lane of it is on its first attempt.
+std::string settled(const Session& session);
+/// Whether this is the guest of tests/vm/run.
+bool is_guest();
 
 Bytes random_bytes(std::size_t size, std::uint64_t seed);
 /// "same", or where they first differ.

@@ -1,7 +1,7 @@
 // railio-tests [--bed BED] [--gpu hip|cuda|real] [--needs WHAT] [CATCH2_ARGUMENT...]
 //
-// BED is tcp, rdma, plugin or sim:PROFILE. WHAT is gpu, hip, nvrtc, nic or ipv6: where it is
-// missing the run is skipped, with status 77, unless RAILIO_TESTS_REQUIRE lists it.
+// BED is tcp, rdma, plugin or sim:PROFILE. WHAT is gpu, hip, nvrtc, nic, ipv6, two-cpus or vm:
+// where it is missing the run is skipped, with status 77, unless RAILIO_TESTS_REQUIRE lists it.
 #if __has_include(<catch2/catch_session.hpp>)
 #include <catch2/catch_session.hpp>
 #else
@@ -13,6 +13,7 @@
 
 #include "backends/gpu/runtimes.h"
 #include "tests/support/check.h"
+#include "topology/numa.h"
 
 namespace {
 
@@ -25,6 +26,9 @@ std::string look_for(std::string_view need) {
   if (need == "nvrtc") return describe(railio::gpu::load_nvrtc());
   if (need == "nic") return describe(railio::IOEngine::create("probe", {.backends = {"rdma"}}));
   if (need == "ipv6") return describe(railio::IOEngine::create("probe", {.host = "::1"}));
+  if (need == "two-cpus")
+    return railio::topology::allowed_cpus().size() > 1 ? "ok" : "there is one CPU";
+  if (need == "vm") return railio::test::is_guest() ? "ok" : "this is not the VM";
   throw std::invalid_argument("unknown need");
 }
 

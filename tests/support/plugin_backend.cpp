@@ -93,10 +93,10 @@ class CopyLane final : public DirectLane {
 class CopyBackend final : public Backend {
  public:
   Path path() const override { return Path::direct; }
-  std::vector<std::string> rails() const override { return {"memcpy"}; }
+  std::vector<RailInfo> rails() const override { return {{"memcpy"}}; }
 
-  Result<std::vector<Route>> routes(const RouteQuery& /*query*/) const override {
-    return std::vector<Route>{{0, 0, 0}, {0, 0, 1}};
+  Result<std::vector<RailPair>> pairs(const PeerRails& /*peer*/) const override {
+    return std::vector{RailPair{.lanes = 2}};
   }
 
   Result<std::unique_ptr<Registration>> register_memory(const Memory& memory) override {

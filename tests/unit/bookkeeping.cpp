@@ -1,6 +1,6 @@
 #include <set>
 
-#include "engine/core/notification_manager.h"
+#include "engine/core/notification_numbers.h"
 #include "engine/direct/submission_ledger.h"
 #include "tests/support/check.h"
 

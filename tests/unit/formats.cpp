@@ -72,25 +72,35 @@ TEST_CASE("version 1 of a descriptor is read", "[unit]") {
 
 TEST_CASE("version 1 of each control message is written and read", "[unit]") {
   const Bytes b = {std::byte{9}};
-  const Introduction who{"n", 2, 3, true, {{"t", b, "u"}}};
+  const Introduction who{"n", 2, 3, true, {{"t", b, "u", {"r"}}}, {"f"}};
   const std::vector<std::pair<Message, std::string>> messages = {
       {Hello{"railio", 1, 2, 3, b}, "920095a67261696c696f010203c40109"},
       {Challenge{1, b}, "92019201c40109"},
-      {Proof{b, who, 4}, "920293c4010995a16e0203c39193a174c40109a17504"},
-      {Welcome{b, who, 4}, "920393c4010995a16e0203c39193a174c40109a17504"},
+      {Proof{b, who, 4}, "920293c4010996a16e0203c39194a174c40109a17591a17291a16604"},
+      {Welcome{b, who, 4}, "920393c4010996a16e0203c39194a174c40109a17591a17291a16604"},
       {Refusal{2, "x"}, "92049202a178"},
       {Goodbye{}, "920590"},
       {FindRegions{1, 2, "x"}, "9206930102a178"},
-      {RegionList{1, {2, "x"}, {{3, "n", 4, 1, -1, b, {{"u", {{5, 6, 7, {8}}}}}}}},
-       "920793019202a178919703a16e0401ffc401099192a17591940506079108"},
+      {RegionList{1, {2, "x"}, {{3, "n", 4, 1, -1, b, {{"u", {{5, 6, 7, {8}}}, b}}, true}}},
+       "920793019202a178919803a16e0401ffc401099193a17591940506079108c40109c3"},
       {RegionClosed{1}, "92089101"},
       {RegionReleased{1}, "92099101"},
       {OpenLane{{1, 2}, "t", 3, 4, 5, b}, "920a96920102a174030405c40109"},
       {LaneOpened{{1, 2}, {}, b}, "920b939201029200a0c40109"},
       {CloseLane{{1, 2}}, "920c91920102"},
       {LaneClosed{{1, 2}, {3, "x"}}, "920d929201029203a178"},
-      {Notify{1, 2, 3, {}, b}, "920e950102039200a0c40109"},
-      {Notified{1, {}}, "920f92019200a0"}};
+      {Notify{1, 2, 3, {}, b, 4}, "920e960102039200a0c4010904"},
+      {Notified{1, {}}, "920f92019200a0"},
+      {Inquire{1, 2}, "9210920102"},
+      {Heartbeat{1, true}, "92119201c3"},
+      {Resume{1}, "92129101"},
+      {ClaimLease{1}, "92139101"},
+      {LeaseClaimed{1}, "92149101"},
+      {LeaseEnded{1}, "92159101"},
+      {LeaseReleased{1}, "92169101"},
+      {FailLease{1, {2, "x"}}, "921792019202a178"},
+      {RenewLeases{1, {2}, 3}, "92189301910203"},
+      {RailsChanged{{b}}, "92199191c40109"}};
   REQUIRE(messages.size() == std::variant_size_v<Message>);
   for (const auto& [message, wire] : messages) {
     CHECK(encoded(message) == wire);
@@ -134,7 +144,7 @@ TEST_CASE("version 1 of a frame's header and layout, and of a queue pair's addre
         "0007ac020a"
         "000201"
         "0414");
-  CHECK(hex(rdma::QpAddress{1, 1, 0, 5, 2, 3, 4, 5, 6, 7, {0xfe}}.encode()) ==
+  CHECK(hex(rdma::QpAddress{1, 1, 0, 5, 2, 3, 4, 5, 6, 7, {0xfe}, 8, 9, 10}.encode()) ==
         "01010005"
         "02000300"
         "04000000"
@@ -142,7 +152,10 @@ TEST_CASE("version 1 of a frame's header and layout, and of a queue pair's addre
         "06000000"
         "07000000"
         "fe" +
-            std::string(30, '0'));
+            std::string(30, '0') +
+            "0800000000000000"
+            "09000000"
+            "0a000000");
 }
 
 TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[unit]") {

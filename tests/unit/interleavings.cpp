@@ -5,7 +5,7 @@ namespace railio::test {
 namespace {
 
 TEST_CASE("a region is not let go while a closing peer still has writes out", "[interleavings]") {
-  Simulation s("minimal", 1 << 20, {.log_level = LogLevel::off});
+  Simulation s("minimal", 1 << 20, {.log_level = LogLevel::off, .stall_timeout = Seconds(0)});
   s.world.fabric().hold(true);
   const Transfer transfer = must(s.p.session.write(0, 0, 1 << 20));
   s.world.run_for(Seconds(0.01));
@@ -74,10 +74,11 @@ TEST_CASE("an engine that was paused reads its answers before its timers", "[int
 TEST_CASE("a broken stream that the peer has fenced is no lost peer", "[interleavings]") {
   Simulation s("mlx5", 1 << 20,
                {.backends = {"tcp"}, .log_level = LogLevel::off, .tcp_connections = 1});
-  s.world.break_newest_connection();
-  CHECK_ERROR(device, "rail tcp", finish(s.p.session.write(0, 0, 1 << 20)));
+  sim::Pipes& pipes = s.world.pipes();
+  pipes.damage(pipes.connections() - 1, sim::Pipes::Fault::reset);
   REQUIRE_OK(finish(s.p.session.write(0, 0, 1 << 20)));
   CHECK_SAME(s.p.remote[0].read(), s.p.local_model[0]);
+  CHECK((s.p.peer.alive() && s.rail().errors == 1));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "railio/doctor.h"
 #include "railio/error.h"
 #include "railio/gpu.h"
 #include "railio/lane.h"
@@ -61,6 +62,34 @@ struct Registration {
   std::vector<RailKeys> remote;
 };
 
+/// A local port.
+struct RailInfo {
+  std::string name;
+  /// Its device's address, such as "0000:06:00.0", if it has one. The engine ranks rails by it.
+  std::string pci{};
+  /// 0 if it is not known.
+  double bytes_per_second = 0;
+};
+
+/// A local rail and a peer's that may reach each other. The engine chooses among such pairs, and
+/// probes those that it takes.
+struct RailPair {
+  std::uint32_t rail = 0;
+  std::uint32_t peer_rail = 0;
+  std::uint32_t lanes = 1;
+  /// A rail that has such a partner is paired with no other kind.
+  bool same_subnet = false;
+  /// Of two pairs that are otherwise equal, the one with more is likelier to be one rail.
+  std::uint32_t affinity = 0;
+};
+
+/// A peer's side of a backend. It comes from the network: check it.
+struct PeerRails {
+  std::vector<std::string> names;
+  /// Its Backend::describe().
+  Bytes description;
+};
+
 /// Where a lane runs. Sessions with one peer share the lanes of equal routes.
 struct Route {
   std::uint32_t rail = 0;
@@ -68,14 +97,7 @@ struct Route {
   /// Tells apart lanes between the same two rails.
   std::uint32_t index = 0;
 
-  bool operator==(const Route&) const = default;
-};
-
-struct RouteQuery {
-  /// The peer's Backend::describe(). It comes from the network: check it.
-  ByteView peer;
-  /// Counts up with each session, for spreading sessions over the rails.
-  std::uint64_t session = 0;
+  auto operator<=>(const Route&) const = default;
 };
 
 struct LaneSpec {
@@ -87,22 +109,45 @@ struct LaneSpec {
   unsigned worker = 0;
   /// A new, authenticated connection to the peer, if the backend needs_connection().
   std::unique_ptr<StreamLane> connection;
+  /// For an initiator, the peer's Backend::describe().
+  Bytes peer_description{};
+};
+
+/// What one call of Backend::take_events() found. Lanes go by their LaneSpec::id.
+struct BackendNews {
+  struct FailedLane {
+    std::uint64_t lane = 0;
+    Error error;
+  };
+  /// With `down`, all the rail's lanes are closed. Without, those that had failed are tried again.
+  struct RailChange {
+    std::uint32_t rail = 0;
+    std::optional<Error> down;
+  };
+
+  /// Armed lanes of this worker that have something to reap.
+  std::vector<std::uint64_t> lanes;
+  /// These may be about any worker's lanes.
+  std::vector<FailedLane> failed_lanes;
+  std::vector<RailChange> rails;
+  /// It will give nothing more, and should not be watched.
+  bool descriptor_ended = false;
 };
 
 /// A way to reach peers. The engine does all splitting, striping, flow control, deadlines and
 /// notification; a backend makes lanes and registers memory. Calls come from any thread, and only
-/// register_memory() and open_lane() may block.
+/// describe(), register_memory() and open_lane() may block.
 class Backend {
  public:
   virtual ~Backend() = default;
 
   virtual Path path() const = 0;
-  /// The names of the local ports. There is at least one, and the list never changes.
-  virtual std::vector<std::string> rails() const = 0;
-  /// What peers pass to their routes(); at most 8 KiB.
+  /// There are 1 to limits::rails of them, and the list never changes.
+  virtual std::vector<RailInfo> rails() const = 0;
+  /// What peers get in PeerRails; at most 8 KiB. It is asked again after a RailChange.
   virtual Bytes describe() const { return {}; }
-  /// The lanes that a session should use, or why this backend cannot serve it.
-  virtual Result<std::vector<Route>> routes(const RouteQuery& query) const = 0;
+  /// All the pairs that could carry lanes, or why there is none.
+  virtual Result<std::vector<RailPair>> pairs(const PeerRails& peer) const = 0;
 
   /// The error `unsupported` leaves the region to other backends; any other fails the call.
   virtual Result<std::unique_ptr<Registration>> register_memory(const Memory& /*memory*/) {
@@ -114,11 +159,13 @@ class Backend {
   /// A DirectLane or a StreamLane, as path() says. It is destroyed before the backend.
   virtual Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) = 0;
 
-  /// Descriptors that become readable when an armed lane of `worker` has news.
+  /// Descriptors that become readable when there is news for `worker`.
   virtual std::vector<int> event_fds(unsigned /*worker*/) const { return {}; }
-  /// Drains one of those descriptors, and adds the LaneSpec::id of each such lane.
-  virtual void take_events(unsigned /*worker*/, int /*fd*/, std::vector<std::uint64_t>& /*lanes*/) {
-  }
+  /// Reads a bounded batch from one of those descriptors.
+  virtual void take_events(unsigned /*worker*/, int /*fd*/, BackendNews& /*news*/) {}
+
+  /// For Stats::undestroyed.
+  virtual std::uint64_t undestroyed() const { return 0; }
 };
 
 /// What an engine gives a backend when it starts. It outlives the backend.
@@ -128,6 +175,12 @@ struct BackendContext {
   unsigned workers = 1;
   std::function<void(LogLevel, std::string_view)> log;
   std::function<std::uint64_t()> random;
+  std::function<std::chrono::steady_clock::time_point()> now;
+  /// Runs a task on a helper thread after a time, unless the engine is closing by then. Call it
+  /// only where blocking is allowed.
+  std::function<void(Seconds, std::function<void()>)> defer;
+  /// While it starts, for each device or port that it passes over.
+  std::function<void(const std::string& name, const Error& why)> skip;
 };
 
 struct BackendFactory {
@@ -136,6 +189,9 @@ struct BackendFactory {
   /// `not_found` says that the node simply has no such hardware. After any other error, sessions
   /// that use a later backend count as fall-backs.
   std::function<Result<std::unique_ptr<Backend>>(const BackendContext&)> create;
+  /// Optional: its part of check_node(). `gpu` is null on a node that has none.
+  std::function<std::vector<Finding>(const BackendContext&, const std::shared_ptr<GpuRuntime>& gpu)>
+      examine{};
 };
 
 }  // namespace railio

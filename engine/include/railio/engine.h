@@ -13,6 +13,7 @@
 
 #include "railio/backend.h"
 #include "railio/events.h"
+#include "railio/lease.h"
 #include "railio/options.h"
 #include "railio/peer.h"
 #include "railio/region.h"
@@ -39,7 +40,8 @@ class OneOrMany : public std::span<const T> {
 /// Serves registered memory to peers, and reads and writes theirs.
 ///
 /// Every call of every handle is safe from any thread. Copies refer to the same engine, and
-/// dropping the last one closes it; handles that outlive it give the error `closed`.
+/// dropping the last one closes it; handles that outlive it give the error `closed`, as do all
+/// handles in a forked child.
 class IOEngine {
  public:
   /// Sessions prefer `backends`, in order, to the built-in ones; a name that is taken replaces one.
@@ -106,6 +108,9 @@ class IOEngine {
                               OneOrMany<RemoteRegion> remote, const Pages& remote_pages,
                               const Integers& size, const Integers& rows = 1,
                               const Selection& regions = {}, const How& how = {}) const;
+
+  /// A lease is the engine's, and not one region's: it covers whatever its holders touch under it.
+  Result<Lease> lease(const LeaseOptions& options = {}) const;
 
   /// Takes the waiting events, oldest first. It waits up to `timeout` for the first.
   std::vector<Event> poll(Seconds timeout = Seconds(0)) const;

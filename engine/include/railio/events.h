@@ -26,7 +26,7 @@ struct PeerLost {
   Error error;
 };
 
-/// A transfer submitted with How::tag is final.
+/// A transfer or a lease that was given a tag is final.
 struct Finished {
   std::uint64_t tag = 0;
   std::optional<Error> error;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -81,6 +82,8 @@ class GpuRuntime {
   /// "hip" or "cuda".
   virtual std::string_view name() const = 0;
   virtual Result<int> device_count() = 0;
+  /// Such as "0000:05:00.0". Unlike a device's number, it is the same in every process.
+  virtual Result<std::string> pci_address(int device) = 0;
   /// The device that holds the range, or nothing if it is not this runtime's device memory. From
   /// then on the runtime's synchronous copies to it have really ended when they return.
   virtual Result<std::optional<int>> locate(const void* address, std::size_t size) = 0;

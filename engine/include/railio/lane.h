@@ -121,6 +121,9 @@ class DirectLane : public Lane {
   virtual Posted post(std::span<const WorkRequest> chain) = 0;
   /// Adds a bounded batch of news to `harvest`.
   virtual void reap(Harvest& harvest) = 0;
+  /// A write as large as a packet can be, between scratch memory of the two ends, for testing the
+  /// path. Its entries last as long as the lane.
+  virtual std::optional<WorkRequest> probe() const { return std::nullopt; }
   /// For the GPU that Memory::Gpu::number names; null if it needs no flush.
   virtual GpuFlusher* flusher(unsigned /*gpu*/) { return nullptr; }
 };

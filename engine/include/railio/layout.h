@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "railio/gpu.h"
 #include "railio/integers.h"
@@ -24,12 +25,18 @@ struct Pages {
 struct How {
   /// Reaches the peer's poll() once the bytes are visible, or with the error if the transfer fails.
   std::optional<ByteView> notify{};
+  /// The token of a lease that the peer gave. If the transfer fails, or is refused at the call,
+  /// that lease ends badly. Its notification goes to the lease, after all earlier transfers under
+  /// it.
+  std::optional<std::string_view> lease{};
   /// Counted from the call; it may be `forever`.
   Seconds deadline{60};
   /// Nothing moves until this GPU work has ended.
   std::optional<After> after{};
   /// Reports the end through this engine's poll(), as Finished.
   std::optional<std::uint64_t> tag{};
+  /// With `notify` and `lease`: the count of notifications, from all holders, that ends the lease.
+  std::optional<std::uint32_t> expect{};
 };
 
 }  // namespace railio

@@ -13,9 +13,15 @@ inline constexpr std::size_t pairs = 1 << 16;
 /// The length of a batch's lists or of a page list. Rows and pairs multiply it freely.
 inline constexpr std::size_t list_length = 1 << 26;
 inline constexpr std::size_t row_dimensions = 4;
-/// Peers in each direction: those this engine connected to, and those connected to it.
-inline constexpr std::size_t peers = 1 << 14;
-inline constexpr std::size_t lanes_per_peer = 1024;
+inline constexpr std::size_t lease_notifications = 1 << 16;
+/// One peer's leases under which this engine has sent, and has not yet notified.
+inline constexpr std::size_t claims_per_peer = 1 << 18;
+inline constexpr std::size_t renewed_at_once = 1 << 16;
+/// Peers' leases under which a transfer has failed. The oldest is forgotten.
+inline constexpr std::size_t remembered_failures = 1 << 16;
+inline constexpr std::size_t lanes_per_peer = 8192;
+/// Of one backend.
+inline constexpr std::size_t rails = 64;
 inline constexpr std::size_t gpus = 64;
 
 }  // namespace railio::limits

@@ -78,9 +78,19 @@ struct Options {
   Time spin = Time::defaulted(std::chrono::microseconds(200));
   Time connect_timeout = Time::defaulted(Seconds(5));
   Time fence_timeout = Time::defaulted(Seconds(1));
+  Time peer_timeout = Time::defaulted(Seconds(10));
+  Time stall_timeout = Time::defaulted(std::chrono::milliseconds(50));
+  Number max_peers = Number::defaulted(1 << 14);
+  Number max_leases = Number::defaulted(1 << 18);
   Number max_transfers = Number::defaulted(1 << 18);
   Number max_events = Number::defaulted(1 << 16);
   Flag notifications = Flag::defaulted(true);
+
+  // Which NICs, and where.
+  Names exclude_nics{};
+  Names gpu_nics{};
+  Text topology{};
+  Flag numa = Flag::defaulted(true);
 
   // The direct path.
   Number chunk_bytes = Number::defaulted(128 << 10);
@@ -102,6 +112,7 @@ struct Options {
   Flag dmabuf = Flag::defaulted(true);
   /// Whether a NIC always flushes its writes to a GPU, or never. Unset, the GPU says.
   Option<std::optional<bool>> gpu_flush{};
+  Names gid{};
   Option<std::optional<std::uint64_t>> gid_index{};
   Number pkey_index{};
   Number mtu = Number::defaulted(4096);

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "railio/completion.h"
 #include "railio/region.h"
@@ -37,8 +38,14 @@ class Peer {
   Result<Regions> regions() const;
   Pending<Regions> regions_async() const;
 
-  /// A notification alone. With `error`, the peer receives it as a failure.
-  Result<Transfer> notify(ByteView payload = {}, std::optional<Error> error = {}) const;
+  /// A notification alone; `lease` and `expect` are as in How. With `error`, the peer receives it
+  /// as a failure, which ends the lease badly.
+  Result<Transfer> notify(ByteView payload = {}, std::optional<std::string_view> lease = {},
+                          std::optional<Error> error = {},
+                          std::optional<std::uint32_t> expect = {}) const;
+  /// Has these leases of the peer expire `ttl` from now. If some have ended, the others are still
+  /// renewed, and the transfer fails with `revoked`.
+  Result<Transfer> renew(const std::vector<std::string>& tokens, Seconds ttl) const;
 
   /// Ends the transfers with this peer, waits until they are final, and disconnects.
   void close() const;
@@ -66,6 +73,7 @@ class RemoteRegion {
   const std::string& name() const;
   std::size_t size() const;
   Access access() const;
+  bool leased() const;
   bool on_gpu() const;
   ByteView info() const;
 

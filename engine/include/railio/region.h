@@ -26,6 +26,8 @@ struct RegionOptions {
   /// Unique among the engine's open regions. Peers reach a region with none by its descriptor.
   std::string name{};
   Access access = Access::write;
+  /// Refuses peers' transfers that name no lease.
+  bool leased = false;
   /// For the caller's own geometry; peers see it.
   ByteView info{};
   /// Held until the region has closed, and then dropped on one of the engine's threads.

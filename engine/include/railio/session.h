@@ -25,10 +25,11 @@ struct SessionHandle;
 class Session {
  public:
   Peer peer() const;
-  const std::string& backend() const;
+  /// As of now: a session that loses all its rails moves to the next backend, and back.
+  std::string backend() const;
   Path path() const;
   /// Which backend, path and rails serve the session, and why others do not.
-  const std::string& explain() const;
+  std::string explain() const;
   /// False once the peer is gone or one of the regions has closed.
   bool alive() const;
 

@@ -20,9 +20,11 @@ struct RailStats {
   /// Lanes that failed, and the work requests that went down behind those root causes.
   std::uint64_t errors = 0;
   std::uint64_t flushed = 0;
+  /// Of those lanes, the ones that were closed for making no progress.
+  std::uint64_t stalls = 0;
 };
 
-/// Totals since the engine started, but for the last three, which are the present counts.
+/// Totals since the engine started, but for those after `rails`, which are the present counts.
 struct Stats {
   std::uint64_t transfers_submitted = 0;
   std::uint64_t transfers_succeeded = 0;
@@ -32,11 +34,21 @@ struct Stats {
   std::uint64_t notifications_received = 0;
   std::uint64_t notifications_refused = 0;
   std::uint64_t connections_refused = 0;
+  std::uint64_t chunks_retried = 0;
+  /// Control connections that were made anew, in either direction.
+  std::uint64_t reconnections = 0;
+  std::uint64_t leases_succeeded = 0;
+  std::uint64_t leases_failed = 0;
   std::vector<RailStats> rails;
 
   std::uint64_t regions = 0;
   std::uint64_t peers = 0;
   std::uint64_t lanes = 0;
+  /// Those that this engine has given, and those of peers that it has in use.
+  std::uint64_t leases = 0;
+  std::uint64_t claims = 0;
+  /// Objects that a driver has refused to destroy. They touch no memory.
+  std::uint64_t undestroyed = 0;
 };
 
 }  // namespace railio

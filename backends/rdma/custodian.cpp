@@ -1,0 +1,53 @@
+#include "backends/rdma/custodian.h"
+
+#include "backends/rdma/diagnosis.h"
+
+namespace railio::rdma {
+
+void Custodian::destroy(std::function<int()> attempt) {
+  const int code = attempt();
+  if (code == 0) return;
+  {
+    const std::lock_guard lock(mutex_);
+    left_.push_back(std::move(attempt));
+    count_ = left_.size();
+    if (left_.size() > 1) return;
+    delay_ = Seconds(0.1);
+  }
+  backend_.log(LogLevel::error,
+               fmt::format("{}: {}; it is counted in Stats::undestroyed, and will be tried again",
+                           device_, call_error("destroying a verbs object", code).message));
+  try_again_later();
+}
+
+void Custodian::try_again() {
+  std::erase_if(left_, [](const auto& attempt) { return attempt() == 0; });
+  count_ = left_.size();
+}
+
+void Custodian::try_again_later() {
+  std::unique_lock lock(mutex_);
+  const Seconds delay = std::exchange(delay_, std::min(2 * delay_, Seconds(60)));
+  lock.unlock();
+  backend_.defer(delay, [weak = weak_from_this()] {
+    const auto self = weak.lock();
+    if (!self) return;
+    std::unique_lock guard(self->mutex_);
+    self->try_again();
+    if (self->left_.empty()) return;
+    guard.unlock();
+    self->try_again_later();
+  });
+}
+
+void Custodian::close() {
+  const std::lock_guard lock(mutex_);
+  try_again();
+  if (left_.empty()) return;
+  backend_.log(LogLevel::warning,
+               fmt::format("{}: {} verbs objects are left for the kernel to take with the device",
+                           device_, left_.size()));
+  left_.clear();
+}
+
+}  // namespace railio::rdma

@@ -1,0 +1,106 @@
+#include "backends/rdma/description.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "engine/base/errors.h"
+#include "railio/limits.h"
+
+namespace railio::rdma {
+namespace {
+
+constexpr std::size_t encoded_gid_bytes = 2 + sizeof(IpAddress);
+constexpr std::uint32_t most_lanes = 16;
+
+/// Where a rail stands among its node's by name, which no list of NICs changes.
+int ordinal(std::span<const std::string> names, std::size_t rail) {
+  return static_cast<int>(std::ranges::count_if(names, [&](const std::string& name) {
+    return strverscmp(name.c_str(), names[rail].c_str()) < 0;
+  }));
+}
+
+/// Nodes of one cluster are alike, so a namesake is the best guess. After it comes the longest
+/// common prefix, which within a subnet is only chance, and then the like place in the node.
+std::uint32_t affinity(bool namesakes, const GidPair& gids, int places_apart) {
+  const bool routed = !same_subnet(*gids.ours, *gids.theirs) && !gids.ours->is_link_local();
+  const unsigned prefix = routed ? common_prefix(*gids.ours, *gids.theirs) : 0;
+  return (namesakes ? 1U << 16U : 0) + (prefix << 8U) + 255 - static_cast<unsigned>(places_apart);
+}
+
+/// A queue pair stays on the member of a bond that its flow label hashes to. Twice as many as
+/// members seldom all hash to one.
+std::uint32_t lanes_for(unsigned bond_members, const Options& options) {
+  const auto asked = static_cast<std::uint32_t>(*options.qps_per_nic);
+  if (bond_members < 2 || options.qps_per_nic.given()) return asked;
+  return std::min(2 * bond_members, most_lanes);
+}
+
+}  // namespace
+
+Bytes encode(std::span<const RailDescription> rails) {
+  Bytes bytes;
+  const auto put = [&](std::size_t value) {
+    bytes.push_back(static_cast<std::byte>(std::min<std::size_t>(value, 255)));
+  };
+  put(rails.size());
+  for (const RailDescription& rail : rails) {
+    const std::size_t count = std::min(rail.gids.size(), RailDescription::most_gids);
+    put(rail.bond_members);
+    put(count);
+    for (const Gid& gid : std::span(rail.gids).first(count)) {
+      put(gid.type);
+      put(gid.subnet.prefix);
+      std::ranges::for_each(gid.subnet.address, put);
+    }
+  }
+  return bytes;
+}
+
+Result<std::vector<RailDescription>> decode_rails(ByteView bytes) {
+  const auto malformed = [] {
+    return detail::fail(ErrorCode::unsupported, "the peer's list of rails is malformed");
+  };
+  const auto take = [&] {
+    return static_cast<std::uint8_t>(std::exchange(bytes, bytes.subspan(1)).front());
+  };
+  if (bytes.empty()) return malformed();
+  std::vector<RailDescription> rails(take());
+  if (rails.size() > limits::rails) return malformed();
+  for (RailDescription& rail : rails) {
+    if (bytes.size() < 2) return malformed();
+    rail.bond_members = take();
+    rail.gids.resize(take());
+    if (bytes.size() < rail.gids.size() * encoded_gid_bytes) return malformed();
+    for (Gid& gid : rail.gids) {
+      const std::uint8_t type = take();
+      gid.subnet.prefix = take();
+      if (type > IBV_GID_TYPE_ROCE_V2 || gid.subnet.prefix > 128) return malformed();
+      gid.type = static_cast<ibv_gid_type>(type);
+      std::ranges::generate(gid.subnet.address, take);
+    }
+  }
+  return rails;
+}
+
+std::vector<RailPair> pair_rails(NamedRails ours, NamedRails theirs, const Options& options) {
+  std::vector<int> their_ordinals(theirs.rails.size());
+  for (std::size_t j = 0; j < theirs.rails.size(); ++j)
+    their_ordinals[j] = ordinal(theirs.names, j);
+  std::vector<RailPair> pairs;
+  for (std::uint32_t i = 0; i < ours.rails.size(); ++i) {
+    const RailDescription& near = ours.rails[i];
+    const int place = ordinal(ours.names, i);
+    for (std::uint32_t j = 0; j < theirs.rails.size(); ++j) {
+      const RailDescription& far = theirs.rails[j];
+      const auto gids = best_pair(near.gids, far.gids);
+      if (!gids) continue;
+      pairs.push_back(
+          {i, j, lanes_for(std::max(near.bond_members, far.bond_members), options),
+           same_subnet(*gids->ours, *gids->theirs),
+           affinity(ours.names[i] == theirs.names[j], *gids, std::abs(place - their_ordinals[j]))});
+    }
+  }
+  return pairs;
+}
+
+}  // namespace railio::rdma

@@ -1,0 +1,88 @@
+#include "backends/rdma/port.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "backends/rdma/diagnosis.h"
+
+namespace railio::rdma {
+
+namespace {
+
+Result<ibv_port_attr> query_port(const Device* device, std::uint8_t number) {
+  ibv_port_attr found{};
+  if (const int code = device->verbs().query_port(device->context(), number, &found); code != 0) {
+    return fail(device->is_removed() ? removed_error() : call_error("ibv_query_port", code));
+  }
+  return found;
+}
+
+}  // namespace
+
+Result<ibv_port_attr> Port::attributes() const {
+  auto found = query_port(device.get(), number);
+  if (!found || found->state == IBV_PORT_ACTIVE) return found;
+  return fail(ErrorCode::device, "port {} is not active; check its cable, and {}", number,
+              found->link_layer == IBV_LINK_LAYER_ETHERNET ? "that its network interface is up"
+                                                           : "that a subnet manager runs");
+}
+
+Result<std::vector<Gid>> Port::gid_table(const ibv_port_attr& attributes) const {
+  std::vector<ibv_gid_entry> entries(static_cast<std::size_t>(std::max(attributes.gid_tbl_len, 1)) *
+                                     device->attributes().phys_port_cnt);
+  const ssize_t count =
+      device->verbs().query_gid_table(device->context(), entries.data(), entries.size());
+  if (count < 0) return fail(call_error("ibv_query_gid_table", static_cast<int>(count)));
+  entries.resize(static_cast<std::size_t>(count));
+  const bool roce = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
+  const auto interfaces = roce ? device->verbs().net_interfaces() : std::vector<NetInterface>();
+
+  std::vector<Gid> table;
+  for (const ibv_gid_entry& entry : entries) {
+    // An address handle has eight bits for the index.
+    if (entry.port_num != number || entry.gid_index > 255 ||
+        entry.gid_type > IBV_GID_TYPE_ROCE_V2) {
+      continue;
+    }
+    Gid& gid = table.emplace_back(Gid{{std::to_array(entry.gid.raw), roce ? 0U : 64U},
+                                      static_cast<ibv_gid_type>(entry.gid_type),
+                                      static_cast<std::uint8_t>(entry.gid_index)});
+    const auto interface = std::ranges::find(interfaces, entry.ndev_ifindex, &NetInterface::index);
+    const std::vector<Subnet> own =
+        interface != interfaces.end() ? interface->addresses : std::vector<Subnet>();
+    const auto address = std::ranges::find(own, gid.subnet.address, &Subnet::address);
+    if (address != own.end()) gid.subnet = *address;
+    // A link-local GID comes from the MAC, whatever addresses the interface has.
+    gid.foreign = roce && (own.empty() || (address == own.end() && !gid.is_link_local()));
+    if (roce && !gid.foreign) {
+      gid.interface = interface->name;
+      gid.bond_members = interface->bond_members;
+    }
+    // A container sees only its own interface, and the device's name is all that tells of a bond.
+    if (gid.bond_members == 0 && name.find("bond") != std::string::npos) gid.bond_members = 2;
+  }
+  return table;
+}
+
+Result<std::vector<Gid>> Port::gids() const {
+  return query_port(device.get(), number)
+      .and_then([this](const ibv_port_attr& found) { return gid_table(found); })
+      .and_then([this](const auto& table) { return rules.select(name, table); });
+}
+
+Result<PortState> Port::state() const {
+  const auto now = attributes();
+  RAILIO_TRY(now);
+  return gids().map([&](std::vector<Gid> usable) { return PortState{*now, std::move(usable)}; });
+}
+
+double bytes_per_second(const ibv_port_attr& attributes) {
+  // Each is a code with one bit set.
+  constexpr std::array gigabits = {0.0, 2.5, 5.0, 10.0, 10.0, 14.0, 25.0, 50.0, 100.0};
+  constexpr std::array lanes = {0, 1, 4, 8, 12, 2, 0, 0, 0};
+  return gigabits[std::bit_width(attributes.active_speed)] *
+         lanes[std::bit_width(attributes.active_width)] * 1e9 / 8;
+}
+
+}  // namespace railio::rdma

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/rdma/device.h"
+#include "backends/rdma/gid.h"
+#include "backends/rdma/memory.h"
+
+namespace railio::rdma {
+
+/// What a link flap can change.
+struct PortState {
+  ibv_port_attr attributes{};
+  /// Those that may be used, best first. There is at least one.
+  std::vector<Gid> gids;
+
+  bool is_roce() const { return attributes.link_layer == IBV_LINK_LAYER_ETHERNET; }
+};
+
+/// One port of a device. It remembers nothing that can change. Safe from any thread.
+struct Port {
+  static constexpr std::size_t scratch_bytes = 4096;
+
+  std::shared_ptr<Device> device;
+  std::uint8_t number = 1;
+  /// The device's, with ":<number>" if that has several ports.
+  std::string name;
+  GidRules rules;
+  /// Probes go from here to a peer's. Nothing ever looks at what it holds.
+  std::shared_ptr<PinnedBuffer> scratch{};
+
+  /// It is an error if the port is not active.
+  Result<ibv_port_attr> attributes() const;
+  Result<std::vector<Gid>> gid_table(const ibv_port_attr& attributes) const;
+  Result<PortState> state() const;
+  /// Its usable GIDs, even if it is down.
+  Result<std::vector<Gid>> gids() const;
+};
+
+/// Of one link, which a bond has several of; 0 if it is not known.
+double bytes_per_second(const ibv_port_attr& attributes);
+
+}  // namespace railio::rdma

@@ -1,0 +1,129 @@
+#include "backends/rdma/sysfs.h"
+
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <memory>
+
+#include "engine/base/text.h"
+#include "topology/machine.h"
+
+namespace railio::rdma {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+std::vector<std::string> words_in(const fs::path& path) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"),
+                                                             std::fclose);
+  std::array<char, 4096> text;
+  const std::size_t size = file ? std::fread(text.data(), 1, text.size(), file.get()) : 0;
+  return detail::read_names({text.data(), size});
+}
+
+/// The nearest, since a subfunction or an auxiliary device hangs below its PCI function.
+std::string pci_above(const fs::path& device) {
+  std::string address;
+  std::error_code error;
+  for (const fs::path& part : fs::canonical(device, error)) {
+    if (topology::PciAddress::parse(part.native())) address = part;
+  }
+  return address;
+}
+
+unsigned bond_members_under(const fs::path& interface, int layers_left) {
+  auto members = static_cast<unsigned>(words_in(interface / "bonding/slaves").size());
+  if (members > 0 && std::ranges::count(words_in(interface / "bonding/mode"), "active-backup") > 0)
+    return 1;
+  if (members > 0 || layers_left == 0) return members;
+  // A VLAN or a macvlan.
+  for (const fs::path& entry : entries_of(interface)) {
+    if (!entry.filename().native().starts_with("lower_")) continue;
+    members = std::max(members, bond_members_under(entry, layers_left - 1));
+  }
+  return members;
+}
+
+IpAddress ip_of(const sockaddr& socket) {
+  IpAddress address{};
+  if (socket.sa_family == AF_INET6) {
+    std::memcpy(address.data(), &reinterpret_cast<const sockaddr_in6&>(socket).sin6_addr, 16);
+  } else {
+    address[10] = address[11] = 0xff;
+    std::memcpy(&address[12], &reinterpret_cast<const sockaddr_in&>(socket).sin_addr, 4);
+  }
+  return address;
+}
+
+Subnet subnet_of(const ifaddrs& entry) {
+  Subnet subnet{ip_of(*entry.ifa_addr), entry.ifa_addr->sa_family == AF_INET ? 80U : 0U};
+  for (const std::uint8_t bits : ip_of(*entry.ifa_netmask)) {
+    subnet.prefix += static_cast<unsigned>(std::popcount(bits));
+  }
+  return subnet;
+}
+
+}  // namespace
+
+std::vector<KernelDevice> read_kernel_devices() {
+  const std::vector<fs::path> files = entries_of("/sys/class/infiniband_verbs");
+  std::vector<KernelDevice> devices;
+  for (const fs::path& folder : entries_of("/sys/class/infiniband")) {
+    std::error_code error;
+    KernelDevice& device = devices.emplace_back(
+        KernelDevice{folder.filename(), pci_above(folder / "device"),
+                     fs::read_symlink(folder / "device/driver", error).filename()});
+    const auto file = std::ranges::find(files, std::vector{device.name},
+                                        [](auto& entry) { return words_in(entry / "ibdev"); });
+    if (file == files.end()) continue;
+    device.device_file = "/dev/infiniband" / file->filename();
+    if (faccessat(AT_FDCWD, device.device_file.c_str(), R_OK | W_OK, AT_EACCESS) != 0) {
+      device.access_error = errno;
+    }
+  }
+  return devices;
+}
+
+std::vector<NetInterface> read_net_interfaces() {
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) return {};
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(list, freeifaddrs);
+  std::vector<NetInterface> interfaces;
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+    if ((family != AF_INET && family != AF_INET6) || entry->ifa_netmask == nullptr) continue;
+    // An alias such as "eth0:1" is the same interface.
+    const std::string name(entry->ifa_name, std::strcspn(entry->ifa_name, ":"));
+    auto interface = std::ranges::find(interfaces, name, &NetInterface::name);
+    if (interface == interfaces.end()) {
+      interface = interfaces.insert(interface, {if_nametoindex(name.c_str()),
+                                                name,
+                                                {},
+                                                bond_members_under("/sys/class/net/" + name, 2)});
+    }
+    interface->addresses.push_back(subnet_of(*entry));
+  }
+  return interfaces;
+}
+
+}  // namespace railio::rdma

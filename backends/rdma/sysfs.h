@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+/// What the kernel knows of RDMA devices and libibverbs does not tell.
+namespace railio::rdma {
+
+/// An IPv4 address is mapped into IPv6, as in a GID.
+using IpAddress = std::array<std::uint8_t, 16>;
+
+struct Subnet {
+  IpAddress address{};
+  /// Out of 128, for IPv4 too.
+  unsigned prefix = 0;
+};
+
+struct KernelDevice {
+  std::string name;
+  /// These are empty where there is none.
+  std::string pci{};
+  std::string driver{};
+  std::string device_file{};
+  /// The errno that opening `device_file` would give, or 0.
+  int access_error = 0;
+};
+
+struct NetInterface {
+  std::uint32_t index = 0;
+  std::string name;
+  std::vector<Subnet> addresses{};
+  /// Those that carry traffic, of the bond that it is or that it rests on, if any.
+  unsigned bond_members = 0;
+};
+
+std::vector<KernelDevice> read_kernel_devices();
+/// Those of this process's network namespace.
+std::vector<NetInterface> read_net_interfaces();
+
+}  // namespace railio::rdma

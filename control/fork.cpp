@@ -1,0 +1,64 @@
+#include "control/fork.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace railio::control {
+namespace {
+
+struct Descriptors {
+  std::mutex mutex;
+  /// By number. The child may not free memory, so this is no set.
+  std::vector<bool> ours;
+  std::atomic<unsigned> generation = 0;
+
+  static Descriptors& get() {
+    // Never destroyed, since engines may outlast main().
+    static Descriptors* const all = [] {
+      auto* made = new Descriptors;
+      pthread_atfork([] { get().mutex.lock(); }, [] { get().mutex.unlock(); }, in_child);
+      return made;
+    }();
+    return *all;
+  }
+
+  static void in_child() {
+    Descriptors& all = get();
+    for (std::size_t fd = 0; fd < all.ours.size(); ++fd) {
+      if (all.ours[fd]) close(static_cast<int>(fd));
+      all.ours[fd] = false;
+    }
+    ++all.generation;
+    all.mutex.unlock();
+  }
+};
+
+}  // namespace
+
+unsigned fork_generation() { return Descriptors::get().generation.load(std::memory_order_relaxed); }
+
+CloseInChild::CloseInChild(const std::function<int()>& open) : generation_(fork_generation()) {
+  Descriptors& all = Descriptors::get();
+  const std::lock_guard lock(all.mutex);
+  fd_ = open();
+  if (fd_ < 0) return;
+  const auto number = static_cast<std::size_t>(fd_);
+  if (number >= all.ours.size()) all.ours.resize(2 * number + 1);
+  all.ours[number] = true;
+}
+
+void CloseInChild::release(bool close) {
+  const int fd = std::exchange(fd_, -1);
+  if (fd < 0 || generation_ != fork_generation()) return;
+  Descriptors& all = Descriptors::get();
+  const std::lock_guard lock(all.mutex);
+  all.ours[static_cast<std::size_t>(fd)] = false;
+  if (close) ::close(fd);
+}
+
+}  // namespace railio::control

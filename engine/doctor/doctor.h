@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "engine/runtime/platform.h"
+#include "railio/doctor.h"
+#include "railio/topology.h"
+
+/// The public checks, on any platform.
+namespace railio::detail {
+
+/// Each engine needs one of its own.
+using PlatformSource = std::function<Result<Platform>()>;
+
+Result<Topology> inspect_topology(const Options& options, const Platform& platform);
+Result<std::vector<Finding>> check_node(const Options& options, const PlatformSource& platforms,
+                                        const Result<std::shared_ptr<GpuRuntime>>& gpu);
+Result<PeerReport> check_peer(std::string_view endpoint, const Options& options,
+                              const PlatformSource& platforms);
+
+/// For backends that start with no engine around them. The options are resolved.
+BackendContext bare_context(const Options& options, const Platform& platform);
+/// For an engine that only checks: it is silent, and nobody else can reach it.
+Options private_options(Options options);
+
+/// Writes to an engine's own memory and reads it back, and says by what way. The far end is on the
+/// GPU `device` if there is a `gpu`.
+Result<std::string> loop_back(const Options& options, const PlatformSource& platforms,
+                              const std::shared_ptr<GpuRuntime>& gpu = nullptr, int device = 0);
+
+}  // namespace railio::detail

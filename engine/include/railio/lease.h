@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "railio/completion.h"
+#include "railio/events.h"
+#include "railio/gpu.h"
+
+namespace railio {
+
+namespace detail {
+struct LeaseHandle;
+}
+
+struct LeaseOptions {
+  /// Random unless given. A token of the caller's own must never be used for another lease.
+  std::string token{};
+  /// The notification with this count ends the lease well. With none, its holders state the count.
+  std::optional<std::uint32_t> expect = 1;
+  /// Counted from the call; it may be `forever`.
+  Seconds ttl{60};
+  /// Holders move no byte until this GPU work has ended. A notification alone does not wait.
+  std::optional<After> after{};
+  /// Reports the end through poll(), as Finished.
+  std::optional<std::uint64_t> tag{};
+};
+
+/// The owner's permission for peers to touch its memory, for a time. Once it is done, with or
+/// without an error, nothing under it touches that memory again, whatever has become of the peers.
+///
+/// Copies refer to the same lease, and dropping the last revokes it. The drop waits as revoke()
+/// does, unless the lease has a tag or revoke_async() has been called.
+class Lease {
+ public:
+  /// What holders pass as How::lease.
+  const std::string& token() const;
+  bool done() const { return end_.done(); }
+  std::optional<Error> error() const { return end_.error(); }
+  /// Its notifications in the order of arrival, why it ended badly, or `timeout` while it stands.
+  Result<std::vector<Notification>> wait(Seconds timeout = forever) const;
+
+  /// It now expires `ttl` from this call. The error is `revoked` if it has begun to end.
+  Status renew(Seconds ttl) const;
+  /// Ends it, and waits until it is done: about a round trip, or `fence_timeout` if a holder is
+  /// silent.
+  void revoke() const;
+  Completion revoke_async() const;
+
+  Lease(const Lease&) = default;
+  Lease& operator=(const Lease&) = default;
+  ~Lease() = default;
+
+ private:
+  friend struct detail::Handles;
+  Lease(const Completion& end, std::shared_ptr<detail::LeaseHandle> handle)
+      : end_(end), handle_(std::move(handle)) {}
+
+  Completion end_;
+  std::shared_ptr<detail::LeaseHandle> handle_;
+};
+
+}  // namespace railio

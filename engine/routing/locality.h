@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "railio/backend.h"
+#include "topology/machine.h"
+#include "topology/ranking.h"
+
+namespace railio::detail {
+
+/// Where some memory lies.
+struct Home {
+  /// For GPU memory, if the runtime says.
+  std::optional<topology::PciAddress> gpu{};
+  /// In rising order. Empty if they are not known.
+  std::vector<int> nodes{};
+};
+
+/// A machine and the user's map from GPUs to NICs: all that decides what a rail costs some memory.
+class Locality {
+ public:
+  /// `names` are all that the option `gpu_nics` may name. They include ports that were skipped, or
+  /// one bad cable would stop every process of a node.
+  static Result<Locality> create(topology::Machine machine, const Options& options,
+                                 const std::vector<std::string>& names);
+
+  const topology::Machine& machine() const { return machine_; }
+  Home home_of(const std::optional<topology::PciAddress>& gpu) const;
+  /// With the lesser of its PCI link's speed and its port's.
+  topology::Place place_of(const RailInfo& rail) const;
+  /// For the rails of one backend.
+  topology::Costs costs(const Home& home, const std::vector<RailInfo>& rails) const;
+
+ private:
+  Status add_mapping(std::string_view entry, const std::vector<std::string>& names);
+  /// Empty unless the map gives this GPU one of these rails.
+  topology::Costs mapped(const std::optional<topology::PciAddress>& gpu,
+                         const std::vector<RailInfo>& rails) const;
+  topology::Costs ranked(const Home& home, const std::vector<RailInfo>& rails) const;
+
+  topology::Machine machine_;
+  std::map<topology::PciAddress, std::vector<std::string>> mapped_;
+};
+
+/// What hwloc has `seen`, corrected by the file that the option `topology` names.
+Result<topology::Machine> machine_for(const Options& options, topology::Machine seen);
+
+}  // namespace railio::detail

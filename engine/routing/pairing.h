@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "railio/backend.h"
+#include "topology/ranking.h"
+
+namespace railio::detail {
+
+/// The cost of a rail that some memory must not use.
+inline constexpr std::uint8_t forbidden = 255;
+
+/// What each rail costs the memory at each end of a pair of regions.
+struct PairCosts {
+  topology::Costs local;
+  topology::Costs remote;
+
+  auto operator<=>(const PairCosts&) const = default;
+};
+
+enum class Standing : std::uint8_t { untried, working, failed };
+
+struct PairingQuery {
+  /// The pairs that might reach each other. Their rails are within the costs' lists.
+  std::span<const RailPair> candidates;
+  /// One for each kind of pair of regions in the session.
+  std::span<const PairCosts> costs;
+  std::function<Standing(const RailPair&)> standing = [](const RailPair&) {
+    return Standing::untried;
+  };
+  /// How many pairs each kind takes; 0 for all that are as good as its best.
+  std::size_t count = 0;
+  /// Where a session that takes fewer than those starts among them.
+  std::size_t turn = 0;
+};
+
+/// The pairs of rails to use now. Pure.
+///
+/// A rail that has a partner in its own subnet pairs only there. Among the pairs that are left and
+/// have not failed, the cheapest win, and each rail is used once unless that would leave one idle.
+std::vector<RailPair> choose_pairs(const PairingQuery& query);
+
+}  // namespace railio::detail

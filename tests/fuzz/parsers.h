@@ -1,0 +1,15 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "railio/types.h"
+
+namespace railio::fuzz {
+
+/// Each feeds bytes to one kind of parser, and says whether they were accepted. It throws if what
+/// was accepted is not sound; the sanitizers see to the rest.
+const std::map<std::string, std::function<bool(ByteView)>>& parsers();
+
+}  // namespace railio::fuzz

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstddef>
+
+/// Measurements in simulated time, on simulated NICs. Each prints its figures, and says whether
+/// they meet their targets.
+namespace railio::sim {
+
+bool measure_failover();
+bool measure_scale(std::size_t nodes);
+
+}  // namespace railio::sim

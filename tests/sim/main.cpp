@@ -1,0 +1,71 @@
+// railio-simulate faults FIRST COUNT   runs the fault scenarios of these seeds
+// railio-simulate tell SEED            runs one, and tells what happens
+// railio-simulate failover             measures the pauses that faults of a rail cause
+// railio-simulate scale NODES          measures what each peer costs
+#include <fmt/core.h>
+
+#include <unistd.h>
+#include <array>
+#include <csignal>
+#include <span>
+#include <string>
+
+#include "tests/sim/figures.h"
+#include "tests/sim/scenario.h"
+
+namespace {
+
+using namespace railio::sim;
+
+/// A seed that never returns has to be named too.
+void watch(std::uint64_t seed) {
+  static std::array<char, 64> line;
+  static std::size_t length = 0;
+  alarm(0);
+  length = fmt::format_to_n(line.data(), line.size(), "seed {}: it hangs\n", seed).size;
+  std::ignore = std::signal(SIGALRM, [](int) {
+    std::ignore = write(STDOUT_FILENO, line.data(), length);
+    _exit(1);
+  });
+  alarm(20);
+}
+
+bool run_seeds(std::uint64_t first, std::uint64_t count, bool narrate) {
+  std::map<std::string, std::uint64_t> reached;
+  std::uint64_t failed = 0;
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    watch(seed);
+    const Verdict verdict = run_scenario(seed, narrate);
+    for (const auto& [what, times] : verdict.reached) reached[what] += times;
+    if (verdict.problems.empty()) continue;
+    ++failed;
+    fmt::print("seed {}: {}\n", seed, verdict.problems.front());
+    std::ignore = std::fflush(stdout);
+  }
+  for (const auto& [what, times] : reached) fmt::print("{}: {}\n", what, times);
+  fmt::print("{} of {} seeds failed\n", failed, count);
+  return failed == 0;
+}
+
+bool run(const std::vector<std::string>& words) {
+  const auto is = [&](const char* name, std::size_t numbers) {
+    return words.size() == numbers + 1 && words[0] == name;
+  };
+  if (is("faults", 2)) return run_seeds(std::stoull(words[1]), std::stoull(words[2]), false);
+  if (is("tell", 1)) return run_seeds(std::stoull(words[1]), 1, true);
+  if (is("failover", 0)) return measure_failover();
+  if (is("scale", 1) && std::stoull(words[1]) > 1) return measure_scale(std::stoull(words[1]));
+  throw std::invalid_argument(
+      "usage: railio-simulate faults FIRST COUNT | tell SEED | failover | scale NODES");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run({argv + 1, argv + argc}) ? 0 : 1;
+  } catch (const std::exception& error) {
+    std::ignore = std::fprintf(stderr, "%s\n", error.what());
+    return 2;
+  }
+}

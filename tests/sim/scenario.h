@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace railio::sim {
+
+struct Verdict {
+  /// Empty if every promise held.
+  std::vector<std::string> problems;
+  /// How often each thing happened that the runs are there to provoke.
+  std::map<std::string, std::uint64_t> reached;
+  /// Equal for equal seeds.
+  std::uint64_t trace = 0;
+};
+
+/// A few engines on random NICs move random requests while things go wrong; then the faults stop,
+/// and all has to come right. With `narrate`, it tells what it does, and the engines log.
+Verdict run_scenario(std::uint64_t seed, bool narrate = false);
+
+}  // namespace railio::sim
