@@ -9,6 +9,8 @@ project(
 
 cpp = meson.get_compiler('cpp')
 add_project_arguments('-Wshadow', '-Wnon-virtual-dtor', language: 'cpp')
+# Without this, GCC inlines no exported function into another.
+add_project_arguments(cpp.get_supported_arguments('-fno-semantic-interposition'), language: 'cpp')
 
 # Header-only, and packaged without pkg-config files.
 cpp.has_header('tl/expected.hpp', required: true)

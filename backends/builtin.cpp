@@ -1,3 +1,4 @@
+#include "backends/shm/shm_backend.h"
 #include "backends/tcp/tcp_backend.h"
 #include "engine/base/errors.h"
 #include "engine/runtime/platform.h"
@@ -12,6 +13,7 @@
 namespace railio {
 
 void detail::add_builtins(Platform& platform) {
+  platform.backends.push_back(shm::backend_factory());
 #if RAILIO_WITH_RDMA
   platform.backends.push_back(rdma::backend_factory(rdma::load_system_verbs));
 #else

@@ -1,4 +1,10 @@
-library_sources += files('builtin.cpp', 'library.cpp', 'tcp/tcp_backend.cpp')
+library_sources += files(
+  'builtin.cpp',
+  'library.cpp',
+  'shm/rendezvous.cpp',
+  'shm/shm_backend.cpp',
+  'tcp/tcp_backend.cpp',
+)
 
 if with_rdma
   library_sources += files(
@@ -17,6 +23,7 @@ if with_rdma
     'rdma/rail.cpp',
     'rdma/rdma_backend.cpp',
     'rdma/rdma_lane.cpp',
+    'rdma/ring_registration.cpp',
     'rdma/sysfs.cpp',
     'rdma/system_verbs.cpp',
   )

@@ -27,6 +27,8 @@ struct Arguments {
   std::uint64_t transfers = 0;
   std::uint64_t spread = Workload().spread;
   Schedule schedule;
+  Stream stream;
+  std::uint64_t ring_bytes = 0;
 
   Settings both;
   Settings own;
@@ -60,12 +62,12 @@ void declare(CLI::App& bench, Arguments& a) {
   setting("--host", "host", a.own, "The address to listen on (127.0.0.1)");
   setting("--port", "port", a.own, "The port to listen on (any)");
   setting("--advertise", "advertise", a.own, "The HOST or HOST:PORT to put in the endpoint");
-  setting("--backend", "backends", a.both, "rdma or tcp (the best that works)");
+  setting("--backend", "backends", a.both, "shm, rdma or tcp (the best that works)");
   setting("--nics", "nics", a.own, "This process's RDMA devices, separated by commas (all)");
   setting("--target-nics", "nics", a.target, "Those of the target that it starts (all)")
       ->excludes(listen)
       ->excludes(connect);
-  bench.add_option("--op", a.op, "(write)")->check(CLI::IsMember({"read", "write"}));
+  bench.add_option("--op", a.op, "(write)")->check(CLI::IsMember({"read", "write", "stream"}));
   bench.add_option("--memory", a.memory, "(host)")->check(CLI::IsMember({"host", "gpu"}));
   auto* workload = bench.add_option("--workload", a.workload, "(llama70b)")
                        ->check(CLI::IsMember(Workload::names()));
@@ -78,6 +80,13 @@ void declare(CLI::App& bench, Arguments& a) {
   number("--rounds", a.schedule.rounds, "Measured rounds (5)");
   number("--warmup", a.schedule.warmup, "Rounds before those (1)", 0);
   number("--spread", a.spread, "How many times the moved pages the pool holds (2)");
+  number("--message-size", a.stream.message_bytes, "For a stream: bytes in a message (64)");
+  number("--messages", a.stream.messages, "For a stream: messages in a round");
+  number("--batch", a.stream.batch, "For a stream: messages in each call (1)");
+  number("--ring-size", a.ring_bytes, "For a stream: bytes in each ring (1MiB, or two messages)");
+  bench.add_flag("--ping-pong", a.stream.ping_pong,
+                 "For a stream: each message comes back before the next goes");
+  bench.add_flag("--poll", a.stream.poll, "For a stream: call again and again, instead of waiting");
   add_any_setting(bench, a.both, "An engine option, for the target that it starts too")
       ->check([](const std::string& text) {
         const std::string name = text.substr(0, text.find('='));
@@ -122,6 +131,27 @@ Workload workload_from(const Arguments& a) {
   return w;
 }
 
+/// A flag that the chosen op would pass over is most likely a mistake.
+void check_flags(const CLI::App& bench, const Arguments& a) {
+  const auto others = a.op == "stream"
+                          ? std::vector{"--memory",  "--workload",  "--page-size", "--pages",
+                                        "--regions", "--transfers", "--depth",     "--spread"}
+                          : std::vector{"--message-size", "--messages",  "--batch",
+                                        "--ring-size",    "--ping-pong", "--poll"};
+  for (const char* flag : others) {
+    if (bench.count(flag) > 0) throw CLI::ValidationError(flag, "it does not go with --op " + a.op);
+  }
+}
+
+Stream stream_from(const Arguments& a) {
+  constexpr std::uint64_t round_bytes = 128 << 20;
+  Stream stream = a.stream;
+  const std::uint64_t most = stream.ping_pong ? 20'000 : 2'000'000;
+  if (stream.messages == 0)
+    stream.messages = std::clamp<std::uint64_t>(round_bytes / stream.message_bytes, 1, most);
+  return stream;
+}
+
 void run(Arguments a) {
   const Options options = options_from(a.both + a.own);
   if (a.listen) return serve("bench", options, a.json, a.until_input_ends);
@@ -130,6 +160,11 @@ void run(Arguments a) {
   std::optional<ChildTarget> child;
   const std::string endpoint =
       a.connect.empty() ? child.emplace(a.both + a.target).endpoint() : a.connect;
+  if (a.op == "stream") {
+    const Stream stream = stream_from(a);
+    const auto measured = measure_stream(options, endpoint, stream, a.ring_bytes, a.schedule);
+    return fmt::print("{}", a.json ? json_report(stream, measured) : text_report(stream, measured));
+  }
   const Measurement measurement = measure(options, endpoint, workload, a.schedule);
   fmt::print("{}", a.json ? json_report(workload, a.schedule, measurement)
                           : text_report(workload, measurement));
@@ -140,6 +175,7 @@ void run(Arguments a) {
 Runner declare_bench(CLI::App& command) {
   const auto arguments = std::make_shared<Arguments>();
   declare(command, *arguments);
+  command.callback([&command, arguments] { check_flags(command, *arguments); });
   return [arguments] {
     run(*arguments);
     return 0;

@@ -109,6 +109,12 @@ class Rounds {
   std::vector<std::uint32_t> remote_pages_;
 };
 
+}  // namespace
+
+std::string Schedule::name_of(std::uint64_t round) const {
+  return round < warmup ? "warm-up" : fmt::format("round {}/{}", round - warmup + 1, rounds);
+}
+
 std::vector<RailStats> rails_since(const Stats& before, const Stats& after,
                                    const std::string& backend) {
   std::vector<RailStats> rails;
@@ -122,8 +128,6 @@ std::vector<RailStats> rails_since(const Stats& before, const Stats& after,
   }
   return rails;
 }
-
-}  // namespace
 
 Measurement measure(const Options& options, const std::string& endpoint, const Workload& workload,
                     const Schedule& schedule) {
@@ -160,12 +164,8 @@ Measurement measure(const Options& options, const std::string& endpoint, const W
         workload.read ? pool.check_and_clear().value_or("") : reply.wrong_byte;
     if (!wrong.empty()) throw Failure("wrong byte: " + wrong);
     result.target_memory = reply.engine_memory;
-    progress(
-        fmt::format("{}: {:.4g} GB/s, every byte checked",
-                    round < schedule.warmup
-                        ? "warm-up"
-                        : fmt::format("round {}/{}", round - schedule.warmup + 1, schedule.rounds),
-                    static_cast<double>(workload.round_bytes()) / seconds / 1e9));
+    progress(fmt::format("{}: {:.4g} GB/s, every byte checked", schedule.name_of(round),
+                         static_cast<double>(workload.round_bytes()) / seconds / 1e9));
   }
   // At the end, since a rail may have joined late or failed.
   result.backend = session.backend();

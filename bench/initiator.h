@@ -15,6 +15,8 @@ struct Schedule {
   /// Transfers in flight.
   std::uint64_t depth = 4;
   bool show_progress = true;
+
+  std::string name_of(std::uint64_t round) const;
 };
 
 struct Measurement {
@@ -30,6 +32,10 @@ struct Measurement {
   std::uint64_t initiator_memory = 0;
   std::uint64_t target_memory = 0;
 };
+
+/// One backend's rails, with what they have moved between the two.
+std::vector<RailStats> rails_since(const Stats& before, const Stats& after,
+                                   const std::string& backend);
 
 /// Throws Failure at an error or a wrong byte.
 Measurement measure(const Options& options, const std::string& endpoint, const Workload& workload,

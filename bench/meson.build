@@ -18,6 +18,7 @@ railio_command = executable(
     'pool.cpp',
     'protocol.cpp',
     'report.cpp',
+    'stream.cpp',
     'target.cpp',
     'topo.cpp',
     'workload.cpp',

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "railio/types.h"
+#include "stream.h"
 #include "workload.h"
 
 /// How the initiator directs the target. An order is a notification, and its reply is the `info` of
@@ -26,9 +27,12 @@ struct Reply {
 
 std::string encode(const Order& order);
 std::string encode(const Reply& reply);
+/// The first message on a stream's channel.
+std::string encode(const Stream& stream);
 /// These throw at anything else.
 Order decode_order(ByteView bytes);
 Reply decode_reply(ByteView bytes);
+Stream decode_stream(ByteView bytes);
 
 std::string pool_prefix(std::uint64_t initiator);
 std::string reply_name(std::uint64_t initiator, std::uint64_t order);

@@ -37,6 +37,34 @@ std::string time_text(double us) {
   return us < 1000 ? fmt::format("{:.1f} us", us) : fmt::format("{:.2f} ms", us / 1000);
 }
 
+constexpr const char* checked = "check     every byte of every round is right\n";
+
+std::string rails_text(const std::vector<RailStats>& rails) {
+  std::string text;
+  for (const RailStats& rail : rails) {
+    if (rails.size() == 1 && rail.bytes == 0) break;
+    text += fmt::format("rail      {}: {} bytes", rail.name, rail.bytes);
+    if (rail.work_requests > 0) {
+      text += fmt::format(", {} work requests, {} doorbells, {} completions", rail.work_requests,
+                          rail.doorbells, rail.completions);
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+Json rails_json(const std::vector<RailStats>& rails) {
+  Json list = Json::array();
+  for (const RailStats& rail : rails) {
+    list.push_back({{"name", rail.name},
+                    {"bytes", rail.bytes},
+                    {"work_requests", rail.work_requests},
+                    {"doorbells", rail.doorbells},
+                    {"completions", rail.completions}});
+  }
+  return list;
+}
+
 }  // namespace
 
 std::string text_report(const Workload& w, const Measurement& m) {
@@ -50,27 +78,11 @@ std::string text_report(const Workload& w, const Measurement& m) {
       w.regions == 1 ? "" : "s", w.gpu ? "GPU" : "host", w.transfers, w.transfers == 1 ? "" : "s",
       m.explanation, figures.gb_per_s, figures.pieces_per_s, m.round_seconds.size(),
       time_text(figures.p50_us), time_text(figures.p99_us), time_text(figures.max_us));
-  for (const RailStats& rail : m.rails) {
-    text += fmt::format("rail      {}: {} bytes", rail.name, rail.bytes);
-    if (m.path == Path::direct) {
-      text += fmt::format(", {} work requests, {} doorbells, {} completions", rail.work_requests,
-                          rail.doorbells, rail.completions);
-    }
-    text += '\n';
-  }
-  return text + "check     every byte of every round is right\n";
+  return text + rails_text(m.rails) + checked;
 }
 
 std::string json_report(const Workload& w, const Schedule& schedule, const Measurement& m) {
   const Figures figures(w, m);
-  Json rails = Json::array();
-  for (const RailStats& rail : m.rails) {
-    rails.push_back({{"name", rail.name},
-                     {"bytes", rail.bytes},
-                     {"work_requests", rail.work_requests},
-                     {"doorbells", rail.doorbells},
-                     {"completions", rail.completions}});
-  }
   const Json report = {
       {"format", 1},
       {"railio", version()},
@@ -96,9 +108,51 @@ std::string json_report(const Workload& w, const Schedule& schedule, const Measu
       {"p50_us", figures.p50_us},
       {"p99_us", figures.p99_us},
       {"max_us", figures.max_us},
-      {"rails", rails},
+      {"rails", rails_json(m.rails)},
       {"engine_memory_bytes", {{"initiator", m.initiator_memory}, {"target", m.target_memory}}}};
-  return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  return to_text(report);
+}
+
+std::string text_report(const Stream& s, const StreamMeasurement& m) {
+  const double rate = static_cast<double>(s.messages) / percentile(m.round_seconds, 0.5);
+  std::string text = fmt::format(
+      "workload  {}: {} messages of {} B, {} in each call\n"
+      "channel   {}, with rings of {} B\n"
+      "rate      {:.4g} GB/s, {:.0f} messages/s (median of {} rounds)\n",
+      s.ping_pong ? "ping-pong" : "stream", s.messages, s.message_bytes, s.batch, m.backend,
+      m.ring_bytes, rate * static_cast<double>(s.message_bytes) / 1e9, rate,
+      m.round_seconds.size());
+  if (s.ping_pong) {
+    text += fmt::format("one way   p50 {:.3f} us, p99 {:.3f} us, mean {:.3f} us\n",
+                        percentile(m.one_way_seconds, 0.5) * 1e6,
+                        percentile(m.one_way_seconds, 0.99) * 1e6, 1e6 / rate / 2);
+  }
+  return text + rails_text(m.rails) + checked;
+}
+
+std::string json_report(const Stream& s, const StreamMeasurement& m) {
+  const double rate = static_cast<double>(s.messages) / percentile(m.round_seconds, 0.5);
+  Json report = {{"format", 1},
+                 {"railio", version()},
+                 {"backend", m.backend},
+                 {"op", "stream"},
+                 {"stream",
+                  {{"message_bytes", s.message_bytes},
+                   {"messages", s.messages},
+                   {"batch", s.batch},
+                   {"ping_pong", s.ping_pong},
+                   {"poll", s.poll},
+                   {"ring_bytes", m.ring_bytes}}},
+                 {"round_seconds", m.round_seconds},
+                 {"gb_per_s", rate * static_cast<double>(s.message_bytes) / 1e9},
+                 {"messages_per_s", rate},
+                 {"rails", rails_json(m.rails)}};
+  if (s.ping_pong) {
+    report["p50_us"] = percentile(m.one_way_seconds, 0.5) * 1e6;
+    report["p99_us"] = percentile(m.one_way_seconds, 0.99) * 1e6;
+    report["max_us"] = percentile(m.one_way_seconds, 1) * 1e6;
+  }
+  return to_text(report);
 }
 
 }  // namespace railio::bench

@@ -20,9 +20,24 @@ namespace {
 class Target {
  public:
   Target(const std::string& name, const Options& options)
-      : baseline_(resident_bytes()), engine_(must(IOEngine::create(name, options))) {}
+      : baseline_(resident_bytes()),
+        engine_(must(IOEngine::create(name, options))),
+        streams_(must(engine_.listen(stream_listener))) {}
 
   const IOEngine& engine() const { return engine_; }
+
+  const Listener& streams() const { return streams_; }
+
+  /// Other initiators wait meanwhile.
+  void serve_waiting_stream() const {
+    const auto channel = streams_.accept(Seconds(0));
+    try {
+      if (channel) serve_stream(*channel);
+    } catch (const std::exception& error) {
+      fmt::print(stderr, "railio bench: the stream of '{}': {}\n", channel->peer_name(),
+                 error.what());
+    }
+  }
 
   void handle(const Event& event) {
     if (const auto* lost = std::get_if<PeerLost>(&event)) runs_.erase(lost->id);
@@ -76,6 +91,7 @@ class Target {
   std::uint64_t baseline_;
   std::array<std::byte, 8> reply_memory_{};
   IOEngine engine_;
+  Listener streams_;
   std::map<std::uint64_t, Run> runs_;
 };
 
@@ -97,11 +113,13 @@ void serve(std::string_view command, const Options& options, bool json, bool unt
                    : "\nThis listens on loopback only. For another host, add --host 0.0.0.0.");
   }
   const bool caller_driven = *engine.options().workers == 0;
-  std::array<pollfd, 2> watched = {
-      {{engine.fileno(), POLLIN, 0}, {until_input_ends ? STDIN_FILENO : -1, POLLIN, 0}}};
+  std::array<pollfd, 3> watched = {{{engine.fileno(), POLLIN, 0},
+                                    {until_input_ends ? STDIN_FILENO : -1, POLLIN, 0},
+                                    {target.streams().fileno(), POLLIN, 0}}};
   while (watched[1].revents == 0) {
     poll(watched.data(), watched.size(), caller_driven ? 0 : -1);
     for (const Event& event : engine.poll(Seconds(caller_driven ? 0.1 : 0))) target.handle(event);
+    target.serve_waiting_stream();
   }
 }
 

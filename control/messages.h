@@ -125,7 +125,13 @@ struct RegionInfo {
   std::vector<RegionKeys> backends;
   /// Transfers that name no lease are refused.
   bool leased = false;
-  auto fields() { return std::tie(id, name, size, access, gpu, info, backends, leased); }
+  /// Its address, modulo 8.
+  std::uint8_t misalignment = 0;
+  /// Atomics go to its one rail, and not to its owner.
+  bool nic_atomics = false;
+  auto fields() {
+    return std::tie(id, name, size, access, gpu, info, backends, leased, misalignment, nic_atomics);
+  }
 };
 
 struct RegionList {
@@ -198,7 +204,9 @@ struct Notify {
 struct Notified {
   std::uint64_t transfer = 0;
   Verdict verdict;
-  auto fields() { return std::tie(transfer, verdict); }
+  /// What an atomic found.
+  std::uint64_t value = 0;
+  auto fields() { return std::tie(transfer, verdict, value); }
 };
 
 /// Asks, after a lane has been fenced, what became of a notification that went down it. The answer
@@ -268,12 +276,112 @@ struct RailsChanged {
   auto fields() { return std::tie(descriptions); }
 };
 
+/// Answered by Notified.
+struct RunAtomic {
+  std::uint64_t transfer = 0;
+  std::uint64_t lease = 0;
+  std::uint64_t region = 0;
+  std::uint64_t offset = 0;
+  /// Otherwise it adds.
+  bool swaps = false;
+  std::uint64_t operand = 0;
+  std::uint64_t expected = 0;
+  auto fields() { return std::tie(transfer, lease, region, offset, swaps, operand, expected); }
+};
+
+/// The dialler numbers its channels. Answered by ChannelOpened or ChannelClosed.
+struct OpenChannel {
+  std::uint64_t channel = 0;
+  std::string name;
+  std::uint64_t ring_bytes = 0;
+  std::uint64_t max_message = 0;
+  auto fields() { return std::tie(channel, name, ring_bytes, max_message); }
+};
+
+struct ChannelOpened {
+  std::uint64_t channel = 0;
+  std::uint64_t ring_bytes = 0;
+  std::uint64_t max_message = 0;
+  /// As RegionKeys::costs, in the order of the listener's Introduction::backends.
+  std::vector<Bytes> costs;
+  auto fields() { return std::tie(channel, ring_bytes, max_message, costs); }
+};
+
+/// A link is the lane of one channel. Its generation counts up from 1, and ends all earlier ones.
+struct OpenLink {
+  std::uint64_t channel = 0;
+  std::uint32_t generation = 0;
+  std::string backend;
+  std::uint32_t dialler_rail = 0;
+  std::uint32_t listener_rail = 0;
+  /// The rings themselves are to lie in the lane's shared memory.
+  bool shared = false;
+  Bytes address;
+  auto fields() {
+    return std::tie(channel, generation, backend, dialler_rail, listener_rail, shared, address);
+  }
+};
+
+struct LinkOpened {
+  std::uint64_t channel = 0;
+  std::uint32_t generation = 0;
+  Bytes address;
+  auto fields() { return std::tie(channel, generation, address); }
+};
+
+/// One end's inbound ring, for a link that it has connected. The listener's comes first.
+struct RingToken {
+  static constexpr std::uint32_t present_version = 1;
+
+  std::uint64_t channel = 0;
+  std::uint32_t generation = 0;
+  std::uint32_t version = 0;
+  std::uint64_t ring_bytes = 0;
+  std::uint64_t max_message = 0;
+  KeyTable keys;
+  /// The position from which the other end is to send.
+  std::uint64_t arrived = 0;
+  auto fields() {
+    return std::tie(channel, generation, version, ring_bytes, max_message, keys, arrived);
+  }
+};
+
+struct LinkClosed {
+  std::uint64_t channel = 0;
+  std::uint32_t generation = 0;
+  Verdict verdict;
+  auto fields() { return std::tie(channel, generation, verdict); }
+};
+
+/// Its sender's messages end at position `end`.
+struct EndChannel {
+  std::uint64_t channel = 0;
+  std::uint64_t end = 0;
+  /// It reads no more either, and waits for ChannelClosed.
+  bool closes = false;
+  std::uint64_t arrived = 0;
+  auto fields() { return std::tie(channel, end, closes, arrived); }
+};
+
+/// Its sender has forgotten the channel.
+struct ChannelClosed {
+  std::uint64_t channel = 0;
+  Verdict verdict;
+  std::uint64_t arrived = 0;
+  auto fields() { return std::tie(channel, verdict, arrived); }
+};
+
+template <class T>
+concept AboutChannel = requires(T message) { message.channel; };
+
 /// A message's position here is its type on the wire.
 using Message =
     std::variant<Hello, Challenge, Proof, Welcome, Refusal, Goodbye, FindRegions, RegionList,
                  RegionClosed, RegionReleased, OpenLane, LaneOpened, CloseLane, LaneClosed, Notify,
                  Notified, Inquire, Heartbeat, Resume, ClaimLease, LeaseClaimed, LeaseEnded,
-                 LeaseReleased, FailLease, RenewLeases, RailsChanged>;
+                 LeaseReleased, FailLease, RenewLeases, RailsChanged, RunAtomic, OpenChannel,
+                 ChannelOpened, OpenLink, LinkOpened, RingToken, LinkClosed, EndChannel,
+                 ChannelClosed>;
 
 /// Appends the message as MessagePack.
 void encode(const Message& message, Bytes& out);

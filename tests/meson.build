@@ -16,6 +16,7 @@ simulators = static_library(
     'gpu/kernel_on_cpu.cpp',
     'gpu/stand_in.cpp',
     'gpu/stand_in_library.cpp',
+    'sim/channel_scenario.cpp',
     'sim/cluster.cpp',
     'sim/fabric.cpp',
     'sim/faults.cpp',
@@ -63,7 +64,10 @@ harness_dep = declare_dependency(link_with: [harness, simulators], dependencies:
 suite = executable(
   'railio-tests',
   files(
+    'conformance/atomics.cpp',
     'conformance/bad_input.cpp',
+    'conformance/channel_ends.cpp',
+    'conformance/channels.cpp',
     'conformance/gpu_memory.cpp',
     'conformance/leases.cpp',
     'conformance/lifetimes.cpp',
@@ -86,6 +90,7 @@ suite = executable(
     'topology/ranking.cpp',
     'topology/sessions.cpp',
     'unit/bookkeeping.cpp',
+    'unit/credit_ring.cpp',
     'unit/formats.cpp',
     'unit/interleavings.cpp',
     'unit/options.cpp',
@@ -113,19 +118,21 @@ allocations = executable(
 )
 
 # These need nothing of the machine, and are what the sanitizers run.
-with_gpu_memory = '[conformance],[gpu-conformance]'
+everything = '[conformance],[channels],[gpu-conformance]'
 runs = {
   'unit': ['[unit]'],
   'interleavings': ['[interleavings]'],
   'faults, one at a time': ['[faults]'],
   'fault scenarios from seeds': ['[seeds]'],
   'real processes on tcp': ['--bed', 'tcp', '[process]'],
+  'real processes on shm': ['--bed', 'shm', '[process]'],
   'control plane and frames': ['[tcp]'],
   'IPv6': ['--needs', 'ipv6', '[ipv6]'],
   'NUMA placement': ['--needs', 'two-cpus', '[two-cpus]'],
   'RDMA on simulated NICs': ['[rdma]'],
   'GPU paths on the stand-in': ['[gpu]'],
-  'conformance on tcp': ['--bed', 'tcp', with_gpu_memory],
+  'conformance on tcp': ['--bed', 'tcp', everything],
+  'conformance on shm': ['--bed', 'shm', everything],
   'conformance on tcp, HIP stand-in': ['--bed', 'tcp', '--gpu', 'hip', '[gpu-conformance]'],
   'conformance on a plugged-in backend': ['--bed', 'plugin', '[conformance]'],
 }
@@ -137,17 +144,22 @@ foreach nic, gpu : {
   'infiniband': 'cuda',
   'minimal': 'hip',
 }
-  runs += {f'conformance on simulated @nic@': ['--bed', f'sim:@nic@', '--gpu', gpu, with_gpu_memory + ',[verbs]']}
+  runs += {f'conformance on simulated @nic@': ['--bed', f'sim:@nic@', '--gpu', gpu, everything + ',[verbs]']}
 endforeach
-# TSan leaves these out: they run on one thread, or on threads just as another run does.
-no_new_threads = ['fault scenarios from seeds']
+# The sanitizers leave out the runs that take the same code as another, and TSan those that have one
+# thread too.
+repeats = ['conformance on tcp, HIP stand-in']
 foreach nic : ['bnxt_re', 'ionic', 'irdma', 'infiniband']
-  no_new_threads += f'conformance on simulated @nic@'
+  repeats += f'conformance on simulated @nic@'
 endforeach
+one_thread = ['unit', 'faults, one at a time', 'fault scenarios from seeds']
 foreach name, arguments : runs
-  suites = name in no_new_threads ? ['portable', 'no-new-threads'] : ['portable']
+  suites = ['portable']
+  suites += name in repeats ? ['repeat'] : []
+  suites += name in one_thread ? ['one-thread'] : []
   test(name, suite, args: arguments, depends: other_process, suite: suites, timeout: 900)
 endforeach
+test('hundreds of fault scenarios', suite, args: ['[many-seeds]'], suite: ['portable', 'repeat'], timeout: 900)
 test('allocations', allocations, suite: 'portable', timeout: 900)
 
 # A sanitizer's allocator would hide the count of the heap.

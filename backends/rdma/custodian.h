@@ -55,6 +55,7 @@ using Owned = std::unique_ptr<T, Deleter<T, Destroy>>;
 
 using OwnedPd = Owned<ibv_pd, &Verbs::dealloc_pd>;
 using OwnedMr = Owned<ibv_mr, &Verbs::dereg_mr>;
+using OwnedMw = Owned<ibv_mw, &Verbs::dealloc_mw>;
 using OwnedChannel = Owned<ibv_comp_channel, &Verbs::destroy_comp_channel>;
 using OwnedCq = Owned<ibv_cq, &Verbs::destroy_cq>;
 using OwnedQp = Owned<ibv_qp, &Verbs::destroy_qp>;

@@ -38,6 +38,7 @@ class Device {
   ibv_context* context() const { return context_; }
   ibv_pd* pd() const { return pd_.get(); }
   const ibv_device_attr& attributes() const { return attributes_; }
+  bool has_atomics() const { return attributes_.atomic_cap != IBV_ATOMIC_NONE; }
   ibv_comp_channel* channel(unsigned worker) const { return channels_[worker].get(); }
 
   Grants grants() const;
@@ -45,6 +46,8 @@ class Device {
 
   /// Says whether that is news.
   bool mark_removed() { return !removed_.exchange(true); }
+  /// Says whether that is news too.
+  bool mark_windowless() { return !windowless_.exchange(true); }
   /// It asks the device too, since the event may not have been read yet.
   bool is_removed() const;
 
@@ -57,6 +60,7 @@ class Device {
   Grants grants_;
 
   std::atomic<bool> removed_ = false;
+  std::atomic<bool> windowless_ = false;
 
   std::shared_ptr<Verbs> verbs_;
   std::shared_ptr<Custodian> custodian_;

@@ -19,24 +19,25 @@ unsigned rights(const Memory& memory, bool relaxed_ordering) {
   if (memory.writable) access |= IBV_ACCESS_LOCAL_WRITE;
   if (memory.access >= Access::read) access |= IBV_ACCESS_REMOTE_READ;
   if (memory.access >= Access::write) access |= IBV_ACCESS_REMOTE_WRITE;
+  if (memory.atomic_rail) return access | IBV_ACCESS_REMOTE_ATOMIC;
   if (relaxed_ordering) access |= IBV_ACCESS_RELAXED_ORDERING;
   return access;
 }
 
 /// `make` registers a range, given by its offset and length.
 template <class Make>
-Result<DeviceMemory> register_spans(const Device& device, const Memory& memory,
+Result<DeviceMemory> register_spans(const Device& device, std::span<std::byte> bytes,
                                     const Options& options, std::string_view call, Make make) {
   std::uint64_t span = device.attributes().max_mr_size;
   if (*options.max_mr_bytes != 0) span = std::min(span, *options.max_mr_bytes);
   // Seams lie between pages, so that no MR pins more pages than the limit has.
   span = std::max(span / page_bytes(), std::uint64_t{1}) * page_bytes();
-  const auto address = reinterpret_cast<std::uintptr_t>(memory.address);
+  const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
   DeviceMemory result;
   result.local = result.remote = {address, address % page_bytes(), span, {}};
-  for (std::uint64_t offset = 0; offset < memory.size;) {
+  for (std::uint64_t offset = 0; offset < bytes.size();) {
     const std::uint64_t length =
-        std::min(memory.size - offset, span - (result.local.phase + offset) % span);
+        std::min(bytes.size() - offset, span - (result.local.phase + offset) % span);
     OwnedMr mr(make(offset, length), {device.custodian()});
     if (!mr) return fail(pinning_error(call, errno, length));
     result.local.keys.push_back(mr->lkey);
@@ -57,7 +58,7 @@ Result<DeviceMemory> register_by_dmabuf(const Device& device, const Memory& memo
   if (!*options.dmabuf) return fail(ErrorCode::unsupported, "the option dmabuf is off");
   const auto exported = gpu.runtime->export_dmabuf(gpu.device, memory.address, memory.size);
   RAILIO_TRY(exported);
-  auto result = register_spans(device, memory, options, "ibv_reg_dmabuf_mr",
+  auto result = register_spans(device, {memory.address, memory.size}, options, "ibv_reg_dmabuf_mr",
                                [&](std::uint64_t offset, std::uint64_t length) {
                                  return device.verbs().register_dmabuf_mr(
                                      device.pd(), exported->offset + offset, length,
@@ -71,10 +72,15 @@ Result<DeviceMemory> register_by_dmabuf(const Device& device, const Memory& memo
 
 Result<DeviceMemory> register_by_address(const Device& device, const Memory& memory,
                                          const Options& options, bool relaxed_ordering) {
-  const unsigned access = rights(memory, relaxed_ordering);
+  return register_with_rights(device, {memory.address, memory.size}, options,
+                              rights(memory, relaxed_ordering));
+}
+
+Result<DeviceMemory> register_with_rights(const Device& device, std::span<std::byte> bytes,
+                                          const Options& options, unsigned access) {
   return register_spans(
-      device, memory, options, "ibv_reg_mr", [&](std::uint64_t offset, std::uint64_t length) {
-        return device.verbs().register_mr(device.pd(), memory.address + offset, length, access);
+      device, bytes, options, "ibv_reg_mr", [&](std::uint64_t offset, std::uint64_t length) {
+        return device.verbs().register_mr(device.pd(), &bytes[offset], length, access);
       });
 }
 

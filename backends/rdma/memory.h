@@ -24,6 +24,10 @@ Result<DeviceMemory> register_by_dmabuf(const Device& device, const Memory& memo
 Result<DeviceMemory> register_by_address(const Device& device, const Memory& memory,
                                          const Options& options, bool relaxed_ordering);
 
+/// Host memory, with exactly these ibv_access_flags.
+Result<DeviceMemory> register_with_rights(const Device& device, std::span<std::byte> bytes,
+                                          const Options& options, unsigned access);
+
 /// Host memory of the backend's own, for messages and probes.
 class PinnedBuffer {
  public:

@@ -183,10 +183,19 @@ Status QueuePair::to_init() {
   attributes.qp_state = IBV_QPS_INIT;
   attributes.pkey_index = static_cast<std::uint16_t>(*options_.pkey_index);
   attributes.port_num = port_.number;
-  if (request_.serves)
-    attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-  const int code = verbs_.modify_qp(
-      qp_.get(), &attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  const auto move_with = [&](unsigned rights) {
+    attributes.qp_access_flags = rights;
+    return verbs_.modify_qp(qp_.get(), &attributes,
+                            IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  };
+  unsigned rights = request_.carries_rings ? IBV_ACCESS_REMOTE_WRITE : 0;
+  if (request_.serves) rights = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+  // Only the MRs of regions that ask for it have this right too. Some devices refuse it in both.
+  const bool with_atomics = request_.serves && port_.device->has_atomics();
+  int code = move_with(with_atomics ? rights | IBV_ACCESS_REMOTE_ATOMIC : rights);
+  if (with_atomics && (std::abs(code) == EINVAL || std::abs(code) == EOPNOTSUPP)) {
+    code = move_with(rights);
+  }
   if (code != 0) return fail(call_error("moving a queue pair to INIT", code));
   return {};
 }

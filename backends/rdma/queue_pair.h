@@ -50,6 +50,8 @@ class QueuePair {
     ibv_comp_channel* channel = nullptr;
     std::uint64_t tag = 0;
     std::uint32_t flow_label = 0;
+    /// With neither of the first two: it starts writes and serves them, and nothing else.
+    bool carries_rings = false;
   };
 
   /// It comes in the INIT state, in which receives may be posted.

@@ -71,6 +71,7 @@ class RdmaBackend final : public Backend {
   }
 
   Result<std::unique_ptr<Registration>> register_memory(const Memory& memory) override {
+    if (memory.atomic_rail) return register_for_atomics(memory);
     auto registration = std::make_unique<RdmaRegistration>();
     std::vector<std::string> unable;
     for (Rail& rail : rails_) {
@@ -135,6 +136,20 @@ class RdmaBackend final : public Backend {
   std::vector<RailDescription> descriptions() const {
     const std::lock_guard lock(mutex_);
     return descriptions_;
+  }
+
+  Result<std::unique_ptr<Registration>> register_for_atomics(const Memory& memory) {
+    Rail& rail = rails_.at(*memory.atomic_rail);
+    if (!rail.port().device->has_atomics())
+      return fail(ErrorCode::unsupported, "it has no atomics");
+    auto registration = std::make_unique<RdmaRegistration>();
+    registration->local.resize(*memory.atomic_rail);
+    registration->remote.resize(*memory.atomic_rail);
+    RAILIO_TRY(add_rail(*registration, rail, memory));
+    registration->local.resize(rails_.size());
+    registration->remote.resize(rails_.size());
+    registration->atomics = true;
+    return registration;
   }
 
   Status add_rail(RdmaRegistration& registration, Rail& rail, const Memory& memory) const {

@@ -1,11 +1,16 @@
 #include "backends/rdma/rdma_lane.h"
 
+#include <endian.h>
+
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 
 #include "backends/rdma/diagnosis.h"
 #include "backends/rdma/memory.h"
 #include "backends/rdma/queue_pair.h"
+#include "backends/rdma/ring_registration.h"
+#include "engine/base/bytes.h"
 
 namespace railio::rdma {
 namespace {
@@ -14,6 +19,9 @@ constexpr std::size_t slot_bytes = LaneMessage::capacity;
 constexpr std::size_t poll_batch = 32;
 /// With notifications off, only markers arrive.
 constexpr std::uint64_t marker_depth = 8;
+/// A channel has few requests in flight, however many messages they carry.
+constexpr std::uint32_t ring_send_depth = 16;
+constexpr std::uint32_t ring_receive_depth = 8;
 /// Some NICs read a length of 2 GiB as 0.
 constexpr std::uint32_t longest_request = 1U << 30U;
 
@@ -30,19 +38,28 @@ struct WrId {
 
 class RdmaLane final : public DirectLane {
  public:
-  RdmaLane(Rail& rail, std::uint64_t id, PinnedBuffer slots, std::unique_ptr<QueuePair> pair)
+  RdmaLane(Rail& rail, std::uint64_t id, PinnedBuffer slots, std::optional<RingRegistration> rings,
+           std::unique_ptr<QueuePair> pair)
       : rail_(rail),
         send_prefix_(WrId::prefix(WrId::Queue::send, id)),
         receive_prefix_(WrId::prefix(WrId::Queue::receive, id)),
         depth_(pair->granted().max_recv_wr),
         slots_(std::move(slots)),
+        rings_(std::move(rings)),
         pair_(std::move(pair)) {}
 
   RdmaLane(const RdmaLane&) = delete;
   RdmaLane& operator=(const RdmaLane&) = delete;
   ~RdmaLane() override {
     pair_.reset();
-    rail_.flush_all();
+    if (!rings_) rail_.flush_all();
+  }
+
+  Status make_room_for_atomics() {
+    const Device& device = *rail_.port().device;
+    if (!device.has_atomics()) return {};
+    return PinnedBuffer::create(device, pair_->granted().max_send_wr * sizeof(std::uint64_t))
+        .map([this](PinnedBuffer made) { old_values_ = std::move(made); });
   }
 
   Status post_all_receives() {
@@ -58,21 +75,32 @@ class RdmaLane final : public DirectLane {
     RAILIO_TRY(pair_->connect(*peer));
     const ibv_qp_cap& granted = pair_->granted();
     const int read_entries = std::max(rail_.port().device->attributes().max_sge_rd, 1);
-    limits_ = {granted.max_send_wr, std::min(depth_, peer->receive_depth), granted.max_send_sge,
+    limits_ = {granted.max_send_wr,
+               std::min(depth_, peer->receive_depth),
+               granted.max_send_sge,
                std::min(granted.max_send_sge, static_cast<std::uint32_t>(read_entries)),
-               std::min({pair_->address().message_bytes, peer->message_bytes, longest_request})};
+               std::min({pair_->address().message_bytes, peer->message_bytes, longest_request}),
+               old_values_.has_value()};
     const ibv_sge scratch = rail_.port().scratch->entry(
         0, std::min<std::size_t>(Port::scratch_bytes, limits_.request_bytes));
     scratch_ = {scratch.addr, scratch.length, scratch.lkey};
     probe_ = {.remote_key = peer->scratch_key,
               .remote_address = peer->scratch_address,
               .local = {&scratch_, 1}};
-    return {};
+    return rings_ ? rings_->bind(*pair_) : Status();
   }
 
   bool arm() override { return pair_->arm(); }
   DirectLimits limits() const override { return limits_; }
   std::optional<WorkRequest> probe() const override { return probe_; }
+  std::optional<RingKeys> ring_keys() const override {
+    return rings_ ? std::optional(rings_->keys()) : std::nullopt;
+  }
+  std::uint64_t old_value(std::uint64_t request) const override {
+    std::uint64_t value = 0;
+    std::memcpy(&value, old_values_->data() + old_value_offset(request), sizeof value);
+    return value;
+  }
   GpuFlusher* flusher(unsigned gpu) override { return rail_.flusher(gpu); }
 
   Posted post(std::span<const WorkRequest> chain) override {
@@ -124,6 +152,10 @@ class RdmaLane final : public DirectLane {
   }
 
  private:
+  std::size_t old_value_offset(std::uint64_t request) const {
+    return request % limits_.send_slots * sizeof(std::uint64_t);
+  }
+
   ibv_sge* translate(const WorkRequest& from, ibv_send_wr& to, ibv_sge* entry) {
     to.wr_id = send_prefix_ | (from.id & WrId::number_mask);
     to.sg_list = entry;
@@ -131,14 +163,23 @@ class RdmaLane final : public DirectLane {
     if (from.kind == WorkRequest::Kind::message) {
       // A slot's turn comes again only after its message was answered, and so has been read.
       const std::size_t offset = (depth_ + messages_sent_++ % depth_) * slot_bytes;
-      std::ranges::copy(from.message, slots_.data() + offset);
+      detail::copy_bytes(from.message, slots_.data() + offset);
       *entry++ = slots_.entry(offset, from.message.size());
       to.opcode = IBV_WR_SEND;
       if (from.message.size() <= pair_->granted().max_inline_data) to.send_flags |= IBV_SEND_INLINE;
+    } else if (from.kind >= WorkRequest::Kind::fetch_add) [[unlikely]] {
+      const bool adds = from.kind == WorkRequest::Kind::fetch_add;
+      *entry++ = old_values_->entry(old_value_offset(from.id), sizeof(std::uint64_t));
+      to.opcode = adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
+      to.wr.atomic = {from.remote_address, adds ? from.operand : from.expected,
+                      adds ? 0 : from.operand, from.remote_key};
     } else {
       for (const GatherEntry& local : from.local)
         *entry++ = {local.address, local.length, local.key};
-      to.opcode = from.kind == WorkRequest::Kind::read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+      to.opcode = from.kind == WorkRequest::Kind::read    ? IBV_WR_RDMA_READ
+                  : from.kind == WorkRequest::Kind::write ? IBV_WR_RDMA_WRITE
+                                                          : IBV_WR_RDMA_WRITE_WITH_IMM;
+      to.imm_data = htobe32(static_cast<std::uint32_t>(from.operand));
       to.wr.rdma = {from.remote_address, from.remote_key};
     }
     to.num_sge = static_cast<int>(entry - to.sg_list);
@@ -150,15 +191,21 @@ class RdmaLane final : public DirectLane {
     const std::uint64_t number = completion.wr_id & WrId::number_mask;
     const bool succeeded = completion.status == IBV_WC_SUCCESS;
     const bool ours = completion.qp_num == pair_->address().qpn;
+    const bool has_immediate = (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
     if (ours && prefix == send_prefix_) {
       const std::uint64_t id = next_id_ - ((next_id_ - number) & WrId::number_mask);
       if (succeeded) return harvest.completed.push_back(id);
       harvest.failed_request = id;
     } else if (ours && prefix == receive_prefix_ && number == received_ % depth_ && succeeded &&
-               completion.byte_len <= slot_bytes) {
+               (has_immediate || completion.byte_len <= slot_bytes)) {
+      const std::array<std::uint32_t, 2> immediate = {be32toh(completion.imm_data),
+                                                      completion.byte_len};
+      const ByteView bytes =
+          has_immediate ? std::as_bytes(std::span<const std::uint32_t>(immediate))
+                        : ByteView(slots_.data() + number * slot_bytes, completion.byte_len);
       LaneMessage& message = harvest.messages.emplace_back();
-      message.size = completion.byte_len;
-      std::copy_n(slots_.data() + number * slot_bytes, message.size, message.bytes.begin());
+      message.size = bytes.size();
+      detail::copy_bytes(bytes, message.bytes.data());
       ++received_;
       return emptied_.push_back(static_cast<std::uint32_t>(number));
     }
@@ -205,6 +252,9 @@ class RdmaLane final : public DirectLane {
 
   // Destroyed from the bottom up. The slots are `depth_` to receive in, then as many to send from.
   PinnedBuffer slots_;
+  /// One for each send slot.
+  std::optional<PinnedBuffer> old_values_;
+  std::optional<RingRegistration> rings_;
   std::unique_ptr<QueuePair> pair_;
 };
 
@@ -219,21 +269,32 @@ Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const BackendContext& backen
   if (!*options.notifications) messages = std::min(messages, marker_depth);
   messages =
       std::clamp<std::uint64_t>(device.attributes().max_mr_size / (2 * slot_bytes), 1, messages);
-  auto pair = QueuePair::create(rail.port(), backend,
-                                {.initiates = spec.initiator,
-                                 .serves = !spec.initiator,
-                                 .send_depth = static_cast<std::uint32_t>(
-                                     spec.initiator ? *options.send_queue_depth : messages),
-                                 .receive_depth = static_cast<std::uint32_t>(messages),
-                                 .channel = device.channel(spec.worker),
-                                 .tag = spec.id,
-                                 .flow_label = flow_label});
+  QueuePair::Request request{.initiates = spec.initiator && !spec.rings,
+                             .serves = !spec.initiator && !spec.rings,
+                             .send_depth = static_cast<std::uint32_t>(
+                                 spec.initiator ? *options.send_queue_depth : messages),
+                             .receive_depth = static_cast<std::uint32_t>(messages),
+                             .channel = device.channel(spec.worker),
+                             .tag = spec.id,
+                             .flow_label = flow_label,
+                             .carries_rings = spec.rings.has_value()};
+  std::optional<RingRegistration> rings;
+  if (spec.rings) {
+    request.send_depth = ring_send_depth;
+    request.receive_depth = ring_receive_depth;
+    auto made = RingRegistration::create(*rail.port().device, *spec.rings, backend);
+    RAILIO_TRY(made);
+    rings = std::move(*made);
+  }
+  auto pair = QueuePair::create(rail.port(), backend, request);
   RAILIO_TRY(pair);
   RAILIO_TRY(rail.mend_flushers());
   if (spec.initiator) RAILIO_TRY((*pair)->aim_at(peer));
   auto slots = PinnedBuffer::create(device, 2 * slot_bytes * (*pair)->granted().max_recv_wr);
   RAILIO_TRY(slots);
-  auto lane = std::make_unique<RdmaLane>(rail, spec.id, std::move(*slots), std::move(*pair));
+  auto lane = std::make_unique<RdmaLane>(rail, spec.id, std::move(*slots), std::move(rings),
+                                         std::move(*pair));
+  if (request.initiates) RAILIO_TRY(lane->make_room_for_atomics());
   RAILIO_TRY(lane->post_all_receives());
   return lane;
 }

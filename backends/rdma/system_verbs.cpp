@@ -77,6 +77,8 @@ class SystemVerbs final : public Verbs {
     return reg_dmabuf_mr_(pd, offset, length, iova, fd, static_cast<int>(access));
   }
   int dereg_mr(ibv_mr* mr) override { return dereg_mr_(mr); }
+  ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) override { return ibv_alloc_mw(pd, type); }
+  int dealloc_mw(ibv_mw* mw) override { return ibv_dealloc_mw(mw); }
 
   ibv_comp_channel* create_comp_channel(ibv_context* context) override {
     return create_comp_channel_(context);

@@ -40,6 +40,8 @@ class Verbs {
   virtual ibv_mr* register_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length,
                                      std::uint64_t iova, int fd, unsigned access) = 0;
   virtual int dereg_mr(ibv_mr* mr) = 0;
+  virtual ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) = 0;
+  virtual int dealloc_mw(ibv_mw* mw) = 0;
 
   virtual ibv_comp_channel* create_comp_channel(ibv_context* context) = 0;
   virtual int destroy_comp_channel(ibv_comp_channel* channel) = 0;

@@ -8,7 +8,9 @@
 
 namespace railio::detail {
 
+class ChannelState;
 struct LeaseState;
+struct ListenerState;
 using CorePtr = std::shared_ptr<Core>;
 
 // What the copies of one public handle share. Dropping the last copy takes the engine's lock, so
@@ -24,38 +26,51 @@ struct EngineHandle {
   const CorePtr core;
 };
 
-/// Each of these takes over one hold.
-struct RegionHandle {
-  RegionHandle(CorePtr engine, std::shared_ptr<RegionState> region)
-      : core(std::move(engine)), state(std::move(region)) {}
-  RegionHandle(const RegionHandle&) = delete;
-  RegionHandle& operator=(const RegionHandle&) = delete;
+/// Takes over one hold on the state. Each kind has its own way of giving that back.
+template <class State>
+struct Hold {
+  Hold(CorePtr engine, std::shared_ptr<State> held)
+      : core(std::move(engine)), state(std::move(held)) {}
+  Hold(const Hold&) = delete;
+  Hold& operator=(const Hold&) = delete;
+
+  const CorePtr core;
+  const std::shared_ptr<State> state;
+};
+
+struct RegionHandle : Hold<RegionState> {
+  using Hold::Hold;
   ~RegionHandle();
-
-  const CorePtr core;
-  const std::shared_ptr<RegionState> state;
 };
 
-struct SessionHandle {
-  SessionHandle(CorePtr engine, std::shared_ptr<SessionState> session)
-      : core(std::move(engine)), state(std::move(session)) {}
-  SessionHandle(const SessionHandle&) = delete;
-  SessionHandle& operator=(const SessionHandle&) = delete;
+struct SessionHandle : Hold<SessionState> {
+  using Hold::Hold;
   ~SessionHandle();
-
-  const CorePtr core;
-  const std::shared_ptr<SessionState> state;
 };
 
-struct LeaseHandle {
-  LeaseHandle(CorePtr engine, std::shared_ptr<LeaseState> lease)
-      : core(std::move(engine)), state(std::move(lease)) {}
-  LeaseHandle(const LeaseHandle&) = delete;
-  LeaseHandle& operator=(const LeaseHandle&) = delete;
+struct LeaseHandle : Hold<LeaseState> {
+  using Hold::Hold;
   ~LeaseHandle();
+};
 
-  const CorePtr core;
-  const std::shared_ptr<LeaseState> state;
+struct ListenerHandle : Hold<ListenerState> {
+  using Hold::Hold;
+  ~ListenerHandle();
+};
+
+/// Keeps a channel's rings mapped, and not the channel open. Messages hold this.
+struct ChannelUse : Hold<ChannelState> {
+  using Hold::Hold;
+};
+
+struct ChannelHandle {
+  ChannelHandle(CorePtr core, std::shared_ptr<ChannelState> channel)
+      : use(std::make_shared<ChannelUse>(std::move(core), std::move(channel))) {}
+  ChannelHandle(const ChannelHandle&) = delete;
+  ChannelHandle& operator=(const ChannelHandle&) = delete;
+  ~ChannelHandle();
+
+  const std::shared_ptr<ChannelUse> use;
 };
 
 /// The one way into and out of the public handles.

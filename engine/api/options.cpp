@@ -84,6 +84,8 @@ constexpr std::array entries = {
     Entry{"hop_limit", &Options::hop_limit, 1, 255},
     Entry{"qp_timeout", &Options::qp_timeout, 1, 31},
     Entry{"qp_retries", &Options::qp_retries, 0, 7},
+    Entry{"ring_windows", &Options::ring_windows},
+    Entry{"shm_dirs", &Options::shm_dirs},
     Entry{"tcp_connections", &Options::tcp_connections, 1, 64},
     Entry{"frame_bytes", &Options::frame_bytes, 4 * kib, 16 * mib},
     Entry{"gpu_staging_bytes", &Options::gpu_staging_bytes, 8 * kib, 4 * gib},

@@ -19,6 +19,7 @@ const std::string& Region::name() const { return handle_->state->name; }
 std::byte* Region::data() const { return handle_->state->memory.address; }
 std::size_t Region::size() const { return handle_->state->memory.size; }
 bool Region::on_gpu() const { return handle_->state->gpu() >= 0; }
+bool Region::nic_atomics() const { return handle_->state->nic_atomics; }
 
 Bytes Region::descriptor() const {
   return encode(control::Descriptor{public_endpoint(*handle_->core), handle_->state->id});

@@ -4,6 +4,7 @@
 
 #include "engine/base/text.h"
 #include "engine/core/wire.h"
+#include "engine/ring/ring_stream.h"
 
 namespace railio {
 
@@ -74,15 +75,30 @@ std::vector<std::string> rail_names(std::span<const BackendSlot> slots) {
   return names;
 }
 
+Pace::Limits BackendSlot::pace_limits(const Options& options, unsigned patience_factor) const {
+  const bool direct = path == Path::direct;
+  // A stream's answers need the peer's CPU, and perhaps its GPU, so it gets far longer than a NIC.
+  const Seconds patience = direct || *options.stall_timeout == Seconds(0)
+                               ? *options.stall_timeout
+                               : std::max(*options.stall_timeout, 2 * *options.fence_timeout);
+  return {2 * (direct ? *options.chunk_bytes : *options.frame_bytes), *options.window_bytes,
+          std::chrono::ceil<Duration>(patience * patience_factor)};
+}
+
 Result<std::unique_ptr<Lane>> BackendSlot::open_lane(LaneSpec spec) const {
+  const bool as_stream = shares_memory && spec.shared_bytes == 0;
+  if (as_stream) spec.shared_bytes = ring_stream_bytes();
+  const bool initiator = spec.initiator;
   auto lane = backend->open_lane(std::move(spec));
   RAILIO_TRY(lane);
   const bool fits = path == Path::direct ? dynamic_cast<DirectLane*>(lane->get()) != nullptr
+                    : shares_memory      ? dynamic_cast<SharedLane*>(lane->get()) != nullptr
                                          : dynamic_cast<StreamLane*>(lane->get()) != nullptr;
   if (!fits) {
     return fail(ErrorCode::unsupported, "backend {} made no lane for the {} path", name,
                 to_string(path));
   }
+  if (as_stream) return stream_over(lane_as<SharedLane>(std::move(*lane)), initiator);
   return lane;
 }
 
@@ -136,6 +152,8 @@ Result<std::vector<BackendSlot>> start_backends(const std::vector<BackendFactory
     slot.backend = std::move(*backend);
     slot.path = slot.backend->path();
     slot.needs_connection = slot.backend->needs_connection();
+    slot.shares_memory =
+        slot.backend->shares_memory() && slot.path == Path::packed && !slot.needs_connection;
     slot.rails = slot.backend->rails();
     slot.counters = std::vector<RailCounters>(slot.rails.size());
   }

@@ -9,6 +9,7 @@
 #include "control/messages.h"
 #include "control/network.h"
 #include "engine/lanes/lane_driver.h"
+#include "engine/lanes/pace.h"
 #include "railio/backend.h"
 
 namespace railio::detail {
@@ -21,13 +22,17 @@ struct BackendSlot {
   std::optional<Error> unavailable;
   Path path = Path::packed;
   bool needs_connection = false;
+  bool shares_memory = false;
   std::vector<RailInfo> rails;
   std::vector<RailCounters> counters;
 
   /// The backend's pairs with a peer's offer of it, checked.
   Result<std::vector<RailPair>> pairs(const control::BackendOffer& offer) const;
   control::BackendOffer offer() const;
-  /// Makes a lane and checks that it is of the backend's kind. May block.
+  /// `patience_factor` stretches the time that makes a stall.
+  Pace::Limits pace_limits(const Options& options, unsigned patience_factor) const;
+  /// Makes a lane and checks that it is of the backend's kind. Shared memory comes as a StreamLane,
+  /// unless `spec` has a size for it. May block.
   Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) const;
 };
 

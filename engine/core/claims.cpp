@@ -9,8 +9,12 @@
 
 namespace railio::detail {
 
+bool Claims::has_room_for(std::uint64_t lease) const {
+  return claims_.size() < limits::claims_per_peer || claims_.contains(lease);
+}
+
 Status Claims::admit(std::uint64_t lease) const {
-  if (claims_.size() < limits::claims_per_peer || claims_.contains(lease)) return {};
+  if (has_room_for(lease)) return {};
   return detail::fail(ErrorCode::exhausted, "{} leases of {} are in use; notify under some",
                       claims_.size(), peer_.label());
 }
@@ -65,7 +69,7 @@ void Claims::remove(std::uint64_t lease, std::uint64_t transfer,
 void Claims::fail(std::uint64_t lease, const Error& cause) {
   core_.peers->failed_leases.insert({peer_.id(), lease});
   if (peer_.lost()) return;
-  if (!admit(lease)) return peer_.send(control::FailLease{lease, to_verdict(cause)});
+  if (!has_room_for(lease)) return peer_.send(control::FailLease{lease, to_verdict(cause)});
   Claim& claim = claims_[lease];
   if (std::exchange(claim.reported, true)) return;
   // Even to an owner that has ended the lease, which may have taken it for complete.
@@ -109,8 +113,9 @@ void Claims::stop_all(std::uint64_t lease, bool even_if_under_way) {
   for (const auto& [id, transfer] : claim.transfers)
     transfers.push_back(transfer->shared_from_this());
   for (const TransferPtr& transfer : transfers) {
-    // A notification that has left may have arrived, and then its transfer has succeeded.
-    if (transfer->has_sent_note() ||
+    // A notification that has left may have arrived, and then its transfer has succeeded. An atomic
+    // that is executed must not seem to have been refused.
+    if (transfer->has_sent_note() || transfer->atomic ||
         (!even_if_under_way && transfer->note == TransferState::Note::none)) {
       core_.transfers->stop(*transfer, why);
     } else {

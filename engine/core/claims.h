@@ -60,6 +60,7 @@ class Claims {
     bool ended = false;
   };
 
+  bool has_room_for(std::uint64_t lease) const;
   void stop_all(std::uint64_t lease, bool even_if_under_way);
   /// Lets those go on that may have been waiting, up to the first that notifies.
   void resume(std::uint64_t lease);

@@ -1,5 +1,6 @@
 #include "engine/core/client.h"
 
+#include "engine/core/atomics.h"
 #include "engine/core/core.h"
 #include "engine/core/leases.h"
 #include "engine/core/notification_manager.h"
@@ -46,7 +47,9 @@ control::RegionInfo describe(const RegionState& region) {
                            region.gpu(),
                            region.info,
                            {},
-                           region.leased};
+                           region.leased,
+                           static_cast<std::uint8_t>(region.address() % sizeof(std::uint64_t)),
+                           region.nic_atomics};
   for (std::size_t backend = 0; backend < region.registrations.size(); ++backend) {
     const auto& registration = region.registrations[backend];
     control::RegionKeys& keys = info.backends.emplace_back();
@@ -54,10 +57,8 @@ control::RegionInfo describe(const RegionState& region) {
       keys.unavailable = to_string(registration.error());
       continue;
     }
-    for (const std::uint8_t cost : region.costs[backend]) keys.costs.push_back(std::byte{cost});
-    for (const RailKeys& rail : (*registration)->remote) {
-      keys.rails.push_back({rail.address, rail.phase, rail.span, rail.keys});
-    }
+    keys.costs = to_bytes(region.costs[backend]);
+    for (const RailKeys& rail : (*registration)->remote) keys.rails.push_back(to_table(rail));
   }
   return info;
 }
@@ -76,9 +77,11 @@ Client::Client(Core& core, ConnectionId connection, control::Introduction introd
     : core_(core),
       id_(connection),
       introduction_(std::move(introduction)),
-      link_(core, connection, [this](unsigned beats) {
-        if (ControlLink::is_timeout(beats)) end(link_.timeout_error());
-      }) {}
+      link_(core, connection,
+            [this](unsigned beats) {
+              if (ControlLink::is_timeout(beats)) end(link_.timeout_error());
+            }),
+      channels_(core, introduction_, [this](const control::Message& message) { send(message); }) {}
 
 void Client::received(ConnectionId /*id*/, control::Message message) {
   const Result<bool> is_ours = link_.receive(message);
@@ -110,8 +113,18 @@ void Client::resume(ConnectionId connection, const control::Resume& request) {
 }
 
 template <class Other>
-void Client::on(const Other& /*unexpected*/) {
-  end(protocol_error("it sent a message that only a listener sends").value());
+void Client::on(const Other& message) {
+  if constexpr (control::AboutChannel<Other>) {
+    channels_.on(message);
+  } else {
+    end(protocol_error("it sent a message that only a listener sends").value());
+  }
+}
+
+void Client::on(const control::RunAtomic& request) {
+  const Result<std::uint64_t> old = run_atomic(core_, *this, request);
+  const auto error = old ? std::nullopt : std::optional(old.error());
+  send(control::Notified{request.transfer, to_verdict(error), old.value_or(0)});
 }
 
 void Client::on(const control::Goodbye& /*goodbye*/) { end(std::nullopt); }
@@ -298,7 +311,8 @@ void Client::lane_closed(control::LaneName name, const std::optional<Error>& fai
   const InboundLane lane = lanes_.extract(name).mapped();
   if (failure && !lane.closing) {
     // A lane that ran has its root cause reported by the initiator.
-    core_.log(lane.running ? LogLevel::info : LogLevel::warning, "a lane of '{}' has ended: {}",
+    const bool is_news = !lane.running && failure->code != ErrorCode::not_found;
+    core_.log(is_news ? LogLevel::warning : LogLevel::info, "a lane of '{}' has ended: {}",
               introduction_.name, failure->message);
   }
   send(control::LaneClosed{name, to_verdict(lane.closing ? lane.reason : failure)});
@@ -329,6 +343,8 @@ void Client::end(std::optional<Error> error) {
   link_.close();
   core_.timers.cancel(grace_timer_);
   for (auto& [lane_name, lane] : lanes_) close_lane(lane, std::nullopt);
+  channels_.abort_all(
+      error.value_or(make_error(ErrorCode::peer_lost, "peer '{}' has disconnected", name)));
   core_.leases->client_left(
       *this, error.value_or(make_error(ErrorCode::peer_lost,
                                        "peer '{}' disconnected while it held the lease", name)));

@@ -6,6 +6,7 @@
 #include <memory>
 #include <set>
 
+#include "engine/channel/channel_table.h"
 #include "engine/core/control_link.h"
 #include "engine/core/notification_numbers.h"
 #include "engine/core/switchboard.h"
@@ -44,10 +45,12 @@ class Client final : public Observer, public std::enable_shared_from_this<Client
   /// memory, and then calls `fenced`. Lanes that it opens later come after our word of the cause.
   void fence(std::string_view cause, std::function<void()> fenced);
 
-  /// Hangs up and closes its lanes. With an `error`, the application hears of the loss.
+  /// Hangs up and closes its lanes and channels. With an `error`, the application hears of the
+  /// loss.
   void end(std::optional<Error> error);
   bool connected() const { return connected_; }
-  bool ended() const { return !connected_ && lanes_.empty(); }
+  bool ended() const { return !connected_ && lanes_.empty() && channels_.empty(); }
+  ChannelTable& channels() { return channels_; }
 
  private:
   struct Opening;
@@ -75,9 +78,10 @@ class Client final : public Observer, public std::enable_shared_from_this<Client
   void on(const control::LeaseReleased& released);
   void on(const control::FailLease& failure);
   void on(const control::RenewLeases& renewal);
+  void on(const control::RunAtomic& request);
   void on(const control::Goodbye& goodbye);
   template <class Other>
-  void on(const Other& unexpected);
+  void on(const Other& message);
 
   Result<const BackendSlot*> check(const control::OpenLane& request, ConnectionId side) const;
   void start_lane(Opening& opening);
@@ -93,6 +97,7 @@ class Client final : public Observer, public std::enable_shared_from_this<Client
   Timers::Id grace_timer_;
   ConnectionId newest_connection_ = 0;
   DuplicateFilter notes_;
+  ChannelTable channels_;
   std::list<Fence> fences_;
   /// The regions whose keys it has.
   std::set<std::uint64_t> held_;

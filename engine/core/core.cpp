@@ -1,5 +1,6 @@
 #include "engine/core/core.h"
 
+#include "engine/channel/channels.h"
 #include "engine/core/gpus.h"
 #include "engine/core/leases.h"
 #include "engine/core/notification_manager.h"
@@ -58,6 +59,7 @@ Core::Core(std::string_view engine_name, Options resolved, Platform host_platfor
       notifications(std::make_unique<NotificationManager>(options, log, counters)),
       regions(std::make_unique<Regions>(*this)),
       leases(std::make_unique<Leases>(*this)),
+      channels(std::make_unique<Channels>(*this)),
       server(std::make_unique<Server>(*this)),
       peers(std::make_unique<Peers>(*this)),
       sessions(std::make_unique<Sessions>(*this)),
@@ -182,12 +184,18 @@ void Core::close() {
     closing_ = true;
     notifications->stop();
     switchboard.plane().stop_listening();
+    channels->close_all();
+    server->close_channels();
     peers->close_all();
     leases->close_all();
     regions->close_all();
   }
   // Peers hear of the regions first, and so get the answers to what they have under way.
-  wait([this] { return peers->empty() && regions->empty() && leases->size() == 0; }, forever);
+  wait(
+      [this] {
+        return peers->empty() && regions->empty() && leases->size() == 0 && counters.channels == 0;
+      },
+      forever);
   {
     const auto guard = lock();
     server->close_all();

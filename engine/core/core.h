@@ -22,6 +22,7 @@
 
 namespace railio::detail {
 
+class Channels;
 class Gpus;
 class Leases;
 class NotificationManager;
@@ -91,6 +92,7 @@ class Core {
   std::unique_ptr<NotificationManager> notifications;
   std::unique_ptr<Regions> regions;
   std::unique_ptr<Leases> leases;
+  std::unique_ptr<Channels> channels;
   std::unique_ptr<Server> server;
   std::unique_ptr<Peers> peers;
   std::unique_ptr<Sessions> sessions;

@@ -77,20 +77,9 @@ void OutboundLane::forgive() {
 }
 
 void OutboundLane::end_back_off() {
-  if (!failed_) return;
+  if (!failed_ || is_ruled_out()) return;
   back_off_ = {};
   next_attempt_ = {};
-}
-
-Pace::Limits OutboundLane::pace_limits() const {
-  const Options& options = core_.options;
-  const bool direct = backend_.path == Path::direct;
-  // A stream's answers need the peer's CPU, and perhaps its GPU, so it gets far longer than a NIC.
-  const Seconds patience = direct || *options.stall_timeout == Seconds(0)
-                               ? *options.stall_timeout
-                               : std::max(*options.stall_timeout, 2 * *options.fence_timeout);
-  return {2 * (direct ? *options.chunk_bytes : *options.frame_bytes), *options.window_bytes,
-          std::chrono::ceil<Duration>(patience * patience_factor_)};
 }
 
 void OutboundLane::open() {
@@ -189,13 +178,13 @@ void OutboundLane::on(const control::LaneOpened& answer, ConnectionId side) {
 void OutboundLane::start(std::unique_ptr<Lane> lane) {
   enter(State::probing);
   Worker& worker = *core_.workers[worker_];
-  auto driver =
-      backend_.path == Path::direct
-          ? make_direct_initiator(lane_as<DirectLane>(std::move(lane)),
-                                  {name_.generation, backend_index_, route_, pace_limits()},
-                                  core_.options, queue_, backend_.counters[route_.rail])
-          : make_packed_initiator(lane_as<StreamLane>(std::move(lane)), name_.generation,
-                                  pace_limits(), worker.buffers(), queue_);
+  const Pace::Limits pace = backend_.pace_limits(core_.options, patience_factor_);
+  auto driver = backend_.path == Path::direct
+                    ? make_direct_initiator(lane_as<DirectLane>(std::move(lane)),
+                                            {name_.generation, backend_index_, route_, pace},
+                                            core_.options, queue_, backend_.counters[route_.rail])
+                    : make_packed_initiator(lane_as<StreamLane>(std::move(lane)), name_.generation,
+                                            pace, worker.buffers(), queue_);
   worker.adopt({id_, &backend_, route_.rail}, std::move(driver),
                [self = shared_from_this()](std::optional<Error> failure) {
                  self->our_end_closed(std::move(failure));
@@ -219,12 +208,14 @@ void OutboundLane::give_up(const Error& error) {
   const auto self = shared_from_this();
   // Whether the peer is lost is for the control link to say.
   const ErrorCode code = error.code == ErrorCode::peer_lost ? ErrorCode::device : error.code;
-  error_ =
-      peer_->lost().value_or(make_error(code, "{}: cannot open a lane: {}", label_, error.message));
+  const bool rules_out = code == ErrorCode::not_found && !worked_;
+  error_ = peer_->lost().value_or(
+      rules_out ? error : make_error(code, "{}: cannot open a lane: {}", label_, error.message));
   // One lane speaks for its pair of rails, and only once.
-  const bool is_news = !failed_ && route_.index == 0 && !peer_->ended();
+  const bool is_news = !failed_ && route_.index == 0 && !peer_->ended() && !rules_out;
   core_.log(is_news ? LogLevel::warning : LogLevel::debug, "{}", error_.message);
   record_failure();
+  if (rules_out) next_attempt_ = never;
   if (state_ == State::probing) {
     core_.workers[worker_]->retire(id_);
     return enter(State::closing);
@@ -295,25 +286,20 @@ void OutboundLane::our_end_closed(std::optional<Error> failure) {
   if (queue_->has_stalled()) {
     after_stall_ = true;
     count(backend_.counters[route_.rail].stalls);
-    fail_idle_siblings();
   }
   enter(State::fencing);
+  if (queue_->has_stalled() && backend_.path == Path::direct) {
+    peer_->fail_idle_lanes(backend_index_, route_);
+  }
   if (peers_end_closed_ || peer_->lost()) return fenced();
   // No time is set for the answer. Heartbeats bound the wait, and so does each transfer's deadline.
   peer_->send(control::CloseLane{name_});
 }
 
-// They cannot have noticed, and the chunks would only be lost on them a second time.
-void OutboundLane::fail_idle_siblings() {
-  if (backend_.path != Path::direct) return;
-  for (const LanePtr& lane : peer_->lanes()) {
-    const bool sibling = lane.get() != this && lane->backend_index_ == backend_index_ &&
-                         lane->route_.rail == route_.rail &&
-                         lane->route_.peer_rail == route_.peer_rail;
-    if (!sibling || !lane->is_ready() || !lane->queue_->is_idle()) continue;
-    lane->record_failure();
-    lane->close({ErrorCode::device, "another lane between the same ports has stalled"});
-  }
+void OutboundLane::fail_if_idle() {
+  if (!is_ready() || !queue_->is_idle()) return;
+  record_failure();
+  close({ErrorCode::device, "another lane between the same ports has failed"});
 }
 
 void OutboundLane::fenced() {

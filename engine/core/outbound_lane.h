@@ -35,6 +35,8 @@ class OutboundLane final : public Observer, public std::enable_shared_from_this<
   /// It broke or could not open, and has not been ready since.
   bool has_failed() const { return failed_; }
   bool has_worked() const { return worked_; }
+  /// Its backend has said that it will never reach this peer.
+  bool is_ruled_out() const { return next_attempt_ == never; }
   /// It is opening, and has taken so long that others should be tried too.
   bool is_overdue() const { return overdue_; }
   /// Why it last went down, or could not open.
@@ -48,6 +50,7 @@ class OutboundLane final : public Observer, public std::enable_shared_from_this<
   /// For when whatever was wrong may have been mended.
   void end_back_off();
   void close(const Error& why);
+  void fail_if_idle();
 
   /// `lanes` share the transfer; 1 is for a single chunk.
   void enqueue(TransferState& transfer, bool large, std::size_t lanes);
@@ -77,8 +80,6 @@ class OutboundLane final : public Observer, public std::enable_shared_from_this<
   void become_ready();
   void enter(State state);
   void record_failure();
-  Pace::Limits pace_limits() const;
-  void fail_idle_siblings();
   void our_end_closed(std::optional<Error> failure);
   void fenced();
 

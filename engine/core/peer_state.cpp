@@ -20,6 +20,8 @@ PeerState::PeerState(Core& core, ConnectionId connection, control::Endpoint endp
                      control::Party party)
     : regions(core, *this),
       claims(core, *this),
+      channels(core, party_.introduction,
+               [this](const control::Message& message) { send(message); }),
       core_(core),
       link_(core, connection, [this](unsigned beats) { on_silence(beats); }),
       endpoint_(std::move(endpoint)),
@@ -32,36 +34,38 @@ void PeerState::received(ConnectionId /*id*/, control::Message message) {
   const Result<bool> is_ours = link_.receive(message);
   if (!is_ours) return lose(is_ours.error());
   if (!redials_.empty() || redial_delay_ != Duration::zero()) stop_redialling();
-  if (!*is_ours) return;
-  if (const auto* list = std::get_if<control::RegionList>(&message)) {
-    regions.on(*list);
-  } else if (const auto* region = std::get_if<control::RegionClosed>(&message)) {
-    regions.on(*region);
-  } else if (const auto* opened = std::get_if<control::LaneOpened>(&message)) {
-    if (OutboundLane* lane = lane_named(opened->lane)) lane->on(*opened, 0);
-  } else if (const auto* closed = std::get_if<control::LaneClosed>(&message)) {
-    if (OutboundLane* lane = lane_named(closed->lane)) lane->on(*closed);
-  } else if (const auto* notified = std::get_if<control::Notified>(&message)) {
-    on(*notified);
-  } else if (const auto* change = std::get_if<control::RailsChanged>(&message)) {
-    on(*change);
-  } else if (const auto* claimed = std::get_if<control::LeaseClaimed>(&message)) {
-    claims.on(*claimed);
-  } else if (const auto* ended = std::get_if<control::LeaseEnded>(&message)) {
-    claims.on(*ended);
-  } else if (std::holds_alternative<control::Goodbye>(message)) {
-    disconnect(make_error(ErrorCode::peer_lost, "{} has closed", label_), true);
-  } else if (const auto* refusal = std::get_if<control::Refusal>(&message)) {
-    lose(make_error(ErrorCode::peer_lost, "it has dropped us: {}", refusal->text.substr(0, 512)));
+  if (*is_ours) std::visit([this](const auto& body) { this->on(body); }, message);
+}
+
+template <class Other>
+void PeerState::on(const Other& message) {
+  if constexpr (control::AboutChannel<Other> && !std::same_as<Other, control::OpenChannel>) {
+    channels.on(message);
   } else {
     lose(protocol_error("it sent a message that only a dialler sends").value());
   }
 }
 
+void PeerState::on(const control::LaneOpened& opened) {
+  if (OutboundLane* lane = lane_named(opened.lane)) lane->on(opened, 0);
+}
+
+void PeerState::on(const control::LaneClosed& closed) {
+  if (OutboundLane* lane = lane_named(closed.lane)) lane->on(closed);
+}
+
+void PeerState::on(const control::Goodbye& /*goodbye*/) {
+  disconnect(make_error(ErrorCode::peer_lost, "{} has closed", label_), true);
+}
+
+void PeerState::on(const control::Refusal& refusal) {
+  lose(make_error(ErrorCode::peer_lost, "it has dropped us: {}", refusal.text.substr(0, 512)));
+}
+
 void PeerState::on(const control::Notified& answer) {
   const auto found = transfers.find(answer.transfer);
   if (found == transfers.end()) return notes.give_back(answer.transfer);
-  core_.transfers->answered(*TransferPtr(found->second), error_of(answer.verdict));
+  core_.transfers->answered(*TransferPtr(found->second), error_of(answer.verdict), answer.value);
 }
 
 void PeerState::on(const control::RailsChanged& change) {
@@ -150,6 +154,21 @@ Result<std::size_t> PeerState::offer_of(const std::string& backend) const {
   return static_cast<std::size_t>(offer - offers.begin());
 }
 
+Needs PeerState::bare_needs(const BackendSlot& slot) const {
+  const auto offer = slot.unavailable ? fail(*slot.unavailable) : offer_of(slot.name);
+  if (!offer) return refusal_of(slot, offer.error());
+  return {.offer = *offer,
+          .local_keys = std::vector(slot.rails.size(), true),
+          .remote_keys = std::vector(introduction().backends[*offer].rails.size(), true)};
+}
+
+void PeerState::fail_idle_lanes(std::size_t backend, Route route) {
+  for (const LanePtr& lane : lanes_) {
+    route.index = lane->route().index;
+    if (lane->backend() == backend && lane->route() == route) lane->fail_if_idle();
+  }
+}
+
 OutboundLane* PeerState::find_lane(std::size_t backend, Route route) const {
   const auto found = lanes_by_route_.find({backend, route});
   return found == lanes_by_route_.end() ? nullptr : found->second.get();
@@ -190,6 +209,7 @@ void PeerState::reroute() {
   for (const auto& [key, weak] : routings_) {
     if (const auto routing = weak.lock()) changed |= routing->update();
   }
+  channels.steer_all();
   if (!changed) return;
   for (const LanePtr& lane : lanes_) lane->clear_queue();
   for (const auto& [id, transfer] : std::map(transfers)) {
@@ -222,6 +242,7 @@ ConnectionId PeerState::dial_again(std::shared_ptr<Observer> observer) {
 void PeerState::close(const Error& why) {
   if (ended_) return;
   end(why);
+  channels.close_all(why);
   const auto self = shared_from_this();
   // Hanging up would drop the notifications that have not left yet.
   const auto out_of_time = std::make_shared<bool>(false);
@@ -230,7 +251,8 @@ void PeerState::close(const Error& why) {
   core_.monitor.when(
       [self, out_of_time] {
         const bool all_told = self->notes.empty() && !self->claims.awaits_owner();
-        return self->transfers.empty() && (all_told || self->lost_ || *out_of_time);
+        return self->transfers.empty() && self->channels.empty() &&
+               (all_told || self->lost_ || *out_of_time);
       },
       [self, why, timer] {
         self->core_.timers.cancel(timer);
@@ -262,11 +284,12 @@ void PeerState::disconnect(const Error& why, bool report) {
   link_.close();
   stop_redialling();
   end(why);
+  channels.abort_all(why);
   for (const auto& lane : lanes_) lane->close(why);
   for (const auto& [id, transfer] : std::map(transfers)) core_.transfers->answered(*transfer, why);
   core_.monitor.when(
       [self] {
-        return self->transfers.empty() &&
+        return self->transfers.empty() && self->channels.empty() &&
                std::ranges::all_of(self->lanes_, [](const auto& lane) { return lane->is_down(); });
       },
       [self, &core = core_, why, report] {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "engine/channel/channel_table.h"
 #include "engine/core/claims.h"
 #include "engine/core/control_link.h"
 #include "engine/core/note_budget.h"
@@ -13,6 +14,8 @@
 #include "engine/core/switchboard.h"
 
 namespace railio::detail {
+
+struct BackendSlot;
 
 /// One incarnation of an engine that this one has connected to. Its outcome is its end: by then its
 /// lanes are closed and its transfers final. Guarded by the engine's lock.
@@ -34,7 +37,7 @@ class PeerState final : public Observer,
   /// Set once the control link is given up, so that no fence can be had.
   const std::optional<Error>& lost() const { return lost_; }
 
-  /// Stops its transfers, lets them end and notify, and then says goodbye.
+  /// Stops its transfers and channels, lets them end and notify, and then says goodbye.
   void close(const Error& why);
   /// Closes its lanes and fails its transfers.
   void lose(const Error& cause);
@@ -47,10 +50,15 @@ class PeerState final : public Observer,
 
   /// The position of the backend in the peer's list, or why it cannot be used.
   Result<std::size_t> offer_of(const std::string& backend) const;
+  /// What memory that every rail can serve needs of a backend, but for its costs.
+  Needs bare_needs(const BackendSlot& slot) const;
   /// For a route of a backend that the peer offers. Null past the limit on lanes.
   LanePtr lane(std::size_t backend, Route route);
   OutboundLane* find_lane(std::size_t backend, Route route) const;
   const std::vector<LanePtr>& lanes() const { return lanes_; }
+  /// For when a lane between these rails has failed. Idle ones cannot have noticed, and work would
+  /// only be lost on them a second time.
+  void fail_idle_lanes(std::size_t backend, Route route);
 
   std::shared_ptr<Routing> routing(Routing::Key key);
   /// Before the lock is let go, routings will choose again, and waiting transfers follow them.
@@ -68,6 +76,7 @@ class PeerState final : public Observer,
 
   RemoteRegions regions;
   Claims claims;
+  ChannelTable channels;
   std::map<std::uint64_t, std::shared_ptr<TransferState>> transfers;
   /// By the ids of their regions.
   std::map<std::vector<std::uint64_t>, std::shared_ptr<SessionState>> cached_sessions;
@@ -81,8 +90,18 @@ class PeerState final : public Observer,
   void disconnect(const Error& why, bool report);
   OutboundLane* lane_named(control::LaneName name);
   void reroute();
+  void on(const control::RegionList& list) { regions.on(list); }
+  void on(const control::RegionClosed& closed) { regions.on(closed); }
+  void on(const control::LaneOpened& opened);
+  void on(const control::LaneClosed& closed);
   void on(const control::Notified& answer);
   void on(const control::RailsChanged& change);
+  void on(const control::LeaseClaimed& claimed) { claims.on(claimed); }
+  void on(const control::LeaseEnded& ended) { claims.on(ended); }
+  void on(const control::Goodbye& goodbye);
+  void on(const control::Refusal& refusal);
+  template <class Other>
+  void on(const Other& message);
   void on_silence(unsigned beats);
   void redial();
   void stop_redialling();

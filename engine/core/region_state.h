@@ -52,6 +52,8 @@ struct RegionState : Outcome {
   Memory memory;
   Bytes info;
   bool leased = false;
+  /// One NIC serves it, and executes peers' atomics.
+  bool nic_atomics = false;
   std::shared_ptr<void> owner;
   /// For each backend: its hold on the memory, or why it cannot serve it.
   std::vector<Result<std::unique_ptr<Registration>>> registrations;

@@ -47,6 +47,7 @@ Result<RegionPtr> Regions::open(std::byte* address, std::size_t size, bool may_w
   auto region = std::make_shared<RegionState>();
   region->name = options.name;
   region->leased = options.leased;
+  region->nic_atomics = options.nic_atomics;
   region->info.assign(options.info.begin(), options.info.end());
   region->memory = {address, size, options.access, true, std::nullopt};
   status = prepare(*region, may_write);
@@ -98,7 +99,11 @@ Status Regions::prepare(RegionState& region, bool may_write) {
     return fail(ErrorCode::invalid_argument,
                 "the memory is read-only; register it with access read or local");
   }
-  RAILIO_TRY(register_with_backends(region));
+  if (region.nic_atomics && (memory.gpu || memory.access != Access::write)) {
+    return fail(ErrorCode::invalid_argument, "nic_atomics is for host memory with access write");
+  }
+  region.nic_atomics = region.nic_atomics && register_for_nic_atomics(region);
+  if (!region.nic_atomics) RAILIO_TRY(register_with_backends(region));
   // Only now, since pinning is what brings untouched pages into being.
   region.home = core_.placement.home_of(memory);
   for (const BackendSlot& slot : core_.backends) {
@@ -107,9 +112,38 @@ Status Regions::prepare(RegionState& region, bool may_write) {
   return {};
 }
 
+// On the nearest rail that can.
+bool Regions::register_for_nic_atomics(RegionState& region) {
+  Memory memory = region.memory;
+  const Home home = core_.placement.home_of(memory);
+  for (std::size_t backend = 0; backend < core_.backends.size(); ++backend) {
+    const BackendSlot& slot = core_.backends[backend];
+    if (slot.path != Path::direct) continue;
+    const topology::Costs costs = core_.placement.locality().costs(home, slot.rails);
+    std::multimap<std::uint8_t, std::uint32_t> rails;
+    for (std::uint32_t rail = 0; rail < costs.size(); ++rail) rails.emplace(costs[rail], rail);
+    for (const auto& [cost, rail] : rails) {
+      memory.atomic_rail = rail;
+      auto registration = slot.backend->register_memory(memory);
+      if (!registration || !(*registration)->atomics) continue;
+      for (std::size_t other = 0; other < core_.backends.size(); ++other) {
+        region.registrations.emplace_back(fail(ErrorCode::unsupported,
+                                               "it has nic_atomics, so only {} serves it",
+                                               slot.rails[rail].name));
+      }
+      region.registrations[backend] = std::move(registration);
+      return true;
+    }
+  }
+  core_.log(LogLevel::warning, "no NIC takes atomics on '{}', so this process executes them",
+            region.name);
+  return false;
+}
+
 Status Regions::register_with_backends(RegionState& region) {
   std::vector<std::string> reasons;
   bool served = false;
+  bool served_across_hosts = false;
   for (const BackendSlot& slot : core_.backends) {
     if (slot.unavailable) {
       region.registrations.emplace_back(fail(*slot.unavailable));
@@ -126,11 +160,13 @@ Status Regions::register_with_backends(RegionState& region) {
     }
     if (!registration) {
       const Error error = about(slot.name, registration.error());
-      const bool first_choice_is_required = !served && !*core_.options.fallback;
+      const bool first_choice_is_required =
+          !served_across_hosts && !slot.shares_memory && !*core_.options.fallback;
       if (error.code != ErrorCode::unsupported || first_choice_is_required) return fail(error);
       reasons.push_back(error.message);
     }
     served |= registration.has_value();
+    served_across_hosts |= registration.has_value() && !slot.shares_memory;
     region.registrations.push_back(std::move(registration));
   }
   if (!served) return fail(ErrorCode::unsupported, "{}", joined(reasons, "; "));

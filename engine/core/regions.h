@@ -37,6 +37,7 @@ class Regions {
  private:
   Status check_name(const std::string& name) const;
   Status prepare(RegionState& region, bool may_write);
+  bool register_for_nic_atomics(RegionState& region);
   Status register_with_backends(RegionState& region);
   void finish_closing(const RegionPtr& region);
 

@@ -65,13 +65,14 @@ Result<RemotePtr> RemoteRegions::learn(const control::RegionInfo& info) {
   region->access = static_cast<Access>(info.access);
   region->gpu = info.gpu;
   region->leased = info.leased;
+  region->misalignment = info.misalignment;
+  region->nic_atomics = info.nic_atomics;
   region->info = info.info;
   for (const control::RegionKeys& backend : info.backends) {
-    const auto* costs = reinterpret_cast<const std::uint8_t*>(backend.costs.data());
-    region->costs.emplace_back(costs, costs + std::min(backend.costs.size(), limits::rails));
+    region->costs.push_back(to_costs(backend.costs));
     auto& keys = region->keys.emplace_back();
     for (const control::KeyTable& rail : backend.rails) {
-      keys->push_back({rail.address, rail.phase, rail.span, rail.keys});
+      keys->push_back(to_keys(rail));
       sound &= rail.keys.empty() || covers(keys->back(), info.size);
     }
     if (!backend.unavailable.empty())

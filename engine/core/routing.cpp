@@ -37,6 +37,10 @@ bool is_on_first_try(const LanePtr& lane) { return lane->is_in_flux() && !lane->
 
 }  // namespace
 
+Needs refusal_of(const BackendSlot& slot, const Error& why) {
+  return {why.message, slot.shares_memory ? ErrorCode::not_found : why.code};
+}
+
 Routing::Routing(Core& core, std::shared_ptr<PeerState> peer, Key key)
     : core_(core),
       peer_(std::move(peer)),
@@ -127,7 +131,7 @@ bool Routing::update() {
     }
     const BackendSlot& slot = core_.backends[backend];
     passed_over_.push_back(fmt::format("not {}: {}", slot.name, lanes.error().message));
-    if (slot.unavailable && lanes.error().code == ErrorCode::not_found) continue;
+    if (lanes.error().code == ErrorCode::not_found) continue;
     falls_back = true;
     code = lanes.error().code;
   }

@@ -11,6 +11,7 @@
 
 namespace railio::detail {
 
+struct BackendSlot;
 class Core;
 class OutboundLane;
 class PeerState;
@@ -18,7 +19,8 @@ using LanePtr = std::shared_ptr<OutboundLane>;
 
 /// What a session's memory needs of one backend.
 struct Needs {
-  /// Why the backend cannot serve it. The code is `not_found` if the node lacks its hardware.
+  /// Why the backend cannot serve it. With the code `not_found`, going on to the next is no
+  /// fall-back.
   std::string refusal{};
   ErrorCode code = ErrorCode::unsupported;
   /// The backend's position in the peer's list.
@@ -30,6 +32,9 @@ struct Needs {
 
   auto operator<=>(const Needs&) const = default;
 };
+
+/// The needs of memory that a backend cannot serve.
+Needs refusal_of(const BackendSlot& slot, const Error& why);
 
 /// The lanes that serve some sessions now: those of the best pairs of rails that have not failed,
 /// on the first backend that has any. Sessions with one peer and equal needs share it. While it

@@ -57,6 +57,9 @@ void Server::received(ConnectionId id, control::Message message) {
   if (const auto* request = std::get_if<control::OpenLane>(&message);
       connected && request != nullptr) {
     client->open_lane(*request, id);
+  } else if (const auto* link = std::get_if<control::OpenLink>(&message);
+             connected && link != nullptr) {
+    client->channels().on(*link, id);
   } else if (const auto* resume = std::get_if<control::Resume>(&message);
              connected && resume != nullptr) {
     client->resume(id, *resume);
@@ -107,6 +110,11 @@ Condition Server::recall(std::uint64_t region) {
     if (holders->empty()) core_.timers.cancel(timer);
     return holders->empty();
   };
+}
+
+void Server::close_channels() {
+  const Error closed = core_.check_open().error();
+  for (const auto& [id, client] : clients_) client->channels().close_all(closed);
 }
 
 void Server::close_all() {

@@ -32,6 +32,7 @@ class Server final : public Observer {
   Client& client(std::uint64_t id) const { return *clients_.at(id); }
   /// For a client that has ended.
   void forget(ConnectionId id) { clients_.erase(id); }
+  void close_channels();
   void close_all();
 
   std::size_t size() const { return clients_.size(); }

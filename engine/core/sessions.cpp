@@ -47,16 +47,12 @@ Status add_pair(const SessionState::Pair& pair, const BackendSlot& slot, std::si
   return {};
 }
 
-Result<Needs> bind_to(SessionState& session, const BackendSlot& slot, std::size_t backend) {
-  if (slot.unavailable) return fail(*slot.unavailable);
-  const auto offer = session.peer->offer_of(slot.name);
-  RAILIO_TRY(offer);
-  const std::size_t peer_rails = session.peer->introduction().backends[*offer].rails.size();
-  Needs needs{.offer = *offer,
-              .local_keys = std::vector(slot.rails.size(), true),
-              .remote_keys = std::vector(peer_rails, true)};
+Needs bind_to(SessionState& session, const BackendSlot& slot, std::size_t backend) {
+  Needs needs = session.peer->bare_needs(slot);
+  if (!needs.refusal.empty()) return needs;
   for (const SessionState::Pair& pair : session.pairs) {
-    RAILIO_TRY(add_pair(pair, slot, backend, needs, session.bindings));
+    const Status added = add_pair(pair, slot, backend, needs, session.bindings);
+    if (!added) return refusal_of(slot, added.error());
   }
   return needs;
 }
@@ -73,8 +69,7 @@ Routing::Key bind(SessionState& session, const Core& core) {
   Routing::Key key;
   std::size_t most_rails = 1;
   for (std::size_t backend = 0; backend < core.backends.size(); ++backend) {
-    const auto needs = bind_to(session, core.backends[backend], backend);
-    key.needs.push_back(needs ? *needs : Needs{needs.error().message, needs.error().code});
+    key.needs.push_back(bind_to(session, core.backends[backend], backend));
     most_rails = std::max(most_rails, core.backends[backend].rails.size());
   }
   if (*core.options.nics_per_session != 0) key.turn = core.counters.sessions % most_rails;

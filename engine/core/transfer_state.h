@@ -24,6 +24,8 @@ struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
     asked,     ///< It has gone over the control connection, and the answer is awaited.
   };
 
+  enum class AtomicStep : std::uint8_t { none, due, sent };
+
   /// What Peer::renew() sends in a notification's place.
   struct Renewal {
     std::vector<std::uint64_t> leases;
@@ -47,6 +49,10 @@ struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
   /// For a notification alone that reports a failure.
   std::optional<Error> note_error;
   std::unique_ptr<Renewal> renewal;
+  /// It stays once the transfer is final, for its result.
+  std::unique_ptr<AtomicOp> atomic;
+  /// `sent` is for the owner's CPU. On a lane, it counts in `in_flight`.
+  AtomicStep atomic_step = AtomicStep::none;
 
   std::uint64_t chunk_bytes = 0;
   std::uint64_t handed_out = 0;
@@ -69,11 +75,12 @@ struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
 
   std::uint64_t bytes_left() const { return job.plan.bytes - handed_out + lost_bytes; }
   bool wants_lane() const {
-    return !done() && !failure && (bytes_left() > 0 || note == Note::riding);
+    return !done() && !failure &&
+           (bytes_left() > 0 || note == Note::riding || atomic_step == AtomicStep::due);
   }
   bool may_be_pulled() const { return queued && wants_lane(); }
   bool has_sent_note() const { return note >= Note::on_lane; }
-  bool awaits_answer() const { return note >= Note::in_doubt; }
+  bool awaits_answer() const { return note >= Note::in_doubt || atomic_step == AtomicStep::sent; }
 };
 
 }  // namespace railio::detail

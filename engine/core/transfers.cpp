@@ -15,6 +15,7 @@
 namespace railio::detail {
 namespace {
 
+using AtomicStep = TransferState::AtomicStep;
 using Note = TransferState::Note;
 
 /// A transfer that breaks this many lanes in a row is itself at fault, and would break them all.
@@ -29,6 +30,10 @@ std::string what_it_awaits(const TransferState& transfer) {
 Error too_many_notes(const PeerState& peer) {
   return make_error(ErrorCode::exhausted,
                     "too many notifications to {} are under way; wait for some", peer.label());
+}
+
+Error unknown_outcome(const Error& cause) {
+  return about("the atomic may or may not have been executed, so its outcome is unknown", cause);
 }
 
 std::size_t note_size(const TransferState& transfer) {
@@ -114,6 +119,7 @@ bool Transfers::may_ride(const TransferState& transfer) const {
 
 void Transfers::dispatch(TransferState& transfer) {
   if (transfer.queued || transfer.after) return;
+  if (transfer.atomic_step == AtomicStep::due) return dispatch_atomic(transfer);
   const std::vector<OutboundLane*>& lanes = transfer.session->routing->ready_lanes();
   if (transfer.note == Note::riding &&
       (transfer.bytes_left() > 0 || lanes.empty() || !may_ride(transfer))) {
@@ -135,15 +141,47 @@ void Transfers::dispatch(TransferState& transfer) {
       transfer.note == Note::due && may_ride(transfer)) {
     transfer.note = Note::riding;
   }
+  if (!large) return queue_on_one(transfer, lanes);
+  transfer.queued = true;
+  const std::size_t first = transfer.peer->rotation++;
+  for (std::size_t i = 0; i < lanes.size(); ++i) {
+    lanes[(first + i) % lanes.size()]->enqueue(transfer, true, lanes.size());
+  }
+}
+
+void Transfers::queue_on_one(TransferState& transfer, const std::vector<OutboundLane*>& lanes) {
   transfer.queued = true;
   const std::size_t first = transfer.peer->rotation++;
   OutboundLane* soonest = lanes[first % lanes.size()];
-  for (std::size_t i = 0; i < lanes.size(); ++i) {
+  for (std::size_t i = 1; i < lanes.size(); ++i) {
     OutboundLane* lane = lanes[(first + i) % lanes.size()];
-    if (large) lane->enqueue(transfer, true, lanes.size());
     if (lane->backlog() < soonest->backlog()) soonest = lane;
   }
-  if (!large) soonest->enqueue(transfer, false, 1);
+  soonest->enqueue(transfer, false, 1);
+}
+
+void Transfers::dispatch_atomic(TransferState& transfer) {
+  const Job& job = transfer.job;
+  const AtomicOp& atomic = *transfer.atomic;
+  PeerState& peer = *transfer.peer;
+  // As on the direct path, since it must never have to be sent again.
+  if (job.lease != 0 && !peer.claims.may_move(transfer, Path::direct)) return;
+  if (atomic.on_nic) {
+    const std::vector<OutboundLane*>& lanes = transfer.session->routing->ready_lanes();
+    if (lanes.empty()) return;
+    if (path_of(transfer) == Path::direct) return queue_on_one(transfer, lanes);
+    return fail_with(transfer, protocol_error("it offers a NIC's atomics with no NIC").value());
+  }
+  // The control link delivers each message exactly once, even across a break.
+  if (peer.try_send(control::RunAtomic{job.id, job.lease, job.bindings->remote_id[atomic.pair],
+                                       atomic.offset, atomic.swaps, atomic.operand,
+                                       atomic.expected})) {
+    transfer.atomic_step = AtomicStep::sent;
+    return;
+  }
+  fail_with(transfer,
+            peer.lost().value_or(make_error(ErrorCode::exhausted,
+                                            "too many requests to {} are waiting", peer.label())));
 }
 
 void Transfers::size_chunks(TransferState& transfer) const {
@@ -162,7 +200,9 @@ void Transfers::size_chunks(TransferState& transfer) const {
 Chunk Transfers::take_chunk(TransferState& transfer) {
   const Plan& plan = transfer.job.plan;
   Chunk chunk{&transfer.job, {}};
-  if (transfer.lost.empty()) {
+  if (transfer.atomic) {
+    transfer.atomic_step = AtomicStep::none;
+  } else if (transfer.lost.empty()) {
     chunk.range = cut(plan, transfer.handed_out, transfer.chunk_bytes);
     transfer.handed_out = chunk.range.end;
   } else {
@@ -202,6 +242,13 @@ void Transfers::chunk_ended(TransferState& transfer, const Chunk& chunk,
 
 void Transfers::chunk_lost(TransferState& transfer, const Chunk& chunk, const Error* cause) {
   --transfer.in_flight;
+  if (transfer.atomic) {
+    const Error lane_lost =
+        make_error(ErrorCode::device, "its lane to {} broke", transfer.peer->label());
+    transfer.failure =
+        unknown_outcome(cause != nullptr ? *cause : transfer.stopped.value_or(lane_lost));
+    return fail_with(transfer, *transfer.failure);
+  }
   // Lanes that break together make one strike.
   if (cause != nullptr && chunk.strikes == transfer.strikes && ++transfer.strikes >= most_strikes &&
       !transfer.stopped) {
@@ -221,7 +268,7 @@ void Transfers::chunk_lost(TransferState& transfer, const Chunk& chunk, const Er
 void Transfers::chunk_abandoned(TransferState& transfer, const Error& loss) {
   --transfer.in_flight;
   // No other code may hide that the peer's memory is in an unknown state.
-  transfer.failure = loss;
+  transfer.failure = transfer.atomic ? unknown_outcome(loss) : loss;
   fail_with(transfer, loss);
 }
 
@@ -240,8 +287,18 @@ void Transfers::send_again(TransferState& transfer, Range range, bool at_once) {
   transfer.peer->deal_again();
 }
 
-void Transfers::answered(TransferState& transfer, const std::optional<Error>& error) {
+void Transfers::answered(TransferState& transfer, const std::optional<Error>& error,
+                         std::uint64_t value) {
   if (!transfer.awaits_answer()) return;
+  if (transfer.atomic_step == AtomicStep::sent) {
+    transfer.atomic_step = AtomicStep::none;
+    transfer.atomic->old = value;
+    if (error) {
+      transfer.failure =
+          transfer.peer->lost() ? unknown_outcome(*error) : about(transfer.peer->label(), *error);
+    }
+    return proceed(transfer);
+  }
   if (transfer.note == Note::in_doubt && error && error->code == ErrorCode::not_found) {
     transfer.note = Note::due;
     return send_again(transfer, transfer.doubted, true);

@@ -34,12 +34,15 @@ class Transfers {
   /// Its lane has closed here, and the peer is lost.
   void chunk_abandoned(TransferState& transfer, const Error& loss);
   /// The answer to a message on the control connection, or the reason why none will come.
-  void answered(TransferState& transfer, const std::optional<Error>& error);
+  void answered(TransferState& transfer, const std::optional<Error>& error,
+                std::uint64_t value = 0);
 
  private:
   Status admit(const TransferState& transfer, Seconds deadline);
   Path path_of(const TransferState& transfer) const;
   void dispatch(TransferState& transfer);
+  void dispatch_atomic(TransferState& transfer);
+  static void queue_on_one(TransferState& transfer, const std::vector<OutboundLane*>& lanes);
   void size_chunks(TransferState& transfer) const;
   bool may_ride(const TransferState& transfer) const;
   /// Unless `at_once`, it keeps its place among the peer's transfers, which costs a pass over them

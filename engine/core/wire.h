@@ -6,7 +6,9 @@
 
 #include "control/messages.h"
 #include "engine/base/errors.h"
+#include "railio/lane.h"
 #include "railio/limits.h"
+#include "topology/ranking.h"
 
 /// Between the control plane's types and the engine's.
 namespace railio::detail {
@@ -42,6 +44,24 @@ inline control::Verdict to_verdict(const std::optional<Error>& error) {
 
 inline std::optional<Error> error_of(const control::Verdict& verdict) {
   return peer_error(verdict.code, verdict.text);
+}
+
+inline RailKeys to_keys(const control::KeyTable& table) {
+  return {table.address, table.phase, table.span, table.keys};
+}
+
+inline control::KeyTable to_table(const RailKeys& keys) {
+  return {keys.address, keys.phase, keys.span, keys.keys};
+}
+
+inline topology::Costs to_costs(const Bytes& bytes) {
+  const auto* costs = reinterpret_cast<const std::uint8_t*>(bytes.data());
+  return {costs, costs + std::min(bytes.size(), limits::rails)};
+}
+
+inline Bytes to_bytes(const topology::Costs& costs) {
+  const ByteView bytes = std::as_bytes(std::span(costs));
+  return {bytes.begin(), bytes.end()};
 }
 
 /// For a time that is above 0. One that is too long to count stays so.

@@ -16,12 +16,12 @@ constexpr std::uint64_t bell_token = ~std::uint64_t{0};
 constexpr std::uint64_t control_token = bell_token - 1;
 constexpr std::uint64_t first_source_token = bell_token - 2;
 
+}  // namespace
+
 Duration spin_of(const Options& options) {
   if (*options.poll_mode == PollMode::event) return Duration::zero();
   return std::chrono::duration_cast<Duration>(*options.spin);
 }
-
-}  // namespace
 
 Result<std::unique_ptr<Worker>> Worker::create(Core& core, unsigned index) {
   auto poller = control::Poller::create().map_error(to_error);
@@ -226,7 +226,7 @@ bool Worker::move_lanes(TimePoint now) {
 
 void Worker::cool(Entry& entry, TimePoint now) {
   Lane& lane = entry.driver->lane();
-  if (entry.armed || lane.fd() >= 0) {
+  if (entry.armed || (lane.fd() >= 0 && !lane.is_cheap_to_poll())) {
     entry.hot = false;
     lanes_due_ = std::min(lanes_due_, entry.driver->due());
   } else if (now - entry.last_work >= spin_) {

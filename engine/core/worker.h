@@ -18,6 +18,9 @@ namespace railio::detail {
 class Core;
 struct BackendSlot;
 
+/// How long a thread polls after its last work, before it sleeps.
+Duration spin_of(const Options& options);
+
 /// A share of the engine's lanes, and the step that moves them. Worker 0 runs the control plane and
 /// the timers too. It has no thread of its own: one thread at a time calls step() or run().
 ///

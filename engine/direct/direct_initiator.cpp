@@ -84,8 +84,10 @@ class DirectInitiator final : public LaneDriver {
     Chunk chunk;
     /// For a read into GPU memory.
     GpuBarrier barrier;
-    /// The target would not take its notification.
+    /// The target would not take its notification, or the lane its atomic.
     std::optional<Error> refusal;
+    /// For an atomic.
+    std::uint64_t request = 0;
   };
 
   Status run_probe(TimePoint now, Activity& activity) {
@@ -162,6 +164,10 @@ class DirectInitiator final : public LaneDriver {
       }
       if (posted_ == chunks_.tail() || bytes >= chain_bytes) break;
       const Chunk& chunk = chunks_[posted_].chunk;
+      if (chunk.job->atomic != nullptr) {
+        add_atomic(chunks_[posted_]);
+        continue;
+      }
       if (builder_.done()) start(chunk);
       if (!builder_.done()) {
         const bool read = chunk.is_read();
@@ -177,6 +183,27 @@ class DirectInitiator final : public LaneDriver {
     marker_due_ &= unmarked_;
     if (marker_due_) add_marker();
     return queue_.chain_length() > 0;
+  }
+
+  void add_atomic(Entry& entry) {
+    const Job& job = *entry.chunk.job;
+    const AtomicOp& atomic = *job.atomic;
+    if (queue_.limits().atomics) {
+      const RailKeys& keys =
+          (*job.bindings->keys[backend_][remote_side][atomic.pair])[route_.peer_rail];
+      const GatherEntry word = entry_at(keys, atomic.offset, sizeof atomic.old);
+      WorkRequest& request = queue_.add(
+          posted_, atomic.swaps ? WorkRequest::Kind::compare_swap : WorkRequest::Kind::fetch_add);
+      request.remote_address = word.address;
+      request.remote_key = word.key;
+      request.operand = atomic.operand;
+      request.expected = atomic.expected;
+      entry.request = request.id;
+    } else {
+      entry.refusal = {ErrorCode::unsupported,
+                       "the region takes only a NIC's atomics, and this NIC has none"};
+    }
+    finish(entry.chunk);
   }
 
   void start(const Chunk& chunk) {
@@ -236,7 +263,10 @@ class DirectInitiator final : public LaneDriver {
       Entry& entry = chunks_[moved_];
       const Chunk& chunk = entry.chunk;
       moving_bytes_ -= chunk.range.size();
-      if (chunk.is_read()) {
+      if (chunk.job->atomic != nullptr) {
+        entry.barrier.start(queue_.lane(), 0);
+        if (!entry.refusal) chunk.job->atomic->old = queue_.lane().old_value(entry.request);
+      } else if (chunk.is_read()) {
         entry.barrier.start(queue_.lane(), gpu_bit(chunk.job->bindings->local[chunk.pair]->gpu()));
       }
     }

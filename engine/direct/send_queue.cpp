@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/base/bytes.h"
+
 namespace railio::detail {
 
 SendQueue::SendQueue(std::unique_ptr<DirectLane> lane, std::uint32_t generation,
@@ -20,7 +22,14 @@ void SendQueue::add_message(std::uint64_t chunk, LaneHeader header, ByteView tex
   header.text_bytes = static_cast<std::uint16_t>(text.size());
   LaneMessage& message = messages_.emplace_back();
   message.size = sizeof header + text.size();
-  std::ranges::copy(text, std::ranges::copy(header.bytes(), message.bytes.begin()).out);
+  copy_bytes(text, copy_bytes(header.bytes(), message.bytes.data()));
+  add(chunk, WorkRequest::Kind::message);
+}
+
+void SendQueue::add_bare_message(std::uint64_t chunk, ByteView bytes) {
+  LaneMessage& message = messages_.emplace_back();
+  message.size = bytes.size();
+  copy_bytes(bytes, message.bytes.data());
   add(chunk, WorkRequest::Kind::message);
 }
 

@@ -24,6 +24,7 @@ class SendQueue {
   DirectLane& lane() { return *lane_; }
   const DirectLimits& limits() const { return limits_; }
   SubmissionLedger& ledger() { return ledger_; }
+  const SubmissionLedger& ledger() const { return ledger_; }
 
   std::size_t chain_length() const { return chain_.size(); }
   bool has_room() const { return ledger_.free_slots() > 0 && chain_.size() < longest_chain_; }
@@ -32,6 +33,8 @@ class SendQueue {
     return chain_.emplace_back(WorkRequest{.id = ledger_.record(chunk), .kind = kind});
   }
   void add_message(std::uint64_t chunk, LaneHeader header, ByteView text);
+  /// With no header. It fits a LaneMessage.
+  void add_bare_message(std::uint64_t chunk, ByteView bytes);
   /// Gives its bytes: 0 if the lane has no probe, and nothing was added.
   std::uint64_t add_probe(std::uint64_t chunk);
   /// Posts the chain, which is not empty, with only its last request signalled.

@@ -36,7 +36,7 @@ class NodeCheck {
   Options only(const std::string& backend) const {
     Options options = options_;
     options.backends = {backend};
-    if (backend != started_.front()) options.gpu_nics = std::vector<std::string>();
+    if (backend != backend_with_nics_) options.gpu_nics = std::vector<std::string>();
     return options;
   }
 
@@ -62,6 +62,7 @@ class NodeCheck {
     started_.push_back(factory.name);
     const std::vector<RailInfo> rails = (*backend)->rails();
     const bool has_nics = (*backend)->path() == Path::direct;
+    if (has_nics && backend_with_nics_.empty()) backend_with_nics_ = factory.name;
     backend->reset();
     for (const RailInfo& rail : rails) {
       Options options = only(factory.name);
@@ -143,6 +144,7 @@ class NodeCheck {
   const Platform platform_;
   const Result<std::shared_ptr<GpuRuntime>> gpu_;
   std::vector<std::string> started_;
+  std::string backend_with_nics_;
   std::vector<Finding> findings_;
 };
 

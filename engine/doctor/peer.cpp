@@ -20,13 +20,14 @@ class MatrixCheck {
     const Status probed = open_lanes();
     if (!probed) {
       // With neither side able to use it, as on a node with no NIC, nothing is amiss.
-      if (slot_.unavailable && !peer_.offer_of(slot_.name)) return;
+      if (slot_.shares_memory || (slot_.unavailable && !peer_.offer_of(slot_.name))) return;
       return report.findings.push_back(
           finding_from(Health::broken, "peer", slot_.name, probed.error(),
                        "run railio doctor on both nodes, and compare their option backends"));
     }
     core_.wait([this] { return std::ranges::none_of(lanes_, &OutboundLane::is_in_flux); }, forever);
     const auto lock = core_.lock();
+    if (slot_.shares_memory) return report.findings.push_back(about_sharing());
     fill_cells();
     judge(report.findings);
     report.matrices.push_back(std::move(matrix_));
@@ -53,6 +54,17 @@ class MatrixCheck {
       if (lane) lanes_.emplace_back(lane)->open();
     }
     return {};
+  }
+
+  Finding about_sharing() const {
+    if (lanes_.empty() || lanes_.front()->is_ruled_out()) {
+      return {
+          Health::ok, "peer", slot_.name,
+          "no memory is shared" + (lanes_.empty() ? "" : ": " + lanes_.front()->error().message)};
+    }
+    if (lanes_.front()->is_ready()) return {Health::ok, "peer", slot_.name, "memory is shared"};
+    return finding_from(Health::broken, "peer", slot_.name, lanes_.front()->error(),
+                        "run railio doctor on both sides");
   }
 
   RailMatrix::Cell& cell(const RailPair& pair) { return matrix_.cells[pair.rail][pair.peer_rail]; }

@@ -24,6 +24,20 @@ struct Bindings {
   std::vector<BothSides<std::vector<const std::vector<RailKeys>*>>> keys;
 };
 
+/// On one remote word.
+struct AtomicOp {
+  std::uint32_t pair = 0;
+  std::uint64_t offset = 0;
+  /// Otherwise it adds.
+  bool swaps = false;
+  std::uint64_t operand = 0;
+  std::uint64_t expected = 0;
+  /// It goes down a lane as an empty chunk, and not to the owner's CPU.
+  bool on_nic = false;
+  /// Set by the lane that has it, or from the owner's answer.
+  std::uint64_t old = 0;
+};
+
 /// What lanes may read of a transfer without the lock. It stands while any chunk is unsettled.
 struct Job {
   std::uint64_t id = 0;
@@ -33,6 +47,8 @@ struct Job {
   /// 0 for none.
   std::uint64_t lease = 0;
   Bytes note;
+  /// With this, the plan is empty.
+  AtomicOp* atomic = nullptr;
 };
 
 /// The unit of scheduling. One that is empty carries a notification alone.
@@ -48,8 +64,11 @@ struct Chunk {
   /// Its transfer's strikes when it was handed out.
   unsigned strikes = 0;
 
-  /// An empty chunk counts as a write, since the target must answer it.
-  bool is_read() const { return job->op == Op::read && range.size() > 0; }
+  /// An empty chunk counts as a write, since the target must answer it. An atomic's own completion
+  /// ends it, as a read's does.
+  bool is_read() const {
+    return (job->op == Op::read && range.size() > 0) || job->atomic != nullptr;
+  }
 };
 
 /// What a lane knows of its own failure.

@@ -1,5 +1,7 @@
 #include "engine/packed/frame_reader.h"
 
+#include "engine/base/bytes.h"
+
 namespace railio::detail {
 namespace {
 
@@ -66,7 +68,7 @@ bool FrameReader::receives_payload() const {
 
 bool FrameReader::collect(std::span<std::byte> part) {
   const std::size_t bytes = std::min(part.size() - collected_, unread_.size());
-  std::ranges::copy(unread_.first(bytes), part.subspan(collected_).begin());
+  copy_bytes(unread_.first(bytes), part.data() + collected_);
   unread_ = unread_.subspan(bytes);
   collected_ += bytes;
   if (collected_ < part.size()) return false;

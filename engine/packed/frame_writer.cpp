@@ -1,5 +1,7 @@
 #include "engine/packed/frame_writer.h"
 
+#include "engine/base/bytes.h"
+
 namespace railio::detail {
 namespace {
 
@@ -71,8 +73,7 @@ bool FrameWriter::pack_head(const Frame& frame) {
   const std::uint64_t copied = frame.payload.in_place() ? 0 : frame.payload.left();
   if (packed_ > 0 && packed_ + head + copied > capacity) return false;
   if (!buffer_) buffer_ = buffers_.borrow_or_make();
-  std::ranges::copy(frame.body,
-                    std::ranges::copy(frame.header.bytes(), buffer_->data() + packed_).out);
+  copy_bytes(frame.body, copy_bytes(frame.header.bytes(), buffer_->data() + packed_));
   packed_ += head;
   return true;
 }

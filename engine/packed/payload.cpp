@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "engine/base/bytes.h"
 #include "engine/base/errors.h"
 #include "engine/core/region_state.h"
 #include "engine/lanes/lane_header.h"
@@ -189,7 +190,7 @@ void Payload::gather(std::span<std::byte> to) {
 
 void Payload::scatter(ByteView from) {
   if (on_gpu() && !lost_) {
-    std::ranges::copy(from, staged_rest().begin());
+    copy_bytes(from, staged_rest().data());
   } else if (pin()) {
     for_each_run(runs_, from.size(), [next = from.data()](const Run& run) mutable {
       std::memcpy(pointer(run), next, run.length);
@@ -223,7 +224,7 @@ bool Payload::land() {
   if (!stage_) {
     stage_ = pools_->incoming.borrow();
     if (!stage_) return false;
-    std::ranges::copy(std::exchange(spilled_, {}), stage_->buffer().begin());
+    copy_bytes(std::exchange(spilled_, {}), stage_->buffer().data());
   }
   if (!run_copy(&GpuStage::scatter)) return false;
   stage_.reset();

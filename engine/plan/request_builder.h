@@ -14,6 +14,17 @@ struct PairKeys {
   std::uint32_t rail = 0;
 };
 
+/// The start of a range, as far as one key reaches. `length` fits in 32 bits.
+inline GatherEntry entry_at(const RailKeys& table, std::uint64_t offset, std::uint64_t length) {
+  std::size_t key = 0;
+  if (table.keys.size() > 1) {
+    const std::uint64_t position = table.phase + offset;
+    key = position / table.span;
+    length = std::min(length, table.span - position % table.span);
+  }
+  return {table.address + offset, static_cast<std::uint32_t>(length), table.keys[key]};
+}
+
 /// Turns a chunk into reads or writes. Each covers a merged run of remote memory and gathers the
 /// local runs that match it; none crosses from one key's span to the next, or passes a limit. Pure.
 class RequestBuilder {
@@ -61,15 +72,8 @@ class RequestBuilder {
 
     GatherEntry peek(std::uint32_t most) {
       if (held.length == 0) held = runs.next(runs.left());
-      const RailKeys& table = (*keys.pairs[held.region])[keys.rail];
-      std::uint64_t length = std::min<std::uint64_t>(held.length, most);
-      std::size_t key = 0;
-      if (table.keys.size() > 1) {
-        const std::uint64_t position = table.phase + held.start;
-        key = position / table.span;
-        length = std::min(length, table.span - position % table.span);
-      }
-      return {table.address + held.start, static_cast<std::uint32_t>(length), table.keys[key]};
+      return entry_at((*keys.pairs[held.region])[keys.rail], held.start,
+                      std::min<std::uint64_t>(held.length, most));
     }
 
     void consume(std::uint32_t bytes) {

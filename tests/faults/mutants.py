@@ -51,6 +51,11 @@ MUTANTS = [
 ]
 
 
+def includes(unit, source):
+    """Whether it is the source file, or the unit of a unity build that has it."""
+    return str(unit).endswith(source) or ("-unity" in unit.name and source in unit.read_text())
+
+
 def run_mutant(build, scratch, source, pattern, replacement):
     text, count = re.subn(pattern, replacement, (ROOT / source).read_text())
     if count != 1:
@@ -58,10 +63,11 @@ def run_mutant(build, scratch, source, pattern, replacement):
     changed, compiled, program = (scratch / name for name in ("mutant.cpp", "mutant.o", "mutant"))
     changed.write_text(text)
     units = json.loads((build / "compile_commands.json").read_text())
-    unit = next((unit for unit in units if unit["file"].endswith(source)), None)
-    if unit is None:
-        print("Cannot run: a unity build has no object of its own for each file")
-        sys.exit(77)
+    unit = next(unit for unit in units if includes(build / unit["file"], source))
+    if not unit["file"].endswith(source):
+        others = (build / unit["file"]).read_text()
+        changed = scratch / "unit.cpp"
+        changed.write_text(re.sub(rf"<.*/{source}>", '"mutant.cpp"', others))
     words = shlex.split(unit["command"])
     compiler = words[: words.index("-MD")]
     subprocess.run([*compiler, "-w", "-O0", "-o", compiled, "-c", changed], cwd=build, check=True)

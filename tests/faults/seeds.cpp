@@ -7,14 +7,31 @@ namespace {
 
 const std::vector<std::string> no_problems;
 
-TEST_CASE("the promises hold in each of a few hundred scenarios", "[seeds]") {
+std::map<std::string, std::uint64_t> run_seeds(sim::Verdict (*scenario)(std::uint64_t, bool),
+                                               std::uint64_t first, std::uint64_t count) {
   std::map<std::string, std::uint64_t> reached;
-  for (std::uint64_t seed = 0; seed < 400; ++seed) {
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
     CAPTURE(seed);
-    const sim::Verdict verdict = sim::run_scenario(seed);
+    const sim::Verdict verdict = scenario(seed, false);
     CHECK(verdict.problems == no_problems);
     for (const auto& [what, times] : verdict.reached) reached[what] += times;
   }
+  return reached;
+}
+
+TEST_CASE("channels and atomics hold in each of a few hundred scenarios", "[many-seeds]") {
+  auto reached = run_seeds(sim::run_channel_scenario, 0, 400);
+  for (const char* what :
+       {"moves on mlx5", "moves on bnxt_re", "moves on ionic", "moves on irdma", "moves on minimal",
+        "moves on infiniband", "fall-backs", "result peer_lost", "writes through windows",
+        "atomics on a NIC", "unknown outcomes"}) {
+    INFO(what);
+    CHECK(reached[what] >= 5);
+  }
+}
+
+TEST_CASE("the promises hold in each of a few hundred scenarios", "[many-seeds]") {
+  auto reached = run_seeds(sim::run_scenario, 0, 400);
   for (const char* what :
        {"chunks retried", "stalls", "fall-backs", "reconnections", "peer lost",
         "late packets that landed", "leases ended well", "leases ended badly", "result cancelled",
@@ -25,10 +42,17 @@ TEST_CASE("the promises hold in each of a few hundred scenarios", "[seeds]") {
 }
 
 TEST_CASE("one seed gives one run", "[seeds]") {
-  for (std::uint64_t seed = 0; seed < 20; ++seed) {
-    CHECK(sim::run_scenario(seed).trace == sim::run_scenario(seed).trace);
+  for (const auto scenario : {sim::run_scenario, sim::run_channel_scenario}) {
+    for (std::uint64_t seed = 0; seed < 8; ++seed) {
+      CHECK(scenario(seed, false).trace == scenario(seed, false).trace);
+    }
+    CHECK(scenario(0, false).trace != scenario(1, false).trace);
   }
-  CHECK(sim::run_scenario(0).trace != sim::run_scenario(1).trace);
+}
+
+TEST_CASE("as many further scenarios as a sanitizer has time for", "[seeds]") {
+  CHECK(run_seeds(sim::run_scenario, 400, 20)["chunks retried"] > 0);
+  CHECK(run_seeds(sim::run_channel_scenario, 400, 40)["moves"] > 0);
 }
 
 // A seed holds its course only while the simulator and the engine draw their numbers as they do.

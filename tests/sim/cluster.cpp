@@ -2,8 +2,11 @@
 
 namespace railio::sim {
 
-Cluster::Cluster(std::uint64_t seed, bool narrate)
-    : random(seed), world(seed, {up_to({1, 1, 100, 2000}), up_to({1, 1, 50})}), narrate_(narrate) {
+Cluster::Cluster(std::uint64_t seed, bool narrate, Options given)
+    : random(seed),
+      world(seed, {up_to({1, 1, 100, 2000}), up_to({1, 1, 50})}),
+      options(std::move(given)),
+      narrate_(narrate) {
   has_rdma = !one_in(5);
   has_tcp = !has_rdma || one_in(2);
   infiniband_ = one_in(6);
@@ -40,7 +43,7 @@ void Cluster::add_node(std::uint16_t port) {
   const IOEngine engine = world.add_engine(fmt::format("node{}", nodes.size()), nics, own);
   const Region region = engine.register_memory(pool).value();
   const Region spare = engine.register_memory(std::span(pool).last(Slot::bytes)).value();
-  nodes.push_back({std::move(pool), engine, region, spare, rails_});
+  nodes.push_back({std::move(pool), engine, region, spare, rails_, kind});
 }
 
 std::size_t Cluster::any_node() {

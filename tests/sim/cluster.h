@@ -23,6 +23,7 @@ class Cluster {
     /// One slot as a region of its own, for a request to close.
     Region spare;
     std::size_t nics = 0;
+    const char* kind = "";
     std::size_t slots_used = 0;
     bool spare_used = false;
     bool frozen = false;
@@ -33,7 +34,7 @@ class Cluster {
     std::map<std::size_t, RemoteRegion> spares{};
   };
 
-  Cluster(std::uint64_t seed, bool narrate);
+  Cluster(std::uint64_t seed, bool narrate, Options given = {});
 
   std::uint64_t below(std::uint64_t limit) { return random() % limit; }
   bool one_in(std::uint64_t count) { return below(count) == 0; }

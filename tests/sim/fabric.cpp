@@ -212,6 +212,7 @@ void Fabric::reset_traffic() {
 Fabric::Counts Fabric::counts() const {
   const std::lock_guard lock(state_->mutex);
   Counts counts = state_->counts;
+  counts.windows = state_->windows.size();
   counts.mrs = state_->mrs.size();
   for (const Nic& nic : state_->nics) counts.qps += nic.qps.size();
   return counts;

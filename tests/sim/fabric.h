@@ -40,6 +40,9 @@ class Fabric {
     std::uint64_t gather_entries = 0;
     std::uint64_t messages = 0;
     std::uint64_t inline_messages = 0;
+    std::uint64_t immediates = 0;
+    std::uint64_t atomics = 0;
+    std::uint64_t writes_through_windows = 0;
     std::uint64_t relaxed_mrs = 0;
     std::uint64_t dmabuf_mrs = 0;
     std::uint64_t peer_memory_mrs = 0;
@@ -54,11 +57,12 @@ class Fabric {
     std::size_t contexts = 0;
     std::size_t pds = 0;
     std::size_t mrs = 0;
+    std::size_t windows = 0;
     std::size_t channels = 0;
     std::size_t cqs = 0;
     std::size_t qps = 0;
 
-    std::size_t objects() const { return contexts + pds + mrs + channels + cqs + qps; }
+    std::size_t objects() const { return contexts + pds + mrs + windows + channels + cqs + qps; }
   };
 
   /// A queue pair as it was set up.

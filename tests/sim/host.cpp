@@ -94,6 +94,7 @@ class Host final : public rdma::Verbs {
     attributes->max_cqe = p.max_cqe;
     attributes->max_qp_rd_atom = attributes->max_qp_init_rd_atom = p.max_rd_atom;
     attributes->max_res_rd_atom = p.max_res_rd_atom;
+    attributes->atomic_cap = p.atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
     attributes->phys_port_cnt = static_cast<std::uint8_t>(p.ports);
     return 0;
   }
@@ -202,9 +203,27 @@ class Host final : public rdma::Verbs {
     }
     State::place(nic.bound_for_gpu, mr->lkey);
     nic.pushed = std::min(nic.pushed, nic.bound_for_gpu.size());
-    return destroy(mr, "dereg_mr", 0, [this, mr] {
+    return destroy(mr, "dereg_mr", static_cast<Mr*>(mr)->windows, [this, mr] {
       --static_cast<Pd*>(mr->pd)->children;
       state_.mrs.erase(std::uint32_t{mr->lkey});
+    });
+  }
+
+  ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) override {
+    const auto guard = lock();
+    if (!profile_of(pd->context).windows || type != IBV_MW_TYPE_2) return refuse(EOPNOTSUPP);
+    if (const int code = refusal(pd->context, "alloc_mw")) return refuse(code);
+    const std::uint32_t key = 1U << 31U | ++state_.last_number << 8U;
+    ++static_cast<Pd*>(pd)->children;
+    return (state_.windows[key] = std::make_unique<Mw>(Mw{{pd->context, pd, key, 0, type}})).get();
+  }
+
+  int dealloc_mw(ibv_mw* raw) override {
+    const auto guard = lock();
+    return destroy(raw, "dealloc_mw", 0, [this, window = static_cast<Mw*>(raw)] {
+      if (window->bound_to != nullptr) --window->bound_to->windows;
+      --static_cast<Pd*>(window->pd)->children;
+      state_.windows.erase(window->rkey & ~0xffU);
     });
   }
 
@@ -445,9 +464,9 @@ class Host final : public rdma::Verbs {
                  unsigned access, bool on_gpu) {
     const Profile& p = profile_of(pd->context);
     if (const int code = refusal(pd->context, "reg_mr")) return refuse(code);
+    if ((access & IBV_ACCESS_REMOTE_ATOMIC) != 0 && !p.takes_atomic_flag) return refuse(EINVAL);
     if (length == 0 || iova % page_bytes + length > p.max_mr_size ||
-        ((access & IBV_ACCESS_REMOTE_WRITE) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) ||
-        ((access & IBV_ACCESS_REMOTE_ATOMIC) != 0 && !p.takes_atomic_flag)) {
+        ((access & IBV_ACCESS_REMOTE_WRITE) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0)) {
       state_.violation("an MR was asked for with a wrong size or wrong rights");
       return refuse(EINVAL);
     }
@@ -473,6 +492,8 @@ class Host final : public rdma::Verbs {
     const Profile& p = qp.nic->profile;
     ibv_qp_attr& kept = qp.attributes;
     if (given.qp_state == IBV_QPS_INIT) {
+      if ((given.qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC) != 0 && !p.takes_atomic_flag)
+        return EINVAL;
       kept.pkey_index = given.pkey_index;
       kept.port_num = given.port_num;
       kept.qp_access_flags = given.qp_access_flags;
@@ -511,8 +532,12 @@ class Host final : public rdma::Verbs {
   int accept(Qp& qp, const ibv_send_wr& request) {
     if (const int code = state_.injected("send_request")) return code;
     const Profile& p = qp.nic->profile;
+    const bool has_immediate = request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+    if (has_immediate && !p.immediates) return EINVAL;
+    const bool binds = request.opcode == IBV_WR_BIND_MW;
     Qp::Send send{request, {request.sg_list, request.sg_list + request.num_sge}, {}, 0, 0};
-    bool sound = qp.state >= IBV_QPS_RTS && request.num_sge > 0 &&
+    bool sound = qp.state >= IBV_QPS_RTS && (request.num_sge > 0 || binds) &&
+                 (p.atomics || !is_atomic(request)) &&
                  send.entries.size() <= qp.capacity.max_send_sge &&
                  (request.opcode != IBV_WR_RDMA_READ || request.num_sge <= p.max_sge_rd);
     for (const ibv_sge& entry : send.entries) {
@@ -533,6 +558,7 @@ class Host final : public rdma::Verbs {
     counts.gather_entries += send.entries.size();
     counts.longest_request = std::max(counts.longest_request, send.length);
     counts.messages += request.opcode == IBV_WR_SEND ? 1 : 0;
+    counts.immediates += has_immediate ? 1 : 0;
     counts.inline_messages += is_inline ? 1 : 0;
     for (const ibv_sge& entry :
          is_inline ? std::exchange(send.entries, {}) : std::vector<ibv_sge>()) {
@@ -541,6 +567,7 @@ class Host final : public rdma::Verbs {
     }
     ++qp.sends_posted;
     qp.sends.push_back(std::move(send));
+    if (binds && qp.state == IBV_QPS_RTS) state_.bind_window(qp);
     return 0;
   }
 

@@ -1,11 +1,12 @@
 // railio-simulate faults FIRST COUNT   runs the fault scenarios of these seeds
-// railio-simulate tell SEED            runs one, and tells what happens
+// railio-simulate channels FIRST COUNT the same for channels and atomics
+// railio-simulate tell SEED            runs one of the first kind, and tells what happens
+// railio-simulate tell-channels SEED   the same for the second
 // railio-simulate failover             measures the pauses that faults of a rail cause
 // railio-simulate scale NODES          measures what each peer costs
 #include <fmt/core.h>
 
 #include <unistd.h>
-#include <array>
 #include <csignal>
 #include <span>
 #include <string>
@@ -19,23 +20,23 @@ using namespace railio::sim;
 
 /// A seed that never returns has to be named too.
 void watch(std::uint64_t seed) {
-  static std::array<char, 64> line;
-  static std::size_t length = 0;
+  static std::string line;
   alarm(0);
-  length = fmt::format_to_n(line.data(), line.size(), "seed {}: it hangs\n", seed).size;
+  line = fmt::format("seed {}: it hangs\n", seed);
   std::ignore = std::signal(SIGALRM, [](int) {
-    std::ignore = write(STDOUT_FILENO, line.data(), length);
+    std::ignore = write(STDOUT_FILENO, line.data(), line.size());
     _exit(1);
   });
   alarm(20);
 }
 
-bool run_seeds(std::uint64_t first, std::uint64_t count, bool narrate) {
+bool run_seeds(Verdict (*scenario)(std::uint64_t, bool), std::uint64_t first, std::uint64_t count,
+               bool narrate) {
   std::map<std::string, std::uint64_t> reached;
   std::uint64_t failed = 0;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     watch(seed);
-    const Verdict verdict = run_scenario(seed, narrate);
+    const Verdict verdict = scenario(seed, narrate);
     for (const auto& [what, times] : verdict.reached) reached[what] += times;
     if (verdict.problems.empty()) continue;
     ++failed;
@@ -51,12 +52,16 @@ bool run(const std::vector<std::string>& words) {
   const auto is = [&](const char* name, std::size_t numbers) {
     return words.size() == numbers + 1 && words[0] == name;
   };
-  if (is("faults", 2)) return run_seeds(std::stoull(words[1]), std::stoull(words[2]), false);
-  if (is("tell", 1)) return run_seeds(std::stoull(words[1]), 1, true);
+  const auto number = [&](std::size_t word) { return std::stoull(words[word]); };
+  if (is("faults", 2)) return run_seeds(run_scenario, number(1), number(2), false);
+  if (is("channels", 2)) return run_seeds(run_channel_scenario, number(1), number(2), false);
+  if (is("tell", 1)) return run_seeds(run_scenario, number(1), 1, true);
+  if (is("tell-channels", 1)) return run_seeds(run_channel_scenario, number(1), 1, true);
   if (is("failover", 0)) return measure_failover();
   if (is("scale", 1) && std::stoull(words[1]) > 1) return measure_scale(std::stoull(words[1]));
   throw std::invalid_argument(
-      "usage: railio-simulate faults FIRST COUNT | tell SEED | failover | scale NODES");
+      "usage: railio-simulate faults|channels FIRST COUNT | tell|tell-channels SEED | failover | "
+      "scale NODES");
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ Profile profile(std::string_view name) {
     p.max_sge = p.max_sge_rd = 6;
     p.max_inline = 96;
     p.purges = p.negative_codes = true;
+    p.windows = false;
   } else if (name == "ionic") {
     p.max_sge = p.max_sge_rd = 2;
     p.max_qp_wr = 65535;
@@ -28,7 +29,7 @@ Profile profile(std::string_view name) {
     p.max_sge_rd = 1;
     p.max_inline = 48;
     p.mtu = IBV_MTU_1024;
-    p.dmabuf = false;
+    p.dmabuf = p.immediates = false;
     p.peer_memory = true;
   } else if (name == "minimal") {
     p.max_sge = p.max_sge_rd = p.max_rd_atom = 1;
@@ -39,6 +40,7 @@ Profile profile(std::string_view name) {
     p.max_mr_size = 20 << 10;
     p.max_message = 3000;
     p.reuses_numbers = true;
+    p.atomics = p.takes_atomic_flag = p.windows = false;
     p.mtu = IBV_MTU_256;
   } else if (name == "efa") {
     p.has_rc = false;

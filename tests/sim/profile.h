@@ -64,7 +64,11 @@ struct Profile {
   /// Gives each queue pair the lowest free number.
   bool reuses_numbers = false;
   bool negative_codes = false;
+  /// What it advertises, and whether it then takes the access flag.
+  bool atomics = true;
   bool takes_atomic_flag = true;
+  bool immediates = true;
+  bool windows = true;
   bool dmabuf = true;
   bool peer_memory = false;
 };

@@ -75,6 +75,15 @@ struct Mr : ibv_mr {
   std::byte* backing = nullptr;
   unsigned access = 0;
   bool on_gpu = false;
+  int windows = 0;
+};
+
+/// Of type 2: it serves the queue pair that bound it, and no other.
+struct Mw : ibv_mw {
+  std::uint64_t qp_serial = 0;
+  /// What it gives, once it is bound.
+  Mr view{};
+  Mr* bound_to = nullptr;
 };
 
 struct Cq;
@@ -99,6 +108,11 @@ struct Cq : ibv_cq {
   unsigned unacknowledged = 0;
 };
 
+inline bool is_atomic(const ibv_send_wr& request) {
+  return request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
+         request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
+}
+
 struct Qp : ibv_qp {
   struct Send {
     ibv_send_wr request{};
@@ -108,6 +122,8 @@ struct Qp : ibv_qp {
     std::uint64_t moved = 0;
     /// It has arrived, and its acknowledgement has not.
     bool delivered = false;
+    /// What an atomic found, which the responder keeps for a repeat.
+    std::uint64_t old = 0;
   };
   struct Receive {
     std::uint64_t id = 0;
@@ -169,6 +185,8 @@ struct State {
   bool step();
   detail::TimePoint next_due() const;
   void enter_error(Qp& qp);
+  /// At once, since no packet is needed.
+  void bind_window(Qp& qp);
   /// With no completions.
   void kill(Qp& qp);
   /// Puts held bytes in place: all, or those under one key.
@@ -185,6 +203,8 @@ struct State {
   std::map<std::uint64_t, Qp*> busy;
   std::multimap<detail::TimePoint, Strays> strays;
   std::map<std::uint32_t, std::unique_ptr<Mr>> mrs;
+  /// By their keys, less the byte that a bind chooses.
+  std::map<std::uint32_t, std::unique_ptr<Mw>> windows;
   std::uint32_t last_number = 0;
   bool held = false;
   bool stopping = false;

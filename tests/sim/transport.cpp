@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/base/bytes.h"
 #include "tests/sim/state.h"
 
 namespace railio::sim {
@@ -20,6 +21,7 @@ class Transport {
     Qp::Send& send = qp.sends.front();
     Qp* peer = fits_switches(qp, send) ? peer_of(qp) : nullptr;
     if (peer != nullptr && qp.nic->link == Fabric::Link::acks_lost) {
+      if (is_atomic(send.request)) execute(*peer, send);
       for (const Qp::Send& packets : take_on_the_way(qp, qp.sends.size())) arrive(*peer, packets);
       peer = nullptr;
     }
@@ -32,7 +34,9 @@ class Transport {
     if (status == IBV_WC_SUCCESS && send.moved == 0) status = state_.injected("deliver");
     if (status == IBV_WC_SUCCESS && send.length == state_.refused_length.first)
       status = state_.refused_length.second;
-    if (status == IBV_WC_SUCCESS && !send.delivered) {
+    if (status == IBV_WC_SUCCESS && is_atomic(send.request)) {
+      status = atomic(qp, *peer, send);
+    } else if (status == IBV_WC_SUCCESS && !send.delivered) {
       const std::uint64_t before = send.moved;
       status = send.request.opcode == IBV_WR_SEND ? message(qp, *peer, send)
                                                   : one_sided(qp, *peer, send);
@@ -72,6 +76,27 @@ class Transport {
     if (peer == nullptr) return;
     for (const Qp::Send& send : strays.sends) arrive(*peer, send);
     state_.counts.late_packets += strays.sends.size();
+  }
+
+  void bind_window(Qp& qp) {
+    const auto& bind = qp.sends.front().request.bind_mw;
+    const ibv_mw_bind_info& range = bind.bind_info;
+    Mw& window = *static_cast<Mw*>(bind.mw);
+    Mr& mr = *static_cast<Mr*>(range.mr);
+    state_.expect(qp.sends.size() == 1 && window.bound_to == nullptr && bind.rkey != window.rkey &&
+                      bind.rkey >> 8U == window.rkey >> 8U &&
+                      find(qp, mr.lkey, range.addr, range.length,
+                           IBV_ACCESS_MW_BIND | IBV_ACCESS_LOCAL_WRITE) == &mr,
+                  "a window was bound wrongly");
+    window.qp_serial = qp.serial;
+    window.view = mr;
+    window.view.rkey = bind.rkey;
+    window.view.backing = at(mr, range.addr);
+    window.view.iova = range.addr;
+    window.view.length = range.length;
+    window.view.access = range.mw_access_flags;
+    ++(window.bound_to = &mr)->windows;
+    end_send(qp, IBV_WC_SUCCESS);
   }
 
   void flush(Qp& qp) {
@@ -114,7 +139,9 @@ class Transport {
   std::vector<Qp::Send> take_on_the_way(Qp& qp, std::size_t most) {
     std::vector<Qp::Send> taken;
     for (Qp::Send& send : qp.sends) {
-      if (send.request.opcode == IBV_WR_RDMA_READ || taken.size() == most) break;
+      if (send.request.opcode == IBV_WR_RDMA_READ || is_atomic(send.request) ||
+          taken.size() == most)
+        break;
       if (std::exchange(send.delivered, true)) continue;
       Qp::Send& copy = taken.emplace_back(send);
       send.moved = send.length;
@@ -138,6 +165,54 @@ class Transport {
     const Mr* mr = find(peer, key, address, send.length, IBV_ACCESS_REMOTE_WRITE);
     state_.expect(mr != nullptr, "a key, a range or a right was wrong");
     if (mr != nullptr) store(peer, *mr, at(*mr, address), send.inline_bytes, true);
+    if (mr != nullptr) announce(peer, send);
+  }
+
+  /// For a write that has arrived whole.
+  int announce(Qp& peer, const Qp::Send& send) {
+    if (send.request.opcode != IBV_WR_RDMA_WRITE_WITH_IMM) return IBV_WC_SUCCESS;
+    if (peer.receives.empty()) {
+      state_.violation("an immediate found no receive");
+      return IBV_WC_RNR_RETRY_EXC_ERR;
+    }
+    State::place(peer.bound_for_host);
+    end_receive(peer, IBV_WC_SUCCESS, send.length, send.request.imm_data);
+    return IBV_WC_SUCCESS;
+  }
+
+  /// Once, however often it is sent. False if it is refused.
+  bool execute(Qp& peer, Qp::Send& send) {
+    if (send.delivered) return true;
+    const auto& asked = send.request.wr.atomic;
+    const Mr* mr =
+        find(peer, asked.rkey, asked.remote_addr, sizeof send.old, IBV_ACCESS_REMOTE_ATOMIC);
+    if (mr == nullptr || asked.remote_addr % sizeof send.old != 0 ||
+        (peer.attributes.qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC) == 0) {
+      state_.violation("an atomic's key, address or right was wrong");
+      return false;
+    }
+    State::place(peer.bound_for_host);
+    std::byte* const word = at(*mr, asked.remote_addr);
+    std::memcpy(&send.old, word, sizeof send.old);
+    const std::uint64_t value = send.request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD
+                                    ? send.old + asked.compare_add
+                                    : (send.old == asked.compare_add ? asked.swap : send.old);
+    std::memcpy(word, &value, sizeof value);
+    ++state_.counts.atomics;
+    return send.delivered = true;
+  }
+
+  int atomic(Qp& qp, Qp& peer, Qp::Send& send) {
+    if (!execute(peer, send)) return IBV_WC_REM_ACCESS_ERR;
+    const ibv_sge& entry = send.entries.front();
+    const Mr* local = find(qp, entry.lkey, entry.addr, sizeof send.old, IBV_ACCESS_LOCAL_WRITE);
+    if (local == nullptr || send.length != sizeof send.old || qp.attributes.max_rd_atomic == 0) {
+      state_.violation("an atomic's local memory or depth was wrong");
+      return IBV_WC_LOC_PROT_ERR;
+    }
+    std::memcpy(at(*local, entry.addr), &send.old, sizeof send.old);
+    send.moved = send.length;
+    return IBV_WC_SUCCESS;
   }
 
   static bool fits_switches(const Qp& qp, const Qp::Send& send) {
@@ -168,9 +243,14 @@ class Transport {
   const Mr* find(const Qp& qp, std::uint32_t key, std::uint64_t address, std::uint64_t length,
                  unsigned rights) const {
     const auto found = state_.mrs.find(key & ~1U);
-    if (found == state_.mrs.end()) return nullptr;
-    const Mr& mr = *found->second;
-    const bool remote = (rights & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)) != 0;
+    const auto window = state_.windows.find(key & ~0xffU);
+    const bool by_window = window != state_.windows.end() && window->second->qp_serial == qp.serial;
+    if (found == state_.mrs.end() && !by_window) return nullptr;
+    state_.counts.writes_through_windows += by_window ? 1 : 0;
+    const Mr& mr = by_window ? window->second->view : *found->second;
+    const bool remote =
+        (rights & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) !=
+        0;
     const bool allowed = key == (remote ? mr.rkey : mr.lkey) && mr.pd == qp.pd &&
                          (mr.access & rights) == rights && address >= mr.iova &&
                          address + length <= mr.iova + mr.length;
@@ -220,7 +300,7 @@ class Transport {
     send.moved += bytes;
     state_.counts.bytes_by_flow_label[qp.attributes.ah_attr.grh.flow_label] += bytes;
     state_.trace(bytes);
-    return IBV_WC_SUCCESS;
+    return send.moved == send.length ? announce(peer, send) : IBV_WC_SUCCESS;
   }
 
   /// A slow link sends packet by packet, and takes turns among its queue pairs.
@@ -251,7 +331,7 @@ class Transport {
         State::place(receiver.bound_for_host);
       receiver.bound_for_host.push_back({to, {bytes.begin(), bytes.end()}, mr.lkey});
     } else {
-      std::ranges::copy(bytes, to);
+      detail::copy_bytes(bytes, to);
     }
   }
 
@@ -273,7 +353,7 @@ class Transport {
       return IBV_WC_REM_INV_REQ_ERR;
     }
     State::place(peer.bound_for_host);
-    std::ranges::copy(bytes, at(*mr, entry.addr));
+    detail::copy_bytes(bytes, at(*mr, entry.addr));
     end_receive(peer, IBV_WC_SUCCESS, bytes.size());
     send.moved = send.length;
     return IBV_WC_SUCCESS;
@@ -304,10 +384,15 @@ class Transport {
     complete(*static_cast<Cq*>(qp.send_cq), {completion, qp.qp_num, true, qp.sends_ended});
   }
 
-  void end_receive(Qp& qp, ibv_wc_status status, std::size_t bytes) {
+  void end_receive(Qp& qp, ibv_wc_status status, std::size_t bytes,
+                   std::optional<std::uint32_t> immediate = {}) {
     ibv_wc completion = scrambled(qp, qp.receives.front().id, status);
     qp.receives.pop_front();
-    if (status == IBV_WC_SUCCESS) completion.byte_len = static_cast<std::uint32_t>(bytes);
+    if (status == IBV_WC_SUCCESS) {
+      completion.byte_len = static_cast<std::uint32_t>(bytes);
+      completion.wc_flags = immediate ? IBV_WC_WITH_IMM : 0;
+      completion.imm_data = immediate.value_or(completion.imm_data);
+    }
     complete(*static_cast<Cq*>(qp.recv_cq), {completion, qp.qp_num, false, ++qp.receives_ended});
   }
 
@@ -323,10 +408,6 @@ class Transport {
 
   State& state_;
 };
-
-}  // namespace
-
-namespace {
 
 detail::TimePoint ready_at(const Qp& qp) { return std::max(qp.next_try, qp.nic->busy_until); }
 
@@ -370,6 +451,8 @@ void State::enter_error(Qp& qp) {
   Transport(*this).flush(qp);
 }
 
+void State::bind_window(Qp& qp) { Transport(*this).bind_window(qp); }
+
 void State::kill(Qp& qp) {
   Transport(*this).leave_strays(qp);
   Transport(*this).stop(qp);
@@ -380,7 +463,7 @@ void State::kill(Qp& qp) {
 void State::place(std::vector<Placement>& held, std::uint32_t only_key) {
   std::erase_if(held, [only_key](const Placement& placement) {
     if (only_key != 0 && placement.key != only_key) return false;
-    std::ranges::copy(placement.bytes, placement.to);
+    detail::copy_bytes(placement.bytes, placement.to);
     return true;
   });
 }

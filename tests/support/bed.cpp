@@ -71,7 +71,8 @@ detail::Platform Bed::platform(const std::optional<std::vector<sim::Profile>>& n
   if (fabric_) {
     const auto host =
         fabric_->add_host(nics.value_or(std::vector(2, sim::profile(name_.substr(4)))));
-    platform.backends.front() = rdma::backend_factory([host] { return host; });
+    *std::ranges::find(platform.backends, "rdma", &BackendFactory::name) =
+        rdma::backend_factory([host] { return host; });
   }
   if (machine_) {
     platform.machine = [machine = *machine_] { return machine; };

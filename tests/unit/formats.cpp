@@ -29,7 +29,7 @@ Bytes unhex(const std::string& text) {
   return bytes;
 }
 
-std::string encoded(const Message& message) {
+std::string encoded(const control::Message& message) {
   Bytes bytes;
   encode(message, bytes);
   return hex(bytes);
@@ -73,7 +73,7 @@ TEST_CASE("version 1 of a descriptor is read", "[unit]") {
 TEST_CASE("version 1 of each control message is written and read", "[unit]") {
   const Bytes b = {std::byte{9}};
   const Introduction who{"n", 2, 3, true, {{"t", b, "u", {"r"}}}, {"f"}};
-  const std::vector<std::pair<Message, std::string>> messages = {
+  const std::vector<std::pair<control::Message, std::string>> messages = {
       {Hello{"railio", 1, 2, 3, b}, "920095a67261696c696f010203c40109"},
       {Challenge{1, b}, "92019201c40109"},
       {Proof{b, who, 4}, "920293c4010996a16e0203c39194a174c40109a17591a17291a16604"},
@@ -81,8 +81,9 @@ TEST_CASE("version 1 of each control message is written and read", "[unit]") {
       {Refusal{2, "x"}, "92049202a178"},
       {Goodbye{}, "920590"},
       {FindRegions{1, 2, "x"}, "9206930102a178"},
-      {RegionList{1, {2, "x"}, {{3, "n", 4, 1, -1, b, {{"u", {{5, 6, 7, {8}}}, b}}, true}}},
-       "920793019202a178919803a16e0401ffc401099193a17591940506079108c40109c3"},
+      {RegionList{
+           1, {2, "x"}, {{3, "n", 4, 1, -1, b, {{"u", {{5, 6, 7, {8}}}, b}}, true, 2, true}}},
+       "920793019202a178919a03a16e0401ffc401099193a17591940506079108c40109c302c3"},
       {RegionClosed{1}, "92089101"},
       {RegionReleased{1}, "92099101"},
       {OpenLane{{1, 2}, "t", 3, 4, 5, b}, "920a96920102a174030405c40109"},
@@ -90,7 +91,7 @@ TEST_CASE("version 1 of each control message is written and read", "[unit]") {
       {CloseLane{{1, 2}}, "920c91920102"},
       {LaneClosed{{1, 2}, {3, "x"}}, "920d929201029203a178"},
       {Notify{1, 2, 3, {}, b, 4}, "920e960102039200a0c4010904"},
-      {Notified{1, {}}, "920f92019200a0"},
+      {Notified{1, {}, 2}, "920f93019200a002"},
       {Inquire{1, 2}, "9210920102"},
       {Heartbeat{1, true}, "92119201c3"},
       {Resume{1}, "92129101"},
@@ -100,8 +101,17 @@ TEST_CASE("version 1 of each control message is written and read", "[unit]") {
       {LeaseReleased{1}, "92169101"},
       {FailLease{1, {2, "x"}}, "921792019202a178"},
       {RenewLeases{1, {2}, 3}, "92189301910203"},
-      {RailsChanged{{b}}, "92199191c40109"}};
-  REQUIRE(messages.size() == std::variant_size_v<Message>);
+      {RailsChanged{{b}}, "92199191c40109"},
+      {RunAtomic{1, 2, 3, 4, true, 5, 6}, "921a9701020304c30506"},
+      {OpenChannel{1, "x", 2, 3}, "921b9401a1780203"},
+      {ChannelOpened{1, 2, 3, {b}}, "921c9401020391c40109"},
+      {OpenLink{1, 2, "t", 3, 4, true, b}, "921d970102a1740304c3c40109"},
+      {LinkOpened{1, 2, b}, "921e930102c40109"},
+      {RingToken{1, 2, 3, 4, 5, {6, 7, 8, {9}}, 10}, "921f9701020304059406070891090a"},
+      {LinkClosed{1, 2, {3, "x"}}, "92209301029203a178"},
+      {EndChannel{1, 2, true, 3}, "9221940102c303"},
+      {ChannelClosed{1, {2, "x"}, 3}, "922293019202a17803"}};
+  REQUIRE(messages.size() == std::variant_size_v<control::Message>);
   for (const auto& [message, wire] : messages) {
     CHECK(encoded(message) == wire);
     CHECK(encoded(decode(unhex(wire)).value()) == wire);
@@ -161,12 +171,12 @@ TEST_CASE("version 1 of a frame's header and layout, and of a queue pair's addre
 TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[unit]") {
   const Random ones = [] { return std::uint64_t{0x0101010101010101}; };
   const Introduction self{"listener", 7, 4096, true, {}};
-  const auto step = [](Handshake& end, const Message& message) {
+  const auto step = [](Handshake& end, const control::Message& message) {
     return end.receive(message).value().value();
   };
   Handshake dialler = Handshake::dialler(key, {"dialler", 8, 4096, true, {}}, 7, 0, ones);
   Handshake listener = Handshake::listener(key, self, 5, ones);
-  const Message proof = step(dialler, step(listener, dialler.hello()));
+  const control::Message proof = step(dialler, step(listener, dialler.hello()));
   CHECK(hex(std::get<Proof>(proof).mac) ==
         "e3dfec417d7ffab8e9bcfc00947414ecea29fe06ae5c10e7ecfea50d5f1c86d2");
 

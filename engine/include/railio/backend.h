@@ -42,15 +42,8 @@ struct Memory {
   /// False if this process may only read it.
   bool writable = true;
   std::optional<Gpu> gpu;
-};
-
-/// The keys of one region on one rail. Byte `offset` is at `address + offset`, under key number
-/// `(phase + offset) / span`. With no keys, the rail cannot serve the region.
-struct RailKeys {
-  std::uint64_t address = 0;
-  std::uint64_t phase = 0;
-  std::uint64_t span = 0;
-  std::vector<std::uint32_t> keys;
+  /// Asks for this rail alone to serve it, and to execute peers' atomics on it.
+  std::optional<std::uint32_t> atomic_rail{};
 };
 
 /// A backend's hold on a region. It is destroyed on a helper thread, before the backend.
@@ -60,6 +53,8 @@ struct Registration {
   /// On the direct path, one for each rail: keys for GatherEntry, and keys for peers.
   std::vector<RailKeys> local;
   std::vector<RailKeys> remote;
+  /// It is as Memory::atomic_rail asked.
+  bool atomics = false;
 };
 
 /// A local port.
@@ -101,6 +96,12 @@ struct Route {
 };
 
 struct LaneSpec {
+  /// One end's rings of a channel. They outlast the lane.
+  struct Rings {
+    std::span<std::byte> outbound;
+    std::span<std::byte> inbound;
+  };
+
   /// As seen from this end; `rail` has been checked.
   Route route;
   bool initiator = false;
@@ -111,6 +112,10 @@ struct LaneSpec {
   std::unique_ptr<StreamLane> connection;
   /// For an initiator, the peer's Backend::describe().
   Bytes peer_description{};
+  /// For a SharedLane: the same at both ends.
+  std::size_t shared_bytes = 0;
+  /// For a DirectLane that carries a channel. Both of its ends write.
+  std::optional<Rings> rings{};
 };
 
 /// What one call of Backend::take_events() found. Lanes go by their LaneSpec::id.
@@ -156,7 +161,12 @@ class Backend {
 
   /// Whether each lane starts from a connection to the peer's port.
   virtual bool needs_connection() const { return false; }
-  /// A DirectLane or a StreamLane, as path() says. It is destroyed before the backend.
+  /// Whether its lanes are SharedLanes. That it does not reach a peer is no fault, and no
+  /// fall-back.
+  virtual bool shares_memory() const { return false; }
+  /// A DirectLane or a StreamLane as path() says, or a SharedLane. It is destroyed before the
+  /// backend. The error `not_found`, here or from connect(), says that it will never reach this
+  /// peer.
   virtual Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) = 0;
 
   /// Descriptors that become readable when there is news for `worker`.

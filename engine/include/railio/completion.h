@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -49,6 +50,18 @@ class Transfer : public Completion {
  private:
   friend struct detail::Handles;
   explicit Transfer(const Completion& completion) : Completion(completion) {}
+};
+
+/// A fetch_add or a compare_swap. It is never retried: if it may or may not have been executed, the
+/// text of its error says that the outcome is unknown.
+class Atomic : public Transfer {
+ public:
+  /// The value that was there before.
+  Result<std::uint64_t> wait(Seconds timeout = forever) const;
+
+ private:
+  friend struct detail::Handles;
+  explicit Atomic(const Transfer& transfer) : Transfer(transfer) {}
 };
 
 /// Waits until all are final, and then gives the first error among them.

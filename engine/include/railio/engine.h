@@ -112,6 +112,9 @@ class IOEngine {
   /// A lease is the engine's, and not one region's: it covers whatever its holders touch under it.
   Result<Lease> lease(const LeaseOptions& options = {}) const;
 
+  /// For the channels that peers open under this name, which no other listener may have.
+  Result<Listener> listen(std::string_view name, const ListenerOptions& options = {}) const;
+
   /// Takes the waiting events, oldest first. It waits up to `timeout` for the first.
   std::vector<Event> poll(Seconds timeout = Seconds(0)) const;
   /// Readable while any event waits. The engine owns it, and it is -1 once the engine has closed.
@@ -123,7 +126,7 @@ class IOEngine {
 
   Stats stats() const;
 
-  /// Ends all transfers, closes all regions and peers, and gives everything back.
+  /// Ends all transfers, closes all channels, regions and peers, and gives everything back.
   void close() const;
 
   IOEngine(const IOEngine&) = default;

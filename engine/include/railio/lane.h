@@ -5,6 +5,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -34,6 +36,9 @@ class Lane {
   /// Asks to be reported at the next news, through fd() or Backend::take_events(). A lane that
   /// answers false is polled instead.
   virtual bool arm() { return fd() >= 0; }
+  /// For a lane with a descriptor: whether to poll it for the option `spin` and then arm() it, as
+  /// is done with those that have none.
+  virtual bool is_cheap_to_poll() const { return false; }
 };
 
 /// A reliable byte stream, which carries the packed path. Both calls return the bytes that they
@@ -44,6 +49,27 @@ class StreamLane : public Lane {
   virtual Result<std::size_t> receive(std::span<const iovec> into) = 0;
 };
 
+/// Memory that both ends have mapped, and a bell in each direction. The engine runs credit rings in
+/// it, for the packed path or for a channel. fd() gets an edge when the other end rings or goes.
+class SharedLane : public Lane {
+ public:
+  /// Asked after connect(): LaneSpec::shared_bytes of zeros, which stay mapped while this is held.
+  virtual std::shared_ptr<std::byte> memory() const = 0;
+  /// Asked after connect(). It may be called from any thread, even after the lane has gone.
+  virtual std::function<void()> bell() const = 0;
+  /// Whether the other end has rung since the last call. That it has gone is an error.
+  virtual Result<bool> take_rings() = 0;
+};
+
+/// The keys of some memory on one rail. Byte `offset` is at `address + offset`, under key number
+/// `(phase + offset) / span`. With no keys, the rail cannot serve it.
+struct RailKeys {
+  std::uint64_t address = 0;
+  std::uint64_t phase = 0;
+  std::uint64_t span = 0;
+  std::vector<std::uint32_t> keys;
+};
+
 /// Local memory of a work request.
 struct GatherEntry {
   std::uint64_t address = 0;
@@ -52,7 +78,17 @@ struct GatherEntry {
 };
 
 struct WorkRequest {
-  enum class Kind : std::uint8_t { write, read, message };
+  enum class Kind : std::uint8_t {
+    write,
+    read,
+    message,
+    /// It arrives as a message too, of 4 bytes of `operand` and 4 of its length. A lane that cannot
+    /// do that refuses it, and is none the worse. Only lanes that have rings get these.
+    write_with_immediate,
+    /// On 8 bytes of remote memory, for lanes with DirectLimits::atomics.
+    fetch_add,
+    compare_swap,
+  };
 
   /// Counts up from 0 on each lane.
   std::uint64_t id = 0;
@@ -65,6 +101,9 @@ struct WorkRequest {
   std::span<const GatherEntry> local{};
   /// Copied during the post.
   ByteView message{};
+  /// The immediate, what to add, or what to swap in if `expected` is there.
+  std::uint64_t operand = 0;
+  std::uint64_t expected = 0;
 };
 
 /// What a lane has been granted. The engine keeps within all of it.
@@ -76,6 +115,15 @@ struct DirectLimits {
   std::uint32_t write_entries = 0;
   std::uint32_t read_entries = 0;
   std::uint32_t request_bytes = 0;
+  bool atomics = false;
+};
+
+/// For a lane that carries a channel.
+struct RingKeys {
+  /// For GatherEntry.
+  RailKeys outbound;
+  /// For the peer. They reach the ring, and nothing else.
+  RailKeys inbound;
 };
 
 struct LaneMessage {
@@ -124,6 +172,10 @@ class DirectLane : public Lane {
   /// A write as large as a packet can be, between scratch memory of the two ends, for testing the
   /// path. Its entries last as long as the lane.
   virtual std::optional<WorkRequest> probe() const { return std::nullopt; }
+  /// What an atomic found, between the reap() that covers it and the next post().
+  virtual std::uint64_t old_value(std::uint64_t /*request*/) const { return 0; }
+  /// Asked after connect(). None if the lane cannot carry LaneSpec::rings.
+  virtual std::optional<RingKeys> ring_keys() const { return std::nullopt; }
   /// For the GPU that Memory::Gpu::number names; null if it needs no flush.
   virtual GpuFlusher* flusher(unsigned /*gpu*/) { return nullptr; }
 };

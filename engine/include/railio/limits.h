@@ -20,6 +20,11 @@ inline constexpr std::size_t renewed_at_once = 1 << 16;
 /// Peers' leases under which a transfer has failed. The oldest is forgotten.
 inline constexpr std::size_t remembered_failures = 1 << 16;
 inline constexpr std::size_t lanes_per_peer = 8192;
+/// Those that one engine has open to another.
+inline constexpr std::size_t channels_per_peer = 4096;
+inline constexpr std::size_t listeners = 1 << 16;
+inline constexpr std::size_t least_ring_bytes = 4 << 10;
+inline constexpr std::size_t most_ring_bytes = 1 << 30;
 /// Of one backend.
 inline constexpr std::size_t rails = 64;
 inline constexpr std::size_t gpus = 64;

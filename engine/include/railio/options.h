@@ -121,6 +121,10 @@ struct Options {
   Number hop_limit = Number::defaulted(64);
   Number qp_timeout = Number::defaulted(17);
   Number qp_retries = Number::defaulted(6);
+  Flag ring_windows = Flag::defaulted(false);
+
+  // Shared memory.
+  Names shm_dirs = Names::defaulted({"/dev/shm"});
 
   // The packed path.
   Number tcp_connections = Number::defaulted(2);

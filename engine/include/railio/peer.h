@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "railio/channel.h"
 #include "railio/completion.h"
 #include "railio/region.h"
 
@@ -47,7 +48,11 @@ class Peer {
   /// renewed, and the transfer fails with `revoked`.
   Result<Transfer> renew(const std::vector<std::string>& tokens, Seconds ttl) const;
 
-  /// Ends the transfers with this peer, waits until they are final, and disconnects.
+  /// Opens a channel to the peer's listener of this name. It need not have been accepted yet.
+  Result<Channel> channel(std::string_view name, const ChannelOptions& options = {}) const;
+  Pending<Channel> channel_async(std::string_view name, const ChannelOptions& options = {}) const;
+
+  /// Ends the transfers and channels with this peer, waits until they are final, and disconnects.
   void close() const;
   Completion close_async() const;
 

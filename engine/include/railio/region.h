@@ -32,6 +32,10 @@ struct RegionOptions {
   ByteView info{};
   /// Held until the region has closed, and then dropped on one of the engine's threads.
   std::shared_ptr<void> owner{};
+  /// Has a NIC execute peers' atomics, in place of this process. That NIC alone then serves the
+  /// region, and its atomics are not atomic against this process's own. Where no NIC can, this
+  /// does nothing.
+  bool nic_atomics = false;
 };
 
 /// Registered memory. Copies refer to the same region, which sessions and transfers keep open too.
@@ -43,6 +47,8 @@ class Region {
   std::byte* data() const;
   std::size_t size() const;
   bool on_gpu() const;
+  /// Whether it asked for that, and a NIC could.
+  bool nic_atomics() const;
   /// All that a peer needs for IOEngine::attach(). It holds the key, unless a secret is set.
   Bytes descriptor() const;
 

@@ -57,6 +57,15 @@ class Session {
                               const Integers& rows = 1, const Selection& regions = {},
                               const How& how = {}) const;
 
+  /// On a 64-bit word of the remote host memory of one pair. The word's address must be a multiple
+  /// of 8. They are atomic against each other, and against the owner's own atomic instructions
+  /// unless the region has `nic_atomics`.
+  Result<Atomic> fetch_add(std::uint64_t remote_offset, std::uint64_t n, const How& how = {},
+                           std::size_t pair = 0) const;
+  Result<Atomic> compare_swap(std::uint64_t remote_offset, std::uint64_t expected,
+                              std::uint64_t desired, const How& how = {},
+                              std::size_t pair = 0) const;
+
   Session(const Session&) = default;
   Session& operator=(const Session&) = default;
   ~Session() = default;

@@ -6,7 +6,8 @@
 
 namespace railio {
 
-/// One rail's share of the transfers that this engine started.
+/// One rail's share of the transfers that this engine started, and of what its channels sent
+/// through a NIC or a socket.
 struct RailStats {
   std::string backend;
   std::string name;
@@ -39,11 +40,14 @@ struct Stats {
   std::uint64_t reconnections = 0;
   std::uint64_t leases_succeeded = 0;
   std::uint64_t leases_failed = 0;
+  /// Times that a channel went on over a new lane.
+  std::uint64_t channel_moves = 0;
   std::vector<RailStats> rails;
 
   std::uint64_t regions = 0;
   std::uint64_t peers = 0;
   std::uint64_t lanes = 0;
+  std::uint64_t channels = 0;
   /// Those that this engine has given, and those of peers that it has in use.
   std::uint64_t leases = 0;
   std::uint64_t claims = 0;

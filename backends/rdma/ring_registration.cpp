@@ -1,0 +1,80 @@
+#include "backends/rdma/ring_registration.h"
+
+#include <cerrno>
+#include <thread>
+
+#include "backends/rdma/diagnosis.h"
+
+namespace railio::rdma {
+namespace {
+
+OwnedMw make_window(const Device& device) {
+  return {device.verbs().alloc_mw(device.pd(), IBV_MW_TYPE_2), {device.custodian()}};
+}
+
+Status await_completion(QueuePair& pair) {
+  constexpr int most_naps = 10'000;
+  ibv_wc completion{};
+  for (int naps = 0; naps < most_naps; ++naps) {
+    const int count = pair.poll({&completion, 1});
+    if (count < 0) break;
+    if (count > 0 && completion.status == IBV_WC_SUCCESS) return {};
+    if (count > 0) return fail(completion_error(completion.status, completion.vendor_err));
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  return fail(ErrorCode::device, "it did not complete; turn off ring_windows");
+}
+
+}  // namespace
+
+Result<RingRegistration> RingRegistration::create(Device& device, LaneSpec::Rings rings,
+                                                  const BackendContext& backend) {
+  const Options& options = backend.options;
+  OwnedMw window;
+  if (*options.ring_windows) window = make_window(device);
+  if (*options.ring_windows && !window && device.mark_windowless()) {
+    backend.log(LogLevel::warning,
+                device.name() + " gives no memory window, so its rings have only their own MRs");
+  }
+  RingRegistration made;
+  made.ring_ = rings.inbound;
+  auto outbound = register_with_rights(device, rings.outbound, options, 0);
+  RAILIO_TRY(outbound);
+  made.outbound_ = std::move(*outbound);
+  // No relaxed ordering: the signal of one write must not pass an earlier one.
+  auto inbound = register_with_rights(
+      device, rings.inbound, options,
+      IBV_ACCESS_LOCAL_WRITE | (window ? IBV_ACCESS_MW_BIND : IBV_ACCESS_REMOTE_WRITE));
+  RAILIO_TRY(inbound);
+  made.inbound_ = std::move(*inbound);
+  if (!window) return made;
+  made.windows_.push_back(std::move(window));
+  while (made.windows_.size() < made.inbound_.mrs.size()) {
+    if (!made.windows_.emplace_back(make_window(device)))
+      return fail(call_error("ibv_alloc_mw", errno));
+  }
+  return made;
+}
+
+Status RingRegistration::bind(QueuePair& pair) {
+  auto address = reinterpret_cast<std::uintptr_t>(ring_.data());
+  for (std::size_t i = 0; i < windows_.size(); ++i) {
+    ibv_mr& mr = *inbound_.mrs[i];
+    ibv_send_wr request{};
+    request.opcode = IBV_WR_BIND_MW;
+    request.send_flags = IBV_SEND_SIGNALED;
+    request.bind_mw = {
+        windows_[i].get(),
+        ibv_inc_rkey(windows_[i]->rkey),
+        {&mr, std::exchange(address, address + mr.length), mr.length, IBV_ACCESS_REMOTE_WRITE}};
+    ibv_send_wr* refused = nullptr;
+    const int code = pair.post(&request, &refused);
+    const Status bound =
+        code == 0 ? await_completion(pair) : fail(call_error("ibv_post_send", code));
+    if (!bound) return fail(detail::about("binding a memory window", bound.error()));
+    inbound_.remote.keys[i] = request.bind_mw.rkey;
+  }
+  return {};
+}
+
+}  // namespace railio::rdma

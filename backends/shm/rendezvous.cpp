@@ -1,0 +1,204 @@
+#include "backends/shm/rendezvous.h"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <ctime>
+#include <filesystem>
+
+#include "engine/base/errors.h"
+
+namespace railio::shm {
+namespace {
+
+using control::UniqueFd;
+using detail::fail;
+
+constexpr std::string_view name_prefix = ".railio-";
+/// Anybody may knock, and the guest must still find room.
+constexpr int most_callers = 64;
+
+/// In the abstract namespace if the folder is empty.
+std::string path_of(const std::string& folder, const Invitation& invitation) {
+  return fmt::format("{}{}{}{:016x}{:016x}", folder, folder.empty() ? '\0' : '/', name_prefix,
+                     invitation.name[0], invitation.name[1]);
+}
+
+/// `call` is bind or connect. The path fits.
+bool at_path(int (*call)(int, const sockaddr*, socklen_t), const UniqueFd& socket,
+             const std::string& path) {
+  sockaddr_un address{AF_UNIX, {}};
+  std::ranges::copy(path, std::begin(address.sun_path));
+  const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
+  return call(socket.get(), reinterpret_cast<const sockaddr*>(&address), length) == 0;
+}
+
+Result<UniqueFd> make_socket() {
+  UniqueFd made([] { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  if (made) return made;
+  return fail(errno == EMFILE || errno == ENFILE ? ErrorCode::exhausted : ErrorCode::not_found,
+              "cannot make a Unix socket: {}", std::system_category().message(errno));
+}
+
+bool is_own_user(const UniqueFd& socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
+         peer.uid == geteuid();
+}
+
+/// The guest's one message: the password, with a descriptor.
+struct Greeting {
+  Greeting() {
+    message.msg_iov = &part;
+    message.msg_iovlen = 1;
+    message.msg_control = control.data();
+    // Room for exactly one, so that the kernel closes any others.
+    message.msg_controllen = CMSG_LEN(sizeof(int));
+  }
+  Greeting(const Greeting&) = delete;
+  Greeting& operator=(const Greeting&) = delete;
+
+  std::array<std::uint64_t, 2> password{};
+  iovec part{password.data(), sizeof password};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{};
+};
+
+bool greet(const UniqueFd& socket, const Invitation& invitation, const UniqueFd& memory) {
+  Greeting greeting;
+  greeting.password = invitation.password;
+  cmsghdr* const header = CMSG_FIRSTHDR(&greeting.message);
+  header->cmsg_len = CMSG_LEN(sizeof(int));
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  const int fd = memory.get();
+  std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
+  return sendmsg(socket.get(), &greeting.message, MSG_NOSIGNAL) == sizeof greeting.password;
+}
+
+/// Empty unless it is the guest's.
+UniqueFd take_greeting(const UniqueFd& socket, const Invitation& invitation) {
+  Greeting greeting;
+  UniqueFd memory([&] {
+    int fd = -1;
+    if (recvmsg(socket.get(), &greeting.message, MSG_CMSG_CLOEXEC) <= 0) return fd;
+    const cmsghdr* header = CMSG_FIRSTHDR(&greeting.message);
+    if (header != nullptr && header->cmsg_type == SCM_RIGHTS &&
+        header->cmsg_len == CMSG_LEN(sizeof fd)) {
+      std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
+    }
+    return fd;
+  });
+  return greeting.password == invitation.password ? std::move(memory) : UniqueFd();
+}
+
+}  // namespace
+
+Bytes Invitation::encode() const {
+  const ByteView bytes = std::as_bytes(std::span(this, 1));
+  return {bytes.begin(), bytes.end()};
+}
+
+Result<Invitation> Invitation::decode(ByteView bytes) {
+  Invitation invitation;
+  // A later version may be longer.
+  if (bytes.size() < sizeof invitation) {
+    return fail(ErrorCode::invalid_argument, "the peer's address is malformed");
+  }
+  std::memcpy(&invitation, bytes.data(), sizeof invitation);
+  return invitation;
+}
+
+Result<Host> Host::open(const Invitation& invitation, std::span<const std::string> folders) {
+  Host host(invitation);
+  for (std::size_t i = 0; i <= folders.size(); ++i) {
+    auto listener = make_socket();
+    RAILIO_TRY(listener);
+    const std::string path = path_of(i == 0 ? "" : folders[i - 1], invitation);
+    // The file takes its mode from the socket, so it is never open to others.
+    fchmod(listener->get(), S_IRUSR | S_IWUSR);
+    if (!at_path(bind, *listener, path)) continue;
+    if (i > 0) host.files_.push_back(path);
+    if (listen(listener->get(), most_callers) == 0) host.listeners_.push_back(std::move(*listener));
+  }
+  return host;
+}
+
+Host::~Host() {
+  for (const std::string& file : files_) unlink(file.c_str());
+}
+
+Result<Meeting> Host::welcome() {
+  for (const UniqueFd& listener : listeners_) {
+    for (int i = 0; i <= most_callers; ++i) {
+      UniqueFd socket(
+          [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+      if (!socket) break;
+      if (!is_own_user(socket)) continue;
+      if (UniqueFd memory = take_greeting(socket, invitation_)) {
+        return Meeting{std::move(socket), std::move(memory)};
+      }
+    }
+  }
+  return fail(ErrorCode::device,
+              "the peer's memory did not come; check this process's limit on open files");
+}
+
+Result<Meeting> visit(const Invitation& invitation, std::span<const std::string> folders,
+                      UniqueFd memory) {
+  Result<Meeting> meeting =
+      fail(ErrorCode::not_found,
+           "the two engines share neither a network namespace nor a folder of shm_dirs");
+  for (std::size_t i = 0; i <= folders.size(); ++i) {
+    const std::string path = path_of(i == 0 ? "" : folders[i - 1], invitation);
+    if (!meeting) {
+      auto socket = make_socket();
+      RAILIO_TRY(socket);
+      const bool reached = at_path(connect, *socket, path);
+      if (reached ? !is_own_user(*socket) : errno == EACCES) {
+        meeting = fail(ErrorCode::not_found, "the two engines run as different users");
+      } else if (reached && greet(*socket, invitation, memory)) {
+        meeting = Meeting{std::move(*socket), std::move(memory)};
+      } else if (reached) {
+        meeting = fail(ErrorCode::device, "the peer did not take the memory");
+      }
+    }
+    // In case the host is killed before it can.
+    if (i > 0) unlink(path.c_str());
+  }
+  return meeting;
+}
+
+Status check_folder(const std::string& folder) {
+  const std::size_t spare = sizeof sockaddr_un::sun_path - path_of("/", {}).size();
+  if (folder.starts_with('/') && folder.size() <= spare) return {};
+  return fail(ErrorCode::invalid_argument,
+              "option shm_dirs: '{}' is not an absolute path of at most {} bytes", folder, spare);
+}
+
+void sweep(const std::string& folder) {
+  // One that is younger may be bound, and about to listen.
+  constexpr std::time_t least_age = 2;
+  const std::size_t path_bytes = path_of(folder, {}).size();
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    const std::string path = fmt::format("{}/{}", folder, name);
+    struct stat file {};
+    if (!name.starts_with(name_prefix) || path.size() != path_bytes ||
+        lstat(path.c_str(), &file) != 0 || !S_ISSOCK(file.st_mode) || file.st_uid != geteuid() ||
+        std::time(nullptr) - file.st_mtime < least_age) {
+      continue;
+    }
+    const auto socket = make_socket();
+    if (socket && !at_path(connect, *socket, path) && errno == ECONNREFUSED) unlink(path.c_str());
+  }
+}
+
+}  // namespace railio::shm

@@ -1,0 +1,170 @@
+#include "backends/shm/shm_backend.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <fstream>
+
+#include "backends/shm/rendezvous.h"
+#include "engine/base/errors.h"
+
+namespace railio::shm {
+namespace {
+
+using control::UniqueFd;
+using detail::fail;
+
+/// With these, the peer cannot take pages away from under a mapping.
+constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+
+tl::unexpected<Error> memory_error(std::size_t size) {
+  return fail(errno == ENOSYS || errno == EPERM ? ErrorCode::not_found : ErrorCode::exhausted,
+              "cannot have {} bytes of shared memory: {}", size,
+              std::system_category().message(errno));
+}
+
+/// It has no name, so it goes with the last process that has it.
+Result<UniqueFd> make_memory(std::size_t size) {
+  UniqueFd memory([] { return memfd_create("railio", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+  if (!memory || fchmod(memory.get(), S_IRUSR | S_IWUSR) != 0 ||
+      ftruncate(memory.get(), static_cast<off_t>(size)) != 0 ||
+      fcntl(memory.get(), F_ADD_SEALS, seals) != 0) {
+    return memory_error(size);
+  }
+  return memory;
+}
+
+Result<std::shared_ptr<std::byte>> map_memory(const UniqueFd& memory, std::size_t size) {
+  struct stat file {};
+  struct statfs system {};
+  const int found = fcntl(memory.get(), F_GET_SEALS);
+  // Huge pages could run out at a later fault, which is a signal and not an error.
+  if (found < 0 || (found & seals) != seals || fstat(memory.get(), &file) != 0 ||
+      std::cmp_not_equal(file.st_size, size) || fstatfs(memory.get(), &system) != 0 ||
+      system.f_type == HUGETLBFS_MAGIC) {
+    return fail(ErrorCode::invalid_argument, "the peer's memory is not sealed at the agreed size");
+  }
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
+  if (start == MAP_FAILED) return memory_error(size);
+  return std::shared_ptr<std::byte>(static_cast<std::byte*>(start),
+                                    [size](std::byte* own) { munmap(own, size); });
+}
+
+/// The initiator waits, and the target comes with the memory. Their socket stays, as the bell.
+class ShmLane final : public SharedLane {
+ public:
+  ShmLane(std::size_t size, std::span<const std::string> folders)
+      : size_(size), folders_(folders) {}
+
+  Status invite(const Invitation& invitation) {
+    address_ = invitation.encode();
+    return Host::open(invitation, folders_).map([this](Host host) {
+      host_.emplace(std::move(host));
+    });
+  }
+
+  Bytes address() const override { return address_; }
+
+  Status connect(ByteView peer_address) override {
+    Result<Meeting> meeting = host_ ? host_->welcome() : accept_invitation(peer_address);
+    host_.reset();
+    RAILIO_TRY(meeting);
+    socket_ = std::make_shared<UniqueFd>(std::move(meeting->socket));
+    return map_memory(meeting->memory, size_).map([this](auto mapped) {
+      memory_ = std::move(mapped);
+    });
+  }
+
+  int fd() const override { return socket_->get(); }
+  std::shared_ptr<std::byte> memory() const override { return memory_; }
+
+  // If the socket is full, the peer has rings enough.
+  std::function<void()> bell() const override {
+    return [weak = std::weak_ptr(socket_)] {
+      if (const auto socket = weak.lock()) send(socket->get(), "", 1, MSG_NOSIGNAL);
+    };
+  }
+
+  Result<bool> take_rings() override {
+    std::array<char, 4096> rings;
+    const ssize_t count = recv(socket_->get(), rings.data(), rings.size(), 0);
+    if (count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR))) return count > 0;
+    return fail(ErrorCode::device, "the other end has let go of the shared memory");
+  }
+
+ private:
+  Result<Meeting> accept_invitation(ByteView peer_address) const {
+    const auto invitation = Invitation::decode(peer_address);
+    RAILIO_TRY(invitation);
+    return make_memory(size_).and_then(
+        [&](UniqueFd memory) { return visit(*invitation, folders_, std::move(memory)); });
+  }
+
+  const std::size_t size_;
+  const std::span<const std::string> folders_;
+  Bytes address_;
+  std::optional<Host> host_;
+  std::shared_ptr<UniqueFd> socket_;
+  std::shared_ptr<std::byte> memory_;
+};
+
+/// The kernel's boot and this network namespace, or empty. It only spares the socket files where
+/// the abstract namespace is sure to serve.
+Bytes describe_namespace() {
+  std::string boot;
+  struct stat network {};
+  if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot) ||
+      stat("/proc/thread-self/ns/net", &network) != 0) {
+    return {};
+  }
+  const std::string text = fmt::format("{} {}", boot, network.st_ino);
+  return {as_bytes(text).begin(), as_bytes(text).end()};
+}
+
+class ShmBackend final : public Backend {
+ public:
+  explicit ShmBackend(const BackendContext& context) : context_(context) {}
+
+  Path path() const override { return Path::packed; }
+  bool shares_memory() const override { return true; }
+  std::vector<RailInfo> rails() const override { return {{"shm"}}; }
+  Bytes describe() const override { return namespace_; }
+
+  Result<std::vector<RailPair>> pairs(const PeerRails& /*peer*/) const override {
+    return std::vector{RailPair{.lanes = context_.workers}};
+  }
+
+  Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) override {
+    std::span<const std::string> folders = *context_.options.shm_dirs;
+    if (!namespace_.empty() && spec.peer_description == namespace_) folders = {};
+    auto lane = std::make_unique<ShmLane>(spec.shared_bytes, folders);
+    if (!spec.initiator) return lane;
+    const auto& random = context_.random;
+    RAILIO_TRY(lane->invite({.name = {random(), random()}, .password = {random(), random()}}));
+    return lane;
+  }
+
+ private:
+  const BackendContext& context_;
+  const Bytes namespace_ = describe_namespace();
+};
+
+}  // namespace
+
+BackendFactory backend_factory() {
+  return {"shm", [](const BackendContext& context) -> Result<std::unique_ptr<Backend>> {
+            for (const std::string& folder : *context.options.shm_dirs) {
+              RAILIO_TRY(check_folder(folder));
+              sweep(folder);
+            }
+            return std::make_unique<ShmBackend>(context);
+          }};
+}
+
+}  // namespace railio::shm

@@ -1,0 +1,273 @@
+#include "railio/channel.h"
+
+#include "engine/api/handles.h"
+#include "engine/channel/channel_state.h"
+
+namespace railio {
+
+using detail::Aftermath;
+using detail::ChannelUse;
+using detail::fail;
+using detail::Handles;
+using detail::Inbox;
+
+namespace {
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// The time that one call may wait, in all. The clock is read only if it has to wait at all.
+class Patience {
+ public:
+  Patience(const ChannelUse& use, Seconds timeout) : use_(use), timeout_(timeout) {}
+
+  /// Tries `attempt` until it gives an error or something that is not empty, or the
+  /// time is up. `is_ready` says whether another try is worth it.
+  template <class Attempt, class Ready>
+  auto persist(Attempt attempt, Ready is_ready) {
+    if (use_.core->is_inherited()) [[unlikely]] {
+      return decltype(attempt(std::declval<Aftermath&>()))(
+          fail(use_.core->check_not_inherited().error()));
+    }
+    for (unsigned tries = 0;; ++tries) {
+      Aftermath after;
+      auto result = attempt(after);
+      use_.state->follow_up(after);
+      if (!result || *result || !wait(tries, is_ready)) return result;
+    }
+  }
+
+ private:
+  /// False once the time is up.
+  template <class Ready>
+  bool wait(unsigned tries, Ready is_ready) {
+    detail::Core& core = *use_.core;
+    const bool has_workers = *core.options.workers > 0;
+    // With no workers, even a call that must not wait gives the engine a step.
+    if (!(timeout_.count() > 0) && has_workers) return false;
+    const detail::TimePoint now = core.now();
+    if (deadline_ == detail::TimePoint()) deadline_ = detail::later(now, timeout_);
+    if (tries == 0) started_ = now;
+    if (tries > 0 && now >= deadline_) return false;
+    const bool moves_by_itself = has_workers || use_.state->is_shared();
+    if (moves_by_itself && now < deadline_ && now - started_ < detail::spin_of(core.options)) {
+      breathe(tries);
+      return true;
+    }
+    // Its answer is no guide, since another caller may take what it has seen.
+    core.monitor.wait(is_ready, deadline_);
+    return true;
+  }
+
+  // Each look at a count takes its cache line from the other end, so looks come ever less often.
+  void breathe(unsigned tries) const {
+    constexpr unsigned tries_without_yielding = 16;
+    if (tries >= tries_without_yielding || !use_.state->is_shared()) {
+      return use_.core->platform.clock->pause();
+    }
+    for (unsigned i = 0; i < tries; ++i) relax();
+  }
+
+  const ChannelUse& use_;
+  const Seconds timeout_;
+  detail::TimePoint deadline_{};
+  detail::TimePoint started_{};
+};
+
+// Short enough to need no allocation, since callers that poll get many.
+tl::unexpected<Error> no_credit() { return fail(Error{ErrorCode::timeout, "no credit"}); }
+tl::unexpected<Error> no_message() { return fail(Error{ErrorCode::timeout, "no message yet"}); }
+
+Status check_size(const ChannelUse& use, std::size_t size) {
+  const std::uint64_t most = use.state->geometry().max_message;
+  if (size <= most) [[likely]]
+    return {};
+  return fail(ErrorCode::invalid_argument,
+              "{}: the message has {} bytes, and max_message is {}; nothing was sent",
+              use.state->label(), size, most);
+}
+
+/// Sends `items` with `step`, which takes some of the first ones. `next_size` is the room that the
+/// first one needs.
+template <class Item, class Step, class NextSize>
+Result<std::size_t> send_all(const ChannelUse& use, std::span<const Item> items, Seconds timeout,
+                             Step step, NextSize next_size) {
+  detail::Outbox& outbox = use.state->outbox();
+  Patience patience(use, timeout);
+  std::size_t done = 0;
+  while (done < items.size()) {
+    const std::span<const Item> rest = items.subspan(done);
+    const Result<std::size_t> sent =
+        patience.persist([&](Aftermath& after) { return (outbox.*step)(rest, after); },
+                         [&] { return outbox.await(next_size(rest)); });
+    if (sent.value_or(0) == 0) {
+      if (done > 0) break;
+      return sent ? no_credit() : sent;
+    }
+    done += *sent;
+  }
+  return done;
+}
+
+/// 0 is the end.
+template <class Item>
+Result<std::size_t> receive(const ChannelUse& use, std::span<Item> into, Seconds timeout,
+                            Result<Inbox::Taken> (Inbox::*step)(std::span<Item>, Aftermath&)) {
+  Inbox& inbox = use.state->inbox();
+  const auto taken = Patience(use, timeout)
+                         .persist([&](Aftermath& after) { return (inbox.*step)(into, after); },
+                                  [&] { return inbox.await(); });
+  RAILIO_TRY(taken);
+  if (!*taken) return no_message();
+  return taken->count;
+}
+
+Status end_reservation(const std::shared_ptr<ChannelUse>& use, std::optional<std::size_t> size) {
+  RAILIO_TRY(use->core->check_not_inherited());
+  Aftermath after;
+  Status committed = use->state->outbox().commit(size, after);
+  use->state->follow_up(after);
+  return committed;
+}
+
+}  // namespace
+
+Status Message::release() {
+  const std::shared_ptr<ChannelUse> use = std::move(use_);
+  if (!use) return fail(ErrorCode::invalid_argument, "the message has been released already");
+  data_ = {};
+  if (use->core->is_inherited()) return {};
+  Aftermath after;
+  use->state->inbox().release(number_, after);
+  use->state->follow_up(after);
+  return {};
+}
+
+Status Reservation::commit(std::size_t size) {
+  if (!use_) return fail(ErrorCode::invalid_argument, "the reservation has been committed already");
+  if (size > data_.size()) {
+    return fail(ErrorCode::invalid_argument, "{} bytes were reserved, and not {}", data_.size(),
+                size);
+  }
+  data_ = {};
+  return end_reservation(std::exchange(use_, nullptr), size);
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory or threads fail, with no way to go on
+Reservation::~Reservation() {
+  if (use_) std::ignore = end_reservation(use_, std::nullopt);
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): as above
+detail::ChannelHandle::~ChannelHandle() {
+  if (use->core->is_inherited()) return;
+  const auto lock = use->core->lock();
+  use->state->close({ErrorCode::closed, "its handle was dropped"});
+}
+
+const std::string& Channel::name() const { return handle_->use->state->name(); }
+const std::string& Channel::peer_name() const { return handle_->use->state->peer_name(); }
+std::uint64_t Channel::peer_id() const { return handle_->use->state->peer_id(); }
+std::size_t Channel::ring_bytes() const { return handle_->use->state->geometry().ring_bytes; }
+std::size_t Channel::max_message() const { return handle_->use->state->geometry().max_message; }
+
+std::string Channel::backend() const {
+  const auto& [core, state] = *handle_->use;
+  if (core->is_inherited()) return "";
+  const auto lock = core->lock();
+  return core->backends[state->backend()].name;
+}
+
+Status Channel::send(ByteView data, Seconds timeout) const {
+  return send_batch({&data, 1}, timeout).map([](std::size_t /*sent*/) {});
+}
+
+Result<std::size_t> Channel::send_batch(std::span<const ByteView> messages, Seconds timeout) const {
+  for (const ByteView message : messages) RAILIO_TRY(check_size(*handle_->use, message.size()));
+  return send_all(*handle_->use, messages, timeout, &detail::Outbox::send,
+                  [](std::span<const ByteView> rest) { return rest.front().size(); });
+}
+
+Result<std::size_t> Channel::write(ByteView data, Seconds timeout) const {
+  const detail::Outbox& outbox = handle_->use->state->outbox();
+  return send_all(*handle_->use, data, timeout, &detail::Outbox::write,
+                  [&](ByteView rest) { return outbox.piece_of(rest.size()); });
+}
+
+Result<Reservation> Channel::reserve(std::size_t size, Seconds timeout) const {
+  const ChannelUse& use = *handle_->use;
+  RAILIO_TRY(check_size(use, size));
+  detail::Outbox& outbox = use.state->outbox();
+  const auto place = Patience(use, timeout)
+                         .persist([&](Aftermath& after) { return outbox.reserve(size, after); },
+                                  [&] { return outbox.await(size); });
+  RAILIO_TRY(place);
+  if (*place == nullptr) return no_credit();
+  return Handles::make<Reservation>(handle_->use, std::span(*place, size));
+}
+
+Result<std::optional<Message>> Channel::recv(Seconds timeout) const {
+  Inbox::Record record;
+  const auto count = receive(*handle_->use, std::span(&record, 1), timeout, &Inbox::take);
+  RAILIO_TRY(count);
+  if (*count == 0) return std::nullopt;
+  return Handles::make<Message>(handle_->use, record.data, record.number);
+}
+
+Result<std::size_t> Channel::recv_batch(std::vector<Message>& into, std::size_t most,
+                                        Seconds timeout) const {
+  if (most == 0) return fail(ErrorCode::invalid_argument, "a batch takes at least 1 message");
+  std::array<Inbox::Record, 64> records;
+  std::size_t done = 0;
+  while (done < most) {
+    const auto some = std::span(records).first(std::min(records.size(), most - done));
+    const auto count = receive(*handle_->use, std::span<Inbox::Record>(some),
+                               done == 0 ? timeout : Seconds(0), &Inbox::take);
+    if (done == 0) RAILIO_TRY(count);
+    for (const Inbox::Record& record : some.first(count.value_or(0))) {
+      into.push_back(Handles::make<Message>(handle_->use, record.data, record.number));
+    }
+    done += count.value_or(0);
+    if (count.value_or(0) < some.size()) break;
+  }
+  return done;
+}
+
+Result<std::size_t> Channel::read(std::span<std::byte> into, Seconds timeout) const {
+  if (into.empty()) return 0;
+  return receive(*handle_->use, into, timeout, &Inbox::read);
+}
+
+int Channel::fileno() const {
+  const auto& [core, state] = *handle_->use;
+  return core->is_inherited() ? -1 : state->inbox().fd();
+}
+
+int Channel::send_fileno() const {
+  const auto& [core, state] = *handle_->use;
+  return core->is_inherited() ? -1 : state->outbox().fd();
+}
+
+void Channel::close_send() const {
+  const auto& [core, state] = *handle_->use;
+  if (core->is_inherited()) return;
+  const auto lock = core->lock();
+  state->close_send();
+}
+
+Status Channel::close() const { return close_async().wait(); }
+
+Completion Channel::close_async() const {
+  const auto& [core, state] = *handle_->use;
+  if (core->is_inherited()) return Handles::watch(core, state);
+  const auto lock = core->lock();
+  state->close({ErrorCode::closed, "it is closed"});
+  return Handles::watch(core, state);
+}
+
+}  // namespace railio

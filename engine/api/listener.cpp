@@ -1,0 +1,109 @@
+// How channels come to be: at a listener, and at a peer.
+#include "engine/api/handles.h"
+#include "engine/channel/channels.h"
+#include "engine/core/peer_state.h"
+#include "railio/channel.h"
+
+namespace railio {
+
+using detail::fail;
+using detail::Handles;
+
+namespace {
+
+constexpr std::size_t default_ring_bytes = 1 << 20;
+
+Result<detail::Geometry> geometry_from(const ChannelOptions& options) {
+  const std::size_t half = std::clamp(options.max_message.value_or(0), default_ring_bytes / 2,
+                                      limits::most_ring_bytes / 2);
+  const std::size_t ring_bytes = options.ring_bytes.value_or(2 * half);
+  const detail::Geometry geometry{ring_bytes, options.max_message.value_or(ring_bytes / 2)};
+  return geometry.check().map([&] { return geometry; });
+}
+
+Result<detail::ChannelPtr> open_channel(detail::Core& core, detail::PeerState& peer,
+                                        std::string_view name, const ChannelOptions& options) {
+  RAILIO_TRY(core.check_not_inherited());
+  RAILIO_TRY(detail::check_channel_name(name));
+  const auto geometry = geometry_from(options);
+  RAILIO_TRY(geometry);
+  const Seconds timeout = options.timeout.value_or(*core.options.connect_timeout);
+  if (!(timeout.count() >= 0)) return fail(ErrorCode::invalid_argument, "the timeout is negative");
+  const auto lock = core.lock();
+  RAILIO_TRY(detail::to_status(peer.ended()));
+  return peer.channels.open(peer, std::string(name), *geometry, timeout);
+}
+
+}  // namespace
+
+Result<Channel> Peer::channel(std::string_view name, const ChannelOptions& options) const {
+  return channel_async(name, options).wait();
+}
+
+Pending<Channel> Peer::channel_async(std::string_view name, const ChannelOptions& options) const {
+  const auto channel = open_channel(*core_, *state_, name, options);
+  if (!channel) return detail::refused<Channel>(core_, channel.error());
+  const auto handle = std::make_shared<detail::ChannelHandle>(core_, *channel);
+  return Handles::watch<Pending<Channel>>(core_, {*channel, &(*channel)->opening},
+                                          [handle] { return Handles::make<Channel>(handle); });
+}
+
+Result<Listener> IOEngine::listen(std::string_view name, const ListenerOptions& options) const {
+  const detail::CorePtr& core = handle_->core;
+  RAILIO_TRY(core->check_not_inherited());
+  const auto listener = [&] {
+    const auto lock = core->lock();
+    return core->channels->listen(name, options);
+  }();
+  RAILIO_TRY(listener);
+  return Handles::make<Listener>(std::make_shared<detail::ListenerHandle>(core, *listener));
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory or threads fail, with no way to go on
+detail::ListenerHandle::~ListenerHandle() {
+  if (core->is_inherited()) return;
+  const auto lock = core->lock();
+  core->channels->close(*state, {ErrorCode::closed, "the listener's handle was dropped"});
+}
+
+const std::string& Listener::name() const { return handle_->state->name; }
+
+Result<Channel> Listener::accept(Seconds timeout) const {
+  const detail::CorePtr& core = handle_->core;
+  detail::ListenerState& listener = *handle_->state;
+  RAILIO_TRY(core->check_not_inherited());
+  detail::ChannelPtr channel;
+  std::optional<Error> closed;
+  // The condition takes it, so that of several callers only the one that has it wakes.
+  core->wait(
+      [&] {
+        if (!channel) channel = detail::Channels::accept(listener);
+        closed = listener.closed;
+        return channel || closed;
+      },
+      timeout);
+  if (channel)
+    return Handles::make<Channel>(std::make_shared<detail::ChannelHandle>(core, channel));
+  if (closed) return fail(*closed);
+  return fail(ErrorCode::timeout, "no channel came to '{}' in {} s", listener.name,
+              timeout.count());
+}
+
+int Listener::fileno() const {
+  const auto& [core, state] = *handle_;
+  if (core->is_inherited()) return -1;
+  const auto lock = core->lock();
+  const int fd = state->flag.open();
+  state->flag.set(!state->waiting.empty());
+  return fd;
+}
+
+void Listener::close() const {
+  const auto& [core, state] = *handle_;
+  if (core->is_inherited()) return;
+  const auto lock = core->lock();
+  core->channels->close(
+      *state, detail::make_error(ErrorCode::closed, "listener '{}' is closed", state->name));
+}
+
+}  // namespace railio

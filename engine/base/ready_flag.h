@@ -1,0 +1,41 @@
+#pragma once
+
+#include <sys/eventfd.h>
+
+#include <utility>
+
+#include "control/poller.h"
+
+namespace railio::detail {
+
+/// A descriptor that is readable while something holds. It costs nothing until it is asked for.
+/// Its owner guards it.
+class ReadyFlag {
+ public:
+  /// -1 once it is closed, or if the process has no descriptor to spare.
+  int open() {
+    if (!fd_ && !closed_) fd_ = control::make_eventfd().value_or(control::UniqueFd());
+    return fd_.get();
+  }
+  bool is_open() const { return static_cast<bool>(fd_); }
+
+  void set(bool ready) {
+    if (!fd_ || std::exchange(raised_, ready) == ready) return;
+    eventfd_t count = 0;
+    ready ? eventfd_write(fd_.get(), 1) : eventfd_read(fd_.get(), &count);
+  }
+
+  /// Whoever polls it just now is woken first.
+  void close() {
+    set(true);
+    fd_ = {};
+    closed_ = true;
+  }
+
+ private:
+  control::UniqueFd fd_;
+  bool raised_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace railio::detail

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "engine/channel/channel_link.h"
+#include "engine/channel/mailboxes.h"
+#include "engine/core/outcome.h"
+
+namespace railio::detail {
+
+class ChannelPilot;
+class ChannelTable;
+struct ListenerState;
+
+/// One end of a channel, from the request for it until both ends have let go. Its outcome is that
+/// end: by then its lane is destroyed, and an error says that not all it sent may have arrived.
+/// Guarded by the engine's lock, unless a call says otherwise.
+class ChannelState final : public Outcome, public std::enable_shared_from_this<ChannelState> {
+ public:
+  ChannelState(Core& core, ChannelTable& table, std::uint64_t id, std::string name,
+               Geometry geometry);
+  ~ChannelState();
+
+  // One of these starts it.
+  void dial(PeerState& peer, Seconds timeout);
+  void answer(std::shared_ptr<ListenerState> listener);
+
+  // Fixed once `opening` has ended well, and then safe without the lock.
+  std::uint64_t id() const { return id_; }
+  const std::string& name() const { return name_; }
+  const std::string& peer_name() const { return peer_name_; }
+  std::uint64_t peer_id() const { return peer_id_; }
+  const std::string& label() const { return label_; }
+  Geometry geometry() const { return geometry_; }
+  /// Its messages move with no help from a worker.
+  bool is_shared() const { return static_cast<bool>(shared_bell_); }
+  Outbox& outbox() { return *outbox_; }
+  Inbox& inbox() { return *inbox_; }
+  /// Without any lock.
+  void follow_up(const Aftermath& after) {
+    if (after.ring_bell || after.wake_callers || after.fault != nullptr) act_on(after);
+  }
+
+  bool is_open() const { return inbox_.has_value(); }
+  /// That of its latest link that ran.
+  std::size_t backend() const { return backend_; }
+
+  void close_send();
+  /// For good. Its own callers get `why`. What they have sent has `patience` to arrive.
+  void close(const Error& why, Seconds patience = forever);
+  /// Ends it at once, and tells the peer.
+  void abort(const Error& why);
+  /// The peer's lanes have changed.
+  void steer();
+
+  void on(const control::ChannelOpened& answer);
+  void on(const control::OpenLink& request, ConnectionId side = 0);
+  void on(const control::LinkOpened& answer);
+  void on(const control::RingToken& token);
+  void on(const control::LinkClosed& closed);
+  void on(const control::EndChannel& end);
+  void on(const control::ChannelClosed& closed);
+
+  // For its link and its pilot.
+  void send(const control::Message& message);
+  ChannelLink* link() const { return link_.get(); }
+  ChannelLink& make_link(ChannelLink::Plan plan);
+  Result<RingPair> own_rings();
+  unsigned patience_factor() const { return patience_factor_; }
+  /// `bell` is given if the rings are shared.
+  void link_started(const RingPair& rings, std::function<void()> bell);
+  void link_closed();
+  void counts_moved();
+
+  Outcome opening;
+
+ private:
+  struct LinkRequest {
+    ChannelLink::Plan plan;
+    Bytes address;
+    std::unique_ptr<StreamLane> connection;
+  };
+
+  void act_on(const Aftermath& after);
+  Result<ChannelLink::Plan> check(const control::OpenLink& request, ConnectionId side) const;
+  ChannelLink* link_of(std::uint32_t generation) const;
+  void open_requested_link();
+  void await_link(const ChannelLink& last);
+  std::uint64_t arrived() const { return is_open() ? rings_.inbound.counts->committed.get() : 0; }
+  void end_if_drained();
+  void end_well(std::uint64_t peer_arrived);
+  /// `why` is for callers, and `failure` becomes its outcome.
+  void end(const Error& why, std::optional<Error> failure);
+  void conclude();
+
+  Core& core_;
+  /// It waits for this channel's outcome before it goes.
+  ChannelTable& table_;
+  const std::uint64_t id_;
+  const std::string name_;
+  const std::string peer_name_;
+  const std::uint64_t peer_id_;
+  const std::string label_;
+  Geometry geometry_;
+
+  RingPair rings_;
+  std::function<void()> shared_bell_;
+  std::optional<Outbox> outbox_;
+  std::optional<Inbox> inbox_;
+
+  /// At the dialler, until it ends.
+  std::unique_ptr<ChannelPilot> pilot_;
+  /// At the listener, until it is open.
+  std::shared_ptr<ListenerState> listener_;
+  std::optional<LinkRequest> requested_link_;
+  std::uint32_t newest_generation_ = 0;
+  std::shared_ptr<ChannelLink> link_;
+  std::size_t backend_ = 0;
+  unsigned patience_factor_ = 1;
+  TimePoint link_started_{};
+  TimePoint troubled_since_ = never;
+  /// For the set-up, and then for an outage.
+  Timers::Id timer_;
+  Timers::Id close_timer_;
+
+  bool sending_ended_ = false;
+  bool closed_ = false;
+  std::optional<control::EndChannel> peers_end_;
+  std::optional<Error> ended_;
+  std::optional<Error> failure_;
+};
+
+using ChannelPtr = std::shared_ptr<ChannelState>;
+
+}  // namespace railio::detail

@@ -1,0 +1,85 @@
+#include "engine/channel/channels.h"
+
+#include "engine/core/core.h"
+
+namespace railio::detail {
+namespace {
+
+void turn_away(ChannelState& channel) {
+  const Error why{ErrorCode::closed, "the listener was closed before it accepted the channel"};
+  channel.abort(why);
+  channel.close(why);
+}
+
+}  // namespace
+
+Status check_channel_name(std::string_view name) {
+  if (!name.empty() && name.size() <= limits::name_bytes) return {};
+  return fail(ErrorCode::invalid_argument, "a listener's name has 1 to {} bytes",
+              limits::name_bytes);
+}
+
+Result<ListenerPtr> Channels::listen(std::string_view name, const ListenerOptions& options) {
+  RAILIO_TRY(core_.check_open());
+  RAILIO_TRY(check_channel_name(name));
+  RAILIO_TRY((
+      Geometry{options.ring_bytes, std::min(options.max_message, options.ring_bytes / 2)}.check()));
+  if (options.backlog == 0) return fail(ErrorCode::invalid_argument, "the backlog is 0");
+  if (listeners_.contains(name)) {
+    return fail(ErrorCode::invalid_argument, "there is a listener '{}' already", name);
+  }
+  if (listeners_.size() >= limits::listeners) {
+    return fail(ErrorCode::exhausted, "an engine has at most {} listeners", limits::listeners);
+  }
+  return listeners_[std::string(name)] =
+             std::make_shared<ListenerState>(ListenerState{std::string(name), options});
+}
+
+Result<ListenerPtr> Channels::find_room(std::string_view name) const {
+  const auto found = listeners_.find(name);
+  if (found == listeners_.end())
+    return fail(ErrorCode::not_found, "it has no listener of that name");
+  const ListenerState& listener = *found->second;
+  if (listener.opening + listener.waiting.size() >= listener.options.backlog) {
+    return fail(ErrorCode::exhausted,
+                "{} channels wait for it to accept them, which is its backlog",
+                listener.options.backlog);
+  }
+  return found->second;
+}
+
+void Channels::opened(const ChannelPtr& channel, const ListenerPtr& listener) {
+  unclosed_.insert(channel);
+  if (!listener) return;
+  --listener->opening;
+  if (listener->closed) return turn_away(*channel);
+  listener->waiting.push_back(channel);
+  listener->flag.set(true);
+}
+
+ChannelPtr Channels::accept(ListenerState& listener) {
+  if (listener.waiting.empty()) return nullptr;
+  ChannelPtr channel = std::move(listener.waiting.front());
+  listener.waiting.pop_front();
+  listener.flag.set(!listener.waiting.empty());
+  return channel;
+}
+
+void Channels::close(ListenerState& listener, const Error& why) {
+  if (listener.closed) return;
+  listener.closed = why;
+  listener.flag.close();
+  for (const ChannelPtr& channel : std::exchange(listener.waiting, {})) turn_away(*channel);
+  listeners_.erase(std::string(listener.name));
+}
+
+void Channels::close_all() {
+  const Error closed = core_.check_open().error();
+  while (!listeners_.empty()) close(*ListenerPtr(listeners_.begin()->second), closed);
+  // Those that have ended are in no table, and may still have descriptors.
+  for (const ChannelPtr& channel : std::set(unclosed_)) {
+    if (channel->done()) channel->close(closed);
+  }
+}
+
+}  // namespace railio::detail

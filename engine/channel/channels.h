@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "engine/base/ready_flag.h"
+#include "engine/channel/channel_state.h"
+#include "railio/channel.h"
+
+namespace railio::detail {
+
+struct ListenerState {
+  // Fixed.
+  std::string name;
+  ListenerOptions options;
+
+  // Guarded by the engine's lock.
+  std::size_t opening = 0;
+  std::deque<ChannelPtr> waiting{};
+  std::optional<Error> closed{};
+  ReadyFlag flag{};
+};
+
+using ListenerPtr = std::shared_ptr<ListenerState>;
+
+/// An engine's listeners, and the channels that its callers have not closed. Guarded by the
+/// engine's lock.
+class Channels {
+ public:
+  explicit Channels(Core& core) : core_(core) {}
+
+  Result<ListenerPtr> listen(std::string_view name, const ListenerOptions& options);
+  /// The listener of this name, if it can take another channel.
+  Result<ListenerPtr> find_room(std::string_view name) const;
+  /// Null if none waits.
+  static ChannelPtr accept(ListenerState& listener);
+  void close(ListenerState& listener, const Error& why);
+
+  /// `listener` is null at the dialler.
+  void opened(const ChannelPtr& channel, const ListenerPtr& listener);
+  void closed(const ChannelPtr& channel) { unclosed_.erase(channel); }
+
+  void close_all();
+
+ private:
+  Core& core_;
+  std::map<std::string, ListenerPtr, std::less<>> listeners_;
+  std::set<ChannelPtr> unclosed_;
+};
+
+Status check_channel_name(std::string_view name);
+
+}  // namespace railio::detail

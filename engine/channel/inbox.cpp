@@ -1,0 +1,83 @@
+#include "engine/channel/mailboxes.h"
+#include "engine/lanes/lane_header.h"
+
+namespace railio::detail {
+
+Result<Inbox::Taken> Inbox::take(std::span<Record> into, Aftermath& after) {
+  const std::lock_guard lock(mutex_);
+  RAILIO_TRY(to_status(closed_));
+  std::size_t count = 0;
+  while (count < into.size() && consumer_.ready()) into[count++] = consumer_.take();
+  return conclude(count, after);
+}
+
+Result<Inbox::Taken> Inbox::read(std::span<std::byte> into, Aftermath& after) {
+  const std::lock_guard lock(mutex_);
+  RAILIO_TRY(to_status(closed_));
+  const std::size_t count = consumer_.read(into);
+  after.ring_bell = consumer_.publish();
+  return conclude(count, after);
+}
+
+Result<Inbox::Taken> Inbox::conclude(std::size_t count, Aftermath& after) {
+  if (flag_.is_open()) flag_.set(is_ready());
+  if (count > 0) return Taken{count};
+  if (!end_ && !failure_ && consumer_.fault() == nullptr) return Taken{};
+  // The last bytes may have come since the caller looked.
+  if (consumer_.ready()) return Taken{};
+  if (end_ == consumer_.taken()) return Taken{.is_end = true};
+  after.fault = consumer_.fault();
+  if (after.fault == nullptr && end_ && consumer_.arrived() >= *end_) {
+    after.fault = "its messages do not end where it says";
+  }
+  if (after.fault != nullptr) return protocol_error(after.fault);
+  return to_status(failure_).map([] { return Taken{}; });
+}
+
+void Inbox::release(std::uint64_t number, Aftermath& after) {
+  const std::lock_guard lock(mutex_);
+  consumer_.release(number);
+  after.ring_bell = consumer_.publish();
+}
+
+bool Inbox::is_ready() {
+  return closed_ || failure_ || consumer_.await() || consumer_.fault() != nullptr ||
+         (end_ && consumer_.arrived() >= *end_);
+}
+
+bool Inbox::await() {
+  const std::lock_guard lock(mutex_);
+  return is_ready();
+}
+
+void Inbox::end_at(std::uint64_t position) {
+  const std::lock_guard lock(mutex_);
+  end_ = position;
+  if (flag_.is_open()) flag_.set(is_ready());
+}
+
+void Inbox::fail(const Error& why) {
+  const std::lock_guard lock(mutex_);
+  failure_ = why;
+  flag_.set(true);
+}
+
+void Inbox::close(const Error& why) {
+  const std::lock_guard lock(mutex_);
+  if (!closed_) closed_ = why;
+  flag_.close();
+}
+
+int Inbox::fd() {
+  const std::lock_guard lock(mutex_);
+  const int fd = flag_.open();
+  flag_.set(is_ready());
+  return fd;
+}
+
+void Inbox::refresh_fd() {
+  const std::lock_guard lock(mutex_);
+  if (flag_.is_open()) flag_.set(is_ready());
+}
+
+}  // namespace railio::detail

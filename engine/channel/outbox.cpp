@@ -1,0 +1,100 @@
+#include "engine/channel/mailboxes.h"
+#include "engine/lanes/lane_header.h"
+
+namespace railio::detail {
+
+Result<bool> Outbox::admit(std::size_t size, Aftermath& after) {
+  if (!stopped_ && !reserved_ && producer_.has_room(size)) [[likely]] {
+    if (std::exchange(refused_, std::nullopt)) flag_.set(true);
+    return true;
+  }
+  if (stopped_) return fail(*stopped_);
+  after.fault = producer_.fault();
+  if (after.fault != nullptr) return protocol_error(after.fault);
+  if (reserved_ && reserver_ == std::this_thread::get_id()) {
+    return fail(ErrorCode::invalid_argument,
+                "this thread has a reservation; commit or drop it first");
+  }
+  refused_ = size;
+  if (flag_.is_open()) flag_.set(is_ready(size));
+  return false;
+}
+
+Result<std::size_t> Outbox::send(std::span<const ByteView> messages, Aftermath& after) {
+  const std::lock_guard lock(mutex_);
+  std::size_t sent = 0;
+  for (const ByteView message : messages) {
+    const Result<bool> admitted = admit(message.size(), after);
+    if (sent == 0) RAILIO_TRY(admitted);
+    if (!admitted || !*admitted) break;
+    producer_.add(message);
+    ++sent;
+  }
+  after.ring_bell = sent > 0 && producer_.publish();
+  return sent;
+}
+
+// One piece at a time, so that the peer can start on it.
+Result<std::size_t> Outbox::write(ByteView bytes, Aftermath& after) {
+  const ByteView piece = bytes.first(piece_of(bytes.size()));
+  return send({&piece, 1}, after).map([&](std::size_t sent) { return sent * piece.size(); });
+}
+
+Result<std::byte*> Outbox::reserve(std::size_t size, Aftermath& after) {
+  const std::lock_guard lock(mutex_);
+  const Result<bool> admitted = admit(size, after);
+  RAILIO_TRY(admitted);
+  if (!*admitted) return nullptr;
+  reserved_ = size;
+  reserver_ = std::this_thread::get_id();
+  return producer_.place(size);
+}
+
+Status Outbox::commit(std::optional<std::size_t> size, Aftermath& after) {
+  const std::lock_guard lock(mutex_);
+  const std::size_t placed = *std::exchange(reserved_, std::nullopt);
+  if (size && !stopped_) {
+    producer_.commit(placed, *size);
+    after.ring_bell = producer_.publish();
+  }
+  after.wake_callers = std::exchange(reservation_awaited_, false);
+  if (after.wake_callers && flag_.is_open()) flag_.set(!refused_ || is_ready(*refused_));
+  return to_status(stopped_);
+}
+
+bool Outbox::is_ready(std::size_t size) {
+  if (stopped_) return true;
+  reservation_awaited_ |= reserved_.has_value();
+  return !reserved_ && (producer_.await_room(size) || producer_.fault() != nullptr);
+}
+
+bool Outbox::await(std::size_t size) {
+  const std::lock_guard lock(mutex_);
+  return is_ready(size);
+}
+
+std::uint64_t Outbox::stop(const Error& why) {
+  const std::lock_guard lock(mutex_);
+  if (!stopped_) stopped_ = why;
+  flag_.set(true);
+  return producer_.committed();
+}
+
+int Outbox::fd() {
+  const std::lock_guard lock(mutex_);
+  const int fd = flag_.open();
+  flag_.set(!refused_ || is_ready(*refused_));
+  return fd;
+}
+
+void Outbox::refresh_fd() {
+  const std::lock_guard lock(mutex_);
+  if (flag_.is_open()) flag_.set(!refused_ || is_ready(*refused_));
+}
+
+void Outbox::close_fd() {
+  const std::lock_guard lock(mutex_);
+  flag_.close();
+}
+
+}  // namespace railio::detail

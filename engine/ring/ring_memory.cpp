@@ -1,0 +1,45 @@
+#include "engine/ring/ring_memory.h"
+
+#include <sys/mman.h>
+
+#include "engine/base/checked.h"
+#include "engine/base/errors.h"
+
+namespace railio::detail {
+namespace {
+
+/// The largest page size in use. A ring starts on one, so that its key reaches nothing else.
+constexpr std::size_t ring_alignment = 64 << 10;
+
+static_assert(sizeof(RingCounts) == 640, "docs/wire-protocol.md gives the layout");
+
+std::size_t ring_span(Geometry geometry) {
+  return divide_up(geometry.capacity(), ring_alignment) * ring_alignment;
+}
+
+}  // namespace
+
+std::size_t RingPair::bytes_for(Geometry geometry) {
+  return ring_alignment + 2 * ring_span(geometry);
+}
+
+RingPair RingPair::over(std::shared_ptr<std::byte> memory, Geometry geometry, bool dialler) {
+  const auto ring = [start = memory.get(), geometry](std::size_t index) {
+    return RingView{reinterpret_cast<RingCounts*>(start) + index,
+                    start + ring_alignment + index * ring_span(geometry)};
+  };
+  return {std::move(memory), geometry, ring(dialler ? 0 : 1), ring(dialler ? 1 : 0)};
+}
+
+Result<RingPair> RingPair::allocate(Geometry geometry) {
+  const std::size_t size = bytes_for(geometry);
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) {
+    return fail(ErrorCode::exhausted, "there is no memory for two rings of {} bytes",
+                geometry.ring_bytes);
+  }
+  return over({static_cast<std::byte*>(start), [size](std::byte* own) { munmap(own, size); }},
+              geometry, true);
+}
+
+}  // namespace railio::detail
