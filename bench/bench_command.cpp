@@ -149,6 +149,8 @@ Stream stream_from(const Arguments& a) {
   const std::uint64_t most = stream.ping_pong ? 20'000 : 2'000'000;
   if (stream.messages == 0)
     stream.messages = std::clamp<std::uint64_t>(round_bytes / stream.message_bytes, 1, most);
+  if (stream.ping_pong && stream.messages < 2)
+    throw Failure("--ping-pong needs at least 2 messages");
   return stream;
 }
 

@@ -48,13 +48,15 @@ class Streamer {
   void send(std::uint64_t count) {
     for (; count > 0 && stream_.batch == 1; --count) {
       const ByteView message = outgoing_.next();
-      persist([&] { return channel_.send(message, timeout_); });
+      while (!is_done(channel_.send(message, timeout_))) {
+      }
     }
     while (count > 0) {
       views_.resize(std::min(count, stream_.batch));
       for (ByteView& view : views_) view = outgoing_.next();
       for (std::span<const ByteView> rest = views_; !rest.empty();) {
-        rest = rest.subspan(persist([&] { return channel_.send_batch(rest, timeout_); }));
+        const auto sent = channel_.send_batch(rest, timeout_);
+        if (is_done(sent)) rest = rest.subspan(*sent);
       }
       count -= views_.size();
     }
@@ -62,15 +64,17 @@ class Streamer {
 
   /// False if the channel ends first.
   bool receive(std::uint64_t count) {
-    for (; count > 0 && stream_.batch == 1; --count) {
-      const auto message = persist([&] { return channel_.recv(timeout_); });
-      if (!message) return false;
-      check(*message);
+    while (count > 0 && stream_.batch == 1) {
+      const auto received = channel_.recv(timeout_);
+      if (!is_done(received)) continue;
+      if (!*received) return false;
+      check(**received);
+      --count;
     }
     for (; count > 0; messages_.clear()) {
-      const std::uint64_t most = std::min(count, stream_.batch);
-      if (persist([&] { return channel_.recv_batch(messages_, most, timeout_); }) == 0)
-        return false;
+      const auto received =
+          channel_.recv_batch(messages_, std::min(count, stream_.batch), timeout_);
+      if (is_done(received) && *received == 0) return false;
       for (const Message& message : messages_) check(message);
       count -= messages_.size();
     }
@@ -78,12 +82,11 @@ class Streamer {
   }
 
  private:
-  template <class Call>
-  static typename std::invoke_result_t<Call>::value_type persist(Call call) {
-    while (true) {
-      auto result = call();
-      if (result || result.error().code != ErrorCode::timeout) return must(std::move(result));
-    }
+  /// False if the call has to be made again.
+  template <class T>
+  static bool is_done(const Result<T>& result) {
+    if (result || result.error().code == ErrorCode::timeout) return result.has_value();
+    throw Failure(to_string(result.error()));
   }
 
   void check(const Message& message) {
@@ -116,12 +119,14 @@ double run_round(const Channel& channel, Streamer& streamer, const Stream& strea
                  std::vector<double>& one_way_seconds) {
   const auto start = Clock::now();
   if (!stream.ping_pong) streamer.send(stream.messages);
-  auto last = start;
+  Clock::time_point last;
   for (std::uint64_t i = 0; stream.ping_pong && i < stream.messages; ++i) {
     streamer.send(1);
-    if (!streamer.receive(1)) throw Failure("the target has closed the channel");
+    // From one send to the next, so that the clock is read while the message is on its way.
     const auto now = Clock::now();
-    one_way_seconds.push_back(Seconds(now - std::exchange(last, now)).count() / 2);
+    if (i > 0) one_way_seconds.push_back(Seconds(now - last).count() / 2);
+    last = now;
+    if (!streamer.receive(1)) throw Failure("the target has closed the channel");
   }
   await_verdict(channel);
   return Seconds(Clock::now() - start).count();

@@ -5,6 +5,7 @@ Start it through `bench/run --targets [NAME...]`. It exits with 1 if a target is
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -12,12 +13,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Any
 
 SCRIPT = Path(__file__).resolve()
 MIB = 1 << 20
 PERFTEST_PORT = 18515
+UCX_PORT = 13337
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Figure:
     value: float
     detail: str
     least: float = 0
-    most: float = float("inf")
+    most: float = inf
 
     @property
     def met(self) -> bool:
@@ -48,12 +51,14 @@ def bench(build: Path, arguments: str) -> Any:
     return json.loads(output_of(command, "bench", "--json", "--quiet", *arguments.split()))
 
 
-def median_ratio(name: str, pairs: list[tuple[float, float]], unit: str, least: float) -> Figure:
+def median_ratio(
+    name: str, pairs: list[tuple[float, float]], unit: str, least: float = 0, most: float = inf
+) -> Figure:
     ratios = [ours / theirs for ours, theirs in pairs]
     ours, theirs = (statistics.median(side) for side in zip(*pairs, strict=True))
     detail = f"{ours:.3g} against {theirs:.3g} {unit}"
     detail += f", {len(pairs)} pairs from {min(ratios):.2f} to {max(ratios):.2f}"
-    return Figure(name, statistics.median(ratios), detail, least=least)
+    return Figure(name, statistics.median(ratios), detail, least, most)
 
 
 def tcp(build: Path) -> Iterator[Figure]:
@@ -89,12 +94,57 @@ def await_listener(port: int) -> None:
         if output_of("ss", "-Hltn", f"sport = :{port}"):
             return
         time.sleep(0.1)
-    raise TimeoutError("perftest's server did not start")
+    raise TimeoutError("the baseline's server did not start")
 
 
-def perftest(op: str, messages: int) -> float:
-    """In MB/s, at 64 KiB, on as many QPs as railio uses by default."""
-    command = [f"ib_{op}_bw", "-F", "-x", "1", "-s", "65536", "-q", "2", "-n", str(messages // 2)]
+def ucx_perftest(test: str, transports: str, messages: int) -> dict[str, float]:
+    """At 64 B, by the names of its columns."""
+    command = ["ucx_perftest", "-p", str(UCX_PORT)]
+    settings = {**os.environ, "UCX_TLS": transports}
+    if transports == "tcp":
+        settings["UCX_NET_DEVICES"] = "lo"
+    client = [*command, "127.0.0.1", "-t", test, "-s", "64", "-n", str(messages), "-f", "-v"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=settings):
+        await_listener(UCX_PORT)
+        run = subprocess.run(client, stdout=subprocess.PIPE, text=True, check=True, env=settings)
+    names, values = (line.split(",") for line in run.stdout.splitlines()[-2:])
+    return dict(zip(names, map(float, values), strict=True))
+
+
+def stream(build: Path) -> Iterator[Figure]:
+    """64 B messages, one in each call, against the ucx_perftest on the path."""
+
+    def ours(arguments: str) -> Any:
+        # A virtual machine's cores are placed anew after a rest, and UCX gets one as it starts.
+        time.sleep(0.2)
+        return bench(build, f"--op stream {arguments}")
+
+    for backend, transports, count, least in (
+        ("shm", "sm", 5_000_000, 2),
+        ("tcp", "tcp", 100_000, 10),
+    ):
+        pairs = [
+            (
+                ours(f"--backend {backend}")["messages_per_s"] / 1e6,
+                ucx_perftest("ucp_am_bw", transports, count)["overall_mr"] / 1e6,
+            )
+            for _ in range(15)
+        ]
+        yield median_ratio(f"{backend} messages a second, to UCX", pairs, "M/s", least)
+    pairs = [
+        (
+            ours("--backend shm --ping-pong --poll --messages 100000")["p50_us"],
+            ucx_perftest("ucp_am_lat", "sm", 500_000)["50.0_percentile_lat"],
+        )
+        for _ in range(15)
+    ]
+    yield median_ratio("shm latency when polling, to UCX", pairs, "us", most=1)
+
+
+def perftest(op: str, messages: int, size: int = 65536, qps: int = 2) -> float:
+    """In MB/s. Two QPs are what railio's transfers use by default."""
+    command = [f"ib_{op}_bw", "-F", "-x", "1", "-s", str(size), "-q", str(qps)]
+    command += ["-n", str(messages // qps)]
     quiet = subprocess.DEVNULL
     # Now and then it reports a rate of 0, which is no measurement.
     for _ in range(3):
@@ -103,9 +153,9 @@ def perftest(op: str, messages: int) -> float:
             client = [*command, "-d", "rxe_a0", "127.0.0.1"]
             run = subprocess.run(client, capture_output=True, text=True, check=True)
         # Its column of messages a second has the most digits.
-        row = re.search(r"^\s*65536(?:\s+\S+){3}\s+(\S+)", run.stdout, re.MULTILINE)
+        row = re.search(rf"^\s*{size}(?:\s+\S+){{3}}\s+(\S+)", run.stdout, re.MULTILINE)
         if row and float(row.group(1)) > 0:
-            return float(row.group(1)) * 65536
+            return float(row.group(1)) * size
     raise ValueError(f"perftest printed no rate:\n{run.stdout}{run.stderr}")
 
 
@@ -126,6 +176,20 @@ def softroce(build: Path) -> Iterator[Figure]:
     for count in ("doorbells", "completions"):
         each = rail["work_requests"] / rail[count]
         yield Figure(f"work requests to {count}", each, "4 KiB pages, Soft-RoCE", least=16)
+
+
+def ring(build: Path) -> Iterator[Figure]:
+    """A channel against perftest, on one Soft-RoCE QP, in nine alternating pairs."""
+    # A run of each lasts about a second.
+    cases = (("write", 65536, 1024, 1024, 0.9), ("send", 64, 200_000, 10_000, 1))
+    for op, size, our_messages, messages, least in cases:
+        shape = f"{rdma(1)} --op stream --message-size {size} --messages {our_messages}"
+        runs = [(bench(build, shape), perftest(op, messages, size, qps=1)) for _ in range(9)]
+        pairs = [(ours["gb_per_s"] * 1000, theirs) for ours, theirs in runs]
+        yield median_ratio(f"Soft-RoCE stream, {size} B, to ib_{op}_bw", pairs, "MB/s", least)
+    last = runs[-1][0]
+    each = last["stream"]["messages"] / last["rails"][0]["work_requests"]
+    yield Figure("64 B messages to work requests", each, "Soft-RoCE", least=2)
 
 
 def rails(build: Path) -> Iterator[Figure]:
@@ -183,10 +247,11 @@ def cut(build: Path) -> Iterator[Figure]:
 
 
 TARGETS: dict[str, Callable[[Path], Iterator[Figure]]] = {
-    target.__name__: target for target in (tcp, memory, softroce, rails, unequal, cut)
+    target.__name__: target for target in (tcp, memory, stream, softroce, ring, rails, unequal, cut)
 }
 VM_ARGUMENTS = {
     "softroce": ["-r", "1"],
+    "ring": ["-r", "1"],
     "rails": ["-r", "4", "-l", "40mbit"],
     "unequal": ["-r", "2"],
     "cut": ["-r", "2"],

@@ -15,7 +15,6 @@ struct Descriptors {
   std::mutex mutex;
   /// By number. The child may not free memory, so this is no set.
   std::vector<bool> ours;
-  std::atomic<unsigned> generation = 0;
 
   static Descriptors& get() {
     // Never destroyed, since engines may outlast main().
@@ -33,14 +32,14 @@ struct Descriptors {
       if (all.ours[fd]) close(static_cast<int>(fd));
       all.ours[fd] = false;
     }
-    ++all.generation;
+    ++forks;
     all.mutex.unlock();
   }
 };
 
 }  // namespace
 
-unsigned fork_generation() { return Descriptors::get().generation.load(std::memory_order_relaxed); }
+std::atomic<unsigned> forks = 0;
 
 CloseInChild::CloseInChild(const std::function<int()>& open) : generation_(fork_generation()) {
   Descriptors& all = Descriptors::get();

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 namespace railio::control {
 
-/// Counts up in the child at each fork(). What was made under another count is a parent's.
-unsigned fork_generation();
+/// Counts up in the child at each fork() after the first CloseInChild.
+extern std::atomic<unsigned> forks;
+
+/// What was made under another count is a parent's.
+inline unsigned fork_generation() { return forks.load(std::memory_order_relaxed); }
 
 /// Has a forked child close a descriptor that something else owns. A child that kept a socket
 /// would hide its parent's death from the peer, and hold its port.

@@ -295,7 +295,9 @@ struct OpenChannel {
   std::string name;
   std::uint64_t ring_bytes = 0;
   std::uint64_t max_message = 0;
-  auto fields() { return std::tie(channel, name, ring_bytes, max_message); }
+  /// How long the dialler gives the set-up.
+  std::uint64_t microseconds = 0;
+  auto fields() { return std::tie(channel, name, ring_bytes, max_message, microseconds); }
 };
 
 struct ChannelOpened {

@@ -79,12 +79,16 @@ suite = executable(
     'fuzz/replay.cpp',
     'gpu/paths.cpp',
     'gpu/vendor_libraries.cpp',
+    'process/channels.cpp',
     'process/churn.cpp',
     'process/faults.cpp',
     'rdma/data_path.cpp',
     'rdma/doctor.cpp',
     'rdma/rails.cpp',
+    'rdma/rings.cpp',
     'rdma/setup.cpp',
+    'shm/sharing.cpp',
+    'tcp/channel_peer.cpp',
     'tcp/connections.cpp',
     'tcp/frames.cpp',
     'topology/ranking.cpp',
@@ -127,6 +131,8 @@ runs = {
   'real processes on tcp': ['--bed', 'tcp', '[process]'],
   'real processes on shm': ['--bed', 'shm', '[process]'],
   'control plane and frames': ['[tcp]'],
+  'shared memory': ['[shm]'],
+  'scribbling on shared memory': ['[scribbling]'],
   'IPv6': ['--needs', 'ipv6', '[ipv6]'],
   'NUMA placement': ['--needs', 'two-cpus', '[two-cpus]'],
   'RDMA on simulated NICs': ['[rdma]'],
@@ -147,16 +153,16 @@ foreach nic, gpu : {
   runs += {f'conformance on simulated @nic@': ['--bed', f'sim:@nic@', '--gpu', gpu, everything + ',[verbs]']}
 endforeach
 # The sanitizers leave out the runs that take the same code as another, and TSan those that have one
-# thread too.
+# thread, or that race on purpose.
 repeats = ['conformance on tcp, HIP stand-in']
 foreach nic : ['bnxt_re', 'ionic', 'irdma', 'infiniband']
   repeats += f'conformance on simulated @nic@'
 endforeach
-one_thread = ['unit', 'faults, one at a time', 'fault scenarios from seeds']
+not_for_tsan = ['scribbling on shared memory', 'unit', 'faults, one at a time', 'fault scenarios from seeds']
 foreach name, arguments : runs
   suites = ['portable']
   suites += name in repeats ? ['repeat'] : []
-  suites += name in one_thread ? ['one-thread'] : []
+  suites += name in not_for_tsan ? ['not-for-tsan'] : []
   test(name, suite, args: arguments, depends: other_process, suite: suites, timeout: 900)
 endforeach
 test('hundreds of fault scenarios', suite, args: ['[many-seeds]'], suite: ['portable', 'repeat'], timeout: 900)

@@ -13,12 +13,9 @@ using detail::Inbox;
 
 namespace {
 
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
+// With no workers, even a call that has no time gives the engine a step.
+bool must_wait(const detail::Core& core, Seconds timeout) {
+  return timeout.count() > 0 || *core.options.workers == 0;
 }
 
 /// The time that one call may wait, in all. The clock is read only if it has to wait at all.
@@ -47,30 +44,21 @@ class Patience {
   template <class Ready>
   bool wait(unsigned tries, Ready is_ready) {
     detail::Core& core = *use_.core;
-    const bool has_workers = *core.options.workers > 0;
-    // With no workers, even a call that must not wait gives the engine a step.
-    if (!(timeout_.count() > 0) && has_workers) return false;
+    if (!must_wait(core, timeout_)) return false;
     const detail::TimePoint now = core.now();
     if (deadline_ == detail::TimePoint()) deadline_ = detail::later(now, timeout_);
     if (tries == 0) started_ = now;
     if (tries > 0 && now >= deadline_) return false;
-    const bool moves_by_itself = has_workers || use_.state->is_shared();
+    const bool moves_by_itself = *core.options.workers > 0 || use_.state->is_shared();
     if (moves_by_itself && now < deadline_ && now - started_ < detail::spin_of(core.options)) {
-      breathe(tries);
+      // Each look takes a cache line from the other end, so a busy one is better left alone a
+      // while.
+      core.platform.clock->pause();
       return true;
     }
     // Its answer is no guide, since another caller may take what it has seen.
     core.monitor.wait(is_ready, deadline_);
     return true;
-  }
-
-  // Each look at a count takes its cache line from the other end, so looks come ever less often.
-  void breathe(unsigned tries) const {
-    constexpr unsigned tries_without_yielding = 16;
-    if (tries >= tries_without_yielding || !use_.state->is_shared()) {
-      return use_.core->platform.clock->pause();
-    }
-    for (unsigned i = 0; i < tries; ++i) relax();
   }
 
   const ChannelUse& use_;
@@ -127,6 +115,20 @@ Result<std::size_t> receive(const ChannelUse& use, std::span<Item> into, Seconds
   return taken->count;
 }
 
+using Received = Result<std::optional<Message>>;
+
+Message lend(const ChannelUse& use, const Inbox::Record& record) {
+  return Handles::make<Message>(&use, record.data, record.number);
+}
+
+[[gnu::noinline]] Received receive_one(const ChannelUse& use, Seconds timeout) {
+  Inbox::Record record;
+  const auto count = receive(use, std::span(&record, 1), timeout, &Inbox::take);
+  RAILIO_TRY(count);
+  if (*count == 0) return std::nullopt;
+  return lend(use, record);
+}
+
 Status end_reservation(const std::shared_ptr<ChannelUse>& use, std::optional<std::size_t> size) {
   RAILIO_TRY(use->core->check_not_inherited());
   Aftermath after;
@@ -137,14 +139,18 @@ Status end_reservation(const std::shared_ptr<ChannelUse>& use, std::optional<std
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory or threads fail, with no way to go on
+[[gnu::flatten]] void Message::give_back() const noexcept {
+  if (use_->core->is_inherited()) return;
+  std::shared_ptr<void> kept;
+  detail::ChannelState& state = *use_->state;
+  if (state.inbox().release(number_, kept)) state.follow_up({.ring_bell = true});
+}
+
 Status Message::release() {
-  const std::shared_ptr<ChannelUse> use = std::move(use_);
-  if (!use) return fail(ErrorCode::invalid_argument, "the message has been released already");
-  data_ = {};
-  if (use->core->is_inherited()) return {};
-  Aftermath after;
-  use->state->inbox().release(number_, after);
-  use->state->follow_up(after);
+  if (use_ == nullptr)
+    return fail(ErrorCode::invalid_argument, "the message has been released already");
+  const Message released(std::move(*this));
   return {};
 }
 
@@ -158,14 +164,21 @@ Status Reservation::commit(std::size_t size) {
   return end_reservation(std::exchange(use_, nullptr), size);
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only if memory or threads fail, with no way to go on
+// NOLINTNEXTLINE(bugprone-exception-escape): as above
 Reservation::~Reservation() {
   if (use_) std::ignore = end_reservation(use_, std::nullopt);
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): as above
 detail::ChannelHandle::~ChannelHandle() {
-  if (use->core->is_inherited()) return;
+  if (use->core->is_inherited()) {
+    // NOLINTNEXTLINE(bugprone-unused-return-value): messages may point to it, and a child frees no
+    // engine
+    std::make_unique<std::shared_ptr<ChannelUse>>(use).release();
+    return;
+  }
+  if (use->state->opening.done() && !use->state->opening.error())
+    use->state->inbox().keep_owner_while_lent();
   const auto lock = use->core->lock();
   use->state->close({ErrorCode::closed, "its handle was dropped"});
 }
@@ -183,11 +196,19 @@ std::string Channel::backend() const {
   return core->backends[state->backend()].name;
 }
 
-Status Channel::send(ByteView data, Seconds timeout) const {
+[[gnu::flatten]] Status Channel::send(ByteView data, Seconds timeout) const {
+  using Quick = detail::Outbox::Quick;
+  const auto& [core, state] = *handle_->use;
+  if (!core->is_inherited() && data.size() <= state->geometry().max_message) [[likely]] {
+    const Quick quick = state->outbox().send_quickly(data);
+    if (quick == Quick::sent_and_ring) state->follow_up({.ring_bell = true});
+    if (quick != Quick::declined) return {};
+  }
   return send_batch({&data, 1}, timeout).map([](std::size_t /*sent*/) {});
 }
 
-Result<std::size_t> Channel::send_batch(std::span<const ByteView> messages, Seconds timeout) const {
+[[gnu::noinline]] Result<std::size_t> Channel::send_batch(std::span<const ByteView> messages,
+                                                          Seconds timeout) const {
   for (const ByteView message : messages) RAILIO_TRY(check_size(*handle_->use, message.size()));
   return send_all(*handle_->use, messages, timeout, &detail::Outbox::send,
                   [](std::span<const ByteView> rest) { return rest.front().size(); });
@@ -211,12 +232,13 @@ Result<Reservation> Channel::reserve(std::size_t size, Seconds timeout) const {
   return Handles::make<Reservation>(handle_->use, std::span(*place, size));
 }
 
-Result<std::optional<Message>> Channel::recv(Seconds timeout) const {
-  Inbox::Record record;
-  const auto count = receive(*handle_->use, std::span(&record, 1), timeout, &Inbox::take);
-  RAILIO_TRY(count);
-  if (*count == 0) return std::nullopt;
-  return Handles::make<Message>(handle_->use, record.data, record.number);
+[[gnu::flatten]] Received Channel::recv(Seconds timeout) const {
+  const ChannelUse& use = *handle_->use;
+  const auto slowly = [&] { return receive_one(use, timeout); };
+  if (use.core->is_inherited()) return slowly();
+  return use.state->inbox().take_quickly(
+      [&](const Inbox::Record& record) { return Received(tl::in_place, lend(use, record)); },
+      [&] { return must_wait(*use.core, timeout) ? slowly() : no_message(); }, slowly);
 }
 
 Result<std::size_t> Channel::recv_batch(std::vector<Message>& into, std::size_t most,
@@ -230,7 +252,7 @@ Result<std::size_t> Channel::recv_batch(std::vector<Message>& into, std::size_t 
                                done == 0 ? timeout : Seconds(0), &Inbox::take);
     if (done == 0) RAILIO_TRY(count);
     for (const Inbox::Record& record : some.first(count.value_or(0))) {
-      into.push_back(Handles::make<Message>(handle_->use, record.data, record.number));
+      into.push_back(lend(*handle_->use, record));
     }
     done += count.value_or(0);
     if (count.value_or(0) < some.size()) break;

@@ -58,7 +58,7 @@ struct ListenerHandle : Hold<ListenerState> {
   ~ListenerHandle();
 };
 
-/// Keeps a channel's rings mapped, and not the channel open. Messages hold this.
+/// Keeps a channel's rings mapped, and not the channel open. Messages and reservations need it.
 struct ChannelUse : Hold<ChannelState> {
   using Hold::Hold;
 };

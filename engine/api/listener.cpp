@@ -21,6 +21,12 @@ Result<detail::Geometry> geometry_from(const ChannelOptions& options) {
   return geometry.check().map([&] { return geometry; });
 }
 
+/// For one that is open.
+Channel channel_for(const std::shared_ptr<detail::ChannelHandle>& handle) {
+  if (!handle->use->core->is_inherited()) handle->use->state->inbox().set_owner(handle->use);
+  return Handles::make<Channel>(handle);
+}
+
 Result<detail::ChannelPtr> open_channel(detail::Core& core, detail::PeerState& peer,
                                         std::string_view name, const ChannelOptions& options) {
   RAILIO_TRY(core.check_not_inherited());
@@ -45,7 +51,7 @@ Pending<Channel> Peer::channel_async(std::string_view name, const ChannelOptions
   if (!channel) return detail::refused<Channel>(core_, channel.error());
   const auto handle = std::make_shared<detail::ChannelHandle>(core_, *channel);
   return Handles::watch<Pending<Channel>>(core_, {*channel, &(*channel)->opening},
-                                          [handle] { return Handles::make<Channel>(handle); });
+                                          [handle] { return channel_for(handle); });
 }
 
 Result<Listener> IOEngine::listen(std::string_view name, const ListenerOptions& options) const {
@@ -82,8 +88,7 @@ Result<Channel> Listener::accept(Seconds timeout) const {
         return channel || closed;
       },
       timeout);
-  if (channel)
-    return Handles::make<Channel>(std::make_shared<detail::ChannelHandle>(core, channel));
+  if (channel) return channel_for(std::make_shared<detail::ChannelHandle>(core, channel));
   if (closed) return fail(*closed);
   return fail(ErrorCode::timeout, "no channel came to '{}' in {} s", listener.name,
               timeout.count());

@@ -35,7 +35,7 @@ class Ring {
   void unpush(std::size_t count) { tail_ -= count; }
 
  private:
-  void grow() {
+  [[gnu::noinline]] void grow() {
     std::vector<T> wider(std::max<std::size_t>(8, slots_.size() * 2));
     for (std::uint64_t i = head_; i != tail_; ++i) {
       wider[i & (wider.size() - 1)] = std::move((*this)[i]);

@@ -11,11 +11,17 @@ namespace {
 
 constexpr Duration first_retry_delay = std::chrono::milliseconds(5);
 constexpr Duration longest_retry_delay = std::chrono::seconds(1);
-constexpr unsigned most_refusals = 3;
+/// A refusal counts 1 if it may be a rail's passing fault, and otherwise 3.
+constexpr unsigned most_refusals = 9;
+/// When a backend that could not carry the channel is tried again.
+constexpr Duration pardon_after = std::chrono::minutes(1);
 
 }  // namespace
 
-ChannelPilot::~ChannelPilot() { core_.timers.cancel(timer_); }
+ChannelPilot::~ChannelPilot() {
+  core_.timers.cancel(timer_);
+  core_.timers.cancel(pardon_timer_);
+}
 
 void ChannelPilot::start(const std::vector<Bytes>& peer_costs) {
   for (const BackendSlot& slot : core_.backends) {
@@ -32,7 +38,12 @@ void ChannelPilot::start(const std::vector<Bytes>& peer_costs) {
 
 void ChannelPilot::route() {
   routing_ = peer_.routing({needs_, 0});
+  is_routing_new_ = true;
   peer_.lanes_changed();
+}
+
+void ChannelPilot::pardon() {
+  if (std::exchange(needs_, all_needs_) != all_needs_ && routing_) route();
 }
 
 std::string ChannelPilot::explain() const {
@@ -49,10 +60,7 @@ void ChannelPilot::steer() {
     return;
   }
   if (const auto& dead_end = routing_->dead_end()) {
-    if (!channel_.is_open()) return channel_.abort(*dead_end);
-    // What was refused may be possible by now.
-    if (std::exchange(needs_, all_needs_) != all_needs_) route();
-    return;
+    return channel_.is_open() ? pardon() : channel_.abort(*dead_end);
   }
   if (guides.empty() || !routing_->is_set_up() || peer_.lost()) return;
   core_.timers.cancel(timer_);
@@ -80,7 +88,8 @@ void ChannelPilot::open_link(const OutboundLane& guide) {
 void ChannelPilot::link_started() {
   core_.timers.cancel(timer_);
   refusals_ = 0;
-  if (!channel_.is_open() && routing_->falls_back()) peer_.report_fallback(routing_->explain());
+  if (std::exchange(is_routing_new_, false) && routing_->falls_back())
+    peer_.report_fallback(routing_->explain());
   // It will never move, and so needs no other lanes kept up.
   if (channel_.link()->plan().shared) routing_.reset();
 }
@@ -108,9 +117,12 @@ void ChannelPilot::report(const ChannelLink& link) {
     peer_.fail_idle_lanes(plan.backend, plan.route);
   }
   if (link.report().stalled) count(backend.counters[plan.route.rail].stalls);
-  if (failure.code == ErrorCode::device || failure.code == ErrorCode::deadline) return;
-  if (++refusals_ < most_refusals) return;
+  if (link.has_run()) return;
+  refusals_ += failure.code == ErrorCode::device || failure.code == ErrorCode::deadline ? 1 : 3;
+  if (refusals_ < most_refusals) return;
   refusals_ = 0;
+  core_.timers.cancel(pardon_timer_);
+  pardon_timer_ = core_.timers.at(core_.now() + pardon_after, [this] { pardon(); });
   needs_[plan.backend] = {"it cannot carry the channel: " + failure.message, failure.code};
   route();
 }

@@ -22,7 +22,7 @@ class ChannelPilot {
 
   /// With what each of the peer's rails costs its ring.
   void start(const std::vector<Bytes>& peer_costs);
-  bool has_started() const { return routing_ != nullptr; }
+  bool has_started() const { return !all_needs_.empty(); }
   std::string explain() const;
 
   void steer();
@@ -31,6 +31,7 @@ class ChannelPilot {
 
  private:
   void route();
+  void pardon();
   void open_link(const OutboundLane& guide);
   void report(const ChannelLink& link);
 
@@ -44,12 +45,15 @@ class ChannelPilot {
   std::shared_ptr<Routing> routing_;
 
   std::uint32_t generation_ = 0;
-  /// Links in a row that were refused for a reason that is no fault of a rail.
+  /// Weighs the links in a row that never ran, though their rails work.
   unsigned refusals_ = 0;
+  /// A routing reports only the fall-backs that come after its own set-up.
+  bool is_routing_new_ = false;
   std::string last_failure_;
   Duration back_off_{};
   TimePoint next_attempt_{};
   Timers::Id timer_;
+  Timers::Id pardon_timer_;
 };
 
 }  // namespace railio::detail

@@ -14,6 +14,7 @@ namespace {
 constexpr Duration longest_outage = std::chrono::seconds(60);
 /// A link that has lasted this long was sound, even if it moved nothing.
 constexpr Duration sound_after = std::chrono::seconds(30);
+constexpr Duration longest_set_up = std::chrono::minutes(10);
 constexpr unsigned most_patience_factor = 8;
 
 }  // namespace
@@ -48,10 +49,16 @@ void ChannelState::dial(PeerState& peer, Seconds timeout) {
     abort(make_error(ErrorCode::deadline, "it did not open in {} s: {}", timeout.count(),
                      pilot_->explain()));
   });
-  send(control::OpenChannel{id_, name_, geometry_.ring_bytes, geometry_.max_message});
+  send(control::OpenChannel{id_, name_, geometry_.ring_bytes, geometry_.max_message,
+                            to_microseconds(timeout)});
 }
 
-void ChannelState::answer(std::shared_ptr<ListenerState> listener) {
+void ChannelState::answer(std::shared_ptr<ListenerState> listener, Seconds timeout) {
+  // It holds a place in the backlog meanwhile. The dialler's own timeout should come first.
+  timeout = std::min<Seconds>(timeout, longest_set_up) + *core_.options.connect_timeout;
+  timer_ = core_.timers.at(later(core_.now(), timeout), [this, timeout] {
+    abort(make_error(ErrorCode::deadline, "it did not open in {} s", timeout.count()));
+  });
   listener_ = std::move(listener);
   ++listener_->opening;
   control::ChannelOpened answer{id_, geometry_.ring_bytes, geometry_.max_message, {}};
@@ -184,6 +191,9 @@ void ChannelState::await_link(const ChannelLink& last) {
   if (last.report().stalled) {
     patience_factor_ = std::min(2 * patience_factor_, most_patience_factor);
   }
+  // The time in which it was quiet and well is no outage.
+  if (last.has_run() && !last.report().stalled && troubled_since_ != never)
+    troubled_since_ += now - link_started_;
   troubled_since_ = std::min(troubled_since_, now);
   const Error outage = make_error(
       ErrorCode::device, "no lane has carried it for {} s; the last: {}",

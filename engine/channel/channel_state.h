@@ -26,7 +26,7 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
 
   // One of these starts it.
   void dial(PeerState& peer, Seconds timeout);
-  void answer(std::shared_ptr<ListenerState> listener);
+  void answer(std::shared_ptr<ListenerState> listener, Seconds timeout);
 
   // Fixed once `opening` has ended well, and then safe without the lock.
   std::uint64_t id() const { return id_; }
@@ -45,6 +45,7 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   }
 
   bool is_open() const { return inbox_.has_value(); }
+  bool has_ended() const { return ended_.has_value(); }
   /// That of its latest link that ran.
   std::size_t backend() const { return backend_; }
 
@@ -84,7 +85,7 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
     std::unique_ptr<StreamLane> connection;
   };
 
-  void act_on(const Aftermath& after);
+  [[gnu::noinline]] void act_on(const Aftermath& after);
   Result<ChannelLink::Plan> check(const control::OpenLink& request, ConnectionId side) const;
   ChannelLink* link_of(std::uint32_t generation) const;
   void open_requested_link();

@@ -53,7 +53,8 @@ Status ChannelTable::admit(const control::OpenChannel& request) {
   geometry.ring_bytes = std::min<std::uint64_t>(geometry.ring_bytes, most.ring_bytes);
   geometry.max_message =
       std::min<std::uint64_t>({geometry.max_message, most.max_message, geometry.ring_bytes / 2});
-  add(request.channel, request.name, geometry).answer(*listener);
+  add(request.channel, request.name, geometry)
+      .answer(*listener, Seconds(static_cast<double>(request.microseconds) / 1e6));
   return {};
 }
 

@@ -76,9 +76,9 @@ void Channels::close(ListenerState& listener, const Error& why) {
 void Channels::close_all() {
   const Error closed = core_.check_open().error();
   while (!listeners_.empty()) close(*ListenerPtr(listeners_.begin()->second), closed);
-  // Those that have ended are in no table, and may still have descriptors.
+  // Those that have ended may be in no table, and still have descriptors.
   for (const ChannelPtr& channel : std::set(unclosed_)) {
-    if (channel->done()) channel->close(closed);
+    if (channel->has_ended()) channel->close(closed);
   }
 }
 

@@ -7,7 +7,11 @@ Result<Inbox::Taken> Inbox::take(std::span<Record> into, Aftermath& after) {
   const std::lock_guard lock(mutex_);
   RAILIO_TRY(to_status(closed_));
   std::size_t count = 0;
-  while (count < into.size() && consumer_.ready()) into[count++] = consumer_.take();
+  for (bool more = consumer_.ready_after_lingering(); more;
+       more = count < into.size() && consumer_.is_known()) {
+    into[count++] = consumer_.take();
+  }
+  lent_ += count;
   return conclude(count, after);
 }
 
@@ -22,7 +26,7 @@ Result<Inbox::Taken> Inbox::read(std::span<std::byte> into, Aftermath& after) {
 Result<Inbox::Taken> Inbox::conclude(std::size_t count, Aftermath& after) {
   if (flag_.is_open()) flag_.set(is_ready());
   if (count > 0) return Taken{count};
-  if (!end_ && !failure_ && consumer_.fault() == nullptr) return Taken{};
+  if (may_go_on()) return Taken{};
   // The last bytes may have come since the caller looked.
   if (consumer_.ready()) return Taken{};
   if (end_ == consumer_.taken()) return Taken{.is_end = true};
@@ -34,10 +38,14 @@ Result<Inbox::Taken> Inbox::conclude(std::size_t count, Aftermath& after) {
   return to_status(failure_).map([] { return Taken{}; });
 }
 
-void Inbox::release(std::uint64_t number, Aftermath& after) {
+void Inbox::set_owner(const std::shared_ptr<void>& owner) {
   const std::lock_guard lock(mutex_);
-  consumer_.release(number);
-  after.ring_bell = consumer_.publish();
+  owner_ = owner;
+}
+
+void Inbox::keep_owner_while_lent() {
+  const std::lock_guard lock(mutex_);
+  if (lent_ > 0) kept_ = owner_.lock();
 }
 
 bool Inbox::is_ready() {

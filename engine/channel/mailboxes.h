@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
 
+#include "engine/base/light_mutex.h"
 #include "engine/base/ready_flag.h"
 #include "engine/ring/ring_ends.h"
 
@@ -25,6 +27,16 @@ struct Aftermath {
 class Outbox {
  public:
   explicit Outbox(const RingPair& rings) : producer_(rings) {}
+
+  enum class Quick : std::uint8_t { declined, sent, sent_and_ring };
+  /// The usual case of send(), in the fewest instructions. It declines any other.
+  Quick send_quickly(ByteView message) {
+    const std::lock_guard lock(mutex_);
+    if (stopped_ || reserved_ || refused_ || !producer_.has_room(message.size()))
+      return Quick::declined;
+    producer_.add(message);
+    return producer_.publish() ? Quick::sent_and_ring : Quick::sent;
+  }
 
   /// As many of the first messages as there is credit for. None is over the limit.
   Result<std::size_t> send(std::span<const ByteView> messages, Aftermath& after);
@@ -48,7 +60,7 @@ class Outbox {
   Result<bool> admit(std::size_t size, Aftermath& after);
   bool is_ready(std::size_t size);
 
-  std::mutex mutex_;
+  LightMutex mutex_;
   Producer producer_;
   std::optional<Error> stopped_;
   std::optional<std::size_t> reserved_;
@@ -72,10 +84,38 @@ class Inbox {
 
   explicit Inbox(const RingPair& rings) : consumer_(rings) {}
 
+  /// The usual cases of take(), in the fewest instructions. Gives what `lend` does with a record,
+  /// what `none` does if take() would have to wait, and otherwise what `declined` does.
+  template <class Lend, class None, class Declined>
+  auto take_quickly(Lend lend, None none, Declined declined) {
+    std::unique_lock lock(mutex_);
+    const bool is_plain = !closed_ && !flag_.is_open();
+    if (is_plain && consumer_.ready_after_lingering()) [[likely]] {
+      ++lent_;
+      return lend(consumer_.take());
+    }
+    const bool is_empty = is_plain && may_go_on();
+    lock.unlock();
+    return is_empty ? none() : declined();
+  }
+
   // `into` is not empty.
   Result<Taken> take(std::span<Record> into, Aftermath& after);
   Result<Taken> read(std::span<std::byte> into, Aftermath& after);
-  void release(std::uint64_t number, Aftermath& after);
+  /// Says whether to ring the bell. The caller may need the owner no longer than it holds `kept`.
+  bool release(std::uint64_t number, std::shared_ptr<void>& kept) {
+    const std::lock_guard lock(mutex_);
+    consumer_.release(number);
+    const bool ring = consumer_.publish();
+    if (ring) kept = owner_.lock();
+    if (--lent_ == 0 && kept_) [[unlikely]]
+      kept = std::move(kept_);
+    return ring;
+  }
+  /// What a message needs in order to be released. It is given before the first is lent.
+  void set_owner(const std::shared_ptr<void>& owner);
+  /// For when nothing more will be lent. It spares each message a count of references.
+  void keep_owner_while_lent();
 
   /// Whether take() would return. If not, the bell will ring when it may.
   bool await();
@@ -91,10 +131,15 @@ class Inbox {
 
  private:
   Result<Taken> conclude(std::size_t count, Aftermath& after);
+  bool may_go_on() const { return !end_ && !failure_ && consumer_.fault() == nullptr; }
   bool is_ready();
 
-  std::mutex mutex_;
+  LightMutex mutex_;
   Consumer consumer_;
+  /// Messages that callers hold.
+  std::size_t lent_ = 0;
+  std::weak_ptr<void> owner_;
+  std::shared_ptr<void> kept_;
   std::optional<std::uint64_t> end_;
   std::optional<Error> failure_;
   std::optional<Error> closed_;

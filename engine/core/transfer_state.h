@@ -24,7 +24,7 @@ struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
     asked,     ///< It has gone over the control connection, and the answer is awaited.
   };
 
-  enum class AtomicStep : std::uint8_t { none, due, sent };
+  enum class AtomicStep : std::uint8_t { none, due, sent, executed };
 
   /// What Peer::renew() sends in a notification's place.
   struct Renewal {

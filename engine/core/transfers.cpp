@@ -236,6 +236,7 @@ void Transfers::chunk_ended(TransferState& transfer, const Chunk& chunk,
   }
   if (error) return fail_with(transfer, transfer.stopped.value_or(*error));
   transfer.strikes = 0;
+  if (transfer.atomic) transfer.atomic_step = AtomicStep::executed;
   if (chunk.notification != 0) transfer.note = Note::none;
   proceed(transfer);
 }
@@ -291,7 +292,7 @@ void Transfers::answered(TransferState& transfer, const std::optional<Error>& er
                          std::uint64_t value) {
   if (!transfer.awaits_answer()) return;
   if (transfer.atomic_step == AtomicStep::sent) {
-    transfer.atomic_step = AtomicStep::none;
+    transfer.atomic_step = error ? AtomicStep::none : AtomicStep::executed;
     transfer.atomic->old = value;
     if (error) {
       transfer.failure =
@@ -393,6 +394,12 @@ void Transfers::finish(TransferState& transfer) {
   const PeerPtr peer = transfer.peer;
   const std::uint64_t id = transfer.job.id;
   const std::uint64_t lease = transfer.job.lease;
+  if (transfer.failure && transfer.atomic_step == AtomicStep::executed) {
+    transfer.failure =
+        about(fmt::format("the atomic was executed and found {}, but its notification failed",
+                          transfer.atomic->old),
+              *transfer.failure);
+  }
   // Under a lease, the lease's end is the report of a failure. Any other keeps its room until it is
   // answered, though the transfer is final.
   const bool reports = transfer.note != Note::none && (lease == 0 || transfer.note_number != 0);

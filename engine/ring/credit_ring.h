@@ -1,7 +1,10 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <optional>
 #include <span>
 
 #include "engine/base/ring.h"
@@ -60,6 +63,11 @@ class RingWriter {
   std::byte* place(std::size_t size) const {
     return bytes_ + (wraps(size) ? 0 : offset_) + sizeof(RecordHeader);
   }
+  /// A place `distance` further on, if the reader has given it back, and otherwise null.
+  const std::byte* free_ahead(std::uint64_t distance) const {
+    const bool is_free = committed_ + 2 * distance <= released_ + capacity_;
+    return is_free && offset_ + distance < capacity_ ? bytes_ + offset_ + distance : nullptr;
+  }
   /// Sends the first `size` bytes at place(`placed`).
   void commit(std::size_t placed, std::size_t size);
 
@@ -91,6 +99,8 @@ class RingReader {
 
   std::uint64_t arrived() const { return arrived_; }
   std::uint64_t taken() const { return taken_; }
+  /// Where the next header will be.
+  const std::byte* next_header() const { return bytes_ + offset_; }
   /// The end of the released prefix.
   std::uint64_t released() const { return released_; }
   /// What the writer has done that cannot be, or null. Nothing is ready after that.
@@ -112,13 +122,12 @@ class RingReader {
     /// With the gap before it. 0 until it is known.
     std::uint32_t bytes = 0;
   };
-  struct Held {
-    std::uint32_t bytes : 31;
-    bool released : 1;
-  };
+  /// A record's bytes are even, so the lowest bit is free to say that it is released.
+  static constexpr std::uint32_t released_bit = 1;
 
   bool find_next();
-  bool read_header(std::uint64_t position, std::uint64_t offset, std::uint32_t& size);
+  /// Its size, or none if it has not arrived or cannot be.
+  std::optional<std::uint32_t> read_header(std::uint64_t position, std::uint64_t offset);
 
   const std::byte* const bytes_;
   const std::uint64_t capacity_;
@@ -128,9 +137,85 @@ class RingReader {
   std::uint64_t offset_ = 0;
   std::uint64_t released_ = 0;
   Next next_;
-  /// No longer than the ring has headers.
-  Ring<Held> held_;
+  /// The bytes of each record after the released prefix; no more than the ring has headers.
+  Ring<std::uint32_t> held_;
   const char* fault_ = nullptr;
 };
+
+// These run for each message, and a call would cost as much as their work.
+
+inline void RingWriter::commit(std::size_t placed, std::size_t size) {
+  if (wraps(placed)) [[unlikely]] {
+    gap_ = committed_;
+    add_record(RecordHeader::gap, capacity_ - offset_);
+  }
+  add_record(static_cast<std::uint32_t>(size), record_bytes(size));
+}
+
+inline void RingWriter::add_record(std::uint32_t size, std::uint64_t bytes) {
+  const RecordHeader header{size, static_cast<std::uint32_t>(committed_)};
+  std::byte* const at = bytes_ + offset_;
+  committed_ += bytes;
+  offset_ = offset_ + bytes == capacity_ ? 0 : offset_ + bytes;
+  std::memcpy(at, &header, sizeof header);
+}
+
+inline void RingReader::arrive(std::uint64_t committed) {
+  if (committed < arrived_ || committed > released_ + capacity_) [[unlikely]] {
+    fault_ = "its position in the ring goes back, or past its credit";
+  } else {
+    arrived_ = committed;
+  }
+}
+
+inline std::optional<std::uint32_t> RingReader::read_header(std::uint64_t position,
+                                                            std::uint64_t offset) {
+  if (fault_ != nullptr || arrived_ < position + sizeof(RecordHeader)) return std::nullopt;
+  // Exactly once, so that what is checked is what is used.
+  const auto [size, stamp] = std::bit_cast<RecordHeader>(
+      std::uint64_t{*reinterpret_cast<const volatile std::uint64_t*>(bytes_ + offset)});
+  const bool fits = size == RecordHeader::gap
+                        ? offset != 0
+                        : size <= max_message_ && offset + record_bytes(size) <= capacity_;
+  const bool in_place = stamp == static_cast<std::uint32_t>(position);
+  if (fits && in_place) [[likely]]
+    return size;
+  fault_ = in_place ? "a message has an impossible length" : "a message is not where it should be";
+  return std::nullopt;
+}
+
+inline bool RingReader::find_next() {
+  std::uint64_t position = taken_;
+  std::uint64_t offset = offset_;
+  std::optional<std::uint32_t> size = read_header(position, offset);
+  if (size == RecordHeader::gap) [[unlikely]] {
+    position += capacity_ - std::exchange(offset, 0);
+    size = read_header(position, offset);
+  }
+  if (!size || position + record_bytes(*size) > arrived_) return false;
+  next_ = {offset, *size, static_cast<std::uint32_t>(position + record_bytes(*size) - taken_)};
+  return true;
+}
+
+inline RingReader::Record RingReader::take() {
+  const Next next = next_;
+  const std::uint64_t end = next.offset + record_bytes(next.size);
+  next_.bytes = 0;
+  taken_ += next.bytes;
+  offset_ = end == capacity_ ? 0 : end;
+  held_.push(next.bytes);
+  return {{bytes_ + next.offset + sizeof(RecordHeader), next.size}, held_.tail() - 1};
+}
+
+inline void RingReader::release(std::uint64_t number) {
+  if (number != held_.head()) {
+    held_[number] |= released_bit;
+    return;
+  }
+  do {
+    released_ += held_.front() & ~released_bit;
+    held_.pop();
+  } while (!held_.empty() && (held_.front() & released_bit) != 0);
+}
 
 }  // namespace railio::detail

@@ -4,11 +4,14 @@
 #include <optional>
 
 #include "engine/base/bytes.h"
+#include "engine/base/cpu.h"
 #include "engine/ring/ring_memory.h"
 #include "railio/types.h"
 
 /// The writer and the reader, joined to a ring's counts. One thread uses each at a time.
 namespace railio::detail {
+
+inline constexpr std::size_t prefetch_distance = 16 * cache_line_bytes;
 
 class Producer {
  public:
@@ -35,8 +38,14 @@ class Producer {
   std::byte* place(std::size_t size) const { return writer_.place(size); }
   void commit(std::size_t placed, std::size_t size) { writer_.commit(placed, size); }
   void add(ByteView message) {
-    copy_bytes(message, place(message.size()));
+    std::byte* const to = place(message.size());
     commit(message.size(), message.size());
+    copy_bytes(message, to);
+    // Each message ends in a barrier, which would wait for these lines to leave the reader's cache.
+    if (const std::byte* ahead = writer_.free_ahead(prefetch_distance)) {
+      prefetch_for_writing(ahead);
+      prefetch_for_writing(ahead + cache_line_bytes);
+    }
   }
 
   /// How much of a byte stream goes into one message: little enough for both ends to work at once.
@@ -71,8 +80,22 @@ class Consumer {
   std::uint64_t taken() const { return reader_.taken(); }
   const char* fault() const { return reader_.fault(); }
 
-  bool ready() { return begun_ || reader_.ready() || ready_with(counts_.committed.get()); }
-  /// The same, and if it is not, the bell will ring when more arrives.
+  /// Whether a message is ready by the count as it was last read.
+  bool is_known() { return begun_ || reader_.ready(); }
+  bool ready() { return is_known() || ready_with(counts_.committed.get()); }
+  /// The same, for a caller that takes messages.
+  ///
+  /// Each look at the count takes its cache line from the writer, and stalls that for longer than
+  /// several messages take. So a reader that is close behind a busy writer lets it get ahead first.
+  bool ready_after_lingering() {
+    if (is_known()) [[likely]]
+      return true;
+    constexpr std::uint64_t enough_for_a_look = 128;
+    const std::uint64_t since_last_look = std::exchange(taken_since_look_, 0);
+    if (since_last_look > 1 && since_last_look < enough_for_a_look) linger();
+    return ready();
+  }
+  /// As ready(), and if it is not, the bell will ring when more arrives.
   bool await() {
     while (!ready()) {
       const std::uint64_t known = arrived();
@@ -82,7 +105,16 @@ class Consumer {
   }
 
   /// When ready(). Of a message that read() has begun, it gives the rest.
-  Record take() { return begun_ ? *std::exchange(begun_, std::nullopt) : reader_.take(); }
+  Record take() {
+    if (begun_) [[unlikely]]
+      return *std::exchange(begun_, std::nullopt);
+    ++taken_since_look_;
+    if (arrived() - taken() > 2 * prefetch_distance) {
+      __builtin_prefetch(reader_.next_header() + prefetch_distance);
+      __builtin_prefetch(reader_.next_header() + prefetch_distance + cache_line_bytes);
+    }
+    return reader_.take();
+  }
   void release(std::uint64_t number) { reader_.release(number); }
 
   /// Copies what has arrived, as one stream, and releases it.
@@ -110,7 +142,12 @@ class Consumer {
 
  private:
   bool ready_with(std::uint64_t committed) {
-    if (committed == arrived()) return false;
+    if (committed == arrived()) {
+      // So that the next message's bytes come along with its count, and not after it.
+      __builtin_prefetch(reader_.next_header());
+      __builtin_prefetch(reader_.next_header() + cache_line_bytes);
+      return false;
+    }
     reader_.arrive(committed);
     return reader_.ready();
   }
@@ -119,6 +156,7 @@ class Consumer {
   RingReader reader_;
   std::optional<Record> begun_;
   std::uint64_t published_ = 0;
+  std::uint64_t taken_since_look_ = 0;
 };
 
 }  // namespace railio::detail

@@ -1,6 +1,7 @@
 """railio bench, as a user runs it. RAILIO_TESTS_COMMAND names the command."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -78,6 +79,24 @@ class Bench(unittest.TestCase):
         self.assertAlmostEqual(report["gb_per_s"] * 1e9 / report["pieces_per_s"], 1000)
         self.assertLessEqual(report["p50_us"], report["p99_us"])
 
+    def test_a_stream_adds_up_however_it_is_sent(self):
+        ways = ([], ["--batch", "7"], ["--ping-pong"], ["--poll", "--ring-size", "4k"])
+        for backend, way in itertools.product(("shm", "tcp"), ways):
+            with self.subTest(backend=backend, way=way):
+                shape = ["--message-size", "100", "--messages", "200", "--rounds", "2"]
+                report = self.report("--op", "stream", "--backend", backend, *shape, *way)
+                self.assertEqual((report["op"], report["backend"]), ("stream", backend))
+                self.assertAlmostEqual(report["gb_per_s"] * 1e9 / report["messages_per_s"], 100)
+                self.assertEqual("p50_us" in report, "--ping-pong" in way)
+
+    def test_a_wrong_byte_fails_a_stream(self):
+        with listening() as (_, endpoint), flipping_proxy(endpoint) as via:
+            result = bench(
+                "--op", "stream", "--message-size", "1M", "--messages", "9", "--connect", via
+            )
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("wrong byte in message 0", result.stderr)
+
     def test_named_workloads_have_their_shapes(self):
         shapes = {
             "llama70b": (160, 1, 4096),
@@ -135,6 +154,9 @@ class Bench(unittest.TestCase):
             "NAME=VALUE": ["-o", "workers"],
             "use --port": ["-o", "port=1"],
             "not a railio endpoint": ["--connect", "nonsense"],
+            "does not go with --op stream": ["--op", "stream", "--pages", "3"],
+            "does not go with --op write": ["--ping-pong"],
+            "max_message": ["--op", "stream", "--message-size", "4k", "--ring-size", "4k"],
             "excludes": ["--listen", "--connect", "localhost:1"],
         }
         for part, arguments in mistakes.items():

@@ -9,9 +9,9 @@ namespace {
 
 /// Words of a target, and a session to them.
 struct Counters {
-  Counters(Bed& bed, const RegionOptions& options)
+  Counters(Bed& bed, const RegionOptions& options, const Options& of_target = {})
       : initiator(bed.engine(Bed::Role::initiator)),
-        target(bed.engine(Bed::Role::target)),
+        target(bed.engine(Bed::Role::target, of_target)),
         region(must(target.register_memory(words, options))),
         session(connect(initiator)) {}
 
@@ -81,6 +81,14 @@ TEST_CASE("an atomic that cannot be is refused at the call", "[conformance]") {
   CHECK_ERROR(invalid_argument, "nic_atomics",
               c.target.register_memory(bytes, {.access = Access::read, .nic_atomics = true}));
   CHECK(c.words == std::array<std::uint64_t, 4>{10, 20, 30, 40});
+}
+
+TEST_CASE("an atomic whose notification is refused says that it was executed", "[conformance]") {
+  Bed bed;
+  Counters c(bed, {.nic_atomics = GENERATE(false, true)}, {.max_events = 1});
+  REQUIRE_OK(old_value(c.session.fetch_add(0, 1, {.notify = ByteView()})));
+  CHECK_ERROR(exhausted, "was executed and found 11",
+              old_value(c.session.fetch_add(0, 1, {.notify = ByteView()})));
 }
 
 TEST_CASE("no atomic lands once its lease has ended or its region has closed", "[conformance]") {

@@ -138,6 +138,27 @@ TEST_CASE("closing wakes the callers that wait, on both sides", "[channels]") {
   CHECK(accepting.get().starts_with("closed: "));
 }
 
+TEST_CASE("messages may be released on other threads while the last handles go", "[channels]") {
+  Bed bed;
+  std::vector<std::future<Status>> releases;
+  std::promise<void> go;
+  {
+    const Joined j(bed, {.ring_bytes = 4096});
+    const std::shared_future<void> start = go.get_future();
+    for (std::size_t left = fill(j.near, Bytes(1000)); left > 0; --left) {
+      releases.push_back(
+          std::async(std::launch::async, [start, held = next_message(j.far)]() mutable {
+            start.wait();
+            return held.release();
+          }));
+    }
+    j.dialler.close();
+    j.acceptor.close();
+    go.set_value();
+  }
+  for (auto& release : releases) CHECK_OK(release.get());
+}
+
 TEST_CASE("channels that come and go leave nothing behind", "[channels]") {
   Bed bed;
   const std::size_t descriptors = open_descriptors();

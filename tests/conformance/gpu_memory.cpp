@@ -125,5 +125,11 @@ TEST_CASE("after= holds one transfer, and no other, until its GPU work ends", "[
   CHECK(StandInGpu::current_device() == -1);
 }
 
+TEST_CASE("GPU memory takes no atomics", "[gpu-conformance]") {
+  Bed bed;
+  Pairing p(bed, {.bytes = 4096, .kinds = {{Kind::host, Kind::gpu}}});
+  CHECK_ERROR(unsupported, "GPU memory", p.session.fetch_add(0, 1));
+}
+
 }  // namespace
 }  // namespace railio::test

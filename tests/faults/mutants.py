@@ -2,10 +2,12 @@
 
     mutants.py BUILD_DIRECTORY
 
-Each mutant is one source file, changed in a scratch folder and linked ahead of the built library.
+The source files are changed in a scratch folder and linked ahead of the built library. A variable
+then chooses the mutant.
 """
 
 import json
+import os
 import pathlib
 import re
 import shlex
@@ -15,80 +17,102 @@ import tempfile
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 PROGRAM = "tests/railio-simulate"
+SEEDS = 400
 LATE_ACCESS = "memory changed after|wrong bytes"
 
 # The safeguard, its file, a pattern for it, what replaces that, and what must then be found.
+# TAKEN_OUT is true in that mutant alone.
 MUTANTS = [
     (
         "the fence of a failed lane",
         "engine/core/outbound_lane.cpp",
-        r"if \(peers_end_closed_ \|\| peer_->lost\(\)\) return fenced\(\);",
-        "fenced();",
+        r"if \((peers_end_closed_ \|\| peer_->lost\(\)\) return fenced\(\);)",
+        r"if (TAKEN_OUT || \1",
         LATE_ACCESS,
     ),
     (
         "the fence of a lease",
         "engine/core/leases.cpp",
-        r"if \(claim != ClaimKind::granted\) set_claim",
-        "set_claim",
+        r"if \((claim != ClaimKind::granted\) set_claim)",
+        r"if (TAKEN_OUT || \1",
         LATE_ACCESS,
     ),
     (
         "the drain of a stopped transfer",
         "engine/core/transfers.cpp",
-        r"transfer\.stopped = why;",
-        "transfer.stopped = why; if (transfer.tag && transfer.in_flight > 0)"
+        r"(transfer\.stopped = why;)",
+        r"\1 if (TAKEN_OUT && transfer.tag && transfer.in_flight > 0)"
         " core_.notifications->finished({*std::exchange(transfer.tag, std::nullopt), why});",
         LATE_ACCESS,
     ),
     (
         "the duplicate filter",
         "engine/core/notification_numbers.cpp",
-        r"if \(!seen_\.contains\(number\)\) return std::nullopt;",
-        "return std::nullopt;",
+        r"if \((!seen_\.contains\(number\)\) return std::nullopt;)",
+        r"if (TAKEN_OUT || \1",
         "a repeated notification",
     ),
 ]
 
 
-def includes(unit, source):
-    """Whether it is the source file, or the unit of a unity build that has it."""
-    return str(unit).endswith(source) or ("-unity" in unit.name and source in unit.read_text())
+def mutate(scratch):
+    """Gives the changed copy of each source file."""
+    copies = {}
+    for number, (_, source, pattern, replacement, _) in enumerate(MUTANTS):
+        replacement = replacement.replace("TAKEN_OUT", f'std::getenv("MUTANT_{number}")')
+        text, count = re.subn(pattern, replacement, (ROOT / source).read_text())
+        if count != 1:
+            sys.exit(f"{source} no longer has the line that this takes out: {pattern}")
+        copies[source] = scratch / f"mutant-{number}.cpp"
+        copies[source].write_text(text)
+    return copies
 
 
-def run_mutant(build, scratch, source, pattern, replacement):
-    text, count = re.subn(pattern, replacement, (ROOT / source).read_text())
-    if count != 1:
-        sys.exit(f"{source} no longer has the line that this takes out: {pattern}")
-    changed, compiled, program = (scratch / name for name in ("mutant.cpp", "mutant.o", "mutant"))
-    changed.write_text(text)
-    units = json.loads((build / "compile_commands.json").read_text())
-    unit = next(unit for unit in units if includes(build / unit["file"], source))
-    if not unit["file"].endswith(source):
-        others = (build / unit["file"]).read_text()
-        changed = scratch / "unit.cpp"
-        changed.write_text(re.sub(rf"<.*/{source}>", '"mutant.cpp"', others))
-    words = shlex.split(unit["command"])
-    compiler = words[: words.index("-MD")]
-    subprocess.run([*compiler, "-w", "-O0", "-o", compiled, "-c", changed], cwd=build, check=True)
+def compile_units(build, scratch, copies):
+    """Gives an object for each unit that is one of those files, or includes some."""
+    for number, unit in enumerate(json.loads((build / "compile_commands.json").read_text())):
+        path = build / unit["file"]
+        text = path.read_text() if "-unity" in path.name else f"#include<{path}>"
+        changed = text
+        for source, copy in copies.items():
+            changed = re.sub(rf"<.*/{source}>", f"<{copy}>", changed)
+        if changed == text:
+            continue
+        own, compiled = (scratch / f"unit-{number}.{suffix}" for suffix in ("cpp", "o"))
+        own.write_text(changed)
+        words = shlex.split(unit["command"])
+        compiler = words[: words.index("-MD")]
+        subprocess.run([*compiler, "-w", "-O0", "-o", compiled, "-c", own], cwd=build, check=True)
+        yield compiled
+
+
+def make_program(build, scratch):
+    objects = list(compile_units(build, scratch, mutate(scratch)))
     commands = subprocess.check_output(["ninja", "-t", "commands", "-s", PROGRAM], cwd=build)
     link = shlex.split(commands.decode())
-    link[link.index(PROGRAM) : link.index(PROGRAM) + 1] = [program, compiled]
+    link[link.index(PROGRAM) : link.index(PROGRAM) + 1] = [scratch / "mutants", *objects]
     subprocess.run(link, cwd=build, check=True)
-    return subprocess.run(
-        [program, "faults", "0", "400"], capture_output=True, text=True, check=False
-    ).stdout
+    return scratch / "mutants"
+
+
+def first_catch(program, number, finding):
+    chosen = {**os.environ, f"MUTANT_{number}": "1"}
+    for first in range(0, SEEDS, 10):
+        command = [program, "faults", str(first), "10"]
+        run = subprocess.run(command, capture_output=True, text=True, check=False, env=chosen)
+        if caught := re.search(rf"^seed \d+: .*(?:{finding}).*$", run.stdout, re.M):
+            return caught.group()
+    return None
 
 
 def main():
-    build = pathlib.Path(sys.argv[1]).resolve()
     escaped = 0
-    for name, source, pattern, replacement, finding in MUTANTS:
-        with tempfile.TemporaryDirectory() as scratch:
-            output = run_mutant(build, pathlib.Path(scratch), source, pattern, replacement)
-        caught = re.findall(rf"^seed \d+: .*(?:{finding}).*$", output, re.M)
-        print(f"Without {name}: caught by {len(caught)} of 400 seeds", *caught[:1], sep="\n  ")
-        escaped += not caught
+    with tempfile.TemporaryDirectory() as scratch:
+        program = make_program(pathlib.Path(sys.argv[1]).resolve(), pathlib.Path(scratch))
+        for number, (name, _, _, _, finding) in enumerate(MUTANTS):
+            caught = first_catch(program, number, finding)
+            print(f"Without {name}: {caught or 'NOT CAUGHT'}")
+            escaped += not caught
     return escaped
 
 

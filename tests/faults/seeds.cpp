@@ -44,6 +44,7 @@ TEST_CASE("the promises hold in each of a few hundred scenarios", "[many-seeds]"
 TEST_CASE("one seed gives one run", "[seeds]") {
   for (const auto scenario : {sim::run_scenario, sim::run_channel_scenario}) {
     for (std::uint64_t seed = 0; seed < 8; ++seed) {
+      CAPTURE(seed, scenario == sim::run_scenario);
       CHECK(scenario(seed, false).trace == scenario(seed, false).trace);
     }
     CHECK(scenario(0, false).trace != scenario(1, false).trace);

@@ -1,4 +1,4 @@
-// Real processes that are killed, frozen and restarted, on the beds tcp and rdma.
+// Real processes that are killed, frozen and restarted, on the beds tcp, shm and rdma.
 #include <netinet/in.h>
 
 #include "tests/process/other_process.h"
@@ -21,7 +21,7 @@ struct Writer {
   /// Returns when the first has ended, and the last is far from it.
   std::vector<Transfer> start_many() const {
     std::vector<Transfer> transfers;
-    for (int i = 0; i < (session.backend() == "tcp" ? 400 : 8); ++i)
+    for (int i = 0; i < (session.backend() == "rdma" ? 8 : 400); ++i)
       transfers.push_back(must(session.write(0, 0, pool_bytes)));
     REQUIRE_OK(transfers.front().wait(patience));
     return transfers;

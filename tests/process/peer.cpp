@@ -1,8 +1,9 @@
 // The other process of the tests in this folder. It ends when its standard input does.
 //
-//   railio-test-peer BACKEND NICS own PORT               serves a region "pool" and prints its
-//   descriptor railio-test-peer BACKEND NICS write ENDPOINT TOKEN   writes to "pool" until that
-//   fails, and says how
+//   railio-test-peer BACKEND NICS ...
+//     own PORT               serves a region "pool", and prints its descriptor
+//     write ENDPOINT TOKEN   writes to "pool" until that fails, and says how
+//     echo ENDPOINT          opens the channel "echo", and sends back what comes
 #include <fmt/core.h>
 
 #include <iostream>
@@ -45,6 +46,11 @@ void run(const std::vector<std::string>& words) {
     for (const std::byte byte : region.descriptor())
       hex += fmt::format("{:02x}", static_cast<unsigned>(byte));
     say(hex + " " + std::to_string(engine.port()));
+  } else if (words.at(2) == "echo") {
+    const Channel channel =
+        must(must(engine.connect(words.at(3), forever))
+                 .channel("echo", {.ring_bytes = 64 << 10, .timeout = forever}));
+    while (const auto message = must(channel.recv())) must(channel.send(message->data()));
   } else {
     write_until_refused(engine, region, words.at(3), words.at(4));
   }

@@ -47,7 +47,7 @@ TEST_CASE("a sound node passes every check, with a transfer on each NIC and GPU"
     return std::ranges::count(findings, check, &Finding::check);
   };
   CHECK((count("port") == 2 && count("gid") == 2 && count("mtu") == 2 && count("gpu_memory") == 2));
-  CHECK((count("memlock") == 1 && count("loopback") == 3 && count("gpu_loopback") == 4));
+  CHECK((count("memlock") == 1 && count("loopback") == 4 && count("gpu_loopback") == 6));
 }
 
 TEST_CASE("each fault of a NIC has a finding of its own", "[rdma]") {

@@ -39,11 +39,15 @@ void Cluster::add_node(std::uint16_t port) {
   }
   Options own = options;
   own.port = port;
-  Bytes pool(slots * Slot::bytes);
+  constexpr std::size_t page_bytes = 4096;
+  Bytes memory(slots * Slot::bytes + 2 * page_bytes);
+  const std::size_t lead =
+      page_bytes - reinterpret_cast<std::uintptr_t>(memory.data()) % page_bytes + 16;
+  const std::span pool = std::span(memory).subspan(lead, slots * Slot::bytes);
   const IOEngine engine = world.add_engine(fmt::format("node{}", nodes.size()), nics, own);
   const Region region = engine.register_memory(pool).value();
-  const Region spare = engine.register_memory(std::span(pool).last(Slot::bytes)).value();
-  nodes.push_back({std::move(pool), engine, region, spare, rails_, kind});
+  const Region spare = engine.register_memory(pool.last(Slot::bytes)).value();
+  nodes.push_back({std::move(memory), pool, engine, region, spare, rails_, kind});
 }
 
 std::size_t Cluster::any_node() {

@@ -17,7 +17,9 @@ class Cluster {
   static constexpr std::size_t slots = 40;
 
   struct Node {
-    Bytes pool;
+    Bytes memory;
+    /// At a fixed place within a page, since a small MR limit makes the run depend on that.
+    std::span<std::byte> pool;
     IOEngine engine;
     Region region;
     /// One slot as a region of its own, for a request to close.

@@ -535,6 +535,7 @@ class Host final : public rdma::Verbs {
     const bool has_immediate = request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
     if (has_immediate && !p.immediates) return EINVAL;
     const bool binds = request.opcode == IBV_WR_BIND_MW;
+    if (const int code = binds ? state_.injected("bind_mw") : 0) return code;
     Qp::Send send{request, {request.sg_list, request.sg_list + request.num_sge}, {}, 0, 0};
     bool sound = qp.state >= IBV_QPS_RTS && (request.num_sge > 0 || binds) &&
                  (p.atomics || !is_atomic(request)) &&

@@ -50,11 +50,17 @@ class RawClient {
 
   control::Message ask(const control::Message& message) {
     write(framed(message));
+    return receive();
+  }
+
+  /// The next message that is no heartbeat.
+  control::Message receive() {
     std::size_t length = 0;
     const Bytes prefix = read(4);
     for (std::size_t i = 0; i < prefix.size(); ++i)
       length |= static_cast<std::size_t>(prefix[i]) << (8 * i);
-    return control::decode(read(length)).value();
+    const control::Message message = control::decode(read(length)).value();
+    return std::holds_alternative<control::Heartbeat>(message) ? receive() : message;
   }
 
   /// Proves the key, and gives the engine's number for this connection.

@@ -10,7 +10,7 @@
 #include "engine/plan/slice.h"
 #include "tests/support/check.h"
 
-namespace railio::test {
+namespace railio::test::formats {
 namespace {
 
 using namespace control;
@@ -103,7 +103,7 @@ TEST_CASE("version 1 of each control message is written and read", "[unit]") {
       {RenewLeases{1, {2}, 3}, "92189301910203"},
       {RailsChanged{{b}}, "92199191c40109"},
       {RunAtomic{1, 2, 3, 4, true, 5, 6}, "921a9701020304c30506"},
-      {OpenChannel{1, "x", 2, 3}, "921b9401a1780203"},
+      {OpenChannel{1, "x", 2, 3, 4}, "921b9501a178020304"},
       {ChannelOpened{1, 2, 3, {b}}, "921c9401020391c40109"},
       {OpenLink{1, 2, "t", 3, 4, true, b}, "921d970102a1740304c3c40109"},
       {LinkOpened{1, 2, b}, "921e930102c40109"},
@@ -210,4 +210,4 @@ TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[u
 }
 
 }  // namespace
-}  // namespace railio::test
+}  // namespace railio::test::formats

@@ -1,6 +1,7 @@
 // Faults of the network, under transfers on Soft-RoCE and on TCP.
 #include <thread>
 
+#include "tests/support/channels.h"
 #include "tests/vm/guest.h"
 
 namespace railio::test {
@@ -40,6 +41,26 @@ TEST_CASE("a rail that is cut or black-holed fails no transfer, and comes back",
   const std::uint64_t before = p.initiator.stats().rails[0].bytes;
   REQUIRE_OK(finish(p.session.write(0, 0, pair_bytes)));
   CHECK(p.initiator.stats().rails[0].bytes > before);
+}
+
+TEST_CASE("a channel behind memory windows keeps its order when its rail is cut", "[vm]") {
+  Bed bed("rdma");
+  const Joined j(bed, {.ring_bytes = 64 << 10}, {.ring_windows = true});
+  const auto stream = [&] {
+    for (std::uint64_t i = 0; i < 100; i += 4) {
+      for (std::uint64_t n = i; n < i + 4; ++n)
+        REQUIRE_OK(j.near.send(random_bytes(5000, n), patience));
+      for (std::uint64_t n = i; n < i + 4; ++n)
+        CHECK_SAME(next_message(j.far).data(), random_bytes(5000, n));
+    }
+  };
+  stream();
+  const auto rails = j.dialler.stats().rails;
+  const std::string link = rails[0].bytes > rails[1].bytes ? "b0" : "b1";
+  const Change change("tc qdisc add dev " + link + " root netem loss 100%",
+                      "tc qdisc del dev " + link + " root");
+  stream();
+  CHECK((j.near.backend() == "rdma" && j.dialler.stats().channel_moves > 0));
 }
 
 TEST_CASE("with both rails cut a session goes to TCP, and returns", "[vm]") {

@@ -50,26 +50,29 @@ class Message {
   /// A second release is the error `invalid_argument`.
   Status release();
 
-  Message(Message&& other) noexcept { swap(other); }
+  Message(Message&& other) noexcept
+      : use_(std::exchange(other.use_, nullptr)),
+        data_(std::exchange(other.data_, {})),
+        number_(other.number_) {}
   Message& operator=(Message&& other) noexcept {
-    Message(std::move(other)).swap(*this);
+    Message taken(std::move(other));
+    std::swap(use_, taken.use_);
+    std::swap(data_, taken.data_);
+    std::swap(number_, taken.number_);
     return *this;
   }
   ~Message() {
-    if (use_) std::ignore = release();
+    if (use_ != nullptr) give_back();
   }
 
  private:
   friend struct detail::Handles;
-  Message(std::shared_ptr<detail::ChannelUse> use, ByteView data, std::uint64_t number)
-      : use_(std::move(use)), data_(data), number_(number) {}
-  void swap(Message& other) noexcept {
-    use_.swap(other.use_);
-    std::swap(data_, other.data_);
-    std::swap(number_, other.number_);
-  }
+  Message(const detail::ChannelUse* use, ByteView data, std::uint64_t number)
+      : use_(use), data_(data), number_(number) {}
+  void give_back() const noexcept;
 
-  std::shared_ptr<detail::ChannelUse> use_;
+  /// It lasts while any message is held.
+  const detail::ChannelUse* use_ = nullptr;
   ByteView data_;
   std::uint64_t number_ = 0;
 };

@@ -53,7 +53,8 @@ class Transfer : public Completion {
 };
 
 /// A fetch_add or a compare_swap. It is never retried: if it may or may not have been executed, the
-/// text of its error says that the outcome is unknown.
+/// text of its error says that the outcome is unknown. If only its notification failed, it says
+/// that it was executed.
 class Atomic : public Transfer {
  public:
   /// The value that was there before.
