@@ -138,6 +138,15 @@ void check_flags(const CLI::App& bench, const Arguments& a) {
                                         "--regions", "--transfers", "--depth",     "--spread"}
                           : std::vector{"--message-size", "--messages",  "--batch",
                                         "--ring-size",    "--ping-pong", "--poll"};
+  // As the channel would, but in the words of the command line.
+  const std::uint64_t ring = a.ring_bytes != 0 ? a.ring_bytes : limits::most_ring_bytes;
+  if (ring < limits::least_ring_bytes || ring > limits::most_ring_bytes) {
+    throw CLI::ValidationError("--ring-size", "it must be from 4KiB to 1GiB");
+  }
+  if (a.stream.message_bytes > ring / 2) {
+    throw CLI::ValidationError("--message-size",
+                               fmt::format("it may be half the ring, which is {}", ring / 2));
+  }
   for (const char* flag : others) {
     if (bench.count(flag) > 0) throw CLI::ValidationError(flag, "it does not go with --op " + a.op);
   }

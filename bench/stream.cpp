@@ -179,7 +179,8 @@ void serve_stream(const Channel& channel) {
       must(channel.send({}));
       if (!stream.ping_pong) more = streamer.receive(stream.messages);
       for (std::uint64_t i = 0; stream.ping_pong && more && i < stream.messages; ++i) {
-        if ((more = streamer.receive(1))) streamer.send(1);
+        more = streamer.receive(1);
+        if (more) streamer.send(1);
       }
     }
   } catch (const std::exception& error) {

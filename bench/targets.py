@@ -159,9 +159,9 @@ def perftest(op: str, messages: int, size: int = 65536, qps: int = 2) -> float:
     raise ValueError(f"perftest printed no rate:\n{run.stdout}{run.stderr}")
 
 
-def rdma(rails: int) -> str:
+def rdma(rails: int, warmup: int = 0) -> str:
     near, far = (",".join(f"rxe_{end}{i}" for i in range(rails)) for end in "ab")
-    return f"--backend rdma --nics {near} --target-nics {far} --rounds 1 --warmup 0"
+    return f"--backend rdma --nics {near} --target-nics {far} --rounds 1 --warmup {warmup}"
 
 
 def softroce(build: Path) -> Iterator[Figure]:
@@ -183,7 +183,9 @@ def ring(build: Path) -> Iterator[Figure]:
     # A run of each lasts about a second.
     cases = (("write", 65536, 1024, 1024, 0.9), ("send", 64, 200_000, 10_000, 1))
     for op, size, our_messages, messages, least in cases:
-        shape = f"{rdma(1)} --op stream --message-size {size} --messages {our_messages}"
+        shape = f"{rdma(1, warmup=1)} --op stream --message-size {size} --messages {our_messages}"
+        # As much as perftest keeps in flight at 64 KiB, and touched once before the timing.
+        shape += " --ring-size 8M"
         runs = [(bench(build, shape), perftest(op, messages, size, qps=1)) for _ in range(9)]
         pairs = [(ours["gb_per_s"] * 1000, theirs) for ours, theirs in runs]
         yield median_ratio(f"Soft-RoCE stream, {size} B, to ib_{op}_bw", pairs, "MB/s", least)

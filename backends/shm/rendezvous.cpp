@@ -51,6 +51,20 @@ bool is_own_user(const UniqueFd& socket) {
          peer.uid == geteuid();
 }
 
+Result<UniqueFd> reach(const Invitation& invitation, std::span<const std::string> folders) {
+  const char* obstacle =
+      "the two engines share neither a network namespace nor a folder of shm_dirs";
+  for (std::size_t i = 0; i <= folders.size(); ++i) {
+    auto socket = make_socket();
+    RAILIO_TRY(socket);
+    const std::string path = path_of(i == 0 ? "" : folders[i - 1], invitation);
+    const bool reached = at_path(connect, *socket, path);
+    if (reached && is_own_user(*socket)) return socket;
+    if (reached || errno == EACCES) obstacle = "the two engines run as different users";
+  }
+  return fail(Error{ErrorCode::not_found, obstacle});
+}
+
 /// The guest's one message: the password, with a descriptor.
 struct Greeting {
   Greeting() {
@@ -151,27 +165,13 @@ Result<Meeting> Host::welcome() {
 
 Result<Meeting> visit(const Invitation& invitation, std::span<const std::string> folders,
                       UniqueFd memory) {
-  Result<Meeting> meeting =
-      fail(ErrorCode::not_found,
-           "the two engines share neither a network namespace nor a folder of shm_dirs");
-  for (std::size_t i = 0; i <= folders.size(); ++i) {
-    const std::string path = path_of(i == 0 ? "" : folders[i - 1], invitation);
-    if (!meeting) {
-      auto socket = make_socket();
-      RAILIO_TRY(socket);
-      const bool reached = at_path(connect, *socket, path);
-      if (reached ? !is_own_user(*socket) : errno == EACCES) {
-        meeting = fail(ErrorCode::not_found, "the two engines run as different users");
-      } else if (reached && greet(*socket, invitation, memory)) {
-        meeting = Meeting{std::move(*socket), std::move(memory)};
-      } else if (reached) {
-        meeting = fail(ErrorCode::device, "the peer did not take the memory");
-      }
-    }
-    // In case the host is killed before it can.
-    if (i > 0) unlink(path.c_str());
-  }
-  return meeting;
+  Result<UniqueFd> socket = reach(invitation, folders);
+  // In case the host is killed before it can.
+  for (const std::string& folder : folders) unlink(path_of(folder, invitation).c_str());
+  RAILIO_TRY(socket);
+  if (!greet(*socket, invitation, memory))
+    return fail(ErrorCode::device, "the peer did not take the memory");
+  return Meeting{std::move(*socket), std::move(memory)};
 }
 
 Status check_folder(const std::string& folder) {

@@ -14,8 +14,8 @@ using detail::TransferState;
 Status check_atomic(const detail::SessionState& session, std::size_t pair, std::uint64_t offset,
                     const How& how) {
   if (pair >= session.pairs.size()) {
-    return detail::fail(ErrorCode::invalid_argument, "the session has {} pairs, and no pair {}",
-                        session.pairs.size(), pair);
+    return detail::fail(ErrorCode::invalid_argument, "the session has no pair {}; its last is {}",
+                        pair, session.pairs.size() - 1);
   }
   const detail::RemoteRegionState& remote = *session.pairs[pair].second;
   const detail::AtomicTarget target{remote.label(), remote.size,     remote.misalignment,

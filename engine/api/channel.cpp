@@ -76,7 +76,7 @@ Status check_size(const ChannelUse& use, std::size_t size) {
   if (size <= most) [[likely]]
     return {};
   return fail(ErrorCode::invalid_argument,
-              "{}: the message has {} bytes, and max_message is {}; nothing was sent",
+              "{}: a message has {} bytes, and max_message is {}; nothing was sent",
               use.state->label(), size, most);
 }
 
@@ -157,8 +157,8 @@ Status Message::release() {
 Status Reservation::commit(std::size_t size) {
   if (!use_) return fail(ErrorCode::invalid_argument, "the reservation has been committed already");
   if (size > data_.size()) {
-    return fail(ErrorCode::invalid_argument, "{} bytes were reserved, and not {}", data_.size(),
-                size);
+    return fail(ErrorCode::invalid_argument, "{} bytes were reserved, so {} cannot be committed",
+                data_.size(), size);
   }
   data_ = {};
   return end_reservation(std::exchange(use_, nullptr), size);
@@ -172,9 +172,8 @@ Reservation::~Reservation() {
 // NOLINTNEXTLINE(bugprone-exception-escape): as above
 detail::ChannelHandle::~ChannelHandle() {
   if (use->core->is_inherited()) {
-    // NOLINTNEXTLINE(bugprone-unused-return-value): messages may point to it, and a child frees no
-    // engine
-    std::make_unique<std::shared_ptr<ChannelUse>>(use).release();
+    // Messages may point to it, and a child frees nothing of its parent's engine.
+    std::ignore = std::make_unique<std::shared_ptr<ChannelUse>>(use).release();
     return;
   }
   if (use->state->opening.done() && !use->state->opening.error())

@@ -38,11 +38,10 @@ Result<ListenerPtr> Channels::listen(std::string_view name, const ListenerOption
 Result<ListenerPtr> Channels::find_room(std::string_view name) const {
   const auto found = listeners_.find(name);
   if (found == listeners_.end())
-    return fail(ErrorCode::not_found, "it has no listener of that name");
+    return fail(ErrorCode::not_found, "there is no listener of that name");
   const ListenerState& listener = *found->second;
   if (listener.opening + listener.waiting.size() >= listener.options.backlog) {
-    return fail(ErrorCode::exhausted,
-                "{} channels wait for it to accept them, which is its backlog",
+    return fail(ErrorCode::exhausted, "the listener's backlog of {} is full; it has to accept some",
                 listener.options.backlog);
   }
   return found->second;

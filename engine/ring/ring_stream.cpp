@@ -50,7 +50,8 @@ class RingStream final : public StreamLane {
         const std::size_t count = std::min(piece - filled, part.iov_len - into_part);
         std::copy_n(static_cast<const std::byte*>(part.iov_base) + into_part, count, to + filled);
         filled += count;
-        if ((into_part += count) < part.iov_len) continue;
+        into_part += count;
+        if (into_part < part.iov_len) continue;
         from = from.subspan(1);
         into_part = 0;
       }

@@ -156,7 +156,7 @@ class Bench(unittest.TestCase):
             "not a railio endpoint": ["--connect", "nonsense"],
             "does not go with --op stream": ["--op", "stream", "--pages", "3"],
             "does not go with --op write": ["--ping-pong"],
-            "max_message": ["--op", "stream", "--message-size", "4k", "--ring-size", "4k"],
+            "half the ring": ["--op", "stream", "--message-size", "4k", "--ring-size", "4k"],
             "excludes": ["--listen", "--connect", "localhost:1"],
         }
         for part, arguments in mistakes.items():

@@ -51,8 +51,9 @@ TEST_CASE("both sides send at full rate, and release out of order", "[channels]"
     };
     for (std::uint64_t number = 0; number < count;) {
       auto message = channel.recv(held.empty() ? patience : Seconds(0));
-      if (message || held.empty()) held.emplace_back(number++, must(std::move(message)).value());
-      if (!message || held.size() > 5) release_one();
+      const bool came = message || held.empty();
+      if (came) held.emplace_back(number++, must(std::move(message)).value());
+      if (!came || held.size() > 5) release_one();
     }
     while (!held.empty()) release_one();
     return intact;

@@ -16,10 +16,10 @@ constexpr std::chrono::seconds end_bound{90};
 /// One direction: a sender that sends all it can, and a receiver that holds as many as it likes.
 class Flow {
  public:
-  Flow(Cluster& c, Channel from, Channel to)
+  Flow(Cluster& c, const Channel& from, const Channel& to)
       : c_(c),
-        from_(std::move(from)),
-        to_(std::move(to)),
+        from_(from),
+        to_(to),
         seed_(c.random()),
         count_(c.any_of({0U, 20U, 150U})),
         most_held_(c.any_of({0U, 3U, 1000U})),
