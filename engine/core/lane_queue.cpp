@@ -152,7 +152,7 @@ void LaneQueue::give_back_chunks(const Error& cause) {
   const std::optional<std::size_t> blamed = std::exchange(breakdown_, {}).chunk;
   for (std::size_t i = 0; !in_flight_.empty(); ++i) {
     const InFlight lost = take_oldest();
-    transfers_.chunk_lost(*lost.transfer, lost.chunk, blamed == i ? &cause : nullptr);
+    transfers_.chunk_lost(*lost.transfer, lost.chunk, cause, blamed == i);
   }
 }
 

@@ -241,21 +241,20 @@ void Transfers::chunk_ended(TransferState& transfer, const Chunk& chunk,
   proceed(transfer);
 }
 
-void Transfers::chunk_lost(TransferState& transfer, const Chunk& chunk, const Error* cause) {
+void Transfers::chunk_lost(TransferState& transfer, const Chunk& chunk, const Error& cause,
+                           bool blamed) {
   --transfer.in_flight;
   if (transfer.atomic) {
-    const Error lane_lost =
-        make_error(ErrorCode::device, "its lane to {} broke", transfer.peer->label());
     transfer.failure =
-        unknown_outcome(cause != nullptr ? *cause : transfer.stopped.value_or(lane_lost));
+        unknown_outcome(transfer.stopped.value_or(Error{ErrorCode::device, cause.message}));
     return fail_with(transfer, *transfer.failure);
   }
   // Lanes that break together make one strike.
-  if (cause != nullptr && chunk.strikes == transfer.strikes && ++transfer.strikes >= most_strikes &&
+  if (blamed && chunk.strikes == transfer.strikes && ++transfer.strikes >= most_strikes &&
       !transfer.stopped) {
     transfer.stopped =
-        make_error(cause->code, "{} lanes in a row broke on this transfer; the last: {}",
-                   transfer.strikes, cause->message);
+        make_error(cause.code, "{} lanes in a row broke on this transfer; the last: {}",
+                   transfer.strikes, cause.message);
     await_stop(transfer);
   }
   if (chunk.notification == 0) return send_again(transfer, chunk.range, false);

@@ -29,8 +29,8 @@ class Transfers {
   static Chunk take_chunk(TransferState& transfer);
   /// The target has answered it.
   void chunk_ended(TransferState& transfer, const Chunk& chunk, const std::optional<Error>& error);
-  /// Its lane has closed at both ends. `cause` is given if the lane broke on this very chunk.
-  void chunk_lost(TransferState& transfer, const Chunk& chunk, const Error* cause);
+  /// Its lane has closed at both ends. It is `blamed` if the lane broke on this very chunk.
+  void chunk_lost(TransferState& transfer, const Chunk& chunk, const Error& cause, bool blamed);
   /// Its lane has closed here, and the peer is lost.
   void chunk_abandoned(TransferState& transfer, const Error& loss);
   /// The answer to a message on the control connection, or the reason why none will come.

@@ -24,6 +24,7 @@ class DirectInitiator final : public LaneDriver {
         backend_(setting.backend),
         route_(setting.route),
         batch_(*options.post_batch),
+        atomic_patience_(std::chrono::ceil<Duration>(2 * *options.fence_timeout)),
         pace_(setting.pace),
         queue_(std::move(lane), setting.generation, batch_ + 1),
         entries_(batch_ * std::max(queue_.limits().write_entries, queue_.limits().read_entries)) {}
@@ -129,6 +130,7 @@ class DirectInitiator final : public LaneDriver {
     RAILIO_TRY(keep_alive(now));
     pace_.observe(now, queue_.ledger().outstanding() > 0, !harvest.completed.empty(),
                   moving_before - moving_bytes_);
+    pace_.allow_silence(moved_ < after_last_atomic_ ? atomic_patience_ : Duration::zero());
     stalled_ = pace_.is_stalled(now, moving_bytes_);
     return stalled_ ? Status(stall_error(pace_.silence(now))) : Status();
   }
@@ -199,6 +201,7 @@ class DirectInitiator final : public LaneDriver {
       request.operand = atomic.operand;
       request.expected = atomic.expected;
       entry.request = request.id;
+      after_last_atomic_ = posted_ + 1;
     } else {
       entry.refusal = {ErrorCode::unsupported,
                        "the region takes only a NIC's atomics, and this NIC has none"};
@@ -299,6 +302,8 @@ class DirectInitiator final : public LaneDriver {
   const std::size_t backend_;
   const Route route_;
   const std::size_t batch_;
+  /// As a stream has. An atomic is never sent again, so a false stall would fail it.
+  const Duration atomic_patience_;
   Pace pace_;
   SendQueue queue_;
   std::vector<GatherEntry> entries_;
@@ -313,6 +318,7 @@ class DirectInitiator final : public LaneDriver {
   std::uint64_t posted_ = 0;
   std::uint64_t moved_ = 0;
   std::uint64_t ended_ = 0;
+  std::uint64_t after_last_atomic_ = 0;
   std::uint64_t moving_bytes_ = 0;
 
   /// For each unanswered marker, the first chunk that it does not cover.

@@ -69,7 +69,7 @@ TimePoint Pace::due(std::uint64_t moving_bytes) const {
   const double rate = seconds_ > 0 ? bytes_per_second() : slow_bytes_per_second;
   const Seconds usual =
       std::max(Seconds(static_cast<double>(moving_bytes) / rate), longest_silence_);
-  return later(heard_at_ + limits_.patience, 2 * usual);
+  return later(heard_at_ + std::max(limits_.patience, allowed_silence_), 2 * usual);
 }
 
 bool Pace::is_stalled(TimePoint now, std::uint64_t moving_bytes) {

@@ -29,6 +29,8 @@ class Pace {
   double bytes_per_second() const { return seconds_ > 0 ? bytes_ / seconds_ : 0; }
   std::uint64_t window() const;
 
+  /// For as long as it has work that a stall would fail, and not only delay. 0 ends that.
+  void allow_silence(Duration time) { allowed_silence_ = time; }
   /// When to ask is_stalled() next, for a lane with this much in flight.
   TimePoint due(std::uint64_t moving_bytes) const;
   bool is_stalled(TimePoint now, std::uint64_t moving_bytes);
@@ -39,6 +41,7 @@ class Pace {
   void add_sample(std::uint64_t bytes, Duration took);
 
   Limits limits_;
+  Duration allowed_silence_{};
   /// Sums over the time that it was busy, with the older parts fading.
   double bytes_ = 0;
   double seconds_ = 0;

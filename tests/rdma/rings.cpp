@@ -145,6 +145,19 @@ TEST_CASE("a region with a NIC's atomics is served by that NIC alone", "[rdma]")
   CHECK(has(session.explain(), " to ") == on_nic);
 }
 
+TEST_CASE("a pause that would be a stall does not fail a NIC's atomic", "[rdma]") {
+  Simulation s("mlx5", 4096);
+  const Region region = s.p.remote[0].register_with(s.p.target, {.nic_atomics = true});
+  const Session session = must(
+      s.initiator.session(s.p.local_regions[0], must(s.initiator.attach(region.descriptor()))));
+  s.world.run_for(Seconds(0.01));
+  s.world.fabric().hold(true);
+  const Atomic atomic = must(session.fetch_add(0, 1));
+  s.world.run_for(Seconds(0.5));
+  s.world.fabric().hold(false);
+  CHECK_OK(atomic.wait());
+}
+
 TEST_CASE("an atomic whose answer is lost is not repeated, and says so", "[rdma]") {
   std::array<std::uint64_t, 1> word{};
   Simulation s("mlx5", 4096, {.log_level = LogLevel::off}, 1, 2);
@@ -152,7 +165,7 @@ TEST_CASE("an atomic whose answer is lost is not repeated, and says so", "[rdma]
   const Region region = must(s.p.target.register_memory(word, {.nic_atomics = on_nic}));
   const Session session = must(
       s.initiator.session(s.p.local_regions[0], must(s.initiator.attach(region.descriptor()))));
-  const Atomic atomic = must(session.fetch_add(0, 1, {.deadline = Seconds(0.1)}));
+  const Atomic atomic = must(session.fetch_add(0, 1, {.deadline = Seconds(5)}));
   if (on_nic) {
     for (std::size_t nic = 0; nic < 2; ++nic)
       s.world.fabric().set_link({0, nic}, sim::Fabric::Link::acks_lost);
