@@ -166,7 +166,8 @@ foreach name, arguments : runs
   test(name, suite, args: arguments, depends: other_process, suite: suites, timeout: 900)
 endforeach
 test('hundreds of fault scenarios', suite, args: ['[many-seeds]'], suite: ['portable', 'repeat'], timeout: 900)
-test('allocations', allocations, suite: 'portable', timeout: 900)
+# TSan has an operator new of its own, which cannot be replaced.
+test('allocations', allocations, suite: ['portable', 'not-for-tsan'], timeout: 900)
 
 # A sanitizer's allocator would hide the count of the heap.
 test('a thousand peers on tcp', suite, args: ['[churn]'], depends: other_process, suite: 'system', timeout: 900)
