@@ -138,7 +138,8 @@ runs = {
   'RDMA on simulated NICs': ['[rdma]'],
   'GPU paths on the stand-in': ['[gpu]'],
   'conformance on tcp': ['--bed', 'tcp', everything],
-  'conformance on shm': ['--bed', 'shm', everything],
+  'conformance on shm': ['--bed', 'shm', '[conformance],[gpu-conformance]'],
+  'channels on shm': ['--bed', 'shm', '[channels]'],
   'conformance on tcp, HIP stand-in': ['--bed', 'tcp', '--gpu', 'hip', '[gpu-conformance]'],
   'conformance on a plugged-in backend': ['--bed', 'plugin', '[conformance]'],
 }
@@ -159,6 +160,8 @@ foreach nic : ['bnxt_re', 'ionic', 'irdma', 'infiniband']
   repeats += f'conformance on simulated @nic@'
 endforeach
 not_for_tsan = ['scribbling on shared memory', 'unit', 'faults, one at a time', 'fault scenarios from seeds']
+# Each end maps a ring at its own address, so TSan cannot see that the ring orders a transfer's bytes.
+not_for_tsan += ['conformance on shm', 'shared memory']
 foreach name, arguments : runs
   suites = ['portable']
   suites += name in repeats ? ['repeat'] : []
