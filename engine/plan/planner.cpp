@@ -107,6 +107,19 @@ void drop_empty_pieces(Plan& plan, Values& sizes, Values& pairs) {
   }
 }
 
+/// Walks rows in the order of the remote memory, so that those which touch are merged however the
+/// caller has listed the dimensions, as with the logical axes of a permuted tensor.
+void order_rows(Plan& plan) {
+  if (plan.dense[local_side] || plan.dense[remote_side]) return;
+  const Plan::PerDimension& key = plan.row_stride[remote_side];
+  for (unsigned sorted = 1; sorted < plan.dimensions; ++sorted) {
+    for (unsigned d = sorted; d > 0 && key[d] < key[d - 1]; --d) {
+      std::swap(plan.rows[d], plan.rows[d - 1]);
+      for (auto& strides : plan.row_stride) std::swap(strides[d], strides[d - 1]);
+    }
+  }
+}
+
 Status load_rows(Plan& plan, const Integers& rows, const BothSides<const Pages*>& pages) {
   Values extents;
   RAILIO_TRY(load(rows, "rows", extents));
@@ -134,6 +147,7 @@ Status load_rows(Plan& plan, const Integers& rows, const BothSides<const Pages*>
   }
   if (total.overflowed()) return fail(ErrorCode::invalid_argument, "the count of rows overflows");
   plan.rows_per_page = total.value();
+  order_rows(plan);
   return {};
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
@@ -105,6 +106,16 @@ class Completion(_RunsAsTask, Generic[T]):
 
     def _result(self) -> T:
         return cast(T, self._work.result())
+
+    def _outlast(self) -> None:
+        """For the end of a `with` block, after which memory is freed: Ctrl-C comes once final."""
+        try:
+            self.wait()
+        except BaseException:
+            while not self.done:
+                with contextlib.suppress(BaseException):
+                    self.wait()
+            raise
 
     def _stop(self) -> None:
         """Closing, which is all that a bare completion does, cannot be stopped."""

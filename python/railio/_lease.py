@@ -59,7 +59,7 @@ class Lease(Completion[list[Notification]]):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.revoke()
+        self.revoke(wait=False)._outlast()
 
     async def __aenter__(self) -> Lease:
         return self

@@ -63,7 +63,7 @@ class Region:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        self.close(wait=False)._outlast()
 
     def __repr__(self) -> str:
         return f"<railio.Region {self.name!r} of {self.size} bytes>"

@@ -151,6 +151,9 @@ TEST_CASE("pieces that touch are merged, and scattered local ones are gathered",
         Shape{3, 2});
   CHECK(requests(plan_pages(one, {{1, 2, 3}, 256}, {{5, 6, 0}, 256}, 256, 1, {}), 4) ==
         Shape{1, 1});
+  // Heads and then tokens, of pages that are stored by token.
+  const Pages by_token{{7}, 4096, 0, {64, 256}};
+  CHECK(requests(plan_pages(one, by_token, by_token, 64, {4, 16}, {}), 4) == Shape{1});
 }
 
 TEST_CASE("a plan is as large as its arguments, not as its pieces", "[unit]") {
