@@ -1,0 +1,23 @@
+"""A KV connector for vLLM, with which a decode server reads a prefill server's cache.
+
+    --kv-transfer-config '{"kv_connector": "RailioConnector",
+                           "kv_connector_module_path": "railio.vllm", "kv_role": "kv_producer"}'
+
+docs/vllm.md is the guide.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._connector import RailioConnector
+
+__all__ = ["RailioConnector"]
+
+
+def __getattr__(name: str) -> object:
+    # On demand, since the parts that move the cache work without vLLM.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from ._connector import RailioConnector
+
+    return RailioConnector

@@ -1,0 +1,88 @@
+"""Reads a layout off vLLM's tensors and configuration."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import vllm
+from vllm.config import VllmConfig
+from vllm.v1.kv_cache_interface import (
+    FullAttentionSpec,
+    KVCacheConfig,
+    MLAAttentionSpec,
+    iter_layer_specs,
+)
+
+from ._layout import Layer
+
+
+def check_supported(config: VllmConfig, cache: KVCacheConfig) -> None:
+    parallel = config.parallel_config
+    specs = {type(spec) for spec in layer_specs(cache)} - {FullAttentionSpec, MLAAttentionSpec}
+    for present, what in [
+        (parallel.pipeline_parallel_size > 1, "pipeline parallelism"),
+        (parallel.decode_context_parallel_size > 1, "decode context parallelism"),
+        (parallel.prefill_context_parallel_size > 1, "prefill context parallelism"),
+        (config.num_prefill_lookahead_tokens > 1, "multi-module MTP"),
+        (config.model_config.enable_sleep_mode, "sleep mode, which moves the cache"),
+        (len(cache.kv_cache_groups) != 1, "a model with several kinds of cache, or none"),
+        (specs, "a cache of " + ", ".join(spec.__name__ for spec in specs)),
+    ]:
+        if present:
+            raise ValueError(f"RailioConnector does not support {what}")
+
+
+def layer_specs(cache: KVCacheConfig) -> list[Any]:
+    groups = cache.kv_cache_groups
+    return [spec for group in groups for spec in iter_layer_specs(group.kv_cache_spec)]
+
+
+def traits_of(
+    config: VllmConfig, tensors: dict[str, torch.Tensor], model_id: str | None
+) -> dict[str, Any]:
+    model = config.model_config
+    revision = model.revision or "main"
+    modules = [config.compilation_config.static_forward_context[name] for name in tensors]
+    # The CPU backend packs a page in one way for each instruction set.
+    backends = {f"{m.get_attn_backend().get_name()} {getattr(m, 'isa', '')}" for m in modules}
+    return {
+        "model": model_id or model.model + (f"@{revision}" if revision != "main" else ""),
+        "quantization": model.quantization,
+        "RoPE": str(getattr(model.hf_text_config, "rope_parameters", None)),
+        "dtype": str(model.dtype),
+        "KV cache dtype": config.cache_config.cache_dtype,
+        "block size": config.cache_config.block_size,
+        "attention backend": ", ".join(sorted(name.strip() for name in backends)),
+        "vLLM release": vllm.__version__.partition("+")[0],
+    }
+
+
+def describe(
+    tensors: dict[str, torch.Tensor], blocks: int
+) -> tuple[dict[str, torch.Tensor], dict[str, Layer]]:
+    """The allocations to register, and where each layer's [block, head, token, cell] view lies.
+
+    Layers may interleave in one allocation. A region for each would pin it many times over.
+    """
+    regions: dict[int, str] = {}
+    buffers: dict[str, torch.Tensor] = {}
+    layers: dict[int, tuple[str, Layer]] = {}
+    for name, tensor in tensors.items():
+        if tensor.ndim != 4 or tensor.stride(3) != 1 or tensor.shape[0] % blocks:
+            raise ValueError(
+                f"RailioConnector cannot read the layout of {name}: shape {tuple(tensor.shape)}, "
+                f"strides {tensor.stride()}, for {blocks} blocks"
+            )
+        storage, item = tensor.untyped_storage(), tensor.element_size()
+        region = regions.setdefault(storage.data_ptr(), f"kv.{len(regions)}")
+        buffers[region] = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
+        count, heads, tokens, cell = tensor.shape
+        part, head, token = (stride * item for stride in tensor.stride()[:3])
+        parts, offset = count // blocks, tensor.storage_offset() * item
+        layer = Layer(
+            region, offset, parts, heads, tokens, cell * item, parts * part, part, head, token
+        )
+        # Layers that share a cache are read once.
+        layers.setdefault(tensor.data_ptr(), (name, layer))
+    return buffers, dict(layers.values())

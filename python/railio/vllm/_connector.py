@@ -1,0 +1,184 @@
+"""vLLM's connector interface, over the scheduler's part and the worker's."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from vllm.config import VllmConfig
+from vllm.distributed import get_tensor_model_parallel_rank
+from vllm.distributed.kv_transfer.kv_connector.v1 import base
+from vllm.v1.core.kv_cache_manager import KVCacheBlocks
+from vllm.v1.kv_cache_interface import KVCacheConfig
+from vllm.v1.metrics.cache_hit_source import CacheHitSource
+from vllm.v1.request import Request, RequestStatus
+
+from .. import IOEngine
+from ._cache import check_supported, describe, layer_specs, traits_of
+from ._layout import Layout
+from ._metrics import Counters, Counts
+from ._scheduler import Scheduler
+from ._worker import Orders, Worker
+
+
+@dataclass
+class _Address(base.KVConnectorHandshakeMetadata):
+    endpoint: str
+    host: str
+    port: int
+
+
+@dataclass
+class _Step(base.KVConnectorMetadata):
+    orders: Orders
+
+
+def _seconds(options: dict[str, Any], name: str, default: float) -> float:
+    value = options.pop(name, default)
+    if not isinstance(value, int | float) or not 0 < value <= 1e6:
+        raise ValueError(f"{name} takes a number of seconds above 0, not {value!r}")
+    return value
+
+
+class RailioConnector(base.KVConnectorBase_V1):
+    """A decoder reads each request's blocks under a lease that the prefill server has opened."""
+
+    _cache_hit_source = CacheHitSource.P2P
+
+    def __init__(
+        self, vllm_config: VllmConfig, role: base.KVConnectorRole, kv_cache_config: KVCacheConfig
+    ) -> None:
+        super().__init__(vllm_config, role, kv_cache_config)
+        check_supported(vllm_config, kv_cache_config)
+        options = dict(self._kv_transfer_config.kv_connector_extra_config)
+        options["secret"] = options.get("secret") or os.environ.get("RAILIO_SECRET")
+        if not options["secret"] or not isinstance(options["secret"], str):
+            raise ValueError(
+                "RailioConnector needs a secret that all servers share, since kv_transfer_params "
+                "hold no key; set RAILIO_SECRET to a long random text"
+            )
+        self._model_id = options.pop("model_id", None)
+        self._load_timeout = _seconds(options, "load_timeout", 60)
+        self._lends = self._kv_transfer_config.is_kv_producer
+        self._scheduler = Scheduler(
+            options["secret"],
+            vllm_config.cache_config.block_size,
+            _seconds(options, "kv_lease_duration", 30),
+            self._lends,
+        )
+        self._engine_options = options
+        self._worker: Worker | None = None
+        self._on_gpu = False
+
+    @classmethod
+    def get_required_kvcache_layout(cls, vllm_config: VllmConfig) -> str | None:
+        """Only a preference: any layout works, and this one keeps a head's tokens together."""
+        model = vllm_config.model_config
+        return None if model is None or model.use_mla else "LBHNC"
+
+    @classmethod
+    def build_kv_connector_stats(cls, data: dict[str, Any] | None = None) -> Counts:
+        return Counts(data or {})
+
+    @classmethod
+    def build_prom_metrics(cls, *arguments: Any) -> Counters:
+        return Counters(*arguments)
+
+    # In the scheduler.
+
+    def set_xfer_handshake_metadata(self, metadata: dict[int, _Address]) -> None:
+        self._address = metadata[0]
+        self._scheduler.endpoints = tuple(metadata[rank].endpoint for rank in sorted(metadata))
+
+    def on_new_request(self, request: Request) -> None:
+        self._scheduler.arrived(request)
+
+    def get_num_new_matched_tokens(
+        self, request: Request, num_computed_tokens: int
+    ) -> tuple[int, bool]:
+        missing = self._scheduler.missing_tokens(request, num_computed_tokens)
+        return missing, missing > 0
+
+    def update_state_after_alloc(
+        self, request: Request, blocks: KVCacheBlocks, num_external_tokens: int
+    ) -> None:
+        block_ids = blocks.get_block_ids()[0] if num_external_tokens else []
+        self._scheduler.scheduled(request, block_ids, num_external_tokens)
+
+    def build_connector_meta(self, scheduler_output: object) -> _Step:
+        return _Step(self._scheduler.take_orders())
+
+    def request_finished(
+        self, request: Request, block_ids: list[int]
+    ) -> tuple[bool, dict[str, Any] | None]:
+        ends = RequestStatus.FINISHED_LENGTH_CAPPED, RequestStatus.FINISHED_STOPPED
+        params = self._scheduler.finished(request, block_ids, request.status in ends)
+        if params is None:
+            return False, None
+        # Routers know these names from vLLM's own connectors.
+        return True, params | {
+            "do_remote_prefill": True,
+            "do_remote_decode": False,
+            "remote_engine_id": self._kv_transfer_config.engine_id,
+            "remote_request_id": request.request_id,
+            "remote_host": self._address.host,
+            "remote_port": self._address.port,
+            "tp_size": len(self._scheduler.endpoints),
+        }
+
+    # In each worker.
+
+    def register_kv_caches(self, kv_caches: dict[str, torch.Tensor]) -> None:
+        config, cache = self._vllm_config, self._kv_cache_config
+        rank, ranks = get_tensor_model_parallel_rank(), config.parallel_config.tensor_parallel_size
+        tensors = {name: kv_caches[name] for name in cache.kv_cache_groups[0].layer_names}
+        buffers, layers = describe(tensors, cache.num_blocks)
+        sliceable = all(spec.num_head_slots is None for spec in layer_specs(cache))
+        layout = Layout(rank, ranks, traits_of(config, tensors, self._model_id), layers, sliceable)
+        self._on_gpu = any(buffer.is_cuda for buffer in buffers.values())
+
+        options = dict(self._engine_options)
+        if "RAILIO_HOST" not in os.environ:
+            options.setdefault("host", os.environ.get("VLLM_HOST_IP") or None)
+        if port := int(options.get("port") or 0):
+            options["port"] = port + config.parallel_config.data_parallel_index * ranks + rank
+        engine = IOEngine(f"{self._kv_transfer_config.engine_id}/tp{rank}", **options)
+        self._worker = Worker(engine, buffers, layout, self._lends, self._load_timeout)
+
+    def get_handshake_metadata(self) -> _Address | None:
+        if self._worker is None:
+            return None
+        engine = self._worker.engine
+        return _Address(engine.endpoint, engine.host, engine.port)
+
+    def bind_connector_metadata(self, connector_metadata: _Step) -> None:
+        """Loads start here, to run beside the forward pass: `start_load_kv` comes after it."""
+        super().bind_connector_metadata(connector_metadata)
+        if self._worker is None:
+            return
+        orders, after = connector_metadata.orders, None
+        if orders.loads and self._on_gpu:
+            # Earlier steps may still be writing the blocks, for their last owner.
+            after = torch.cuda.current_stream().record_event()
+        self._worker.follow(orders, after)
+
+    def get_transfer_results(self, finished_req_ids: set[str]) -> base.KVConnectorTransferResults:
+        return base.KVConnectorTransferResults(*(self._worker.outcome() if self._worker else ()))
+
+    def get_kv_connector_stats(self) -> Counts | None:
+        if self._worker is None or not (counts := dict(+self._worker.counts)):
+            return None
+        self._worker.counts.clear()
+        return Counts(counts)
+
+    def shutdown(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+        self._worker = None
+
+    def start_load_kv(self, *arguments: object, **keywords: object) -> None:
+        """A request is not run until it has loaded, and is lent only once it has been computed."""
+
+    wait_for_layer_load = save_kv_layer = wait_for_save = start_load_kv

@@ -1,0 +1,141 @@
+"""Where a rank keeps its cache, and which rows it reads from the ranks of another server."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .._errors import Error, ErrorCode
+
+VERSION = 1
+
+
+class Layer(NamedTuple):
+    """A block has `parts` kernel blocks of `heads` x `tokens` cells. All else is in bytes."""
+
+    region: str
+    offset: int
+    parts: int
+    heads: int
+    tokens: int
+    cell: int
+    block_stride: int
+    part_stride: int
+    head_stride: int
+    token_stride: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    rank: int
+    ranks: int
+    # All that must be equal for one server's bytes to mean the same to another.
+    traits: dict[str, Any]
+    layers: dict[str, Layer]
+    # False if the backend packs heads in a way of its own.
+    sliceable: bool = True
+
+    def encode(self) -> bytes:
+        return json.dumps({"version": VERSION, **vars(self)}, separators=(",", ":")).encode()
+
+    @classmethod
+    def decode(cls, info: bytes) -> Layout:
+        fields = json.loads(info)
+        _require_equal({"layout version": VERSION}, {"layout version": fields.pop("version")})
+        fields["layers"] = {name: Layer(*layer) for name, layer in fields["layers"].items()}
+        return cls(**fields)
+
+
+class Side(NamedTuple):
+    region: str
+    offset: int
+    stride: int
+
+
+@dataclass
+class Read:
+    """The layers of one shape that come from one rank: a paged transfer, less its pages."""
+
+    size: int
+    rows: tuple[int, ...]
+    local_row_stride: tuple[int, ...]
+    remote_row_stride: tuple[int, ...]
+    pairs: list[tuple[Side, Side]] = field(default_factory=list)
+
+
+def partners(rank: int, ranks: int, others: int) -> range:
+    """The ranks of the other server whose share of the heads overlaps this one's."""
+    return range(rank * others // ranks, -(-(rank + 1) * others // ranks))
+
+
+def plan(ours: Layout, theirs: Sequence[Layout]) -> list[list[Read]]:
+    """What to read from each partner. A head that several hold comes from the first."""
+    for other in theirs:
+        _check(ours, other)
+    reads: list[dict[object, Read]] = [{} for _ in theirs]
+    for name, mine in ours.layers.items():
+        for partner, count, my_head, their_head in _sources(name, ours, theirs):
+            other = theirs[partner].layers[name]
+            shape = mine.cell, (mine.parts, count, mine.tokens), _rows(mine), _rows(other)
+            read = reads[partner].setdefault(shape, Read(*shape))
+            read.pairs.append((_side(mine, my_head), _side(other, their_head)))
+    return [list(each.values()) for each in reads]
+
+
+def _rows(layer: Layer) -> tuple[int, ...]:
+    return layer.part_stride, layer.head_stride, layer.token_stride
+
+
+def _side(layer: Layer, head: int) -> Side:
+    return Side(layer.region, layer.offset + head * layer.head_stride, layer.block_stride)
+
+
+def _sources(name: str, ours: Layout, theirs: Sequence[Layout]) -> Iterator[tuple[int, ...]]:
+    """Each partner's index, its count of heads to give, and where they start on either side."""
+    here, there = ours.layers[name].heads, theirs[0].layers[name].heads
+    # A single head may be a replica, and tells nothing of the total. If both sides have one, every
+    # partner holds the very head that is wanted, as with MLA.
+    total = here * ours.ranks if here > 1 else there * theirs[0].ranks if there > 1 else 1
+    if there != max(1, total // theirs[0].ranks) or here != max(1, total // ours.ranks):
+        raise _differ(
+            [
+                f"the KV heads of {name}: {here} x {ours.ranks} here, {there} x {theirs[0].ranks} there"
+            ]
+        )
+    wanted = first = ours.rank * total // ours.ranks
+    for partner, other in enumerate(theirs):
+        held = other.rank * total // other.ranks
+        if (count := min(first + here, held + there) - wanted) > 0:
+            yield partner, count, wanted - first, wanted - held
+            wanted += count
+
+
+def _check(ours: Layout, other: Layout) -> None:
+    _require_equal(ours.traits, other.traits)
+    if only := ours.layers.keys() ^ other.layers.keys():
+        raise _differ([f"their layers: only one has {min(only)}"])
+    if ours.ranks != other.ranks and not (ours.sliceable and other.sliceable):
+        what = "tensor-parallel size, which this attention backend cannot bridge"
+        _require_equal({what: ours.ranks}, {what: other.ranks})
+    for name, mine in ours.layers.items():
+        what = f"the kernel blocks, tokens and cell bytes of {name}"
+        here, there = ((each.parts, each.tokens, each.cell) for each in (mine, other.layers[name]))
+        _require_equal({what: here}, {what: there})
+
+
+def _require_equal(here: dict[str, Any], there: dict[str, Any]) -> None:
+    if differences := [
+        f"{trait}: {here.get(trait)} here, {there.get(trait)} there"
+        for trait in here | there
+        if here.get(trait) != there.get(trait)
+    ]:
+        raise _differ(differences)
+
+
+def _differ(differences: list[str]) -> Error:
+    return Error(
+        ErrorCode.unsupported,
+        "this server and the prefill server differ in " + "; and in ".join(differences),
+    )

@@ -1,0 +1,114 @@
+"""The scheduler's part: it names leases, reads tickets, and gives the workers their orders."""
+
+from __future__ import annotations
+
+import array
+import secrets
+from typing import TYPE_CHECKING, Any
+
+from .._errors import Error, ErrorCode
+from ._ticket import Ticket, digest
+from ._worker import Load, Orders, logger
+
+if TYPE_CHECKING:
+    from vllm.v1.request import Request
+
+_REMEMBERED_LEASES = 4096
+
+
+class Scheduler:
+    def __init__(self, secret: str, block_size: int, lease_seconds: float, lends: bool) -> None:
+        self.endpoints: tuple[str, ...] = ()
+        self._secret = secret
+        self._block_size = block_size
+        self._lease_seconds = lease_seconds
+        self._lends = lends
+        self._orders = Orders()
+        # By request: the leases of those being prefilled, and what those yet to load came with.
+        self._leases: dict[str, str] = {}
+        self._sources: dict[str, Ticket | Error] = {}
+        self._seen: dict[str, None] = {}
+
+    def take_orders(self) -> Orders:
+        orders, self._orders = self._orders, Orders()
+        return orders
+
+    def arrived(self, request: Request) -> None:
+        if not _asks(request, "do_remote_prefill"):
+            return
+        try:
+            ticket = Ticket.from_params(request.kv_transfer_params, self._secret)
+        except Error as error:
+            self._sources[request.request_id] = error
+            return
+        if ticket.lease in self._seen:
+            # vLLM copies the parameters for each of several prompts or samples, and a lease is
+            # read once.
+            logger.info("Request %s repeats a ticket, and is computed here", request.request_id)
+            return
+        self._seen[ticket.lease] = None
+        if len(self._seen) > _REMEMBERED_LEASES:
+            del self._seen[next(iter(self._seen))]
+        if ticket.prompt == self._prompt(request):
+            self._sources[request.request_id] = ticket
+            self._orders.queued.append(ticket)
+            return
+        self._orders.unwanted.append(ticket)
+        self._sources[request.request_id] = Error(
+            ErrorCode.invalid_argument,
+            "the prefill server computed another prompt or LoRA adapter; check that both servers "
+            "have the same tokenizer and chat template",
+        )
+
+    def missing_tokens(self, request: Request, cached: int) -> int:
+        return max(0, _loadable(request) - cached) if request.request_id in self._sources else 0
+
+    def scheduled(self, request: Request, blocks: list[int], missing: int) -> None:
+        """vLLM calls this again after a load, and after a preemption."""
+        name = request.request_id
+        if self._lends and _asks(request, "do_remote_decode") and name not in self._leases:
+            # Now, since the response can reach a decoder before the workers take another step.
+            self._leases[name] = self._orders.opened[name] = secrets.token_hex(16)
+        if missing == 0:
+            self._give_back(name)
+        elif (source := self._sources.pop(name, None)) is not None:
+            first = (_loadable(request) - missing) // self._block_size
+            end = -(-_loadable(request) // self._block_size)
+            self._orders.loads.append(Load(name, source, first, blocks[first:end]))
+
+    def finished(self, request: Request, blocks: list[int], whole: bool) -> dict[str, Any] | None:
+        """The parameters for a decoder, if its blocks are now lent.
+
+        vLLM itself keeps the blocks of an aborted load until the workers report its end.
+        """
+        name = request.request_id
+        self._give_back(name)
+        if (lease := self._leases.pop(name, None)) is None:
+            return None
+        if not whole:
+            self._orders.dropped.append(name)
+            return None
+        self._orders.lent[name] = self._lease_seconds
+        lease_ms = max(1, round(self._lease_seconds * 1000))
+        ticket = Ticket(self.endpoints, lease, lease_ms, self._prompt(request), blocks)
+        return ticket.to_params(self._secret)
+
+    def _give_back(self, name: str) -> None:
+        if isinstance(source := self._sources.pop(name, None), Ticket):
+            self._orders.unwanted.append(source)
+
+    def _prompt(self, request: Request) -> str:
+        """Another prompt's blocks would be served, and then cached for later requests."""
+        adapter = request.lora_request.lora_name if request.lora_request else ""
+        tokens = array.array("q", [request.num_prompt_tokens, *(request.prompt_token_ids or ())])
+        return digest(self._secret, "prompt", tokens.tobytes() + adapter.encode())[:32]
+
+
+def _asks(request: Request, flag: str) -> bool:
+    params = request.kv_transfer_params
+    return isinstance(params, dict) and bool(params.get(flag))
+
+
+def _loadable(request: Request) -> int:
+    """The decoder computes the last token itself, since it needs the logits."""
+    return int(request.num_prompt_tokens) - 1

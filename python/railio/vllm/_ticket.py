@@ -1,0 +1,68 @@
+"""What a prefill server tells a decoder through `kv_transfer_params`. It holds no key."""
+
+from __future__ import annotations
+
+import hmac
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import Error, ErrorCode
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Ticket:
+    # By tensor-parallel rank. Each has a lease of this name.
+    endpoints: tuple[str, ...]
+    lease: str
+    # An integer, since routers that decode JSON do not all write a float back as it was.
+    lease_ms: int
+    # A digest of what the blocks were computed from.
+    prompt: str
+    blocks: list[int]
+
+    def to_params(self, secret: str) -> dict[str, Any]:
+        fields = {"version": VERSION, **vars(self)}
+        blocks = fields.pop("blocks")
+        fields["signature"] = _signature(secret, fields, blocks)
+        return {"remote_block_ids": blocks, "railio": fields}
+
+    @classmethod
+    def from_params(cls, params: dict[str, Any], secret: str) -> Ticket:
+        """A client can send any parameters. Only signed ones make a decoder connect, or read."""
+        if not isinstance(params.get("railio"), dict):
+            raise Error(
+                ErrorCode.invalid_argument,
+                "kv_transfer_params has no 'railio'; the prefill server must use RailioConnector, "
+                "and the router must pass its parameters on whole",
+            )
+        fields, blocks = dict(params["railio"]), params.get("remote_block_ids", [])
+        signature = str(fields.pop("signature", "")).encode(errors="replace")
+        try:
+            signed = hmac.compare_digest(signature, _signature(secret, fields, blocks).encode())
+        except (TypeError, ValueError, RecursionError):
+            signed = False
+        if not signed:
+            raise Error(
+                ErrorCode.denied,
+                "kv_transfer_params has a wrong signature; the servers' secrets differ, or it was "
+                "changed on the way",
+            )
+        if (version := fields.pop("version")) != VERSION:
+            raise Error(
+                ErrorCode.unsupported,
+                f"kv_transfer_params has version {version}, and this railio reads version {VERSION}",
+            )
+        return cls(**fields | {"endpoints": tuple(fields["endpoints"]), "blocks": blocks})
+
+
+def digest(secret: str, purpose: str, data: bytes) -> str:
+    return hmac.new(
+        secret.encode(), f"railio.vllm {purpose}\0".encode() + data, "sha256"
+    ).hexdigest()
+
+
+def _signature(secret: str, fields: dict[str, Any], blocks: object) -> str:
+    return digest(secret, "ticket", json.dumps([fields, blocks], sort_keys=True).encode())

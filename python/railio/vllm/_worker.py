@@ -1,0 +1,251 @@
+"""One rank's part: it lends its blocks under leases, and reads those of prefill servers."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import math
+import threading
+from collections import Counter, deque
+from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .. import Error, ErrorCode, IOEngine, Lease, Pages, Peer, Session, Transfer, wait_all_async
+from .._region import Access
+from ._layout import Layout, Read, Side, partners, plan
+from ._ticket import Ticket
+
+# vLLM gives handlers to the loggers under its own name.
+logger = logging.getLogger("vllm.railio")
+
+
+class Load(NamedTuple):
+    """`blocks` take those of the ticket from `first` on. An error fails the load at once."""
+
+    request: str
+    source: Ticket | Error
+    first: int
+    blocks: list[int]
+
+
+@dataclass
+class Orders:
+    """What the scheduler asks of every worker in one step, in the order of these fields."""
+
+    # For prefill, by request: leases to open, to start the ttl of, and to revoke.
+    opened: dict[str, str] = field(default_factory=dict)
+    lent: dict[str, float] = field(default_factory=dict)
+    dropped: list[str] = field(default_factory=list)
+    # For decode: leases to keep alive, to read under, and to give back unread.
+    queued: list[Ticket] = field(default_factory=list)
+    loads: list[Load] = field(default_factory=list)
+    unwanted: list[Ticket] = field(default_factory=list)
+
+
+class Outcome(NamedTuple):
+    """Requests whose blocks nothing touches any more. Those that `failed` are among `loaded`."""
+
+    returned: set[str]
+    loaded: set[str]
+    failed: set[str]
+
+
+class _Source(NamedTuple):
+    peer: Peer
+    reads: list[tuple[Session, Read]]
+
+
+class Worker:
+    """Its calls never wait. Whatever waits on a peer is a task, on a thread of its own."""
+
+    def __init__(
+        self,
+        engine: IOEngine,
+        buffers: Mapping[str, object],
+        layout: Layout,
+        lends: bool,
+        load_timeout: float,
+    ) -> None:
+        self.engine = engine
+        self.counts: Counter[str] = Counter()
+        self._layout = layout
+        self._load_timeout = load_timeout
+        access: Access = "read" if lends else "local"
+        self._regions = {
+            name: engine.register(buffer, name, access, True, b"" if i else layout.encode())
+            for i, (name, buffer) in enumerate(buffers.items())
+        }
+        self._open: dict[str, Lease] = {}
+        self._lent: dict[str, Lease] = {}
+        self._ended_loads: deque[tuple[str, int | None]] = deque()
+
+        # These belong to the thread.
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._renewals: dict[str, asyncio.Task[None]] = {}
+        self._sources: dict[tuple[str, ...], list[_Source]] = {}
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._run, name="railio-vllm", daemon=True)
+        self._thread.start()
+
+    def follow(self, orders: Orders, after: object = None) -> None:
+        """Loads wait for the GPU event `after`."""
+        for request, token in orders.opened.items():
+            # Nobody knows the token until the prefill has ended, however long that takes.
+            self._open[request] = self.engine.lease(token, expect=None, ttl=math.inf)
+        for request, ttl in orders.lent.items():
+            self._lent[request] = lease = self._open.pop(request)
+            with contextlib.suppress(Error):  # A quick decoder has ended it already.
+                lease.renew(ttl)
+        for request in orders.dropped:
+            self._open.pop(request).revoke(wait=False)
+        if orders.queued or orders.loads or orders.unwanted:
+            self._loop.call_soon_threadsafe(self._start, orders, after)
+
+    def outcome(self) -> Outcome:
+        """What has ended since the last call."""
+        ended = Outcome({name for name, lease in self._lent.items() if lease.done}, set(), set())
+        for request in ended.returned:
+            if error := self._lent.pop(request).error:
+                logger.warning("The blocks of request %s are freed unread: %s", request, error)
+            self.counts["failed_leases" if error else "returned_leases"] += 1
+        while self._ended_loads:
+            request, size = self._ended_loads.popleft()
+            ended.loaded.add(request)
+            if size is None:
+                ended.failed.add(request)
+            self.counts.update(failed_loads=size is None, loads=size is not None)
+            self.counts["loaded_bytes"] += size or 0
+        return ended
+
+    def close(self) -> None:
+        self.engine.close()
+        self._thread.join()
+
+    def _run(self) -> None:
+        with contextlib.closing(self._loop):
+            self._loop.run_until_complete(self._forget_lost_peers())
+
+    async def _forget_lost_peers(self) -> None:
+        while await self.engine.poll_async():
+            self._sources = {key: each for key, each in self._sources.items() if _alive(each)}
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := self._loop.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _start(self, orders: Orders, after: object) -> None:
+        for ticket in orders.queued:
+            self._renewals[ticket.lease] = self._spawn(self._renew(ticket))
+        for load in orders.loads:
+            self._spawn(self._load(load, after))
+        for ticket in orders.unwanted:
+            self._spawn(self._give_back(ticket))
+
+    def _partners(self, ticket: Ticket) -> dict[str, int]:
+        """Their endpoints, with how many of this server's ranks each hears from."""
+        ranks, others = self._layout.ranks, len(ticket.endpoints)
+        return {
+            ticket.endpoints[other]: len(partners(other, others, ranks))
+            for other in partners(self._layout.rank, ranks, others)
+        }
+
+    async def _renew(self, ticket: Ticket) -> None:
+        """A request may queue for longer than its lease. This also connects ahead of its load."""
+        ttl = ticket.lease_ms / 1000
+        while True:
+            # The load reports whatever is wrong.
+            with contextlib.suppress(Error):
+                for endpoint in self._partners(ticket):
+                    peer = await self.engine.connect(endpoint, wait=False)
+                    peer.renew(ticket.lease, ttl)
+            await asyncio.sleep(ttl / 3)
+
+    def _stop_renewing(self, ticket: Ticket) -> None:
+        if renewal := self._renewals.pop(ticket.lease, None):
+            renewal.cancel()
+
+    async def _give_back(self, ticket: Ticket, error: Exception | None = None) -> None:
+        self._stop_renewing(ticket)
+        for endpoint, expect in self._partners(ticket).items():
+            # A peer that cannot be told frees its blocks when the lease expires.
+            with contextlib.suppress(Error):
+                peer = await self.engine.connect(endpoint, wait=False)
+                peer.notify(lease=ticket.lease, error=error, expect=expect)
+
+    async def _load(self, load: Load, after: object) -> None:
+        try:
+            if isinstance(load.source, Error):
+                raise load.source
+            size = await self._read(load.source, load, after)
+        except Exception as error:
+            logger.error("The KV cache of request %s was not loaded: %s", load.request, error)
+            self._ended_loads.append((load.request, None))
+            if isinstance(load.source, Ticket):
+                await self._give_back(load.source, error)
+        else:
+            self._stop_renewing(load.source)
+            self._ended_loads.append((load.request, size))
+
+    async def _read(self, ticket: Ticket, load: Load, after: object) -> int:
+        """It ends only once every transfer is final. Gives the count of bytes."""
+        sources = await self._sources_for(ticket)
+        blocks = ticket.blocks[load.first : load.first + len(load.blocks)]
+        transfers: list[Transfer] = []
+        size = 0
+        try:
+            for (peer, reads), expect in zip(sources, self._partners(ticket).values(), strict=True):
+                for session, read in reads:
+                    local, remote = zip(*read.pairs, strict=True)
+                    transfer = session.read_pages(
+                        _pages(load.blocks, local, read.local_row_stride),
+                        _pages(blocks, remote, read.remote_row_stride),
+                        read.size,
+                        read.rows,
+                        lease=ticket.lease,
+                        deadline=self._load_timeout,
+                        after=after,
+                    )
+                    transfers.append(transfer)
+                    size += len(blocks) * len(read.pairs) * math.prod(read.rows) * read.size
+                # It follows the reads. They are good whatever becomes of it, so it is not awaited.
+                peer.notify(lease=ticket.lease, expect=expect)
+        finally:
+            await wait_all_async(transfers)
+        return size
+
+    async def _sources_for(self, ticket: Ticket) -> list[_Source]:
+        # Endpoints name an incarnation, so a restarted server is a new entry.
+        if (known := self._sources.get(ticket.endpoints)) and _alive(known):
+            return known
+        peers = [await self.engine.connect(each, wait=False) for each in self._partners(ticket)]
+        regions = [await peer.regions(wait=False) for peer in peers]
+        infos = [max((each.info for each in found.values()), default=b"") for found in regions]
+        if not all(infos):
+            raise Error(ErrorCode.not_found, "the prefill server offers no cache")
+        layouts = [Layout.decode(info) for info in infos]
+        sources = [_Source(peer, []) for peer in peers]
+        for source, found, reads in zip(sources, regions, plan(self._layout, layouts), strict=True):
+            for read in reads:
+                session = await self.engine.session(
+                    [self._regions[local.region] for local, _ in read.pairs],
+                    [found[remote.region] for _, remote in read.pairs],
+                    wait=False,
+                )
+                logger.info("Reading from %s: %s", source.peer.name, session.explain())
+                source.reads.append((session, read))
+        self._sources[ticket.endpoints] = sources
+        return sources
+
+
+def _alive(sources: list[_Source]) -> bool:
+    return all(source.peer.alive for source in sources)
+
+
+def _pages(blocks: list[int], sides: tuple[Side, ...], row_stride: tuple[int, ...]) -> Pages:
+    return Pages(blocks, [s.stride for s in sides], [s.offset for s in sides], row_stride)

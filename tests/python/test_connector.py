@@ -1,0 +1,207 @@
+"""The parts of railio.vllm that need no vLLM. full/serving has real servers."""
+
+import itertools
+import json
+import time
+from types import SimpleNamespace
+
+import pytest
+from railio.vllm._scheduler import Scheduler
+from railio.vllm._ticket import Ticket
+from railio.vllm._worker import Load, Orders
+from ranks import LAYOUTS, Server, check_move
+from support import eventually, fails
+
+SIZES = [(12, p, d) for p, d in itertools.product([1, 2, 3, 4], repeat=2)]
+REPLICATED = [(2, p, d) for p, d in [(4, 1), (1, 4), (4, 2), (2, 4), (4, 6), (6, 4)]]
+MLA = [(1, p, d) for p, d in [(1, 1), (4, 1), (1, 4), (2, 3)]]
+
+
+@pytest.mark.parametrize("source", LAYOUTS)
+@pytest.mark.parametrize("target", LAYOUTS)
+def test_any_layout_moves_to_any_other(source, target):
+    with Server(1, 4, source) as prefill, Server(2, 4, target, blocks=7) as decode:
+        check_move(prefill, decode)
+
+
+@pytest.mark.parametrize(("heads", "prefill_ranks", "decode_ranks"), SIZES + REPLICATED + MLA)
+def test_unequal_tensor_parallel_sizes(heads, prefill_ranks, decode_ranks, backend):
+    order = "LBHNC" if backend == "shm" else "LBNHC"
+    with (
+        Server(prefill_ranks, heads, order, backends=backend) as prefill,
+        Server(decode_ranks, heads, order, blocks=7, backends=backend) as decode,
+    ):
+        check_move(prefill, decode)
+
+
+def test_a_request_is_one_read():
+    with Server() as prefill, Server() as decode:
+        check_move(prefill, decode)
+        # And its notification.
+        assert decode.workers[0].engine.stats()["transfers_submitted"] == 2
+
+
+@pytest.mark.parametrize(
+    ("other", "text"),
+    [
+        ({"layout": {"traits": {"model": "n", "block size": 4}}}, "model: m here, n there"),
+        ({"layout": {"traits": {"model": "m", "block size": 8}}}, "block size: 4 here, 8 there"),
+        ({"heads": 4}, "the KV heads of layer.0: 2 x 1 here, 4 x 1 there"),
+        ({"ranks": 2, "layout": {"sliceable": False}}, "tensor-parallel size"),
+    ],
+)
+def test_a_difference_is_named_on_both_sides_and_moves_nothing(other, text, caplog):
+    with Server(**other) as prefill, Server() as decode:
+        prefill.fill(1)
+        before = decode.fill(2)
+        assert not decode.load(prefill.lend([1]), 0, [2])
+        assert all(outcome.returned for outcome in prefill.outcomes())
+        assert decode.holds(before)
+    assert {r.levelname for r in caplog.records if text in r.message} == {"ERROR", "WARNING"}
+
+
+def test_blocks_return_if_no_decoder_comes_and_a_late_one_fails():
+    with Server() as prefill, Server() as decode:
+        ticket = prefill.lend([1], ttl=0.05)
+        assert prefill.outcomes()[0].returned == {"r"}
+        assert prefill.count("failed_leases") == 1
+        assert not decode.load(ticket, 0, [2])
+
+
+def test_a_queued_request_keeps_its_lease_until_it_is_unwanted():
+    with Server(2) as prefill, Server(4) as decode:
+        ticket = prefill.lend([1], ttl=1)
+        decode.follow(queued=[ticket])
+        time.sleep(1.5)
+        assert not any(worker.outcome().returned for worker in prefill.workers)
+        decode.follow(unwanted=[ticket])
+        prefill.outcomes()
+        assert prefill.count("returned_leases") == 2
+        assert not any(any(worker.outcome()) for worker in decode.workers)
+
+
+def test_a_decoder_may_finish_before_the_workers_hear_that_the_prefill_has():
+    with Server() as prefill, Server() as decode:
+        [worker] = prefill.workers
+        prefill.follow(opened={"r": "early"})
+        assert decode.load(Ticket((worker.engine.endpoint,), "early", 1000, "", [1]), 0, [2])
+        eventually(lambda: worker.engine.stats()["leases"] == 0)
+        assert not worker.outcome().returned
+        prefill.follow(lent={"r": 30})
+        assert worker.outcome().returned == {"r"}
+
+
+def test_an_aborted_prefill_leaves_no_lease_and_reports_nothing():
+    with Server() as prefill:
+        prefill.follow(opened={"r": "token"}, dropped=["r"])
+        eventually(lambda: prefill.workers[0].engine.stats()["leases"] == 0)
+        assert not any(prefill.workers[0].outcome())
+
+
+def test_a_restarted_prefill_server_is_picked_up_and_never_taken_for_the_old_one():
+    with Server(blocks=7) as decode:
+        with Server() as prefill:
+            check_move(prefill, decode)
+            old, port = prefill.lend([1], "old"), prefill.workers[0].engine.port
+        decode.workers[0].counts.clear()
+        with Server(port=port) as prefill:
+            prefill.follow(opened={"old": old.lease})
+            assert not decode.load(old, 0, [2])
+            check_move(prefill, decode)
+
+
+def test_closing_ends_what_is_under_way():
+    with Server(workers=0) as silent, Server() as decode:
+        ticket = silent.lend([1])
+        decode.follow(queued=[ticket], loads=[Load("d", ticket, 0, [2])])
+    assert not decode.workers[0]._thread.is_alive()
+
+
+TICKET = Ticket(("railio1://127.0.0.1:1/0000000000000001",), "token", 30000, "prompt", [4, 2])
+
+
+def test_a_ticket_survives_a_router_that_reorders_it():
+    params = json.loads(json.dumps(TICKET.to_params("s"), sort_keys=True))
+    assert Ticket.from_params(params | {"added": 1}, "s") == TICKET
+
+
+@pytest.mark.parametrize("field", ["version", "endpoints", "lease", "prompt", "signature", "new"])
+@pytest.mark.parametrize("value", [None, 7, "\ud800", ["x"], {1: 2, "a": b""}])
+def test_a_changed_ticket_is_refused(field, value):
+    params = TICKET.to_params("s")
+    with fails("denied"):
+        Ticket.from_params(params | {"railio": params["railio"] | {field: value}}, "s")
+
+
+def test_other_blocks_another_secret_and_another_connector_are_refused():
+    params = TICKET.to_params("s")
+    with fails("denied"):
+        Ticket.from_params(params | {"remote_block_ids": [4, 3]}, "s")
+    with fails("denied", "secrets differ"):
+        Ticket.from_params(params, "t")
+    with fails("invalid_argument", "must use RailioConnector"):
+        Ticket.from_params({"remote_block_ids": [1]}, "s")
+
+
+def request(name, tokens, **params):
+    return SimpleNamespace(
+        request_id=name,
+        prompt_token_ids=list(tokens),
+        num_prompt_tokens=len(tokens),
+        lora_request=None,
+        kv_transfer_params=params,
+    )
+
+
+def prefilled(tokens):
+    scheduler, ours = Scheduler("s", 4, 30, True), request("p", tokens, do_remote_decode=True)
+    scheduler.scheduled(ours, [], 0)
+    scheduler.scheduled(ours, [], 0)
+    [token] = scheduler.take_orders().opened.values()
+    params = scheduler.finished(ours, [11, 12, 13, 14], True)
+    assert params["railio"]["lease"] == token
+    assert scheduler.take_orders() == Orders(lent={"p": 30})
+    return params | {"do_remote_prefill": True}
+
+
+@pytest.mark.parametrize(
+    ("length", "cached", "first", "blocks"),
+    [
+        (14, 0, 0, [5, 6, 7, 8]),
+        (14, 8, 2, [7, 8]),
+        (13, 4, 1, [6, 7]),
+        (13, 12, 0, []),
+        (1, 0, 0, []),
+    ],
+)
+def test_only_missing_blocks_are_loaded_and_only_once(length, cached, first, blocks):
+    scheduler = Scheduler("s", 4, 30, False)
+    ours = request("d", range(length), **prefilled(range(length)))
+    scheduler.arrived(ours)
+    scheduler.scheduled(ours, [5, 6, 7, 8], scheduler.missing_tokens(ours, cached))
+    orders = scheduler.take_orders()
+    [ticket] = orders.queued
+    assert orders.loads == ([Load("d", ticket, first, blocks)] if blocks else [])
+    assert orders.unwanted == ([] if blocks else [ticket])
+    assert scheduler.missing_tokens(ours, 0) == 0
+    assert scheduler.finished(ours, [], True) is None
+    assert scheduler.take_orders() == Orders()
+
+
+def test_another_prompt_fails_and_a_repeated_ticket_is_computed_locally():
+    scheduler, params = Scheduler("s", 4, 30, False), prefilled([1, 2, 3])
+    other, repeated = request("a", [1, 2, 4], **params), request("b", [1, 2, 3], **params)
+    scheduler.arrived(other)
+    scheduler.arrived(repeated)
+    assert scheduler.missing_tokens(repeated, 0) == 0
+    scheduler.scheduled(other, [5], scheduler.missing_tokens(other, 0))
+    orders = scheduler.take_orders()
+    assert "another prompt" in str(orders.loads[0].source) and len(orders.unwanted) == 1
+
+
+def test_a_request_that_is_aborted_in_the_queue_gives_its_blocks_back():
+    scheduler, ours = Scheduler("s", 4, 30, False), request("d", [1, 2], **prefilled([1, 2]))
+    scheduler.arrived(ours)
+    scheduler.finished(ours, [], False)
+    orders = scheduler.take_orders()
+    assert len(orders.unwanted) == 1 and not orders.loads
