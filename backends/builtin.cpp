@@ -1,5 +1,6 @@
 #include "backends/shm/shm_backend.h"
 #include "backends/tcp/tcp_backend.h"
+#include "backends/tracers.h"
 #include "engine/base/errors.h"
 #include "engine/runtime/platform.h"
 
@@ -13,6 +14,7 @@
 namespace railio {
 
 void detail::add_builtins(Platform& platform) {
+  platform.load_tracer = load_tracer;
   platform.backends.push_back(shm::backend_factory());
 #if RAILIO_WITH_RDMA
   platform.backends.push_back(rdma::backend_factory(rdma::load_system_verbs));

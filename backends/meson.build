@@ -4,6 +4,7 @@ library_sources += files(
   'shm/rendezvous.cpp',
   'shm/shm_backend.cpp',
   'tcp/tcp_backend.cpp',
+  'tracers.cpp',
 )
 
 if with_rdma

@@ -36,6 +36,7 @@ extension = python.extension_module(
     'native/module.cpp',
     'native/peers.cpp',
     'native/sessions.cpp',
+    'native/stats.cpp',
     'native/work.cpp',
   ),
   dependencies: [railio_dep, nanobind_dep],

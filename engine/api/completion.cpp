@@ -40,6 +40,12 @@ void Transfer::cancel() const {
                        {ErrorCode::cancelled, "the transfer was cancelled"});
 }
 
+std::optional<TransferTimes> Transfer::times() const {
+  const auto& state = static_cast<const detail::TransferState&>(Handles::outcome(*this));
+  if (!state.done()) return std::nullopt;
+  return state.record.times();
+}
+
 Status wait_all(std::span<const Transfer> transfers, Seconds timeout) {
   if (transfers.empty()) return {};
   const detail::TimePoint deadline =

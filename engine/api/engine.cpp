@@ -6,6 +6,7 @@
 #include "engine/core/peers.h"
 #include "engine/core/regions.h"
 #include "engine/core/sessions.h"
+#include "engine/core/snapshot.h"
 #include "engine/core/wire.h"
 
 namespace railio {
@@ -252,7 +253,7 @@ bool IOEngine::step() const { return handle_->core->step(); }
 Stats IOEngine::stats() const {
   if (handle_->core->is_inherited()) return {};
   const auto lock = handle_->core->lock();
-  return handle_->core->stats();
+  return detail::take_snapshot(*handle_->core);
 }
 
 void IOEngine::close() const { handle_->core->close(); }

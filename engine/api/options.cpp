@@ -43,6 +43,7 @@ constexpr std::array entries = {
     Entry{"advertise", &Options::advertise},
     Entry{"fallback", &Options::fallback},
     Entry{"log_level", &Options::log_level},
+    Entry{"trace", &Options::trace},
     Entry{"workers", &Options::workers, 0, 64},
     Entry{"poll_mode", &Options::poll_mode},
     Entry{"spin", &Options::spin, 0, 60},

@@ -124,11 +124,11 @@ Result<std::vector<SessionState::Pair>> pair_up(const CorePtr& core, std::span<c
 
 tl::unexpected<Error> refuse(const CorePtr& core, PeerState& peer, const How& how,
                              const Error& error) {
+  if (core->is_inherited()) return fail(error);
   const auto lease = lease_id(how.lease.value_or(""));
-  if (lease && !core->is_inherited()) {
-    const auto lock = core->lock();
-    peer.claims.fail(*lease, error);
-  }
+  const auto lock = core->lock();
+  ++core->counters.errors[error.code];
+  if (lease) peer.claims.fail(*lease, error);
   return fail(error);
 }
 

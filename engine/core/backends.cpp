@@ -171,6 +171,8 @@ Result<std::vector<BackendSlot>> start_backends(const std::vector<BackendFactory
         slot.backend->shares_memory() && slot.path == Path::packed && !slot.needs_connection;
     slot.rails = slot.backend->rails();
     slot.counters = std::vector<RailCounters>(slot.rails.size());
+    slot.paths.assign(slot.rails.size(), {{{Path::direct}, {Path::packed}, {Path::mapped}}});
+    slot.is_down.resize(slot.rails.size());
   }
   if (reasons.size() == slots.size()) {
     return fail(ErrorCode::unsupported, "no backend can start: {}", joined(reasons, "; "));

@@ -8,6 +8,7 @@
 
 #include "control/messages.h"
 #include "control/network.h"
+#include "engine/core/transfer_meter.h"
 #include "engine/lanes/lane_driver.h"
 #include "engine/lanes/pace.h"
 #include "railio/backend.h"
@@ -25,6 +26,9 @@ struct BackendSlot {
   bool shares_memory = false;
   std::vector<RailInfo> rails;
   std::vector<RailCounters> counters;
+  /// For each rail too, and guarded by the engine's lock.
+  std::vector<PathCounters> paths;
+  std::vector<bool> is_down;
 
   /// The backend's pairs with a peer's offer of it, checked.
   Result<std::vector<RailPair>> pairs(const control::BackendOffer& offer) const;

@@ -50,6 +50,8 @@ class Client final : public Observer, public std::enable_shared_from_this<Client
   /// Hangs up and closes its lanes and channels. With an `error`, the application hears of the
   /// loss.
   void end(std::optional<Error> error);
+  const char* link_state() const { return link_.state(); }
+  std::size_t lane_count() const { return lanes_.size(); }
   bool connected() const { return connected_; }
   bool ended() const { return !connected_ && lanes_.empty() && channels_.empty(); }
   ChannelTable& channels() { return channels_; }

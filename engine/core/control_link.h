@@ -20,6 +20,11 @@ class ControlLink {
 
   /// 0 between connections.
   ConnectionId connection() const { return connection_; }
+  /// As PeerStats has it.
+  const char* state() const {
+    if (connection_ == 0 || resuming_) return "reconnecting";
+    return silent_beats_ > 0 ? "silent" : "connected";
+  }
   /// Between connections it only keeps the message. False if it cannot even do that.
   [[nodiscard]] bool send(const control::Message& message);
   /// For each message that arrives. Says whether it is for the link's owner.

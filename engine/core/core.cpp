@@ -57,6 +57,7 @@ Core::Core(std::string_view engine_name, Options resolved, Platform host_platfor
       }),
       gpu_events(*this),
       switchboard(*this),
+      meter(*this),
       notifications(std::make_unique<NotificationManager>(options, log, counters)),
       regions(std::make_unique<Regions>(*this)),
       leases(std::make_unique<Leases>(*this)),
@@ -88,6 +89,7 @@ Status Core::start() {
   std::vector<std::string> rails = rail_names(backends);
   rails.insert(rails.end(), skipped_.begin(), skipped_.end());
   RAILIO_TRY(placement.start(rails));
+  RAILIO_TRY(meter.start());
   RAILIO_TRY(notifications->open());
   RAILIO_TRY(listen());
   RAILIO_TRY(start_workers());
@@ -245,25 +247,6 @@ void Core::defer(Seconds delay, std::function<void()> task) {
   timers.at(later(now(), delay), [this, task = std::move(task)] {
     if (!closing_) offload(task);
   });
-}
-
-Stats Core::stats() const {
-  Stats stats = counters;
-  stats.regions = regions->size();
-  stats.peers = peers->size() + server->size();
-  stats.leases = leases->size();
-  stats.claims = peers->claims();
-  stats.slots = slots->in_use();
-  for (const BackendSlot& slot : backends) {
-    if (slot.backend) stats.undestroyed += slot.backend->undestroyed();
-    for (std::size_t rail = 0; rail < slot.rails.size(); ++rail) {
-      const RailCounters& c = slot.counters[rail];
-      stats.rails.push_back({slot.name, slot.rails[rail].name, c.bytes, c.chunks, c.work_requests,
-                             c.doorbells, c.completions, c.errors, c.flushed, c.stalls,
-                             c.packed_bytes, c.mapped_bytes});
-    }
-  }
-  return stats;
 }
 
 void Core::offload(std::function<void()> work, std::function<void()> then, Executor::Kind kind) {

@@ -14,6 +14,7 @@
 #include "engine/core/event_watch.h"
 #include "engine/core/placement.h"
 #include "engine/core/switchboard.h"
+#include "engine/core/transfer_meter.h"
 #include "engine/core/worker.h"
 #include "engine/runtime/monitor.h"
 #include "engine/runtime/platform.h"
@@ -56,7 +57,6 @@ class Core {
   /// An error once close() has begun.
   Status check_open() const;
   bool is_open() const { return !closing_; }
-  Stats stats() const;
 
   /// Runs `work` on a helper thread without the lock, and then `then` with it.
   void offload(std::function<void()> work, std::function<void()> then = {},
@@ -92,6 +92,7 @@ class Core {
   EventWatch gpu_events;
   Switchboard switchboard;
   Stats counters;
+  TransferMeter meter;
   std::unique_ptr<NotificationManager> notifications;
   std::unique_ptr<Regions> regions;
   std::unique_ptr<Leases> leases;

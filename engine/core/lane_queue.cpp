@@ -106,7 +106,7 @@ bool LaneQueue::pull(const Pace& pace, std::uint64_t moving_bytes, std::size_t r
 
 Chunk LaneQueue::take(Queue& queue) {
   Share& share = queue.front();
-  Chunk chunk = Transfers::take_chunk(*share.transfer);
+  Chunk chunk = transfers_.take_chunk(*share.transfer);
   share.bytes_left -= std::min(share.bytes_left, chunk.range.size());
   chunk.last = share.bytes_left == 0 || !share.transfer->may_be_pulled();
   backlog_bytes_ += chunk.range.size();
@@ -120,9 +120,11 @@ void LaneQueue::settle(const std::optional<Error>& error) {
   if (!error) {
     const Chunk& chunk = in_flight_.front().chunk;
     count(counters_.bytes, chunk.range.size());
-    if (chunk.path == Path::packed) count(counters_.packed_bytes, chunk.range.size());
-    if (chunk.path == Path::mapped) count(counters_.mapped_bytes, chunk.range.size());
     count(counters_.chunks);
+    PathStats& path = paths_[static_cast<std::size_t>(chunk.path)];
+    path.bytes += chunk.range.size();
+    // A notification that follows by itself says nothing of the path that the bytes took.
+    if (chunk.range.size() > 0) in_flight_.front().transfer->record.path = &path;
   }
   const InFlight ended = take_oldest();
   transfers_.chunk_ended(*ended.transfer, ended.chunk,

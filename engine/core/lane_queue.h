@@ -22,10 +22,11 @@ class Transfers;
 /// that runs dry takes more.
 class LaneQueue final : public ChunkSource {
  public:
-  LaneQueue(Transfers& transfers, RailCounters& counters, std::string label,
+  LaneQueue(Transfers& transfers, RailCounters& counters, PathCounters& paths, std::string label,
             std::function<void()> reached)
       : transfers_(transfers),
         counters_(counters),
+        paths_(paths),
         label_(std::move(label)),
         reached_(std::move(reached)) {}
 
@@ -40,7 +41,7 @@ class LaneQueue final : public ChunkSource {
   void broke(Breakdown breakdown) override { breakdown_ = breakdown; }
 
   bool has_stalled() const { return breakdown_.stalled; }
-  bool is_idle() const { return in_flight_.empty(); }
+  std::size_t chunks_in_flight() const { return in_flight_.size(); }
   /// How long a small transfer would wait here, at the lane's pace.
   double backlog() const { return static_cast<double>(backlog_bytes_) / bytes_per_second_; }
 
@@ -79,13 +80,13 @@ class LaneQueue final : public ChunkSource {
 
   Transfers& transfers_;
   RailCounters& counters_;
+  PathCounters& paths_;
   const std::string label_;
 
   const std::function<void()> reached_;
   Queue small_;
   /// By order of size. Each is served in the order of arrival, and they take turns, so that a
-  /// transfer
-  /// waits for earlier ones of about its own size, and never for a far larger one.
+  /// transfer waits for earlier ones of about its own size, and never for a far larger one.
   std::map<unsigned, Queue> large_;
   unsigned last_size_ = 0;
   bool larges_turn_ = false;

@@ -37,6 +37,7 @@ class NotificationManager {
   void peer_lost(PeerLost event);
 
   std::vector<Event> take();
+  std::size_t unread() const { return events_.size(); }
   int fd();
 
  private:

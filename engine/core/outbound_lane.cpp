@@ -42,7 +42,8 @@ OutboundLane::OutboundLane(Core& core, std::shared_ptr<PeerState> peer, std::uin
       offer_(offer),
       rails_(name_both(backend_.rails[route.rail].name, offer.rails[route.peer_rail])),
       label_(fmt::format("{}, rail {}", peer_->label(), rails_)),
-      queue_(std::make_shared<LaneQueue>(*core.transfers, backend_.counters[route.rail], label_,
+      queue_(std::make_shared<LaneQueue>(*core.transfers, backend_.counters[route.rail],
+                                         backend_.paths[route.rail], label_,
                                          [this] { become_ready(); })),
       name_{number, 0} {}
 
@@ -298,7 +299,7 @@ void OutboundLane::our_end_closed(std::optional<Error> failure) {
 }
 
 void OutboundLane::fail_if_idle() {
-  if (!is_ready() || !queue_->is_idle()) return;
+  if (!is_ready() || chunks_in_flight() > 0) return;
   record_failure();
   close({ErrorCode::device, "another lane between the same ports has failed"});
 }
@@ -308,6 +309,7 @@ void OutboundLane::fenced() {
   const std::optional<Error>& loss = peer_->lost();
   if (broke_ && !loss) {
     count(backend_.counters[route_.rail].errors);
+    if (chunks_in_flight() > 0) ++core_.counters.failovers;
     core_.log(LogLevel::warning, "{}", error_.message);
   }
   if (loss) {

@@ -56,6 +56,7 @@ class OutboundLane final : public Observer, public std::enable_shared_from_this<
   void enqueue(TransferState& transfer, bool large, std::size_t lanes);
   bool carries(const TransferState& transfer) const { return queue_->carries(transfer); }
   void clear_queue();
+  std::size_t chunks_in_flight() const { return queue_->chunks_in_flight(); }
   double backlog() const { return queue_->backlog(); }
 
   /// `side` is the lane's own connection, or 0 for the control connection.

@@ -39,6 +39,8 @@ class PeerState final : public Observer,
   /// Set once the control link is given up, so that no fence can be had.
   const std::optional<Error>& lost() const { return lost_; }
 
+  const char* link_state() const { return link_.state(); }
+
   /// Stops its transfers and channels, lets them end and notify, and then says goodbye.
   void close(const Error& why);
   /// Closes its lanes and fails its transfers.

@@ -131,12 +131,6 @@ void Peers::rails_changed() {
   for (const auto& [id, peer] : alive_) peer->rails_changed();
 }
 
-std::size_t Peers::claims() const {
-  std::size_t count = 0;
-  for (const auto& [id, peer] : alive_) count += peer->claims.size();
-  return count;
-}
-
 void Peers::close_all() {
   const Error closed = core_.check_open().error();
   while (!dials_.empty()) dials_.begin()->second->abort(closed);

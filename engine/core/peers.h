@@ -35,7 +35,7 @@ class Peers {
   void rails_changed();
 
   std::size_t size() const { return alive_.size(); }
-  std::size_t claims() const;
+  const std::map<std::uint64_t, PeerPtr>& alive() const { return alive_; }
   bool empty() const { return alive_.empty() && ending_ == 0; }
 
   /// The latest leases under which something of ours has failed, with their owners' ids. The owner

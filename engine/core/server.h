@@ -36,6 +36,7 @@ class Server final : public Observer {
   void close_channels_and_mappings();
   void close_all();
 
+  const std::map<ConnectionId, std::shared_ptr<Client>>& clients() const { return clients_; }
   std::size_t size() const { return clients_.size(); }
   bool empty() const { return clients_.empty(); }
 

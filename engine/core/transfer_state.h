@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/core/outcome.h"
+#include "engine/core/transfer_meter.h"
 #include "engine/lanes/chunk.h"
 #include "engine/runtime/timers.h"
 
@@ -41,6 +42,7 @@ struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
   std::unique_ptr<GpuEvent> after;
   /// The deadline, and once it is stopping, the limit on that.
   Timers::Id timer;
+  TransferRecord record;
 
   Note note = Note::none;
   std::uint64_t note_number = 0;

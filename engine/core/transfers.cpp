@@ -48,7 +48,8 @@ Status Transfers::submit(const TransferPtr& transfer, Seconds deadline) {
   RAILIO_TRY(admit(*transfer, deadline));
   const std::uint64_t id = transfer->job.id = ++last_id_;
   ++unfinished_;
-  ++core_.counters.transfers_submitted;
+  const TimePoint now = core_.now();
+  core_.meter.submitted(*transfer, now);
   PeerState& peer = *transfer->peer;
   peer.transfers.emplace(id, transfer);
   if (transfer->note != Note::none) peer.notes.take(id, note_size(*transfer));
@@ -58,7 +59,7 @@ Status Transfers::submit(const TransferPtr& transfer, Seconds deadline) {
     Sessions::hold(*session);
     transfer->job.bindings = &session->bindings;
   }
-  transfer->timer = core_.timers.at(later(core_.now(), deadline), [this, late = transfer.get()] {
+  transfer->timer = core_.timers.at(later(now, deadline), [this, late = transfer.get()] {
     stop(*late, make_error(ErrorCode::deadline, "the transfer to {} is past its deadline{}",
                            late->peer->label(), what_it_awaits(*late)));
   });
@@ -183,6 +184,7 @@ void Transfers::dispatch_atomic(TransferState& transfer) {
                                        atomic.offset, atomic.swaps, atomic.operand,
                                        atomic.expected})) {
     transfer.atomic_step = AtomicStep::sent;
+    core_.meter.moves(transfer.record);
     return;
   }
   fail_with(transfer,
@@ -191,6 +193,7 @@ void Transfers::dispatch_atomic(TransferState& transfer) {
 }
 
 Chunk Transfers::take_chunk(TransferState& transfer) {
+  core_.meter.moves(transfer.record);
   Chunk chunk{&transfer.job, {}};
   if (transfer.atomic) {
     transfer.atomic_step = AtomicStep::none;
@@ -353,6 +356,7 @@ void Transfers::notify(TransferState& transfer) {
   }
   if (send_note(transfer, transfer.note_error)) {
     transfer.note = Note::asked;
+    core_.meter.moves(transfer.record);
     return;
   }
   transfer.failure = transfer.peer->lost().value_or(too_many_notes(*transfer.peer));
@@ -397,7 +401,7 @@ void Transfers::finish(TransferState& transfer) {
   transfer.note = Note::none;
   core_.timers.cancel(transfer.timer);
   --unfinished_;
-  ++(transfer.failure ? core_.counters.transfers_failed : core_.counters.transfers_succeeded);
+  core_.meter.ended(transfer);
   if (transfer.tag) core_.notifications->finished({*transfer.tag, transfer.failure});
 
   // The handle and the lanes' queues may last long, so they are left with the outcome alone.

@@ -9,6 +9,7 @@ namespace railio::detail {
 
 struct BackendSlot;
 class Core;
+class OutboundLane;
 using TransferPtr = std::shared_ptr<TransferState>;
 
 /// Takes transfers from submission until they are final. Guarded by the engine's lock.
@@ -27,7 +28,7 @@ class Transfers {
   /// Takes whatever next step nothing holds it back from. Whoever lifts a hold calls this.
   void proceed(TransferState& transfer);
 
-  static Chunk take_chunk(TransferState& transfer);
+  Chunk take_chunk(TransferState& transfer);
   /// The target has answered it.
   void chunk_ended(TransferState& transfer, const Chunk& chunk, const std::optional<Error>& error);
   /// Its lane has closed at both ends. It is `blamed` if the lane broke on this very chunk.

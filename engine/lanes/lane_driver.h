@@ -58,7 +58,6 @@ class TargetHost {
 struct RailCounters {
   using Counter = std::atomic<std::uint64_t>;
   Counter bytes, chunks, work_requests, doorbells, completions, errors, flushed, stalls;
-  Counter packed_bytes, mapped_bytes;
 };
 
 inline void count(RailCounters::Counter& counter, std::uint64_t amount = 1) {

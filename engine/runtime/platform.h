@@ -41,6 +41,12 @@ class Executor {
   virtual void post(Kind kind, std::function<void()> task) = 0;
 };
 
+/// A profiler's ranges, which may end on another thread than they start on.
+struct Tracer {
+  std::uint64_t (*start)(const char* name) = nullptr;
+  void (*stop)(std::uint64_t range) = nullptr;
+};
+
 /// Everything outside an engine. A simulation gives its own.
 struct Platform {
   std::shared_ptr<Clock> clock;
@@ -55,6 +61,8 @@ struct Platform {
   std::function<std::vector<int>(const void* address, std::size_t size)> nodes_of_pages;
   /// The engines of this process share it. Without it, each is taken to be alone in its own.
   std::shared_ptr<Neighbours> neighbours{};
+  /// For the option `trace`.
+  std::function<Result<Tracer>(std::string_view name)> load_tracer{};
 };
 
 /// The real clock, threads, sockets and random numbers, with the built-in backends and runtimes.

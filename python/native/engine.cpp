@@ -7,6 +7,7 @@
 #include "bindings.h"
 #include "integers.h"
 #include "sessions.h"
+#include "stats.h"
 #include "work.h"
 
 namespace railio::python {
@@ -84,22 +85,6 @@ nb::list poll_events(const Engine& engine, Timeout timeout) {
   return objects;
 }
 
-nb::dict stats_of(const Engine& engine) {
-  const Stats stats = engine->stats();
-  nb::dict all;
-  for (const auto& field : engine_figures) all[field.name] = stats.*field.member;
-  nb::list rails;
-  for (const RailStats& rail : stats.rails) {
-    nb::dict one;
-    one["backend"] = rail.backend;
-    one["name"] = rail.name;
-    for (const auto& field : rail_figures) one[field.name] = rail.*field.member;
-    rails.append(one);
-  }
-  all["rails"] = rails;
-  return all;
-}
-
 Work open_session(const Engine& engine, const nb::list& local, const nb::list& other, bool own) {
   return work_of(
       own ? engine->session_async(regions_in(local), regions_in(other))
@@ -163,7 +148,7 @@ void bind_engine(nb::module_& module) {
       .def("poll", poll_events, any)
       .def("fileno", [](Self self) { return self->fileno(); })
       .def("step", [](Self self) { return without_gil([&] { return self->step(); }); })
-      .def("stats", stats_of)
+      .def("stats", [](Self self) { return dict_of(self->stats()); })
       .def("metrics", [](Self self) { return self->metrics(); })
       .def("close", [](Self self) {
         without_gil([&] { self->close(); });

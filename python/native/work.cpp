@@ -41,6 +41,12 @@ void bind_work(nb::module_& module) {
            [](const Work& work) {
              if (work.transfer) work.transfer->cancel();
            })
+      .def("times",
+           [](const Work& work) -> nb::object {
+             const auto times = work.transfer ? work.transfer->times() : std::nullopt;
+             if (!times) return nb::none();
+             return nb::make_tuple(times->queued.count(), times->moving.count());
+           })
       .def("ring", [](const Work& work, const Bell& bell, std::uint64_t ticket) {
         work.end.on_done([tickets = bell.tickets, ticket] { tickets->put(ticket); });
       });

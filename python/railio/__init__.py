@@ -5,7 +5,7 @@ Start with `IOEngine`. Every call is safe from any thread.
 
 from . import _native
 from ._channel import Channel, Listener, Message
-from ._completion import Completion, Pending, Transfer, wait_all, wait_all_async
+from ._completion import Completion, Pending, Transfer, TransferTimes, wait_all, wait_all_async
 from ._engine import IOEngine
 from ._errors import Error, ErrorCode
 from ._events import Event, Finished, Notification, PeerLost
@@ -39,6 +39,7 @@ __all__ = [
     "RemoteRegion",
     "Session",
     "Transfer",
+    "TransferTimes",
     "wait_all",
     "wait_all_async",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar, cast
 
 from . import _native
 from ._errors import Error, ErrorCode
@@ -125,6 +125,13 @@ class Completion(_RunsAsTask, Generic[T]):
         return f"<railio.{type(self).__name__} {state}>"
 
 
+class TransferTimes(NamedTuple):
+    """In seconds: from the call until the first of a transfer left, and from then until its end."""
+
+    queued: float
+    moving: float
+
+
 class Transfer(Completion[Any]):
     """A read, a write, a notification or an atomic. It goes on when it is dropped.
 
@@ -133,6 +140,12 @@ class Transfer(Completion[Any]):
     """
 
     __slots__ = ()
+
+    @property
+    def times(self) -> TransferTimes | None:
+        """None until it is final."""
+        times = self._work.times()
+        return times and TransferTimes(*times)
 
     def cancel(self) -> None:
         """Only asks. It ends as `cancelled`, or as it would have if it was too far along."""

@@ -134,9 +134,7 @@ class IOEngine:
         """Registers an array, a tensor, or anything with DLPack or the buffer protocol.
 
         The object is kept alive, and its memory must not move: do not resize it, and
-        call a tensor's `share_memory_` first, if at all.
-
-        A permuted or padded view registers the
+        call a tensor's `share_memory_` first, if at all. A permuted or padded view registers the
         bytes that it spans, with offset 0 at its first element.
 
         `access` is what peers may do: "write" (and read), "read", or nothing ("local"). By default
@@ -362,7 +360,7 @@ class IOEngine:
         return self._native.step()
 
     def stats(self) -> dict[str, Any]:
-        """Totals and present counts. "rails" has a dict for each rail."""
+        """Totals and present counts. docs/monitoring.md has the fields."""
         return self._native.stats()
 
     def metrics(self) -> str:

@@ -45,11 +45,21 @@ class Completion {
   std::shared_ptr<detail::Outcome> outcome_;
 };
 
+/// Together they last from the call until the transfer was final.
+struct TransferTimes {
+  /// Until the first of it left: behind other transfers, or for its session, lease or GPU event.
+  Seconds queued{};
+  /// The rest, with any retries and its notification.
+  Seconds moving{};
+};
+
 /// A read, a write or a notification. Once it is final, nothing of it touches memory again.
 class Transfer : public Completion {
  public:
   /// Only asks. The transfer ends as `cancelled`, or as it would have if it was too far along.
   void cancel() const;
+  /// Once it is final.
+  std::optional<TransferTimes> times() const;
 
  private:
   friend struct detail::Handles;

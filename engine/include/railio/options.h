@@ -72,6 +72,7 @@ struct Options {
   Text advertise{};
   Flag fallback = Flag::defaulted(true);
   Option<LogLevel> log_level = Option<LogLevel>::defaulted(LogLevel::warning);
+  Text trace{};
 
   Number workers = Number::defaulted(1);
   Option<PollMode> poll_mode = Option<PollMode>::defaulted(PollMode::polling);

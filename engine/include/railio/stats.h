@@ -2,10 +2,38 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
+#include "railio/backend.h"
+#include "railio/error.h"
+#include "railio/types.h"
+
 namespace railio {
+
+/// Times, in buckets that double from 1 us to about 34 s, and one more for longer ones.
+struct Histogram {
+  static constexpr std::size_t bounded_buckets = 26;
+  /// Bucket `i` has the times up to this that are in no earlier one.
+  static constexpr Seconds bound(std::size_t i) {
+    return std::chrono::microseconds(std::uint64_t{1} << i);
+  }
+
+  std::array<std::uint64_t, bounded_buckets + 1> counts{};
+  Seconds sum{};
+};
+
+/// What a rail has moved on one path. A transfer that succeeds is counted once, where its last
+/// chunk ended.
+struct PathStats {
+  Path path = Path::direct;
+  std::uint64_t bytes = 0;
+  std::uint64_t transfers = 0;
+  /// Of their TransferTimes.
+  Histogram queued{};
+  Histogram moving{};
+};
 
 /// One rail's share of the transfers that this engine started, and of what its channels sent
 /// through a NIC or a socket.
@@ -27,6 +55,28 @@ struct RailStats {
   /// The parts of `bytes` that transfers moved on these paths.
   std::uint64_t packed_bytes = 0;
   std::uint64_t mapped_bytes = 0;
+
+  /// Present counts, of the lanes that this engine has opened.
+  std::uint64_t lanes = 0;
+  std::uint64_t failed_lanes = 0;
+  std::uint64_t chunks_in_flight = 0;
+  /// "down" if its port is. Otherwise by its lanes: "idle", "working", "degraded" or "failed".
+  std::string state;
+  /// Those that have moved anything.
+  std::vector<PathStats> paths;
+};
+
+/// One control connection. Two engines that have each connected to the other have two.
+struct PeerStats {
+  std::string name;
+  std::uint64_t id = 0;
+  /// Whether this engine connected to it, and so may start transfers.
+  bool outbound = false;
+  /// "connected"; "silent" once it has missed a heartbeat; or "reconnecting".
+  std::string state;
+  std::uint64_t lanes = 0;
+  std::uint64_t failed_lanes = 0;
+  std::uint64_t transfers = 0;
 };
 
 /// Totals since the engine started, but for those after `rails`, which are the present counts.
@@ -46,8 +96,18 @@ struct Stats {
   std::uint64_t leases_failed = 0;
   /// Times that a channel went on over a new lane.
   std::uint64_t channel_moves = 0;
+  /// Lanes that broke with chunks in flight, which were then dealt out again.
+  std::uint64_t failovers = 0;
+  std::uint64_t peers_lost = 0;
+  /// Transfers that failed, or were refused at the call.
+  std::map<ErrorCode, std::uint64_t> errors;
   std::vector<RailStats> rails;
 
+  std::vector<PeerStats> peer_states;
+  /// Transfers that are not final: those of which nothing has left yet, and the others.
+  std::uint64_t transfers_queued = 0;
+  std::uint64_t transfers_moving = 0;
+  std::uint64_t unread_events = 0;
   std::uint64_t regions = 0;
   std::uint64_t peers = 0;
   std::uint64_t lanes = 0;
@@ -62,7 +122,7 @@ struct Stats {
   std::uint64_t undestroyed = 0;
 };
 
-/// One number of Stats or RailStats, for code that reports them all.
+/// One number of Stats or of one of its parts, for code that reports them all.
 template <class Of>
 struct Figure {
   const char* name;
@@ -86,6 +146,11 @@ inline constexpr auto engine_figures = std::to_array<Figure<Stats>>({
     {"leases_succeeded", &Stats::leases_succeeded, "Leases that ended well"},
     {"leases_failed", &Stats::leases_failed, "Leases that ended badly"},
     {"channel_moves", &Stats::channel_moves, "Moves of a channel to a new lane"},
+    {"failovers", &Stats::failovers, "Broken lanes whose chunks were dealt out again"},
+    {"peers_lost", &Stats::peers_lost, "Peers that were reported lost"},
+    {"transfers_queued", &Stats::transfers_queued, "Transfers that have not begun to move", false},
+    {"transfers_moving", &Stats::transfers_moving, "Transfers that are moving", false},
+    {"unread_events", &Stats::unread_events, "Events that wait for poll()", false},
     {"regions", &Stats::regions, "Open regions", false},
     {"peers", &Stats::peers, "Connected peers", false},
     {"lanes", &Stats::lanes, "Open lanes", false},
@@ -108,6 +173,20 @@ inline constexpr auto rail_figures = std::to_array<Figure<RailStats>>({
     {"stalls", &RailStats::stalls, "Lanes closed for making no progress"},
     {"packed_bytes", &RailStats::packed_bytes, "Payload on the packed path"},
     {"mapped_bytes", &RailStats::mapped_bytes, "Payload on the mapped path"},
+    {"lanes", &RailStats::lanes, "Lanes that are ready", false},
+    {"failed_lanes", &RailStats::failed_lanes, "Lanes that have failed and are not back", false},
+    {"chunks_in_flight", &RailStats::chunks_in_flight, "Chunks on its lanes", false},
+});
+
+inline constexpr auto path_figures = std::to_array<Figure<PathStats>>({
+    {"bytes", &PathStats::bytes, "Payload moved"},
+    {"transfers", &PathStats::transfers, "Transfers that succeeded, by their last chunk"},
+});
+
+inline constexpr auto peer_figures = std::to_array<Figure<PeerStats>>({
+    {"lanes", &PeerStats::lanes, "Lanes that are ready", false},
+    {"failed_lanes", &PeerStats::failed_lanes, "Lanes that have failed and are not back", false},
+    {"transfers", &PeerStats::transfers, "Transfers that are not final", false},
 });
 
 }  // namespace railio
