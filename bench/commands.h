@@ -19,6 +19,11 @@ Runner declare_doctor(CLI::App& command);
 /// Engine options, as "name=value". A later one wins.
 using Settings = std::vector<std::string>;
 
+inline Settings operator+(Settings a, const Settings& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
 /// A flag that stands for one option.
 CLI::Option* add_setting(CLI::App& command, const char* flag, const char* option,
                          Settings& settings, const char* help);

@@ -1,20 +1,16 @@
 #include "initiator.h"
 
 #include <algorithm>
-#include <deque>
 #include <map>
-#include <thread>
 
 #include "errors.h"
 #include "pool.h"
-#include "protocol.h"
+#include "remote.h"
+#include "rounds.h"
+#include "usage.h"
 
 namespace railio::bench {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) { return Seconds(Clock::now() - start).count(); }
 
 /// Whatever holds the pool that is not the initiator's.
 class OtherEnd {
@@ -22,7 +18,8 @@ class OtherEnd {
   virtual ~OtherEnd() = default;
   /// Waits until its pool is filled.
   virtual Session pair_with(const IOEngine& engine, const std::vector<Region>& local) = 0;
-  /// After each round.
+  /// Before each round, and after.
+  virtual void begin() {}
   virtual Reply check() = 0;
 };
 
@@ -34,7 +31,9 @@ class OwnPool final : public OtherEnd {
     regions_ = pool_.register_with(engine, "offload.");
     return must(engine.session(local, regions_));
   }
-  Reply check() override { return {"", read_ ? "" : pool_.check_and_clear().value_or("")}; }
+  Reply check() override {
+    return {.wrong_byte = read_ ? "" : pool_.check_and_clear().value_or("")};
+  }
 
  private:
   bool read_;
@@ -45,108 +44,24 @@ class OwnPool final : public OtherEnd {
 class RemoteTarget final : public OtherEnd {
  public:
   RemoteTarget(const IOEngine& engine, const std::string& endpoint, Workload workload)
-      : id_(engine.id()), peer_(must(engine.connect(endpoint))), workload_(std::move(workload)) {
-    send("prepare");
-  }
-  RemoteTarget(const RemoteTarget&) = delete;
-  RemoteTarget& operator=(const RemoteTarget&) = delete;
-  ~RemoteTarget() override {
-    try {
-      send("finish");
-    } catch (const std::exception&) {
-      // A target that cannot be told has dropped the run already.
-      return;
-    }
+      : remote_(engine, endpoint), workload_(std::move(workload)) {
+    remote_.send({.verb = "prepare", .workload = workload_});
   }
 
   Session pair_with(const IOEngine& engine, const std::vector<Region>& local) override {
-    await_reply();
-    return must(engine.session(local, pool()));
+    remote_.await_reply();
+    if (workload_.ping_pong) remote_.ask({.verb = "connect", .endpoint = engine.endpoint()});
+    const auto pool = find_pool(remote_.peer(), pool_prefix(engine.id()), workload_.regions);
+    return must(engine.session(local, pool));
   }
-
-  Reply check() override {
-    send("check");
-    return await_reply();
+  void begin() override {
+    if (workload_.ping_pong) remote_.ask({.verb = "pong"});
   }
+  Reply check() override { return remote_.ask({.verb = "check"}); }
 
  private:
-  void send(const char* verb) {
-    const std::string order = encode(Order{verb, ++orders_, workload_});
-    must(must(peer_.notify(as_bytes(order))).wait());
-  }
-
-  Reply await_reply() const {
-    constexpr Seconds patience{600};
-    for (const auto start = Clock::now(); Clock::now() - start < patience;) {
-      const auto region = peer_.region(reply_name(id_, orders_));
-      if (region || region.error().code != ErrorCode::not_found) {
-        Reply reply = decode_reply(must(region).info());
-        if (!reply.error.empty()) throw Failure("the target: " + reply.error);
-        return reply;
-      }
-      std::this_thread::sleep_for((Clock::now() - start) / 16 + std::chrono::milliseconds(1));
-    }
-    throw Failure("the target does not reply; is it `railio bench --listen`?");
-  }
-
-  std::vector<RemoteRegion> pool() const {
-    // One round trip, after which each is found in the cache.
-    must(peer_.regions());
-    std::vector<RemoteRegion> pool;
-    pool.reserve(workload_.regions);
-    for (std::uint64_t number = 0; number < workload_.regions; ++number) {
-      pool.push_back(must(peer_.region(pool_prefix(id_) + std::to_string(number))));
-    }
-    return pool;
-  }
-
-  std::uint64_t id_;
-  Peer peer_;
+  Remote remote_;
   Workload workload_;
-  std::uint64_t orders_ = 0;
-};
-
-class Rounds {
- public:
-  Rounds(const Session& session, const Workload& workload)
-      : session_(session),
-        workload_(workload),
-        local_pages_(workload.page_list(End::local)),
-        remote_pages_(workload.page_list(End::remote)) {}
-
-  /// Returns the time of the whole, and adds that of each transfer.
-  double run(std::uint64_t depth, std::vector<double>& transfer_seconds) const {
-    std::deque<std::pair<Transfer, Clock::time_point>> flying;
-    const auto start = Clock::now();
-    for (std::uint64_t next = 0; next < workload_.transfers || !flying.empty();) {
-      if (next < workload_.transfers && flying.size() < depth) {
-        const auto called = Clock::now();
-        flying.emplace_back(must(submit(next++)), called);
-        continue;
-      }
-      must(flying.front().first.wait());
-      transfer_seconds.push_back(seconds_since(flying.front().second));
-      flying.pop_front();
-    }
-    return seconds_since(start);
-  }
-
- private:
-  Result<Transfer> submit(std::uint64_t transfer) const {
-    const Workload& w = workload_;
-    const auto pages = [&](const std::vector<std::uint32_t>& list, End end) {
-      return Pages{std::span(list).subspan(transfer * w.pages, w.pages), w.page_stride(end), 0,
-                   w.row_stride(end)};
-    };
-    const auto call = w.read ? &Session::read_pages : &Session::write_pages;
-    return (session_.*call)(pages(local_pages_, End::local), pages(remote_pages_, End::remote),
-                            w.row_bytes, w.rows, {}, {.deadline = Seconds(3600)});
-  }
-
-  const Session& session_;
-  const Workload& workload_;
-  std::vector<std::uint32_t> local_pages_;
-  std::vector<std::uint32_t> remote_pages_;
 };
 
 Path busiest_path(const std::vector<RailStats>& rails) {
@@ -158,6 +73,69 @@ Path busiest_path(const std::vector<RailStats>& rails) {
   }
   return std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
 }
+
+/// Both ends' pools, in session.
+class Initiator {
+ public:
+  Initiator(const Options& options, const std::string& endpoint, const Workload& workload)
+      : workload_(workload),
+        engine_(must(IOEngine::create("bench-initiator", options))),
+        target_(workload.offload ? std::unique_ptr<OtherEnd>(new OwnPool(workload))
+                                 : std::make_unique<RemoteTarget>(engine_, endpoint, workload)),
+        pool_(workload, End::local),
+        returns_(workload.ping_pong ? std::optional(Pool(workload.way_back(), End::local))
+                                    : std::nullopt),
+        returned_(returns_ ? returns_->register_with(engine_, return_prefix)
+                           : std::vector<Region>()),
+        session_(target_->pair_with(engine_, pool_.register_with(engine_, ""))),
+        rounds_(session_, workload, End::local) {}
+
+  Stats stats() const { return engine_.stats(); }
+
+  /// Adds a round to `result`, and checks its bytes.
+  void run_round(const Schedule& schedule, Measurement& result) {
+    target_->begin();
+    if (schedule.meet_others) schedule.meet_others();
+    const double cpu_before = cpu_seconds();
+    const auto start = std::chrono::steady_clock::now();
+    const std::vector<double> each =
+        workload_.ping_pong ? rounds_.ping(engine_) : rounds_.run(schedule.depth, schedule.threads);
+    result.round_seconds.push_back(Seconds(std::chrono::steady_clock::now() - start).count());
+    // Nobody checks bytes while another is still timed.
+    if (schedule.meet_others) schedule.meet_others();
+    result.initiator_cpu += cpu_seconds() - cpu_before;
+    result.transfer_seconds.insert(result.transfer_seconds.end(), each.begin(), each.end());
+
+    const Reply reply = target_->check();
+    std::string wrong = workload_.read ? pool_.check_and_clear().value_or("") : reply.wrong_byte;
+    if (wrong.empty() && returns_) wrong = returns_->check_and_clear().value_or("");
+    if (!wrong.empty()) throw Failure("wrong byte: " + wrong);
+    result.target_memory = reply.engine_memory;
+    result.target_cpu += reply.cpu_seconds;
+  }
+
+  /// At the end, since a rail may have joined late or failed.
+  void conclude(const Stats& before, Measurement& result) const {
+    result.options = engine_.options();
+    result.backend = session_.backend();
+    result.explanation = session_.explain();
+    result.rails = rails_since(before, stats(), result.backend);
+    result.path = busiest_path(result.rails);
+    result.initiator_memory = peak_memory_beyond(baseline_ + pool_.host_bytes());
+  }
+
+ private:
+  const Workload workload_;
+  const std::uint64_t baseline_ = resident_bytes();
+  const IOEngine engine_;
+  const std::unique_ptr<OtherEnd> target_;
+  Pool pool_;
+  /// For ping-pong: where the target's writes land.
+  std::optional<Pool> returns_;
+  const std::vector<Region> returned_;
+  const Session session_;
+  const Rounds rounds_;
+};
 
 }  // namespace
 
@@ -171,10 +149,8 @@ std::vector<RailStats> rails_since(const Stats& before, const Stats& after,
   for (std::size_t i = 0; i < after.rails.size(); ++i) {
     if (after.rails[i].backend != backend) continue;
     RailStats& rail = rails.emplace_back(after.rails[i]);
-    for (const auto field :
-         {&RailStats::bytes, &RailStats::work_requests, &RailStats::doorbells,
-          &RailStats::completions, &RailStats::packed_bytes, &RailStats::mapped_bytes}) {
-      rail.*field -= before.rails[i].*field;
+    for (const auto& figure : rail_figures) {
+      if (figure.is_total) rail.*figure.member -= before.rails[i].*figure.member;
     }
   }
   return rails;
@@ -185,47 +161,23 @@ Measurement measure(const Options& options, const std::string& endpoint, const W
   const auto progress = [&](const std::string& line) {
     if (schedule.show_progress) fmt::print(stderr, "{}\n", line);
   };
-  const std::uint64_t baseline = resident_bytes();
-  const IOEngine engine = must(IOEngine::create("bench-initiator", options));
   progress(fmt::format("filling {} MiB here and {} MiB in the target",
                        workload.regions * workload.region_bytes(End::local) >> 20U,
                        workload.regions * workload.region_bytes(End::remote) >> 20U));
-  std::unique_ptr<OtherEnd> target;
-  if (workload.offload) {
-    target = std::make_unique<OwnPool>(workload);
-  } else {
-    target = std::make_unique<RemoteTarget>(engine, endpoint, workload);
-  }
-  Pool pool(workload, End::local);
-  const std::vector<Region> local = pool.register_with(engine, "");
-  const Session session = target->pair_with(engine, local);
-
+  Initiator initiator(options, endpoint, workload);
   Measurement result;
-  const Rounds rounds(session, workload);
   Stats before;
   for (std::uint64_t round = 0; round < schedule.warmup + schedule.rounds; ++round) {
     if (round == schedule.warmup) {
-      before = engine.stats();
-      result.round_seconds.clear();
-      result.transfer_seconds.clear();
+      before = initiator.stats();
+      result = {};
     }
-    const double seconds = rounds.run(schedule.depth, result.transfer_seconds);
-    result.round_seconds.push_back(seconds);
-    const Reply reply = target->check();
-    const std::string wrong =
-        workload.read ? pool.check_and_clear().value_or("") : reply.wrong_byte;
-    if (!wrong.empty()) throw Failure("wrong byte: " + wrong);
-    result.target_memory = reply.engine_memory;
-    progress(fmt::format("{}: {:.4g} GB/s, every byte checked", schedule.name_of(round),
-                         static_cast<double>(workload.round_bytes()) / seconds / 1e9));
+    initiator.run_round(schedule, result);
+    const double rate = static_cast<double>(workload.round_bytes()) / result.round_seconds.back();
+    progress(
+        fmt::format("{}: {:.4g} GB/s, every byte checked", schedule.name_of(round), rate / 1e9));
   }
-  // At the end, since a rail may have joined late or failed.
-  result.backend = session.backend();
-  result.explanation = session.explain();
-  result.rails = rails_since(before, engine.stats(), result.backend);
-  result.path = busiest_path(result.rails);
-  const std::uint64_t others = baseline + pool.host_bytes();
-  result.initiator_memory = std::max(peak_resident_bytes(), others) - others;
+  initiator.conclude(before, result);
   return result;
 }
 

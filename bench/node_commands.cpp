@@ -61,7 +61,7 @@ Runner declare_doctor(CLI::App& command) {
   return [a] {
     const Options options = options_from(a->settings);
     if (a->listen) {
-      serve("doctor", options, a->json, a->until_input_ends);
+      serve("doctor", a->settings, a->json, a->until_input_ends);
       return 0;
     }
     const Diagnosis diagnosis = diagnose(options, a->connect);

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <fstream>
 
 #include "errors.h"
 
@@ -53,14 +52,6 @@ std::shared_ptr<void> allocate_host(std::size_t size) {
   return {memory, [size](void* mapped) { munmap(mapped, size); }};
 }
 
-std::uint64_t status_bytes(std::string_view field) {
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word;) {
-    if (std::uint64_t kib = 0; word == field && status >> kib) return kib << 10U;
-  }
-  return 0;
-}
-
 }  // namespace
 
 Pool::Pool(const Workload& workload, End end)
@@ -68,7 +59,10 @@ Pool::Pool(const Workload& workload, End end)
   const std::uint64_t bytes = workload.regions * region_bytes_;
   if (workload.is_on_gpu(end)) {
     gpu_ = must(load_gpu_runtime());
-    memory_ = must(gpu_->allocate(0, bytes));
+    const auto devices = static_cast<std::uint64_t>(std::max(1, must(gpu_->device_count())));
+    device_ =
+        static_cast<int>((end == End::local ? workload.device : workload.remote_device) % devices);
+    memory_ = must(gpu_->allocate(device_, bytes));
   } else {
     memory_ = workload.offload ? must(must(load_gpu_runtime())->allocate_pinned(0, bytes))
                                : allocate_host(bytes);
@@ -95,9 +89,9 @@ template <class Edit>
 void Pool::edit_region(std::uint64_t number, Edit edit) {
   if (!gpu_) return edit(std::span(region(number), region_bytes_));
   Bytes copy(region_bytes_);
-  must(gpu_->copy(0, copy.data(), region(number), region_bytes_));
+  must(gpu_->copy(device_, copy.data(), region(number), region_bytes_));
   edit(std::span(copy));
-  must(gpu_->copy(0, region(number), copy.data(), region_bytes_));
+  must(gpu_->copy(device_, region(number), copy.data(), region_bytes_));
 }
 
 std::vector<Region> Pool::register_with(const IOEngine& engine, const std::string& prefix) const {
@@ -150,7 +144,16 @@ std::optional<std::string> Pool::check_region(std::uint64_t number,
   return std::nullopt;
 }
 
-std::uint64_t resident_bytes() { return status_bytes("VmRSS:"); }
-std::uint64_t peak_resident_bytes() { return status_bytes("VmHWM:"); }
+std::vector<RemoteRegion> find_pool(const Peer& peer, const std::string& prefix,
+                                    std::uint64_t regions) {
+  // One round trip, after which each is found in the cache.
+  must(peer.regions());
+  std::vector<RemoteRegion> pool;
+  pool.reserve(regions);
+  for (std::uint64_t number = 0; number < regions; ++number) {
+    pool.push_back(must(peer.region(prefix + std::to_string(number))));
+  }
+  return pool;
+}
 
 }  // namespace railio::bench

@@ -39,11 +39,12 @@ class Pool {
   std::vector<std::uint32_t> source_pages_;
   std::vector<std::uint32_t> destination_pages_;
   std::shared_ptr<GpuRuntime> gpu_;
+  int device_ = 0;
   std::shared_ptr<void> memory_;
 };
 
-/// The process's resident memory now, and at its peak.
-std::uint64_t resident_bytes();
-std::uint64_t peak_resident_bytes();
+/// A peer's regions, as Pool::register_with() named them.
+std::vector<RemoteRegion> find_pool(const Peer& peer, const std::string& prefix,
+                                    std::uint64_t regions);
 
 }  // namespace railio::bench

@@ -8,11 +8,24 @@ namespace railio::bench {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Workload, name, read, gpu, regions, pages, rows,
                                                 row_bytes, remote_row_stride, transfers, spread,
-                                                seed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Order, verb, number, workload)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Reply, error, wrong_byte, engine_memory)
+                                                seed, ping_pong, device, remote_device)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Order, verb, number, workload, endpoint, settings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Node, nics, gpus)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Reply, error, wrong_byte, engine_memory,
+                                                cpu_seconds, node, endpoint)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Stream, message_bytes, messages, batch, ping_pong,
                                                 poll)
+
+Node describe_node(const IOEngine& engine) {
+  Node node;
+  for (const RailStats& rail : engine.stats().rails) {
+    if (rail.backend == "rdma") node.nics.push_back(rail.name);
+  }
+  const auto count =
+      load_gpu_runtime().and_then([](const auto& gpu) { return gpu->device_count(); });
+  node.gpus = static_cast<std::size_t>(count.value_or(0));
+  return node;
+}
 
 std::string encode(const Stream& stream) { return nlohmann::json(stream).dump(); }
 std::string encode(const Order& order) { return nlohmann::json(order).dump(); }

@@ -1,5 +1,4 @@
 #include "report.h"
-#include "json.h"
 
 #include <fmt/core.h>
 
@@ -9,13 +8,6 @@
 namespace railio::bench {
 namespace {
 
-/// By nearest rank.
-double percentile(std::vector<double> values, double share) {
-  std::ranges::sort(values);
-  const auto rank = static_cast<std::size_t>(std::ceil(share * static_cast<double>(values.size())));
-  return values[std::max<std::size_t>(rank, 1) - 1];
-}
-
 struct Figures {
   Figures(const Workload& workload, const Measurement& measurement)
       : seconds(percentile(measurement.round_seconds, 0.5)),
@@ -23,7 +15,9 @@ struct Figures {
         pieces_per_s(static_cast<double>(workload.round_pieces()) / seconds),
         p50_us(percentile(measurement.transfer_seconds, 0.5) * 1e6),
         p99_us(percentile(measurement.transfer_seconds, 0.99) * 1e6),
-        max_us(percentile(measurement.transfer_seconds, 1) * 1e6) {}
+        max_us(percentile(measurement.transfer_seconds, 1) * 1e6),
+        gigabytes(static_cast<double>(workload.round_bytes() * measurement.round_seconds.size()) /
+                  1e9) {}
 
   double seconds;
   double gb_per_s;
@@ -31,10 +25,12 @@ struct Figures {
   double p50_us;
   double p99_us;
   double max_us;
+  double gigabytes;
 };
 
 std::string time_text(double us) {
-  return us < 1000 ? fmt::format("{:.1f} us", us) : fmt::format("{:.2f} ms", us / 1000);
+  return us < 1000 ? fmt::format("{:.{}f} us", us, us < 10 ? 2 : 1)
+                   : fmt::format("{:.2f} ms", us / 1000);
 }
 
 constexpr const char* checked = "check     every byte of every round is right\n";
@@ -70,33 +66,46 @@ Json rails_json(const std::vector<RailStats>& rails) {
 
 }  // namespace
 
+double percentile(std::vector<double> values, double share) {
+  std::ranges::sort(values);
+  const auto rank = static_cast<std::size_t>(std::ceil(share * static_cast<double>(values.size())));
+  return values[std::max<std::size_t>(rank, 1) - 1];
+}
+
 std::string text_report(const Workload& w, const Measurement& m) {
   const Figures figures(w, m);
   std::string text = fmt::format(
       "workload  {}: {} {} pieces of {} B in {} region{} of {} memory, as {} transfer{}\n"
       "session   {}\n"
       "rate      {:.4g} GB/s, {:.0f} pieces/s (median of {} rounds)\n"
-      "transfer  p50 {}, p99 {}, longest {}\n",
-      w.name, w.read ? "read" : "write", w.round_pieces(), w.row_bytes, w.regions,
-      w.regions == 1 ? "" : "s",
+      "{:10}p50 {}, p99 {}, longest {}\n"
+      "cpu       {:.3g} s for each GB here, and {:.3g} in the target\n",
+      w.name,
+      w.ping_pong ? "ping-pong"
+      : w.read    ? "read"
+                  : "write",
+      w.round_pieces(), w.row_bytes, w.regions, w.regions == 1 ? "" : "s",
       w.offload ? "GPU and pinned"
       : w.gpu   ? "GPU"
                 : "host",
       w.transfers, w.transfers == 1 ? "" : "s", m.explanation, figures.gb_per_s,
-      figures.pieces_per_s, m.round_seconds.size(), time_text(figures.p50_us),
-      time_text(figures.p99_us), time_text(figures.max_us));
+      figures.pieces_per_s, m.round_seconds.size(), w.ping_pong ? "one way" : "transfer",
+      time_text(figures.p50_us), time_text(figures.p99_us), time_text(figures.max_us),
+      m.initiator_cpu / figures.gigabytes, m.target_cpu / figures.gigabytes);
   return text + rails_text(m.rails) + checked;
 }
 
-std::string json_report(const Workload& w, const Schedule& schedule, const Measurement& m) {
+Json record_of(const Workload& w, const Schedule& schedule, const Measurement& m) {
   const Figures figures(w, m);
-  const Json report = {
+  return {
       {"format", 1},
       {"railio", version()},
       {"backend", m.backend},
       {"path", to_string(m.path)},
       {"explanation", m.explanation},
-      {"op", w.read ? "read" : "write"},
+      {"op", w.ping_pong ? "latency"
+             : w.read    ? "read"
+                         : "write"},
       {"memory", w.memory_name()},
       {"workload",
        {{"name", w.name},
@@ -109,15 +118,29 @@ std::string json_report(const Workload& w, const Schedule& schedule, const Measu
         {"pieces", w.round_pieces()},
         {"bytes", w.round_bytes()}}},
       {"depth", schedule.depth},
+      {"threads", schedule.threads},
+      {"workers", *m.options.workers},
+      {"qps", m.backend == "tcp" ? *m.options.tcp_connections : *m.options.qps_per_nic},
+      {"nic_count", *m.options.nics_per_session},
       {"round_seconds", m.round_seconds},
       {"gb_per_s", figures.gb_per_s},
       {"pieces_per_s", figures.pieces_per_s},
       {"p50_us", figures.p50_us},
       {"p99_us", figures.p99_us},
       {"max_us", figures.max_us},
+      {"cpu_seconds_per_gb",
+       {{"initiator", m.initiator_cpu / figures.gigabytes},
+        {"target", m.target_cpu / figures.gigabytes}}},
       {"rails", rails_json(m.rails)},
       {"engine_memory_bytes", {{"initiator", m.initiator_memory}, {"target", m.target_memory}}}};
-  return to_text(report);
+}
+
+std::string summary_of(const Json& record) {
+  if (record.contains("error")) return "failed";
+  const std::string figure = record["op"] == "latency"
+                                 ? time_text(record["p50_us"]) + " one way"
+                                 : fmt::format("{:.4g} GB/s", record["gb_per_s"].get<double>());
+  return figure + ", every byte checked";
 }
 
 std::string text_report(const Stream& s, const StreamMeasurement& m) {

@@ -3,14 +3,19 @@
 #include <string>
 
 #include "initiator.h"
+#include "json.h"
 #include "stream.h"
 
 namespace railio::bench {
 
+/// By nearest rank.
+double percentile(std::vector<double> values, double share);
+
 std::string text_report(const Workload& workload, const Measurement& measurement);
 /// docs/benchmark.md describes the format.
-std::string json_report(const Workload& workload, const Schedule& schedule,
-                        const Measurement& measurement);
+Json record_of(const Workload& workload, const Schedule& schedule, const Measurement& measurement);
+/// In a few words.
+std::string summary_of(const Json& record);
 std::string text_report(const Stream& stream, const StreamMeasurement& measurement);
 std::string json_report(const Stream& stream, const StreamMeasurement& measurement);
 

@@ -1,35 +1,41 @@
 #include "target.h"
 
 #include <poll.h>
-#include <spawn.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdio>
+#include <deque>
+#include <list>
 #include <map>
 
+#include "child_target.h"
 #include "errors.h"
 #include "pool.h"
 #include "protocol.h"
+#include "rounds.h"
+#include "usage.h"
 
 namespace railio::bench {
 namespace {
 
+constexpr std::size_t most_children = 64;
+
 class Target {
  public:
-  Target(const std::string& name, const Options& options)
-      : baseline_(resident_bytes()),
-        engine_(must(IOEngine::create(name, options))),
+  Target(const std::string& name, Settings settings)
+      : settings_(std::move(settings)),
+        engine_(must(IOEngine::create(name, options_from(settings_)))),
         streams_(must(engine_.listen(stream_listener))) {}
 
   const IOEngine& engine() const { return engine_; }
 
   const Listener& streams() const { return streams_; }
 
-  /// Other initiators wait meanwhile.
-  void serve_waiting_stream() const {
+  /// Other initiators wait while a stream or a ping-pong runs.
+  void serve_waiting(Seconds patience) {
+    std::ranges::move(engine_.poll(patience), std::back_inserter(events_));
+    for (; !events_.empty(); events_.pop_front()) handle(events_.front());
     const auto channel = streams_.accept(Seconds(0));
     try {
       if (channel) serve_stream(*channel);
@@ -38,6 +44,18 @@ class Target {
                  error.what());
     }
   }
+
+ private:
+  struct Run {
+    Workload workload;
+    std::optional<Pool> pool;
+    std::vector<Region> regions;
+    /// For ping-pong.
+    std::optional<Rounds> way_back;
+    std::list<ChildTarget> children;
+    std::optional<Region> reply;
+    double cpu_at_reply = 0;
+  };
 
   void handle(const Event& event) {
     if (const auto* lost = std::get_if<PeerLost>(&event)) runs_.erase(lost->id);
@@ -49,56 +67,90 @@ class Target {
         runs_.erase(note->sender_id);
         return;
       }
-      const std::string reply = encode(obey(note->sender_id, order));
-      runs_[note->sender_id].reply = must(
+      Run& run = runs_[note->sender_id];
+      const std::string reply = encode(answer(run, note->sender_id, order));
+      run.reply = must(
           engine_.register_memory(reply_memory_, {.name = reply_name(note->sender_id, order.number),
                                                   .access = Access::read,
                                                   .info = as_bytes(reply)}));
+      run.cpu_at_reply = cpu_seconds();
+      if (order.verb == "pong" && run.way_back) {
+        run.way_back->pong(engine_, [this](const Event& other) { events_.push_back(other); });
+      }
     } catch (const std::exception& error) {
       fmt::print(stderr, "railio bench: cannot answer '{}': {}\n", note->sender, error.what());
     }
   }
 
- private:
-  struct Run {
-    std::optional<Pool> pool;
-    std::vector<Region> regions;
-    std::optional<Region> reply;
-  };
-
-  Reply obey(std::uint64_t initiator, const Order& order) {
-    Run& run = runs_[initiator];
-    Reply reply;
+  Reply answer(Run& run, std::uint64_t initiator, const Order& order) {
     try {
-      if (order.verb == "prepare") {
-        must(order.workload.check());
-        run.regions.clear();
-        run.regions = run.pool.emplace(order.workload, End::remote)
-                          .register_with(engine_, pool_prefix(initiator));
-      } else if (order.verb == "check" && run.pool) {
-        if (!order.workload.read) reply.wrong_byte = run.pool->check_and_clear().value_or("");
-        const std::uint64_t others = baseline_ + run.pool->host_bytes();
-        reply.engine_memory = std::max(peak_resident_bytes(), others) - others;
-      } else {
-        reply.error = "it does not know the order " + order.verb;
-      }
+      if (order.verb == "prepare") return prepare(run, initiator, order.workload);
+      if (order.verb == "check" && run.pool) return check(run);
+      if (order.verb == "connect" && run.pool) return connect_back(run, order.endpoint);
+      if (order.verb == "pong" && run.way_back) return {};
+      if (order.verb == "describe") return {.node = describe_node(engine_)};
+      if (order.verb == "start") return start_child(run, order.settings);
+      return {.error = "it does not know the order " + order.verb};
     } catch (const std::exception& error) {
-      reply.error = error.what();
+      return {.error = error.what()};
     }
+  }
+
+  Reply prepare(Run& run, std::uint64_t initiator, const Workload& workload) const {
+    must(workload.check());
+    run.workload = workload;
+    run.regions.clear();
+    run.regions =
+        run.pool.emplace(workload, End::remote).register_with(engine_, pool_prefix(initiator));
+    return {};
+  }
+
+  Reply check(Run& run) const {
+    Reply reply{.cpu_seconds = cpu_seconds() - run.cpu_at_reply};
+    if (!run.workload.read) reply.wrong_byte = run.pool->check_and_clear().value_or("");
+    reply.engine_memory = peak_memory_beyond(baseline_ + run.pool->host_bytes());
     return reply;
   }
 
-  std::uint64_t baseline_;
+  Reply connect_back(Run& run, const std::string& endpoint) const {
+    const auto peer = engine_.connect(endpoint);
+    if (!peer) throw Failure(peer.error().message + "; --latency from another host needs --host");
+    const Workload back = run.workload.way_back();
+    const auto session = engine_.session(Pool(back, End::remote).register_with(engine_, ""),
+                                         find_pool(*peer, return_prefix, back.regions));
+    run.way_back.emplace(must(session), back, End::remote);
+    return {};
+  }
+
+  Reply start_child(Run& run, const Settings& wanted) const {
+    if (run.children.size() == most_children) throw Failure("it runs too many targets");
+    Settings settings = settings_;
+    // The child listens on a port of its own, at the same host.
+    std::erase_if(settings,
+                  [](const std::string& setting) { return setting.starts_with("port="); });
+    settings.push_back("advertise=" + engine_.host());
+    for (const std::string& setting : wanted) {
+      if (!setting.starts_with("nics=") && !setting.starts_with("workers=")) {
+        throw Failure("an initiator may not set " + setting);
+      }
+      settings.push_back(setting);
+    }
+    return {.endpoint = run.children.emplace_back(settings).endpoint()};
+  }
+
+  const Settings settings_;
+  const std::uint64_t baseline_ = resident_bytes();
   std::array<std::byte, 8> reply_memory_{};
   IOEngine engine_;
   Listener streams_;
+  std::deque<Event> events_;
   std::map<std::uint64_t, Run> runs_;
 };
 
 }  // namespace
 
-void serve(std::string_view command, const Options& options, bool json, bool until_input_ends) {
-  Target target(fmt::format("{}-target", command), options);
+void serve(std::string_view command, const Settings& settings, bool json, bool until_input_ends) {
+  Target target(fmt::format("{}-target", command), settings);
   const IOEngine& engine = target.engine();
   if (json) {
     fmt::print("{{\"format\": 1, \"endpoint\": \"{}\"}}\n", engine.endpoint());
@@ -113,49 +165,13 @@ void serve(std::string_view command, const Options& options, bool json, bool unt
                    : "\nThis listens on loopback only. For another host, add --host 0.0.0.0.");
   }
   const bool caller_driven = *engine.options().workers == 0;
-  std::array<pollfd, 3> watched = {{{engine.fileno(), POLLIN, 0},
+  std::array<pollfd, 3> watched = {{{caller_driven ? -1 : engine.fileno(), POLLIN, 0},
                                     {until_input_ends ? STDIN_FILENO : -1, POLLIN, 0},
                                     {target.streams().fileno(), POLLIN, 0}}};
   while (watched[1].revents == 0) {
     poll(watched.data(), watched.size(), caller_driven ? 0 : -1);
-    for (const Event& event : engine.poll(Seconds(caller_driven ? 0.1 : 0))) target.handle(event);
-    target.serve_waiting_stream();
+    target.serve_waiting(Seconds(caller_driven ? 0.1 : 0));
   }
-}
-
-ChildTarget::ChildTarget(const std::vector<std::string>& settings) {
-  std::vector<std::string> words = {"railio", "bench", "--listen", "--until-input-ends"};
-  for (const std::string& setting : settings) words.push_back("--option=" + setting);
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw Failure("cannot make a socket for the target");
-  }
-  link_ = ends[0];
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-  if (posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr, arguments.data(), environ) != 0)
-    pid_ = -1;
-  posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
-
-  char next = 0;
-  while (read(link_, &next, 1) == 1 && next != '\n') endpoint_ += next;
-  if (next != '\n') {
-    stop();
-    throw Failure("the target did not start");
-  }
-}
-
-void ChildTarget::stop() {
-  close(link_);
-  if (pid_ > 0) waitpid(pid_, nullptr, 0);
 }
 
 }  // namespace railio::bench

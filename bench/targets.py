@@ -5,9 +5,6 @@ Start it through `bench/run --targets [NAME...]`. It exits with 1 if a target is
 
 import argparse
 import json
-import os
-import re
-import shutil
 import statistics
 import subprocess
 import sys
@@ -18,10 +15,11 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
+import baselines
+from baselines import bench, host_ceiling, output_of, perftest, ucx_perftest
+
 SCRIPT = Path(__file__).resolve()
 MIB = 1 << 20
-PERFTEST_PORT = 18515
-UCX_PORT = 13337
 # With the bytes of a piece.
 WORKLOADS = {
     "llama70b": 4096,
@@ -51,16 +49,6 @@ class Figure:
         return f"{verdict:6} {self.name}: {self.value:.3g} (target {bound}); {self.detail}"
 
 
-def output_of(*command: object) -> str:
-    words = [str(word) for word in command]
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def bench(build: Path, arguments: str) -> Any:
-    command = build / "bench" / "railio"
-    return json.loads(output_of(command, "bench", "--json", "--quiet", *arguments.split()))
-
-
 def median_ratio(
     name: str, pairs: list[tuple[float, float]], unit: str, least: float = 0, most: float = inf
 ) -> Figure:
@@ -71,13 +59,8 @@ def median_ratio(
     return Figure(name, statistics.median(ratios), detail, least, most)
 
 
-def host_ceiling(build: Path, carrier: str, page: int) -> float:
-    rates = json.loads(output_of(build / "bench" / "host-ceiling", carrier, page))
-    return float(max(rates.values()))
-
-
 def shm(build: Path) -> Iterator[Figure]:
-    """Against two threads with a bare ring, on pages of the nearest power of two."""
+    """The named workloads, against a bare ring with pages of the nearest power of two."""
     for workload, piece in WORKLOADS.items():
         pairs: dict[str, list[tuple[float, float]]] = {"write": [], "read": []}
         for _ in range(5):
@@ -91,39 +74,25 @@ def shm(build: Path) -> Iterator[Figure]:
 
 def gpu(build: Path) -> Iterator[Figure]:
     """Against a bare kernel, and one contiguous pinned copy. It needs an NVIDIA GPU and nvcc."""
-    program = build / "bench" / "gpu-baselines"
-    root = SCRIPT.parent.parent
-    compiler = ["nvcc", "-O2", "-std=c++20", "-arch=native", f"-I{root}/engine/include"]
-    libraries = [f"-L{build}", "-lrailio", "-lcublas", "-Xlinker", f"-rpath={build}"]
-    output_of(*compiler, root / "bench/baselines/gpu_baselines.cu", "-o", program, *libraries)
     for workload, piece in WORKLOADS.items():
-        ceilings = json.loads(output_of(program, "copy", piece))
+        ceilings = baselines.gpu(build, "copy", piece)
         for op in ("write", "read"):
             shape = f"--backend shm --workload {workload} --op {op} --memory"
             many = f"{shape} gpu --transfers 8 --depth 8 --spread 1"
             lifted = bench(build, f"{many} -o gpu_blocks=1056")["gb_per_s"]
             name = f"GPU to GPU {op}, {workload}"
-            yield median_ratio(f"{name}, to a kernel", [(lifted, ceilings["kernel"])], "GB/s", 0.7)
+            yield median_ratio(f"{name}, to a kernel", [(lifted, ceilings["kernel"])], "GB/s", 0.85)
             yield Figure(f"{name}, GB/s", bench(build, many)["gb_per_s"], "default block limit")
             alone = bench(build, f"{shape} gpu")["p50_us"]
             yield Figure(f"{name}, us", alone, "one transfer, default block limit")
             pair = (bench(build, f"{shape} offload")["gb_per_s"], ceilings[f"pinned_{op}"])
             yield median_ratio(f"offload {op}, {workload}, to a pinned copy", [pair], "GB/s", 0.8)
-    for other, slowdown in json.loads(output_of(program, "product")).items():
+            over_tcp = f"--backend tcp --workload {workload} --op {op} --memory"
+            rates = [bench(build, f"{over_tcp} {memory}")["gb_per_s"] for memory in ("gpu", "host")]
+            name = f"GPU over TCP {op}, {workload}, to host memory"
+            yield median_ratio(name, [(rates[0], rates[1])], "GB/s", 0.8)
+    for other, slowdown in baselines.gpu(build, "product").items():
         yield Figure(f"time of a matrix product beside copies to {other}", slowdown, "to alone")
-
-
-def tcp(build: Path) -> Iterator[Figure]:
-    """Against the better way of using one bare socket, on the same shuffled pages."""
-    for page in (256, 4096, 32768):
-        shape = f"--backend tcp --page-size {page} --pages {256 * MIB // page} --spread 4"
-        pairs: dict[str, list[tuple[float, float]]] = {"write": [], "read": []}
-        for _ in range(3):
-            ceiling = host_ceiling(build, "tcp", page)
-            for op, found in pairs.items():
-                found.append((bench(build, f"{shape} --op {op}")["gb_per_s"], ceiling))
-        for op, found in pairs.items():
-            yield median_ratio(f"TCP {op}, {page} B pages, to the ceiling", found, "GB/s", 0.7)
 
 
 def memory(build: Path) -> Iterator[Figure]:
@@ -139,28 +108,6 @@ def memory(build: Path) -> Iterator[Figure]:
     # Linear is 10, and the rest allows for noise.
     growth = 10 * tenth["gb_per_s"] / tenfold["gb_per_s"]
     yield Figure("time at ten times its pages", growth, rates, most=12)
-
-
-def await_listener(port: int) -> None:
-    for _ in range(600):
-        if output_of("ss", "-Hltn", f"sport = :{port}"):
-            return
-        time.sleep(0.1)
-    raise TimeoutError("the baseline's server did not start")
-
-
-def ucx_perftest(test: str, transports: str, messages: int) -> dict[str, float]:
-    """At 64 B, by the names of its columns."""
-    command = ["ucx_perftest", "-p", str(UCX_PORT)]
-    settings = {**os.environ, "UCX_TLS": transports}
-    if transports == "tcp":
-        settings["UCX_NET_DEVICES"] = "lo"
-    client = [*command, "127.0.0.1", "-t", test, "-s", "64", "-n", str(messages), "-f", "-v"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=settings):
-        await_listener(UCX_PORT)
-        run = subprocess.run(client, stdout=subprocess.PIPE, text=True, check=True, env=settings)
-    names, values = (line.split(",") for line in run.stdout.splitlines()[-2:])
-    return dict(zip(names, map(float, values), strict=True))
 
 
 def stream(build: Path) -> Iterator[Figure]:
@@ -191,24 +138,6 @@ def stream(build: Path) -> Iterator[Figure]:
         for _ in range(15)
     ]
     yield median_ratio("shm latency when polling, to UCX", pairs, "us", most=1)
-
-
-def perftest(op: str, messages: int, size: int = 65536, qps: int = 2) -> float:
-    """In MB/s. Two QPs are what railio's transfers use by default."""
-    command = [f"ib_{op}_bw", "-F", "-x", "1", "-s", str(size), "-q", str(qps)]
-    command += ["-n", str(messages // qps)]
-    quiet = subprocess.DEVNULL
-    # Now and then it reports a rate of 0, which is no measurement.
-    for _ in range(3):
-        with subprocess.Popen([*command, "-d", "rxe_b0"], stdout=quiet, stderr=quiet):
-            await_listener(PERFTEST_PORT)
-            client = [*command, "-d", "rxe_a0", "127.0.0.1"]
-            run = subprocess.run(client, capture_output=True, text=True, check=True)
-        # Its column of messages a second has the most digits.
-        row = re.search(rf"^\s*{size}(?:\s+\S+){{3}}\s+(\S+)", run.stdout, re.MULTILINE)
-        if row and float(row.group(1)) > 0:
-            return float(row.group(1)) * size
-    raise ValueError(f"perftest printed no rate:\n{run.stdout}{run.stderr}")
 
 
 def rdma(rails: int, warmup: int = 0) -> str:
@@ -330,7 +259,7 @@ def cut(build: Path) -> Iterator[Figure]:
 
 TARGETS: dict[str, Callable[[Path], Iterator[Figure]]] = {
     target.__name__: target
-    for target in (shm, gpu, tcp, memory, stream, softroce, packing, ring, rails, unequal, cut)
+    for target in (shm, gpu, memory, stream, softroce, packing, ring, rails, unequal, cut)
 }
 VM_ARGUMENTS = {
     "softroce": ["-r", "1"],
@@ -343,7 +272,7 @@ VM_ARGUMENTS = {
 
 
 def measure(name: str, build: Path, in_vm: bool) -> bool:
-    if name == "gpu" and not (shutil.which("nvcc") and Path("/dev/nvidiactl").exists()):
+    if name == "gpu" and not baselines.has_gpu():
         print("SKIPPED gpu: it needs an NVIDIA GPU and nvcc", flush=True)
         return True
     if name in VM_ARGUMENTS and not in_vm:

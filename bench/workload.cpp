@@ -54,6 +54,13 @@ Status Workload::check() const {
   return {};
 }
 
+Workload Workload::way_back() const {
+  Workload back = *this;
+  back.read = true;
+  ++back.seed;
+  return back;
+}
+
 std::vector<std::uint32_t> Workload::page_list(End end) const {
   std::vector<std::uint32_t> all(pages * transfers * spread);
   std::iota(all.begin(), all.end(), 0U);

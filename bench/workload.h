@@ -31,10 +31,18 @@ struct Workload {
   std::uint64_t seed = 1;
   /// With `gpu`: the other end is pinned host memory of the initiator's own engine.
   bool offload = false;
+  /// Each write has a notification, and the target answers it with one like it.
+  bool ping_pong = false;
+  /// The GPU of each end, modulo the count that it sees.
+  std::uint64_t device = 0;
+  std::uint64_t remote_device = 0;
 
   static Result<Workload> named(std::string_view name);
   static std::vector<std::string> names();
   Status check() const;
+
+  /// For ping-pong: what the target sends.
+  Workload way_back() const;
 
   bool is_on_gpu(End end) const { return gpu && !(offload && end == End::remote); }
   const char* memory_name() const { return offload ? "offload" : gpu ? "gpu" : "host"; }

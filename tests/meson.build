@@ -37,7 +37,7 @@ simulators = static_library(
 
 simulate = executable(
   'railio-simulate',
-  files('sim/figures.cpp', 'sim/main.cpp'),
+  files('sim/figures.cpp', 'sim/main.cpp', 'sim/posting.cpp'),
   link_with: simulators,
   dependencies: internals_dep,
 )
@@ -264,6 +264,7 @@ if with_cli
   )
   foreach name, script : {
     'railio bench': 'cli/test_bench.py',
+    'railio bench: sweeps, latency and ranks': 'cli/test_series.py',
     'railio topo and doctor': 'cli/test_node.py',
     'railio topo on real machines': 'cli/test_real_topologies.py',
   }

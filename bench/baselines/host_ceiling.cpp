@@ -1,9 +1,10 @@
-// What two threads move with no engine in the way: 256 MiB of shuffled pages out of a 1 GiB pool.
-// Prints GB/s as JSON, the median of five checked rounds. Over `tcp`, that is for pages packed
-// through a buffer and for pages handed to the kernel as vectors, on one loopback socket. Over
-// `ring`, one thread gathers into eight slots of 256 KiB, and the other scatters out of them.
+// What two threads move with no engine in the way: by default, 256 MiB of shuffled pages out of
+// a 1 GiB pool. Prints GB/s as JSON, the median of five checked rounds, or the second of two. Over
+// `tcp`, that is for pages packed through a buffer and for pages handed to the kernel as vectors,
+// on one loopback socket. Over `ring`, one thread gathers into eight slots of 256 KiB, and the
+// other scatters out of them.
 //
-//   host-ceiling tcp|ring PAGE_BYTES
+//   host-ceiling tcp|ring PAGE_BYTES [ROUND_BYTES POOL_BYTES ROUNDS]
 #include <arpa/inet.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -26,9 +27,14 @@ namespace {
 
 using Pages = std::span<iovec>;
 
-constexpr std::size_t pool_bytes = 1 << 30;
-constexpr std::size_t round_bytes = 256 << 20;
 constexpr std::size_t frame_bytes = 256 << 10;
+
+struct Sizes {
+  std::size_t page = 0;
+  std::size_t round = 256 << 20;
+  std::size_t pool = 1 << 30;
+  std::size_t rounds = 5;
+};
 
 void require(bool holds, const char* what) {
   if (!holds) throw std::runtime_error(what);
@@ -93,27 +99,35 @@ struct Ring {
   }
 };
 
-std::vector<iovec> shuffled(std::vector<std::uint64_t>& pool, std::size_t page,
+std::vector<iovec> shuffled(std::vector<std::uint64_t>& pool, const Sizes& sizes,
                             std::mt19937_64& random) {
-  std::vector<iovec> pages(pool_bytes / page);
-  for (std::size_t i = 0; i < pages.size(); ++i) pages[i] = {&pool[i * page / 8], page};
+  std::vector<std::size_t> pages(sizes.pool / sizes.page);
+  std::iota(pages.begin(), pages.end(), 0);
   std::ranges::shuffle(pages, random);
-  pages.resize(round_bytes / page);
-  return pages;
+  // A page that is larger than a frame goes in several.
+  const std::size_t piece = std::min(sizes.page, frame_bytes);
+  std::vector<iovec> pieces;
+  for (std::size_t at = 0; at < sizes.round; at += piece) {
+    pieces.push_back({&pool[(pages[at / sizes.page] * sizes.page + at % sizes.page) / 8], piece});
+  }
+  return pieces;
 }
 
-void report(const std::string& carrier, std::size_t page) {
-  require(std::has_single_bit(page) && page >= 256 && page <= frame_bytes,
-          "PAGE_BYTES is a power of two from 256 to 262144");
-  std::mt19937_64 random(page);
-  std::vector<std::uint64_t> source(pool_bytes / 8);
-  std::vector<std::uint64_t> target(pool_bytes / 8);
+void report(const std::string& carrier, const Sizes& sizes) {
+  require(std::has_single_bit(sizes.page) && sizes.page >= 256,
+          "PAGE_BYTES is a power of two from 256");
+  require(sizes.round % std::max(frame_bytes, sizes.page) == 0 && sizes.round > 0 &&
+              sizes.round <= sizes.pool && sizes.rounds > 0,
+          "a round is whole pages and frames, and fits in the pool");
+  std::mt19937_64 random(sizes.page);
+  std::vector<std::uint64_t> source(sizes.pool / 8);
+  std::vector<std::uint64_t> target(sizes.pool / 8);
   std::iota(source.begin(), source.end(), 1);
-  std::vector<iovec> from = shuffled(source, page, random);
-  std::vector<iovec> to = shuffled(target, page, random);
+  std::vector<iovec> from = shuffled(source, sizes, random);
+  std::vector<iovec> to = shuffled(target, sizes, random);
   const auto rate = [&](const auto& move) {
     std::vector<double> seconds;
-    for (int round = 0; round < 5; ++round) {
+    for (std::size_t round = 0; round < sizes.rounds; ++round) {
       std::ranges::fill(target, 0);
       const auto start = std::chrono::steady_clock::now();
       const std::jthread sender([&] { move(from, true); });
@@ -121,11 +135,12 @@ void report(const std::string& carrier, std::size_t page) {
       seconds.push_back(
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
       for (std::size_t i = 0; i < from.size(); ++i) {
-        require(std::memcmp(from[i].iov_base, to[i].iov_base, page) == 0, "a byte is wrong");
+        require(std::memcmp(from[i].iov_base, to[i].iov_base, to[i].iov_len) == 0,
+                "a byte is wrong");
       }
     }
-    std::ranges::sort(seconds);
-    return round_bytes / 1e9 / seconds[2];
+    if (seconds.size() > 2) std::ranges::sort(seconds);
+    return static_cast<double>(sizes.round) / 1e9 / seconds[seconds.size() / 2];
   };
   if (carrier == "ring") {
     Ring ring;
@@ -148,8 +163,11 @@ void report(const std::string& carrier, std::size_t page) {
 
 int main(int argc, char** argv) {
   try {
-    require(argc == 3, "usage: host-ceiling tcp|ring PAGE_BYTES");
-    report(argv[1], std::stoul(argv[2]));
+    require(argc == 3 || argc == 6,
+            "usage: host-ceiling tcp|ring PAGE_BYTES [ROUND_BYTES POOL_BYTES ROUNDS]");
+    const auto number = [&](int word) { return std::stoul(argv[word]); };
+    report(argv[1],
+           argc == 3 ? Sizes{number(2)} : Sizes{number(2), number(3), number(4), number(5)});
     return 0;
   } catch (const std::exception& error) {
     std::ignore = std::fprintf(stderr, "host-ceiling: %s\n", error.what());

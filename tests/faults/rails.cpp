@@ -51,6 +51,9 @@ TEST_CASE("a lost rail costs no transfer, and comes back on new queue pairs", "[
   CHECK((s.p.initiator.stats().chunks_retried > 0 &&
          (rail(s, 0).stalls > 0) == (link != Link::port_down)));
   CHECK(has(s.p.session.explain(), "2 lanes over sim1"));
+  const bool own_port = nic.host == 0 && link == Link::port_down;
+  CHECK((rail(s, 0).state == (own_port ? "down" : "failed") && rail(s, 1).state == "working"));
+  CHECK((s.p.initiator.stats().failovers > 0 && rail(s, 0).failed_lanes == 2));
 
   const std::size_t connections = s.world.fabric().connections().size();
   s.world.run_for(Seconds(60));
@@ -58,7 +61,7 @@ TEST_CASE("a lost rail costs no transfer, and comes back on new queue pairs", "[
   CHECK(s.world.fabric().connections().size() - connections <= 4 * 15UL);
   s.world.fabric().set_link(nic, Link::up);
   s.world.run_for(Seconds(link == Link::port_down ? 0.01 : 10));
-  CHECK(has(s.p.session.explain(), "4 lanes"));
+  CHECK((has(s.p.session.explain(), "4 lanes") && rail(s, 0).state == "working"));
   const std::uint64_t before = rail(s, 0).bytes;
   check_both_ways(s.p);
   CHECK((rail(s, 0).bytes > before && s.world.fabric().counts().qps == 8));

@@ -55,6 +55,32 @@ def test_a_wait_frees_the_gil_and_ends_at_ctrl_c(python, wait):
     assert python(PAIR + program) == "interrupted False\n"
 
 
+@pytest.mark.parametrize("handle", ["lease", "target"])
+def test_ctrl_c_leaves_a_with_block_only_once_its_memory_is_free(python, handle):
+    # As if the fence outlasted two signals.
+    program = f"""
+    import railio
+    engine = railio.IOEngine("owner", workers=0)
+    lease, target = engine.lease(), engine.register(bytearray(8))
+    waits, wait = [], railio.Completion.wait
+
+    def interrupted(self):
+        waits.append(self)
+        if len(waits) < 3:
+            raise KeyboardInterrupt
+        return wait(self)
+
+    railio.Completion.wait = interrupted
+    railio.Completion.done = property(lambda self: len(waits) >= 3)
+    try:
+        with {handle}:
+            pass
+    except KeyboardInterrupt:
+        print(len(waits), waits[-1]._work.done())
+    """
+    assert python(program) == "3 True\n"
+
+
 def test_exit_with_work_in_flight_is_clean(python):
     program = f"""
     class Slow:
@@ -144,18 +170,6 @@ def test_options_are_taken_as_people_give_them(monkeypatch):
     with fails("invalid_argument", "RAILIO_WORKERS"):
         railio.IOEngine("from the environment")
     railio.IOEngine("given", workers=2).close()
-
-
-def test_stats_and_metrics_agree(link):
-    link.session.write(0, 0, 1234).wait()
-    stats, text = link.writer.stats(), link.writer.metrics()
-    [rail] = stats["rails"]
-    assert (stats["transfers_succeeded"], rail["bytes"]) == (1, 1234)
-    assert '# TYPE railio_regions gauge\nrailio_regions{engine="writer"} 1\n' in text
-    labels = f'engine="writer",backend="{rail["backend"]}",rail="{rail["name"]}"'
-    assert f"railio_rail_bytes_total{{{labels}}} 1234\n" in text
-    with railio.IOEngine('a"b\\c\n') as odd:
-        assert r'{engine="a\"b\\c\n"}' in odd.metrics()
 
 
 def test_all_that_is_public_has_a_docstring():

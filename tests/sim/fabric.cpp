@@ -128,6 +128,11 @@ void Fabric::flush_gpu_writes() {
   }
 }
 
+void Fabric::drop_writes() {
+  const std::lock_guard lock(state_->mutex);
+  state_->drops_writes = true;
+}
+
 void Fabric::hold(bool held) {
   const std::lock_guard lock(state_->mutex);
   state_->held = held;

@@ -109,6 +109,8 @@ class Fabric {
   /// What a GPU runtime's flush call does.
   void flush_gpu_writes();
 
+  /// For measuring the cost of posting: a write is only counted, and a signalled one moves a byte.
+  void drop_writes();
   /// No packet moves while held.
   void hold(bool held);
   /// After `skip` more calls of this name succeed, the next `count` fail with `code`.

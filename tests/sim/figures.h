@@ -8,5 +8,7 @@ namespace railio::sim {
 
 bool measure_failover();
 bool measure_scale(std::size_t nodes);
+/// In real time: what one core posts to a NIC that completes at once.
+bool measure_posting();
 
 }  // namespace railio::sim

@@ -409,7 +409,8 @@ class Host final : public rdma::Verbs {
     ++state_.counts.doorbells;
     int code = 0;
     for (; chain != nullptr && code == 0; chain = chain->next) {
-      code = accept(qp, *chain);
+      const bool drops = state_.drops_writes && chain->opcode == IBV_WR_RDMA_WRITE;
+      code = drops ? drop(qp, *chain) : accept(qp, *chain);
       if (code != 0) *refused = chain;
     }
     if (qp.state == IBV_QPS_ERR) qp.nic->removed ? state_.kill(qp) : state_.enter_error(qp);
@@ -527,6 +528,18 @@ class Host final : public rdma::Verbs {
       state_.connections.push_back({qp.nic->name, kept, qp.capacity});
     }
     return 0;
+  }
+
+  int drop(Qp& qp, const ibv_send_wr& write) {
+    if ((write.send_flags & IBV_SEND_SIGNALED) == 0) {
+      ++state_.counts.requests;
+      return 0;
+    }
+    ibv_sge byte{write.sg_list->addr, 1, write.sg_list->lkey};
+    ibv_send_wr shortened = write;
+    shortened.sg_list = &byte;
+    shortened.num_sge = 1;
+    return accept(qp, shortened);
   }
 
   int accept(Qp& qp, const ibv_send_wr& request) {

@@ -6,6 +6,7 @@
 // railio-simulate tell-channels SEED   and for the third
 // railio-simulate failover             measures the pauses that faults of a rail cause
 // railio-simulate scale NODES          measures what each peer costs
+// railio-simulate posting              measures what posting each piece costs
 #include <fmt/core.h>
 
 #include <unistd.h>
@@ -62,10 +63,11 @@ bool run(const std::vector<std::string>& words) {
   if (is("tell", 1)) return run_seeds(run_scenario, number(1), 1, true);
   if (is("tell-channels", 1)) return run_seeds(run_channel_scenario, number(1), 1, true);
   if (is("failover", 0)) return measure_failover();
+  if (is("posting", 0)) return measure_posting();
   if (is("scale", 1) && std::stoull(words[1]) > 1) return measure_scale(std::stoull(words[1]));
   throw std::invalid_argument(
       "usage: railio-simulate faults|packing|channels FIRST COUNT | "
-      "tell|tell-packing|tell-channels SEED | failover | scale NODES");
+      "tell|tell-packing|tell-channels SEED | failover | scale NODES | posting");
 }
 
 }  // namespace

@@ -207,6 +207,7 @@ struct State {
   std::map<std::uint32_t, std::unique_ptr<Mw>> windows;
   std::uint32_t last_number = 0;
   bool held = false;
+  bool drops_writes = false;
   bool stopping = false;
   bool corrupt_next = false;
   std::pair<std::uint64_t, int> refused_length;

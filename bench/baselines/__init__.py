@@ -1,0 +1,95 @@
+"""Runs `railio bench`, and the programs that it is held against."""
+
+import functools
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+PERFTEST_PORT = 18515
+UCX_PORT = 13337
+
+
+def output_of(*command: object) -> str:
+    words = [str(word) for word in command]
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def bench(build: Path, arguments: str) -> Any:
+    command = build / "bench" / "railio"
+    return json.loads(output_of(command, "bench", "--json", "--quiet", *arguments.split()))
+
+
+def host_ceiling(build: Path, carrier: str, *sizes: int) -> float:
+    """In GB/s. host_ceiling.cpp has the arguments."""
+    return float(max(json.loads(output_of(build / "bench/host-ceiling", carrier, *sizes)).values()))
+
+
+def has_gpu() -> bool:
+    return bool(shutil.which("nvcc")) and Path("/dev/nvidiactl").exists()
+
+
+@functools.cache
+def _gpu_program(build: Path) -> Path:
+    here, program = Path(__file__).resolve().parent, build / "bench/gpu-baselines"
+    compiler = ["nvcc", "-O2", "-std=c++20", "-arch=native", f"-I{here.parents[1]}/engine/include"]
+    libraries = [f"-L{build}", "-lrailio", "-lcublas", "-Xlinker", f"-rpath={build.resolve()}"]
+    output_of(*compiler, here / "gpu_baselines.cu", "-o", program, *libraries)
+    return program
+
+
+def gpu(build: Path, *arguments: object) -> dict[str, float]:
+    """gpu_baselines.cu has the arguments."""
+    return dict(json.loads(output_of(_gpu_program(build), *arguments)))
+
+
+def await_listener(port: int) -> None:
+    for _ in range(600):
+        if output_of("ss", "-Hltn", f"sport = :{port}"):
+            return
+        time.sleep(0.1)
+    raise TimeoutError("the baseline's server did not start")
+
+
+def ucx_perftest(test: str, transports: str, messages: int) -> dict[str, float]:
+    """At 64 B, by the names of its columns."""
+    command = ["ucx_perftest", "-p", str(UCX_PORT)]
+    settings = {**os.environ, "UCX_TLS": transports}
+    if transports == "tcp":
+        settings["UCX_NET_DEVICES"] = "lo"
+    client = [*command, "127.0.0.1", "-t", test, "-s", "64", "-n", str(messages), "-f", "-v"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=settings):
+        await_listener(UCX_PORT)
+        run = subprocess.run(client, stdout=subprocess.PIPE, text=True, check=True, env=settings)
+    names, values = (line.split(",") for line in run.stdout.splitlines()[-2:])
+    return dict(zip(names, map(float, values), strict=True))
+
+
+def perftest(
+    op: str,
+    messages: int,
+    size: int = 65536,
+    qps: int = 2,
+    nics: tuple[str, str] = ("rxe_a0", "rxe_b0"),
+) -> float:
+    """In MB/s. Two QPs are what railio's transfers use by default."""
+    command = [f"ib_{op}_bw", "-F", "-s", str(size), "-q", str(qps)]
+    if nics[0].startswith("rxe"):
+        command += ["-x", "1"]
+    command += ["-n", str(max(5, messages // qps))]
+    quiet = subprocess.DEVNULL
+    # Now and then it reports a rate of 0, which is no measurement.
+    for _ in range(3):
+        with subprocess.Popen([*command, "-d", nics[1]], stdout=quiet, stderr=quiet):
+            await_listener(PERFTEST_PORT)
+            client = [*command, "-d", nics[0], "127.0.0.1"]
+            run = subprocess.run(client, capture_output=True, text=True, check=True)
+        # Its column of messages a second has the most digits.
+        row = re.search(rf"^\s*{size}(?:\s+\S+){{3}}\s+(\S+)", run.stdout, re.MULTILINE)
+        if row and float(row.group(1)) > 0:
+            return float(row.group(1)) * size
+    raise ValueError(f"perftest printed no rate:\n{run.stdout}{run.stderr}")

@@ -1,0 +1,1 @@
+"""Runs railio beside its peers and the no-engine ceilings. docs/benchmark.md has the method."""

@@ -1,0 +1,97 @@
+"""Runs railio beside NIXL, Mooncake, UCX, perftest and the ceilings, on the same shuffled pages.
+
+Start it through `bench/run --compare`. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import dataclasses
+import importlib.metadata
+import json
+import os
+import pathlib
+import sys
+
+import baselines
+
+from .contests import MIB, Arena
+from .pair import CannotRun
+from .settings import PATHS
+from .verdicts import misses, table
+
+SIZES = [256 << shift for shift in range(0, 13, 2)]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("bench/run --compare", description=__doc__)
+    names = [path.name for path in PATHS]
+    parser.add_argument(
+        "paths", nargs="*", metavar="PATH", help=", ".join(names) + " (the first three)"
+    )
+    parser.add_argument("--build", type=pathlib.Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--json", type=pathlib.Path, help="also write every sample to this file")
+    parser.add_argument("--nics", nargs=2, metavar=("NEAR", "FAR"), help="two devices, for rdma")
+    parser.add_argument("--engines", nargs="+", choices=["ucx", "nixl", "mooncake"], help="(all)")
+    parser.add_argument(
+        "--sizes", nargs="+", type=int, choices=SIZES, default=SIZES, metavar="BYTES"
+    )
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N")
+    parser.add_argument("--round-mib", type=int, choices=[4, 16, 32, 128, 512], default=128)
+    parser.add_argument(
+        "--open-ports",
+        action="store_true",
+        help="let Mooncake run: it listens on every interface, and asks for no key",
+    )
+    given = parser.parse_args()
+    given.paths = given.paths or (["rdma"] if given.nics else names[:3])
+    if unknown := set(given.paths) - set(names):
+        parser.error(f"there is no path {min(unknown)}; choose from {', '.join(names)}")
+    if "rdma" in given.paths and not given.nics:
+        parser.error("the path rdma needs --nics")
+    return given
+
+
+def versions() -> dict[str, str]:
+    found = {each.name: each.version for each in importlib.metadata.distributions()}
+    return {name: found[name] for name in found if name.startswith(("nixl", "mooncake"))}
+
+
+def main() -> int:
+    given = parse_arguments()
+    engines = {"railio", *(given.engines or ["ucx", "nixl", "mooncake"])}
+    contests, absent = [], {}
+    if "mooncake" in engines and not given.open_ports:
+        engines.remove("mooncake")
+        absent["mooncake"] = "it would listen on every interface; --open-ports allows that"
+    for path in (path for path in PATHS if path.name in given.paths):
+        if path.on_gpu and not baselines.has_gpu():
+            absent["all, on gpu"] = "it needs an NVIDIA GPU and nvcc"
+            continue
+        path = dataclasses.replace(
+            path,
+            entrants=[entrant for entrant in path.entrants if entrant.engine in engines],
+            nics=tuple(given.nics) if path.name == "rdma" else path.nics,
+        )
+        arena = Arena(given.build, path, given.sizes, given.rounds, given.round_mib * MIB)
+        held = list(arena.contests())
+        print(f"\n## {path.name}\n\n{table(held)}", flush=True)
+        contests += held
+        absent |= arena.absent
+    for name, reason in absent.items():
+        print(f"- Not run: {name}: {reason}")
+    if given.json:
+        report = {
+            "format": 1,
+            "cpus": len(os.sched_getaffinity(0)),
+            "versions": versions(),
+            "contests": [dataclasses.asdict(c) | {"missed": misses(c)} for c in contests],
+            "absent": absent,
+        }
+        given.json.write_text(json.dumps(report, indent=1) + "\n")
+    return 1 if any(map(misses, contests)) else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except CannotRun as why:
+        sys.exit(f"railio cannot run: {why}")

@@ -1,0 +1,165 @@
+"""The measurements. Each finds every engine's fastest setting, and then runs those in turn."""
+
+from __future__ import annotations
+
+import contextlib
+import pathlib
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import baselines
+
+from .pair import CannotRun, Pair
+from .settings import Entrant, Path, for_latency
+from .shapes import WORKLOADS, Shape
+
+MIB = 1 << 20
+Measure = Callable[[], float]
+
+
+@dataclass
+class Contest:
+    path: str
+    # "write", "read", "ping-pong" or "first transfer".
+    test: str
+    shape: str
+    piece_bytes: int
+    unit: str
+    # By engine. Samples of one index were taken in one turn.
+    samples: dict[str, list[float]] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Arena:
+    build: pathlib.Path
+    path: Path
+    sizes: list[int]
+    rounds: int
+    round_bytes: int
+    # The reason for each entrant that could not run something.
+    absent: dict[str, str] = field(default_factory=dict)
+
+    def contests(self) -> Iterator[Contest]:
+        yield from self._rates()
+        if self.path.name in ("tcp", "same-host"):
+            yield self._ping_pong()
+            yield self._first_transfer()
+
+    @contextlib.contextmanager
+    def _excusing(self, entrant: Entrant, test: str) -> Iterator[None]:
+        try:
+            yield
+        except CannotRun as why:
+            if entrant.engine == "railio":
+                raise
+            name = f"{entrant.engine} ({entrant.label}) on {self.path.name}"
+            self.absent.setdefault(name, f"{test}: {why}")
+            print(f"{name}, {test}: {why}", file=sys.stderr)
+
+    @contextlib.contextmanager
+    def _pairs(self, entrants: list[Entrant], pool_bytes: int) -> Iterator[list[Pair]]:
+        with contextlib.ExitStack() as stack:
+            pairs = []
+            for entrant in entrants:
+                with self._excusing(entrant, "start"):
+                    pairs.append(pair := Pair(entrant, self.path, pool_bytes))
+                    stack.callback(pair.close)
+            yield pairs
+
+    def _hold(
+        self, contest: Contest, entrants: list[tuple[Entrant, Measure]], others: dict[str, Measure]
+    ) -> Contest:
+        sign = 1 if contest.unit == "GB/s" else -1
+        best: dict[str, tuple[float, Entrant, Measure]] = {}
+        test = f"{contest.test} of {contest.shape}"
+        for entrant, measure in entrants:
+            with self._excusing(entrant, test):
+                # The first is a warm-up too.
+                score = max(sign * measure() for _ in range(2))
+                if entrant.engine not in best or score > best[entrant.engine][0]:
+                    best[entrant.engine] = score, entrant, measure
+        for _ in range(self.rounds):
+            for engine, (_, entrant, measure) in best.items():
+                with self._excusing(entrant, test):
+                    sample = measure()
+                    contest.samples.setdefault(engine, []).append(sample)
+                    contest.settings[engine] = entrant.label
+            for name, measure in others.items():
+                contest.samples.setdefault(name, []).append(measure())
+        medians = (f"{name} {statistics.median(s):.3g}" for name, s in contest.samples.items())
+        print(f"{contest.path}, {test}, {contest.unit}:", ", ".join(medians), file=sys.stderr)
+        return contest
+
+    def _rates(self) -> Iterator[Contest]:
+        if self.path.on_gpu:
+            shapes = [replace(shape, transfers=8) for shape in WORKLOADS]
+            pool_bytes = 6 << 30
+        else:
+            # Peers take seconds for this many small pieces.
+            most_pages = self.round_bytes // 2048
+            pages = {size: min(self.round_bytes // size, most_pages) for size in self.sizes}
+            shapes = [Shape(size_name(size), count, size) for size, count in pages.items()]
+            pool_bytes = 4 * self.round_bytes
+
+        def rate(pair: Pair, shape: Shape, write: bool) -> float:
+            return shape.bytes / pair.move(shape, write)[1] / 1e9
+
+        with self._pairs(self.path.entrants, pool_bytes) as pairs:
+            for shape in shapes:
+                for op in "write", "read":
+                    yield self._hold(
+                        Contest(self.path.name, op, shape.name, shape.piece, "GB/s"),
+                        [(p.entrant, partial(rate, p, shape, op == "write")) for p in pairs],
+                        self._ceiling(shape, op, pool_bytes),
+                    )
+
+    def _ceiling(self, shape: Shape, op: str, pool_bytes: int) -> dict[str, Measure]:
+        if self.path.on_gpu:
+            return {"ceiling": lambda: baselines.gpu(self.build, "copy", shape.piece)["kernel"]}
+        if self.path.name == "rdma":
+            run = partial(baselines.perftest, op, shape.pages, shape.piece, nics=self.path.nics)
+            return {"perftest": lambda: run() / 1000}
+        carrier = "tcp" if self.path.name == "tcp" else "ring"
+        sizes = shape.piece, shape.bytes, pool_bytes, 2
+        return {"ceiling": partial(baselines.host_ceiling, self.build, carrier, *sizes)}
+
+    def _ping_pong(self) -> Contest:
+        def one_way(pair: Pair) -> float:
+            # About 0.2 s of it. Where threads outnumber the cores, a trip takes milliseconds.
+            return pair.ping_pong(min(20_000, 20 + int(0.1 / pair.ping_pong(20)))) * 1e6
+
+        def natively() -> float:
+            run = baselines.bench(self.build, f"--latency --backend {self.path.backend} --rounds 1")
+            return float(run["round_seconds"][0] / run["workload"]["transfers"] / 2 * 1e6)
+
+        with self._pairs(for_latency(self.path.entrants), MIB) as pairs:
+            return self._hold(
+                Contest(self.path.name, "ping-pong", "64 B", 64, "us"),
+                [(pair.entrant, partial(one_way, pair)) for pair in pairs],
+                {"railio, C++": natively},
+            )
+
+    def _first_transfer(self) -> Contest:
+        """From the peer's address in hand to the end of one page in each region."""
+        shape = Shape("160 regions", 1, 4096, regions=160)
+
+        def milliseconds(entrant: Entrant) -> float:
+            with contextlib.closing(Pair(entrant, self.path, 160 << 16, shape.regions)) as pair:
+                return sum(pair.move(shape, True)) * 1000
+
+        # Each sample takes two new processes, so only an engine's first setting is tried.
+        firsts = {entrant.engine: entrant for entrant in reversed(self.path.entrants)}
+        return self._hold(
+            Contest(self.path.name, "first transfer", shape.name, shape.piece, "ms"),
+            [(entrant, partial(milliseconds, entrant)) for entrant in reversed(firsts.values())],
+            {},
+        )
+
+
+def size_name(size: int) -> str:
+    unit, name = next(each for each in [(MIB, "MiB"), (1024, "KiB"), (1, "B")] if size >= each[0])
+    return f"{size // unit} {name}"

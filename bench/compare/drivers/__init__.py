@@ -1,0 +1,68 @@
+"""One module for each engine, with a `create(setting, nic)` that gives its `Driver`."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..shapes import Placement, Pool, region_bytes
+
+# For ping-pong: each side writes the start of its pool to this far into the other's.
+BALL_BYTES = 64
+BALL_LANDS = 4096
+
+
+class Driver:
+    """One side of a pair. The second side of a transfer is passive."""
+
+    pool: Pool
+    # The addresses and sizes of its own regions.
+    spans: list[tuple[int, int]]
+
+    def allocate(self, size: int) -> int | None:
+        """The address of a pool, if the engine is to allocate that itself."""
+        return None
+
+    def register(self, pool: Pool, regions: int) -> None:
+        size = pool.size if regions == 1 else region_bytes(pool.size, regions)
+        self.pool, self.spans = pool, [(pool.address + i * size, size) for i in range(regions)]
+
+    def offer(self) -> Any:
+        """Registers `spans`, and gives what the other side needs for `meet`."""
+        raise NotImplementedError
+
+    def meet(self, offer: Any) -> None:
+        raise NotImplementedError
+
+    def prepare(self, write: bool, local: Placement, remote: Placement) -> Callable[[], None]:
+        """Builds whatever the engine lets a caller prepare. The result makes one round."""
+        raise NotImplementedError
+
+    def idle(self, fd: int) -> None:
+        """For an engine with no thread of its own: serves until `fd` is readable."""
+
+    def ball(self) -> tuple[Callable[[], object], Callable[[], object]]:
+        """One call that writes the ball with a notification, and one that waits for such."""
+        raise NotImplementedError
+
+    def ping_pong(self, first: bool, trips: int) -> None:
+        send, receive = self.ball()
+        words = memoryview((ctypes.c_char * 2 * BALL_LANDS).from_address(self.pool.address))
+        words = words.cast("B").cast("q")
+        for trip in range(1, trips + 1):
+            if not first:
+                receive()
+            words[0] = trip
+            send()
+            if first:
+                receive()
+            if words[BALL_LANDS // 8] < trip:
+                raise ValueError("wrong byte: a notification came before its write")
+        words[BALL_LANDS // 8] = 0
+
+    def timed(self, work: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start

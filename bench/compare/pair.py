@@ -1,0 +1,129 @@
+"""Two processes that run one engine with one setting."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from .settings import Entrant, Path
+from .shapes import Shape
+
+
+class CannotRun(Exception):
+    pass
+
+
+class Remote:
+    def __init__(self, environment: dict[str, str], patience: float) -> None:
+        self._link, theirs = multiprocessing.Pipe()
+        self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        self._patience = patience
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", f"{__package__}.side", str(theirs.fileno())],
+                env=os.environ | environment,
+                pass_fds=[theirs.fileno()],
+                stdout=self._log,
+                stderr=self._log,
+            )
+
+    def send(self, name: str, *arguments: object) -> None:
+        with contextlib.suppress(OSError):  # `answer` tells why.
+            self._link.send((name, arguments))
+
+    def answer(self) -> Any:
+        try:
+            if not self._link.poll(self._patience):
+                raise CannotRun(f"no answer in {self._patience:g} s{self._last_words()}")
+            result, error = self._link.recv()
+        except (EOFError, OSError):
+            raise CannotRun(f"it ended with {self.process.wait()}{self._last_words()}") from None
+        if error:
+            raise CannotRun(error + self._last_words())
+        return result
+
+    def call(self, name: str, *arguments: object) -> Any:
+        self.send(name, *arguments)
+        return self.answer()
+
+    def _last_words(self) -> str:
+        self._log.seek(0)
+        lines = [line.strip() for line in self._log if "error" in line.lower() or line[0] in "EF"]
+        return f"; it said: {lines[-1][-200:]}" if lines else ""
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._link.close()
+        self._log.close()
+
+
+class Pair:
+    """It is stopped outside its turns, since some engines spin when they are idle."""
+
+    def __init__(self, entrant: Entrant, path: Path, pool_bytes: int, regions: int = 1) -> None:
+        self.entrant = entrant
+        self._sides = [
+            Remote({k: v.format(nic=nic) for k, v in entrant.environment.items()}, path.patience)
+            for nic in path.nics
+        ]
+        self._near, self._far = self._sides
+        with self._turn():
+            for side, nic in zip(self._sides, path.nics, strict=True):
+                start = entrant.engine, entrant.setting, nic, pool_bytes, regions, path.on_gpu
+                side.send("start", *start)
+            self._offers = [side.answer() for side in self._sides]
+        self._met = False
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        self._signal(signal.SIGCONT)
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+        self._signal(signal.SIGSTOP)
+
+    def _signal(self, number: int) -> None:
+        for side in self._sides:
+            side.process.send_signal(number)
+
+    def _meet(self) -> float:
+        met, self._met = self._met, True
+        return 0 if met else float(self._near.call("meet", self._offers[1]))
+
+    def move(self, shape: Shape, write: bool) -> tuple[float, float]:
+        """One checked round: the seconds for connecting and for preparing, and for moving."""
+        source, destination = self._sides if write else reversed(self._sides)
+        with self._turn():
+            source.call("fill", shape, source is self._far)
+            set_up = self._meet() + self._near.call("prepare", shape, write)
+            seconds = self._near.call("run")
+            for side in destination, source:
+                side.send("check_and_clear", shape, side is self._far)
+            destination.answer()
+            source.answer()
+        return set_up, seconds
+
+    def ping_pong(self, trips: int) -> float:
+        """The mean time one way."""
+        with self._turn():
+            if not self._met:
+                self._far.call("meet", self._offers[0])
+            self._meet()
+            self._far.send("ping_pong", False, trips)
+            seconds = self._near.call("ping_pong", True, trips)
+            self._far.answer()
+        return float(seconds) / trips / 2
+
+    def close(self) -> None:
+        for side in self._sides:
+            side.close()

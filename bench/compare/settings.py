@@ -1,0 +1,125 @@
+"""The paths, and each engine's settings on them. Every measurement uses an engine's fastest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Entrant:
+    engine: str
+    label: str
+    setting: dict[str, Any] = field(default_factory=dict)
+    # "{nic}" stands for the side's RDMA device.
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Path:
+    name: str
+    backend: str
+    entrants: list[Entrant]
+    on_gpu: bool = False
+    nics: tuple[str, str] = ("", "")
+    # For one call to a side.
+    patience: float = 90
+
+
+def ucx_family(label: str, environment: dict[str, str]) -> list[Entrant]:
+    # With error handling, UCX leaves out its shared-memory transports.
+    backend = {"ucx_error_handling_mode": "none"}
+    return [
+        Entrant("ucx", label, {}, environment),
+        Entrant("nixl", label, {"backend": backend}, environment),
+    ]
+
+
+def mooncake(label: str, protocol: str, **environment: str) -> Entrant:
+    return Entrant("mooncake", label, {"protocol": protocol}, environment)
+
+
+def railio(backend: str, **options: object) -> Entrant:
+    label = ", ".join(f"{name}={value}" for name, value in options.items()) or "defaults"
+    return Entrant("railio", label, {"backends": backend, **options})
+
+
+def for_latency(entrants: list[Entrant]) -> list[Entrant]:
+    """Driven by the waiting callers. Only NIXL may gain from a thread, and is tried both ways."""
+    changes: dict[str, dict[str, Any]] = {"railio": {"workers": 0}}
+    return [replace(e, setting=e.setting | changes.get(e.engine, {})) for e in entrants] + [
+        replace(e, label=e.label + ", no thread", setting=e.setting | {"progress_thread": False})
+        for e in entrants
+        if e.engine == "nixl"
+    ]
+
+
+OVER_TCP = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
+LARGE_SEGMENTS = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
+SAME_HOST = {"UCX_TLS": "sm,self"}
+CUDA_IPC = OVER_TCP | {"UCX_TLS": "tcp,cuda_copy,cuda_ipc"}
+MOONCAKE_POOL = {
+    "MC_FORCE_TCP": "1",
+    "MC_TCP_ENABLE_CONNECTION_POOL": "1",
+    "MC_TCP_MAX_QUEUED_TRANSFERS_PER_PEER": "65535",
+}
+MOONCAKE_TCP = [
+    mooncake("pooled", "tcp", **MOONCAKE_POOL),
+    mooncake(
+        "1 lane, 1 MiB",
+        "tcp",
+        **MOONCAKE_POOL,
+        MC_TCP_LANES_PER_PEER="1",
+        MC_TCP_SLICE_SIZE="1048576",
+    ),
+]
+
+PATHS = [
+    Path(
+        "tcp",
+        "tcp",
+        [
+            railio("tcp"),
+            *ucx_family("defaults", OVER_TCP),
+            *ucx_family("256 KiB segments", OVER_TCP | LARGE_SEGMENTS),
+            Entrant(
+                "nixl", "2 threads", {"backend": {"num_threads": "2"}}, OVER_TCP | LARGE_SEGMENTS
+            ),
+            *MOONCAKE_TCP,
+        ],
+    ),
+    Path(
+        "same-host",
+        "shm",
+        [
+            railio("shm"),
+            *ucx_family("defaults", SAME_HOST),
+            *ucx_family("64 KiB segments", SAME_HOST | {"UCX_MM_SEG_SIZE": "64k"}),
+            Entrant("ucx", "its own memory", {"allocates": True}, SAME_HOST),
+            # For host memory it has nothing nearer.
+            *MOONCAKE_TCP,
+        ],
+    ),
+    Path(
+        "gpu",
+        "shm",
+        [
+            railio("shm", gpu_blocks=1056),
+            *ucx_family("defaults", CUDA_IPC),
+            Entrant("nixl", "SGL", {}, CUDA_IPC | {"NIXL_UCX_SGL_ENABLE": "1"}),
+            mooncake("nvlink_intra", "nvlink_intra", MC_INTRANODE_NVLINK="1"),
+        ],
+        on_gpu=True,
+        patience=600,
+    ),
+    Path(
+        "rdma",
+        "rdma",
+        [
+            railio("rdma"),
+            *ucx_family("defaults", {"UCX_TLS": "rc", "UCX_NET_DEVICES": "{nic}:1"}),
+            mooncake("defaults", "rdma"),
+        ],
+        patience=300,
+    ),
+]

@@ -1,0 +1,64 @@
+"""Holds each contest to its target, and writes the report."""
+
+from __future__ import annotations
+
+import statistics
+
+from .contests import Contest
+
+PEERS = ("ucx", "nixl", "mooncake")
+
+
+def ratios(contest: Contest, ours: str, theirs: str) -> list[float]:
+    """For each turn: above 1 where railio is faster."""
+    pairs = zip(contest.samples[ours], contest.samples[theirs], strict=False)
+    return [a / b if contest.unit == "GB/s" else b / a for a, b in pairs]
+
+
+def leads(contest: Contest) -> dict[str, float]:
+    """Over each of the others."""
+
+    def rival_of(other: str) -> str:
+        # UCX is driven from C++, and the other peers from Python.
+        return "railio, C++" if other == "ucx" and "railio, C++" in contest.samples else "railio"
+
+    others = [name for name in contest.samples if not name.startswith("railio")]
+    return {name: statistics.median(ratios(contest, rival_of(name), name)) for name in others}
+
+
+def misses(contest: Contest) -> list[str]:
+    lead = leads(contest)
+    behind = [f"behind {peer}" for peer in PEERS if lead.get(peer, 1) < 1]
+    if contest.test == "first transfer":
+        return behind + ["over 10 ms"] * (statistics.median(contest.samples["railio"]) >= 10)
+    if "perftest" in lead:
+        level = contest.piece_bytes != 65536 or max(ratios(contest, "railio", "perftest")) >= 1
+        return behind + ["below perftest in every pair"] * (not level)
+    if "ceiling" not in lead:
+        return behind
+    # The GPU's target only reports the peers.
+    excused = lead["ceiling"] >= 0.95 or contest.path == "gpu"
+    return behind * (not excused) + ["under 85% of the ceiling"] * (lead["ceiling"] < 0.85)
+
+
+def table(contests: list[Contest]) -> str:
+    """In Markdown."""
+    engines = list(dict.fromkeys(name for contest in contests for name in contest.samples))
+    rows = [["test", "unit", *engines, "to the best peer", "to the ceiling", "target"]]
+    for contest in contests:
+        lead, found = leads(contest), contest.samples
+        best = min((lead[peer] for peer in PEERS if peer in lead), default=None)
+        rows.append(
+            [
+                f"{contest.test}, {contest.shape}",
+                contest.unit,
+                *(f"{statistics.median(found[e]):.3g}" if e in found else "" for e in engines),
+                *(
+                    f"{r:.2f}" if r else ""
+                    for r in (best, lead.get("ceiling", lead.get("perftest")))
+                ),
+                "**" + ", ".join(missed) + "**" if (missed := misses(contest)) else "met",
+            ]
+        )
+    rows.insert(1, ["---"] * len(rows[0]))
+    return "".join("| " + " | ".join(row) + " |\n" for row in rows)

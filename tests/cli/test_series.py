@@ -1,0 +1,130 @@
+"""railio bench's sweeps, latency mode and ranks. RAILIO_TESTS_COMMAND names the command."""
+
+import csv
+import json
+import os
+import socket
+import subprocess
+import unittest
+
+from test_bench import COMMAND, bench, flipping_proxy, listening
+
+TINY = ["--rounds", "2", "--transfers", "4", "--quiet"]
+LAUNCHERS = {
+    "torchrun": "RANK={rank} WORLD_SIZE={size} LOCAL_RANK={rank} LOCAL_WORLD_SIZE={size}",
+    "Open MPI": "OMPI_COMM_WORLD_RANK={rank} OMPI_COMM_WORLD_SIZE={size} "
+    "OMPI_COMM_WORLD_LOCAL_SIZE={size}",
+    "MPICH": "PMI_RANK={rank} PMI_SIZE={size} MPI_LOCALNRANKS={size}",
+    "Slurm": "SLURM_PROCID={rank} SLURM_STEP_NUM_TASKS={size} SLURM_STEP_NUM_NODES=2 "
+    "SLURM_STEP_NODELIST=127.0.[0].[1-2,7],other RAILIO_HOST=127.0.0.1",
+}
+
+
+def launch(variables, size, *arguments, secret="shared"):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    ranks = []
+    for rank in range(size):
+        given = dict(word.split("=") for word in variables.format(rank=rank, size=size).split())
+        given |= {"RAILIO_SECRET": secret, "MASTER_PORT": str(port - 1)}
+        pipe = subprocess.PIPE
+        command = [*COMMAND, *arguments]
+        ranks.append(subprocess.Popen(command, env=os.environ | given, stdout=pipe, stderr=pipe))
+    return ranks
+
+
+def results_of(ranks):
+    return [(*rank.communicate(timeout=120), rank.returncode) for rank in ranks]
+
+
+class Series(unittest.TestCase):
+    def output(self, *arguments):
+        result = bench(*arguments)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return result.stdout
+
+    def test_a_sweep_runs_every_combination_as_it_says(self):
+        sweep = ["--page-size", "256..1000", "--pages", "3,5", "--qps", "1,3", "--backend", "tcp"]
+        runs = json.loads(self.output(*sweep, *TINY, "--json"))["runs"]
+        found = [(r["qps"], r["workload"]["pages"], r["workload"]["piece_bytes"]) for r in runs]
+        self.assertEqual(
+            found, [(q, n, s) for q in (1, 3) for n in (3, 5) for s in (256, 512, 1000)]
+        )
+        for run in runs:
+            self.assertEqual(run["rails"][0]["bytes"], 2 * run["workload"]["bytes"])
+            self.assertIn(f"{run['qps']} lane", run["explanation"])
+            self.assertGreater(min(run["cpu_seconds_per_gb"].values()), 0)
+
+    def test_threads_workers_and_depth_against_a_listener_as_csv(self):
+        sweep = ["--threads", "1,3", "--workers", "0,2", "--depth", "1,2", "--page-size", "4k"]
+        with listening("--advertise", "localhost") as (_, endpoint):
+            text = self.output(*sweep, "--pages", "9", *TINY, "--csv", "--connect", endpoint)
+        rows = list(csv.DictReader(text.splitlines()))
+        self.assertEqual(len({(r["workers"], r["threads"], r["depth"]) for r in rows}), 8)
+        self.assertTrue(all(row["format"] == "1" and float(row["gb_per_s"]) > 0 for row in rows))
+
+    def test_the_table_shows_only_what_varies(self):
+        head, *rows = self.output("--page-size", "1k", "--pages", "1,2", *TINY).splitlines()
+        self.assertEqual((head.split()[:2], len(rows)), (["pages", "backend"], 2))
+
+    def test_latency(self):
+        for way in (["--backend", "shm"], ["--backend", "tcp", "--workers", "1", "--pages", "3"]):
+            with self.subTest(way):
+                run = json.loads(self.output("--latency", *way, *TINY, "--json"))
+                self.assertEqual((run["op"], run["workload"]["piece_bytes"]), ("latency", 64))
+                self.assertEqual(run["workers"], len(way) > 2)
+                self.assertEqual(run["rails"][0]["bytes"], 2 * run["workload"]["bytes"])
+
+    def test_a_wrong_byte_fails_a_ping_pong(self):
+        with listening() as (_, endpoint), flipping_proxy(endpoint) as via:
+            result = bench("--latency", "--page-size", "1M", *TINY, "--connect", via)
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("wrong byte", result.stderr)
+
+    def test_ranks_pair_up_under_each_launcher(self):
+        for name, variables in LAUNCHERS.items():
+            with self.subTest(name):
+                ranks = launch(variables, 4, "--page-size", "1k", "--pages", "8", *TINY, "--json")
+                (report, *first), *others = results_of(ranks)
+                self.assertEqual((first, others), ([b"", 0], [(b"", b"", 0)] * 3))
+                *members, total = json.loads(report)["runs"]
+                self.assertEqual([m["member"] for m in members], ["rank 0 to 2", "rank 1 to 3"])
+                slowest = list(map(max, *(m["round_seconds"] for m in members)))
+                self.assertEqual(total["round_seconds"], slowest)
+                self.assertAlmostEqual(total["gb_per_s"] * 1e9 * min(slowest), 2 * 32 * 1024)
+
+    def test_a_killed_rank_ends_the_others(self):
+        ranks = launch(LAUNCHERS["torchrun"], 4, "--page-size", "1k..1M", "--rounds", "20")
+        self.assertIn(b"run 1", ranks[0].stderr.readline())
+        ranks[1].kill()
+        self.assertEqual(results_of(ranks)[0][2], 1)
+
+    def test_ranks_say_what_they_lack(self):
+        mpi = "OMPI_COMM_WORLD_RANK={rank} OMPI_COMM_WORLD_SIZE={size}"
+        for text, ranks in {
+            b"RAILIO_SECRET": launch(LAUNCHERS["torchrun"], 2, secret=""),
+            b"odd": launch(LAUNCHERS["torchrun"], 3),
+            b"--rendezvous": launch(mpi, 2),
+        }.items():
+            for _, error, status in results_of(ranks):
+                self.assertEqual(status, 1)
+                self.assertIn(text, error)
+
+    def test_mistakes_are_named(self):
+        mistakes = {
+            "backwards": ["--page-size", "4k..1k"],
+            "not a size": ["--depth", "1,,2"],
+            "option qps_per_nic": ["--qps", "1,99"],
+            "no RDMA NIC": ["--matrix", "--backend", "tcp"],
+            "excludes": ["--latency", "--depth", "2"],
+            "-o backends": ["--backend", "shm", "-o", "backends=tcp"],
+        }
+        for part, arguments in mistakes.items():
+            with self.subTest(part):
+                result = bench(*arguments)
+                self.assertIn(result.returncode, (1, 2))
+                self.assertIn(part, result.stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,55 @@
+"""The comparison's own checks and verdicts. Its peers are not installed here."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+sys.path.append(str(Path(__file__).parents[2] / "bench"))
+from compare.contests import Arena, Contest
+from compare.settings import PATHS, Entrant, railio
+from compare.shapes import Placement, Pool, Shape
+from compare.verdicts import misses
+
+
+@pytest.mark.parametrize("damage", ["page", "gap", "swap"])
+def test_a_pool_finds_each_kind_of_wrong_byte(damage):
+    shape = Shape("", 5, 64, regions=2, rows=3, remote_row_stride=128, transfers=2)
+    pool, placement = Pool(1 << 16, False, None), Placement(shape, 1 << 16, True)
+    pool.fill(placement)
+    pool.check_and_clear(placement)
+    pool.fill(placement)
+    memory, (a, b, *_) = pool._words.view(np.uint8), placement.offsets()[1]
+    if damage == "swap":
+        memory[a : a + 64] = memory[b : b + 64]
+    else:
+        memory[a + (63 if damage == "page" else 64)] ^= 1
+    with pytest.raises(ValueError, match="wrong byte"):
+        pool.check_and_clear(placement)
+
+
+def test_railio_runs_and_an_engine_that_cannot_is_listed(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", sys.path[-1] + ":" + ":".join(sys.path))
+    entrants = [railio("shm"), Entrant("absent", "defaults")]
+    path = type(PATHS[0])("own", "shm", entrants)
+    arena = Arena(Path(), path, [4096], 2, 1 << 20)
+    monkeypatch.setattr(arena, "_ceiling", lambda *_: {})
+    contests = list(arena.contests())
+    assert [(c.test, len(c.samples["railio"])) for c in contests] == [("write", 2), ("read", 2)]
+    assert "No module named" in arena.absent["absent (defaults) on own"]
+
+
+@pytest.mark.parametrize(
+    ("test", "unit", "figures", "missed"),
+    [
+        ("write", "GB/s", {"ucx": 0.9, "ceiling": 1.1}, []),
+        ("write", "GB/s", {"ucx": 2, "ceiling": 1.04}, []),
+        ("write", "GB/s", {"ucx": 2, "nixl": 0.5, "ceiling": 1.1}, ["behind ucx"]),
+        ("read", "GB/s", {"ucx": 0.5, "ceiling": 1.2}, ["under 85% of the ceiling"]),
+        ("ping-pong", "us", {"nixl": 0.9, "ucx": 0.5, "railio, C++": 0.4}, ["behind nixl"]),
+    ],
+)
+def test_verdicts(test, unit, figures, missed):
+    samples = {name: [figure] for name, figure in ({"railio": 1} | figures).items()}
+    assert misses(Contest("tcp", test, "", 256, unit, samples)) == missed
