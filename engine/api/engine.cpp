@@ -258,4 +258,10 @@ Stats IOEngine::stats() const {
 
 void IOEngine::close() const { handle_->core->close(); }
 
+bool IOEngine::closed() const {
+  if (handle_->core->is_inherited()) return true;
+  const auto lock = handle_->core->lock();
+  return !handle_->core->is_open();
+}
+
 }  // namespace railio

@@ -16,6 +16,9 @@ constexpr std::uint64_t bell_token = ~std::uint64_t{0};
 constexpr std::uint64_t control_token = bell_token - 1;
 constexpr std::uint64_t first_source_token = bell_token - 2;
 
+/// While all the work is on rings and completion queues, system calls would be most of a round.
+constexpr Duration longest_without_kernel = std::chrono::microseconds(10);
+
 }  // namespace
 
 Duration spin_of(const Options& options) {
@@ -79,8 +82,13 @@ void Worker::kick() {
   if (asleep_.exchange(false)) eventfd_write(bell_.get(), 1);
 }
 
-bool Worker::step(TimePoint now) {
-  const bool control_news = collect_events(now) || control_polled_ || now >= control_due_;
+bool Worker::is_kernels_turn(TimePoint now) const {
+  return hot_.empty() || now - last_work_ >= spin_ || now - last_event_ < spin_ ||
+         now - collected_ >= longest_without_kernel;
+}
+
+bool Worker::advance(TimePoint now, bool control_events) {
+  const bool control_news = control_events || control_polled_ || now >= control_due_;
   if (now >= lanes_due_) heat_due_lanes(now);
   bool worked = false;
   if (kicked_.exchange(false) || lanes_worked_ || control_news) {
@@ -105,6 +113,8 @@ bool Worker::step(TimePoint now) {
 bool Worker::collect_events(TimePoint now) {
   tokens_.clear();
   poller_.collect(tokens_);
+  collected_ = now;
+  if (!tokens_.empty()) last_event_ = now;
   bool control_news = false;
   for (const std::uint64_t token : tokens_) {
     if (token > first_source_token) {
@@ -261,13 +271,14 @@ void Worker::dispose(Entry& entry) {
 void Worker::run(const std::atomic<bool>& stop, TimePoint deadline) {
   while (!stop) {
     const TimePoint now = core_.now();
-    const bool worked = step(now);
+    const bool kernels_turn = is_kernels_turn(now);
+    const bool worked = advance(now, kernels_turn && collect_events(now));
     if (now >= deadline) return;
-    if (!worked && !stop) rest(now, deadline);
+    if (!worked && !stop) rest(now, deadline, kernels_turn);
   }
 }
 
-void Worker::rest(TimePoint now, TimePoint deadline) {
+void Worker::rest(TimePoint now, TimePoint deadline, bool may_yield) {
   Clock& clock = *core_.platform.clock;
   TimePoint until = std::min(deadline, next_due());
   if (control_polled_) until = std::min(until, now + poll_interval(now - last_work_));
@@ -278,7 +289,7 @@ void Worker::rest(TimePoint now, TimePoint deadline) {
     until = std::min(until, now + poll_interval(now - entry->last_work));
   }
   if (spinning) {
-    clock.pause();
+    if (may_yield) clock.pause();
     return;
   }
   asleep_ = true;

@@ -53,7 +53,7 @@ class Worker {
   void kick();
 
   /// A bounded round of work. Says whether there was any.
-  bool step(TimePoint now);
+  bool step(TimePoint now) { return advance(now, collect_events(now)); }
   /// For the stepping thread: when a step is needed even if nothing happens.
   TimePoint next_due() const { return std::min(control_due_, lanes_due_); }
   /// Steps, spins and sleeps until `stop` is set or `deadline` has come.
@@ -83,6 +83,9 @@ class Worker {
 
   Worker(Core& core, unsigned index, control::Poller poller, control::UniqueFd bell);
 
+  /// Whether a round of spinning makes its system calls, or only looks at the lanes' memory.
+  bool is_kernels_turn(TimePoint now) const;
+  bool advance(TimePoint now, bool control_events);
   /// Returns whether the control plane has news.
   bool collect_events(TimePoint now);
   void take_news(const EventSource& source, TimePoint now);
@@ -94,7 +97,7 @@ class Worker {
   void cool(Entry& entry, TimePoint now);
   void heat(std::uint64_t lane, TimePoint now);
   void dispose(Entry& entry);
-  void rest(TimePoint now, TimePoint deadline);
+  void rest(TimePoint now, TimePoint deadline, bool may_yield);
 
   Core& core_;
   const unsigned index_;
@@ -123,6 +126,9 @@ class Worker {
   /// No later than any cold lane is due.
   TimePoint lanes_due_ = never;
   TimePoint last_work_{};
+  /// When the poller was last asked, and when it last had anything.
+  TimePoint collected_{};
+  TimePoint last_event_{};
 };
 
 }  // namespace railio::detail

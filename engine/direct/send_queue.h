@@ -31,7 +31,11 @@ class SendQueue {
   bool has_room() const { return ledger_.free_slots() > 0 && chain_.size() < longest_chain_; }
   /// These add to the chain, which has room.
   WorkRequest& add(std::uint64_t chunk, WorkRequest::Kind kind) {
-    return chain_.emplace_back(WorkRequest{.id = ledger_.record(chunk), .kind = kind});
+    // In place: copying a temporary would stall on the stores that have just filled it.
+    WorkRequest& request = chain_.emplace_back();
+    request.id = ledger_.record(chunk);
+    request.kind = kind;
+    return request;
   }
   /// The initiator sends requests, and the target answers each. No more are unanswered than either
   /// end has receives, so none ever finds a queue empty.

@@ -3,7 +3,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <set>
 
 #include "control/messages.h"
 #include "engine/core/regions.h"

@@ -37,28 +37,35 @@ inline void copy_run(std::byte* to, const std::byte* from, std::uint64_t bytes) 
   }
 }
 
-/// Calls `copy` on the runs of the next `bytes`.
+/// Calls `copy` on the address and length of each run of the next `bytes`.
 ///
 /// Each small run misses both the cache and the TLB, and a prefetch holds up the pipeline until its
 /// page is looked up. So a batch's first lines are asked for back to back, which lets those
-/// look-ups overlap, and the other lines shortly before their copy.
+/// look-ups overlap, and the other lines shortly before their copy. Runs of a few lines are close
+/// enough together without that.
 template <class Copy>
 [[gnu::flatten]] void for_each_run(Runs& runs, std::uint64_t bytes, Copy copy) {
-  constexpr std::size_t lookahead = 4;
   constexpr std::uint64_t prefetch_bytes = 1024;
-  std::array<Run, 64> batch;
+  std::array<iovec, 256> batch;
   while (bytes > 0) {
+    const std::uint64_t before = bytes;
     std::size_t count = 0;
-    for (; count < batch.size() && bytes > 0; bytes -= batch[count++].length) {
-      batch[count] = runs.next(bytes);
+    for (; count < batch.size() && bytes > 0; ++count) {
+      const Run run = runs.next(bytes);
+      batch[count] = {pointer(run), run.length};
+      bytes -= run.length;
     }
-    for (std::size_t i = 0; i < count; ++i) __builtin_prefetch(pointer(batch[i]));
+    const auto start = [&](std::size_t i) { return static_cast<std::byte*>(batch[i].iov_base); };
+    const bool are_short = before - bytes <= count * 4 * cache_line_bytes;
+    for (std::size_t i = 0; i < count && !are_short; ++i) __builtin_prefetch(start(i));
+    const std::size_t lookahead = are_short ? 8 : 4;
     for (std::size_t i = 0; i < count + lookahead; ++i) {
-      const std::uint64_t wanted = i < count ? std::min(batch[i].length, prefetch_bytes) : 0;
-      for (std::uint64_t at = cache_line_bytes; at < wanted; at += cache_line_bytes) {
-        __builtin_prefetch(pointer(batch[i]) + at);
+      const std::uint64_t wanted = i < count ? std::min(batch[i].iov_len, prefetch_bytes) : 0;
+      for (std::uint64_t at = are_short ? 0 : cache_line_bytes; at < wanted;
+           at += cache_line_bytes) {
+        __builtin_prefetch(start(i) + at);
       }
-      if (i >= lookahead) copy(batch[i - lookahead]);
+      if (i >= lookahead) copy(start(i - lookahead), batch[i - lookahead].iov_len);
     }
   }
 }
@@ -141,10 +148,11 @@ void Payload::gather(std::span<std::byte> to) {
     std::ranges::fill(to, std::byte{0});
     return;
   }
-  for_each_run(runs_, to.size(), [next = to.data()](const Run& run) mutable {
-    copy_run(next, pointer(run), run.length);
-    next += run.length;
-  });
+  for_each_run(runs_, to.size(),
+               [next = to.data()](const std::byte* run, std::size_t length) mutable {
+                 copy_run(next, run, length);
+                 next += length;
+               });
   pages_.unpin();
 }
 
@@ -152,10 +160,11 @@ void Payload::scatter(ByteView from) {
   if (on_gpu() && !lost_) {
     copy_bytes(from, staged_rest().data());
   } else if (pin()) {
-    for_each_run(runs_, from.size(), [next = from.data()](const Run& run) mutable {
-      copy_run(pointer(run), next, run.length);
-      next += run.length;
-    });
+    for_each_run(runs_, from.size(),
+                 [next = from.data()](std::byte* run, std::size_t length) mutable {
+                   copy_run(run, next, length);
+                   next += length;
+                 });
     pages_.unpin();
   }
   left_ -= from.size();

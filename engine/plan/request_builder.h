@@ -36,6 +36,7 @@ class RequestBuilder {
       cursor.runs = Runs(cursor.slice);
       cursor.keys = keys[side];
       cursor.held = {};
+      cursor.table = nullptr;
     }
     most_bytes_ = most_bytes;
     left_ = range.size();
@@ -44,7 +45,7 @@ class RequestBuilder {
   bool done() const { return left_ == 0; }
 
   /// Fills in the request's memory, using a prefix of `entries`. Returns its bytes.
-  std::uint32_t next(WorkRequest& request, std::span<GatherEntry> entries) {
+  [[gnu::flatten]] std::uint32_t next(WorkRequest& request, std::span<GatherEntry> entries) {
     const GatherEntry remote = cursors_[remote_side].peek(most_bytes_);
     std::uint32_t bytes = 0;
     std::size_t used = 0;
@@ -69,11 +70,18 @@ class RequestBuilder {
     PairKeys keys;
     /// What is left of the last run.
     Run held;
+    /// The keys of its region.
+    const RailKeys* table = nullptr;
 
     GatherEntry peek(std::uint32_t most) {
-      if (held.length == 0) held = runs.next(runs.left());
-      return entry_at((*keys.pairs[held.region])[keys.rail], held.start,
-                      std::min<std::uint64_t>(held.length, most));
+      if (held.length == 0) {
+        const std::uint64_t last_region = held.region;
+        held = runs.next(runs.left());
+        if (table == nullptr || held.region != last_region) [[unlikely]] {
+          table = &(*keys.pairs[held.region])[keys.rail];
+        }
+      }
+      return entry_at(*table, held.start, std::min<std::uint64_t>(held.length, most));
     }
 
     void consume(std::uint32_t bytes) {

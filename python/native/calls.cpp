@@ -30,7 +30,9 @@ nb::str to_text(std::string_view text) {
 }
 
 nb::object call_python(const char* module, const char* name, const nb::tuple& arguments) {
-  const nb::object found = nb::steal(or_park([&] { return PyImport_ImportModule(module); }));
+  // Importing a module anew would take longer than the rest of making an event.
+  nb::object found = nb::borrow(PyDict_GetItemString(PyImport_GetModuleDict(), module));
+  if (!found) found = nb::steal(or_park([&] { return PyImport_ImportModule(module); }));
   if (!found) throw nb::python_error();
   const nb::object callable = found.attr(name);
   PyObject* result = or_park([&] { return PyObject_CallObject(callable.ptr(), arguments.ptr()); });

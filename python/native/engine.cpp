@@ -77,7 +77,7 @@ nb::list poll_events(const Engine& engine, Timeout timeout) {
   std::vector<Event> events;
   std::ignore = patiently(timeout, [&](Seconds time) {
     events = engine->poll(time);
-    return in_time(!events.empty() || engine->fileno() < 0, "no event");
+    return in_time(!events.empty() || engine->closed(), "no event");
   });
   nb::list objects;
   for (const Event& event : events)

@@ -68,6 +68,9 @@ class How(TypedDict, total=False):
     expect: int | None
 
 
+_KEYWORDS = How.__optional_keys__
+
+
 def seconds(value: Any, what: str) -> float:
     if not hasattr(value, "__float__"):
         raise invalid(f"{what} takes seconds, or math.inf for no limit; not {type(value).__name__}")
@@ -104,14 +107,14 @@ def native_after(after: Any) -> tuple[bool, int] | None:
 
 
 def native_how(how: How) -> tuple[object, ...]:
-    if unknown := how.keys() - How.__optional_keys__:
-        raise TypeError(f"a transfer takes no keyword {min(unknown)!r}")
+    if not _KEYWORDS.issuperset(how):
+        raise TypeError(f"a transfer takes no keyword {min(how.keys() - _KEYWORDS)!r}")
     lease = how.get("lease")
     return (
         how.get("notify"),
         None if lease is None else text(lease, "a lease's token"),
-        seconds(how.get("deadline", 60), "deadline"),
-        native_after(how.get("after")),
+        seconds(how["deadline"], "deadline") if "deadline" in how else 60.0,
+        native_after(how["after"]) if "after" in how else None,
         how.get("tag"),
         how.get("expect"),
     )

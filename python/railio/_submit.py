@@ -54,9 +54,13 @@ class Submitter:
         pairs: Integers | None,
         how: How,
     ) -> Transfer:
-        return self.submit(
-            how, lambda native: self._target().batch(write, local, remote, sizes, pairs, native)
-        )
+        # Not through `submit`, whose closure would show in the time of a small write.
+        try:
+            work = self._target().batch(write, local, remote, sizes, pairs, native_how(how))
+        except BaseException as error:
+            fail_lease(self._peer, how.get("lease"), error)
+            raise
+        return Transfer(self._engine, work)
 
     def pages(
         self,

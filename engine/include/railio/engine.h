@@ -134,6 +134,8 @@ class IOEngine {
 
   /// Ends all transfers, closes all channels, regions and peers, and gives everything back.
   void close() const;
+  /// True once close() has begun, and in a forked child.
+  bool closed() const;
 
   IOEngine(const IOEngine&) = default;
   IOEngine& operator=(const IOEngine&) = default;

@@ -56,6 +56,8 @@ class Integers {
     }
   }
 
+  Integers(std::vector<std::uint64_t>&& values) : owned_(std::move(values)), size_(owned_.size()) {}
+
   std::size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
 
