@@ -30,8 +30,10 @@ void run_stream(const BenchArguments& a, const std::string& endpoint) {
 
 void run_one(const BenchArguments& a, const std::string& endpoint, const Point& point) {
   const auto& [workload, schedule, initiator, target] = point;
-  const Measurement measured =
-      measure(options_from(a.both + a.own + initiator), endpoint, workload, schedule);
+  // A target that this process started has the point's options already.
+  const Series alone{a.both + a.own, endpoint, {}};
+  const Measurement measured = measure_point(
+      alone, {workload, schedule, initiator, a.connect.empty() ? Settings() : target});
   const Json record = record_of(workload, schedule, measured);
   fmt::print("{}", a.json  ? to_text(record)
                    : a.csv ? csv_report({record})

@@ -13,7 +13,7 @@ from matplotlib import rcParams
 from matplotlib.figure import Figure
 
 Lines = dict[str, list[tuple[float, float]]]
-STYLES = {
+STYLES: dict[str, dict[str, Any]] = {
     "railio": {"color": "#d1495b", "linewidth": 2.5, "zorder": 3},
     "ceiling": {"color": "black", "linestyle": "--", "marker": ""},
     "ucx": {"color": "#00798c", "label": "UCX"},

@@ -95,6 +95,12 @@ std::string text_report(const Workload& w, const Measurement& m) {
   return text + rails_text(m.rails) + checked;
 }
 
+Json workload_json(const Workload& w) {
+  return {{"name", w.name},     {"regions", w.regions},       {"pages", w.pages},
+          {"rows", w.rows},     {"piece_bytes", w.row_bytes}, {"transfers", w.transfers},
+          {"spread", w.spread}, {"pieces", w.round_pieces()}, {"bytes", w.round_bytes()}};
+}
+
 Json record_of(const Workload& w, const Schedule& schedule, const Measurement& m) {
   const Figures figures(w, m);
   return {
@@ -107,21 +113,13 @@ Json record_of(const Workload& w, const Schedule& schedule, const Measurement& m
              : w.read    ? "read"
                          : "write"},
       {"memory", w.memory_name()},
-      {"workload",
-       {{"name", w.name},
-        {"regions", w.regions},
-        {"pages", w.pages},
-        {"rows", w.rows},
-        {"piece_bytes", w.row_bytes},
-        {"transfers", w.transfers},
-        {"spread", w.spread},
-        {"pieces", w.round_pieces()},
-        {"bytes", w.round_bytes()}}},
+      {"workload", workload_json(w)},
       {"depth", schedule.depth},
       {"threads", schedule.threads},
       {"workers", *m.options.workers},
       {"qps", m.backend == "tcp" ? *m.options.tcp_connections : *m.options.qps_per_nic},
-      {"nic_count", *m.options.nics_per_session},
+      {"nic_count",
+       std::ranges::count_if(m.rails, [](auto& rail) { return rail.work_requests > 0; })},
       {"round_seconds", m.round_seconds},
       {"gb_per_s", figures.gb_per_s},
       {"pieces_per_s", figures.pieces_per_s},

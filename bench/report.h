@@ -14,6 +14,7 @@ double percentile(std::vector<double> values, double share);
 std::string text_report(const Workload& workload, const Measurement& measurement);
 /// docs/benchmark.md describes the format.
 Json record_of(const Workload& workload, const Schedule& schedule, const Measurement& measurement);
+Json workload_json(const Workload& workload);
 /// In a few words.
 std::string summary_of(const Json& record);
 std::string text_report(const Stream& stream, const StreamMeasurement& measurement);

@@ -32,20 +32,18 @@ class Director {
   Remote remote_;
 };
 
-Json measure_at(const Series& series, const Point& point, const std::string& endpoint) {
+Measurement measure_at(const Series& series, const Point& point, const std::string& endpoint) {
   const Options options = options_from(series.settings + point.initiator);
-  return record_of(point.workload, point.schedule,
-                   measure(options, endpoint, point.workload, point.schedule));
+  return measure(options, endpoint, point.workload, point.schedule);
 }
 
-Json measure_point(const Series& series, const Point& point) {
-  if (point.target.empty() || point.workload.offload) {
-    return measure_at(series, point, series.endpoint);
-  }
-  return measure_at(series, point, Director(series).start(point.target));
+Json record_point(const Series& series, const Point& point) {
+  return record_of(point.workload, point.schedule, measure_point(series, point));
 }
 
 void add(Records& records, const Series& series, Json record) {
+  // A process has one peak, whichever run made it.
+  record.erase("engine_memory_bytes");
   if (series.show_progress)
     fmt::print(stderr, "run {}: {}\n", records.size() + 1, summary_of(record));
   records.push_back(std::move(record));
@@ -66,10 +64,8 @@ void require_nics(const Node& here, const Node& there) {
 void add_with_total(Records& records, const Series& series, Json members) {
   Json total = members.front();
   total["member"] = "all";
-  for (const char* field : {"rails", "explanation", "engine_memory_bytes", "local_nic",
-                            "remote_nic", "p50_us", "p99_us"}) {
-    total.erase(field);
-  }
+  total.erase("rails");
+  total.erase("explanation");
   std::vector<double> seconds = total["round_seconds"];
   const auto count = static_cast<double>(members.size());
   Json cpu = {{"initiator", 0.0}, {"target", 0.0}};
@@ -80,10 +76,15 @@ void add_with_total(Records& records, const Series& series, Json members) {
     for (const auto& [end, sum] : cpu.items()) {
       sum = sum.get<double>() + member["cpu_seconds_per_gb"][end].get<double>() / count;
     }
-    total["max_us"] = std::max(total["max_us"], member["max_us"]);
+    for (const char* time : {"p50_us", "p99_us", "max_us"}) {
+      total[time] = std::max(total[time], member[time]);
+    }
     add(records, series, std::move(member));
   }
-  const double rounds_a_second = count / percentile(seconds, 0.5);
+  for (const char* amount : {"bytes", "pieces"}) {
+    total["workload"][amount] = total["workload"][amount].get<std::uint64_t>() * members.size();
+  }
+  const double rounds_a_second = 1 / percentile(seconds, 0.5);
   total["round_seconds"] = seconds;
   total["gb_per_s"] = total["workload"]["bytes"].get<double>() * rounds_a_second / 1e9;
   total["pieces_per_s"] = total["workload"]["pieces"].get<double>() * rounds_a_second;
@@ -103,7 +104,8 @@ Json measure_together(const Series& series, std::vector<Point> members) {
     const std::shared_ptr<void> leaving(nullptr, [&](void*) { line.arrive_and_drop(); });
     members[i].initiator.insert(members[i].initiator.end(), {"port=0", "advertise="});
     members[i].schedule.meet_others = [&] { line.arrive_and_wait(); };
-    return measure_at(series, members[i], endpoints[i]);
+    return record_of(members[i].workload, members[i].schedule,
+                     measure_at(series, members[i], endpoints[i]));
   };
   std::vector<std::future<Json>> running;
   running.reserve(members.size());
@@ -120,9 +122,16 @@ Json measure_together(const Series& series, std::vector<Point> members) {
 
 }  // namespace
 
+Measurement measure_point(const Series& series, const Point& point) {
+  if (point.target.empty() || point.workload.offload) {
+    return measure_at(series, point, series.endpoint);
+  }
+  return measure_at(series, point, Director(series).start(point.target));
+}
+
 Records run_sweep(const Series& series) {
   Records records;
-  for (const Point& point : series.points) add(records, series, measure_point(series, point));
+  for (const Point& point : series.points) add(records, series, record_point(series, point));
   return records;
 }
 
@@ -137,10 +146,11 @@ Records run_matrix(const Series& series) {
         confine(point, local, remote);
         Json record = {{"format", 1}, {"local_nic", local}, {"remote_nic", remote}};
         try {
-          record.update(measure_point(series, point));
+          record.update(record_point(series, point));
         } catch (const Failure& failure) {
           // On a rail-only fabric, most pairs have no route.
           if (std::string_view(failure.what()).starts_with("wrong byte")) throw;
+          record["workload"] = workload_json(point.workload);
           record["error"] = failure.what();
         }
         add(records, series, std::move(record));
@@ -177,7 +187,7 @@ Records run_in_ranks(const Series& series, const Ranks& ranks, std::uint64_t ini
   Records records;
   for (Point point : series.points) {
     point.schedule.meet_others = [&] { ranks.gather({}, initiators); };
-    Json measured = ranks.gather(measure_point(series, point), initiators);
+    Json measured = ranks.gather(record_point(series, point), initiators);
     for (std::size_t i = 0; i < initiators; ++i) {
       measured[i]["member"] = fmt::format("rank {} to {}", i, i + initiators);
     }

@@ -20,6 +20,7 @@ struct Series {
   bool show_progress = true;
 };
 
+Measurement measure_point(const Series& series, const Point& point);
 Records run_sweep(const Series& series);
 /// Each point on each pair of a local and a remote NIC. One that fails has an "error".
 Records run_matrix(const Series& series);

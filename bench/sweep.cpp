@@ -26,22 +26,18 @@ void complete(Point& point, const Sweep& sweep) {
   constexpr std::uint64_t most_transfers = 1024;
   Workload& w = point.workload;
   if (sweep.regions != 0) w.regions = sweep.regions;
-  if (w.ping_pong) {
-    w.pages = sweep.pages.empty() ? 1 : w.pages;
-    w.transfers =
-        std::clamp<std::uint64_t>(round_bytes / w.row_bytes / w.pages / w.regions, 1, 10'000);
-  } else if (!sweep.page_size.empty()) {
-    // Each transfer that may be in flight needs pages of its own.
-    const bool overlaps = !sweep.depth.empty() || !sweep.threads.empty();
-    const std::uint64_t least =
-        overlaps ? std::min(most_transfers, point.schedule.depth * point.schedule.threads) : 1;
-    if (sweep.pages.empty()) {
-      w.pages =
-          std::max<std::uint64_t>(1, round_bytes / w.row_bytes / std::max<std::uint64_t>(1, least));
-    }
-    w.transfers =
-        std::clamp(round_bytes / w.row_bytes / w.pages / w.regions, least, most_transfers);
+  // Each transfer that may be in flight needs pages of its own.
+  const bool overlaps = !sweep.depth.empty() || !sweep.threads.empty();
+  const std::uint64_t least =
+      overlaps ? std::min(most_transfers,
+                          std::min(most_transfers, point.schedule.depth) * point.schedule.threads)
+               : 1;
+  if (sweep.pages.empty() && w.name == "pages") {
+    w.pages = w.ping_pong ? 1 : std::max<std::uint64_t>(1, round_bytes / w.row_bytes / least);
   }
+  const std::uint64_t fitting =
+      w.name == "pages" ? round_bytes / w.row_bytes / w.pages / w.regions : 1;
+  w.transfers = std::clamp(fitting, least, w.ping_pong ? 10'000 : most_transfers);
   if (sweep.transfers != 0) w.transfers = sweep.transfers;
   must(w.check());
 }

@@ -33,9 +33,10 @@ class EventReader {
             event.element.port_num,
             Error{ErrorCode::device, "its port went down; check the cable and the switch"});
       case IBV_EVENT_PORT_ACTIVE:
+        return tell_rails(event.element.port_num, std::nullopt);
       case IBV_EVENT_GID_CHANGE:
       case IBV_EVENT_LID_CHANGE:
-        return tell_rails(event.element.port_num, std::nullopt);
+        return tell_rails(event.element.port_num, std::nullopt, true);
       case IBV_EVENT_CQ_ERR:
         return fail_lane(event.element.cq->cq_context, "its completion queue failed");
       case IBV_EVENT_QP_FATAL:
@@ -54,11 +55,11 @@ class EventReader {
 
  private:
   /// Port 0 is all of them.
-  void tell_rails(int port, const std::optional<Error>& down) {
+  void tell_rails(int port, const std::optional<Error>& down, bool only_addresses = false) {
     for (std::uint32_t rail = 0; rail < rails_.size(); ++rail) {
       const Port& own = rails_[rail].port();
       if (own.device.get() == &device_ && (port == 0 || own.number == port))
-        news_.rails.push_back({rail, down});
+        news_.rails.push_back({rail, down, only_addresses});
     }
   }
 

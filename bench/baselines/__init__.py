@@ -1,5 +1,6 @@
 """Runs `railio bench`, and the programs that it is held against."""
 
+import contextlib
 import functools
 import json
 import os
@@ -7,6 +8,7 @@ import re
 import shutil
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -47,12 +49,21 @@ def gpu(build: Path, *arguments: object) -> dict[str, float]:
     return dict(json.loads(output_of(_gpu_program(build), *arguments)))
 
 
-def await_listener(port: int) -> None:
-    for _ in range(600):
-        if output_of("ss", "-Hltn", f"sport = :{port}"):
-            return
-        time.sleep(0.1)
-    raise TimeoutError("the baseline's server did not start")
+@contextlib.contextmanager
+def serving(
+    command: list[str], port: int, settings: dict[str, str] | None = None
+) -> Iterator[None]:
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet, env=settings) as server:
+        try:
+            deadline = time.monotonic() + 60
+            while not output_of("ss", "-Hltn", f"sport = :{port}"):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise TimeoutError(f"{command[0]}'s server did not start")
+                time.sleep(0.1)
+            yield
+        finally:
+            server.kill()
 
 
 def ucx_perftest(test: str, transports: str, messages: int) -> dict[str, float]:
@@ -62,8 +73,7 @@ def ucx_perftest(test: str, transports: str, messages: int) -> dict[str, float]:
     if transports == "tcp":
         settings["UCX_NET_DEVICES"] = "lo"
     client = [*command, "127.0.0.1", "-t", test, "-s", "64", "-n", str(messages), "-f", "-v"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=settings):
-        await_listener(UCX_PORT)
+    with serving(command, UCX_PORT, settings):
         run = subprocess.run(client, stdout=subprocess.PIPE, text=True, check=True, env=settings)
     names, values = (line.split(",") for line in run.stdout.splitlines()[-2:])
     return dict(zip(names, map(float, values), strict=True))
@@ -81,11 +91,9 @@ def perftest(
     if nics[0].startswith("rxe"):
         command += ["-x", "1"]
     command += ["-n", str(max(5, messages // qps))]
-    quiet = subprocess.DEVNULL
     # Now and then it reports a rate of 0, which is no measurement.
     for _ in range(3):
-        with subprocess.Popen([*command, "-d", nics[1]], stdout=quiet, stderr=quiet):
-            await_listener(PERFTEST_PORT)
+        with serving([*command, "-d", nics[1]], PERFTEST_PORT):
             client = [*command, "-d", nics[0], "127.0.0.1"]
             run = subprocess.run(client, capture_output=True, text=True, check=True)
         # Its column of messages a second has the most digits.

@@ -4,6 +4,7 @@ Start it through `bench/run --compare`. It exits with 1 if a target is missed.
 """
 
 import argparse
+import ctypes
 import dataclasses
 import importlib.metadata
 import json
@@ -12,11 +13,13 @@ import pathlib
 import sys
 
 import baselines
+import railio
 
-from .contests import MIB, Arena
+from .contests import MIB, Arena, Contest
 from .pair import CannotRun
 from .settings import PATHS
-from .verdicts import misses, table
+from .shapes import WORKLOADS
+from .verdicts import PEERS, misses, table
 
 SIZES = [256 << shift for shift in range(0, 13, 2)]
 
@@ -30,9 +33,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--build", type=pathlib.Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--json", type=pathlib.Path, help="also write every sample to this file")
     parser.add_argument("--nics", nargs=2, metavar=("NEAR", "FAR"), help="two devices, for rdma")
-    parser.add_argument("--engines", nargs="+", choices=["ucx", "nixl", "mooncake"], help="(all)")
+    parser.add_argument("--engines", nargs="+", choices=PEERS, help="(all)")
     parser.add_argument(
         "--sizes", nargs="+", type=int, choices=SIZES, default=SIZES, metavar="BYTES"
+    )
+    workloads = [each.name for each in WORKLOADS]
+    parser.add_argument(
+        "--workloads", nargs="+", choices=workloads, default=workloads, help="for gpu"
     )
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N")
     parser.add_argument("--round-mib", type=int, choices=[4, 16, 32, 128, 512], default=128)
@@ -52,13 +59,37 @@ def parse_arguments() -> argparse.Namespace:
 
 def versions() -> dict[str, str]:
     found = {each.name: each.version for each in importlib.metadata.distributions()}
-    return {name: found[name] for name in found if name.startswith(("nixl", "mooncake"))}
+    peers = {name: found[name] for name in found if name.startswith(("nixl", "mooncake"))}
+    if driver := os.environ.get("RAILIO_COMPARE_UCX"):
+        version = ctypes.CDLL(driver).ucp_get_version_string
+        version.restype = ctypes.c_char_p
+        peers["ucx"] = version().decode()
+    return {"railio": railio.__version__, **peers}
+
+
+def is_soft_roce(nic: str) -> bool:
+    return pathlib.Path("/sys/class/infiniband", nic, "parent").exists()
+
+
+def save(given: argparse.Namespace, contests: list[Contest], absent: dict[str, str]) -> None:
+    report = {
+        "format": 1,
+        "cpus": len(os.sched_getaffinity(0)),
+        "nics": given.nics or [],
+        "soft_roce": any(map(is_soft_roce, given.nics or [])),
+        "versions": versions(),
+        "contests": [dataclasses.asdict(c) | {"missed": misses(c)} for c in contests],
+        "absent": absent,
+    }
+    given.json.write_text(json.dumps(report, indent=1) + "\n")
 
 
 def main() -> int:
     given = parse_arguments()
-    engines = {"railio", *(given.engines or ["ucx", "nixl", "mooncake"])}
-    contests, absent = [], {}
+    engines = {"railio", *(given.engines or PEERS)}
+    workloads = [each for each in WORKLOADS if each.name in given.workloads]
+    contests: list[Contest] = []
+    absent = {}
     if "mooncake" in engines and not given.open_ports:
         engines.remove("mooncake")
         absent["mooncake"] = "it would listen on every interface; --open-ports allows that"
@@ -71,22 +102,19 @@ def main() -> int:
             entrants=[entrant for entrant in path.entrants if entrant.engine in engines],
             nics=tuple(given.nics) if path.name == "rdma" else path.nics,
         )
-        arena = Arena(given.build, path, given.sizes, given.rounds, given.round_mib * MIB)
-        held = list(arena.contests())
-        print(f"\n## {path.name}\n\n{table(held)}", flush=True)
-        contests += held
-        absent |= arena.absent
+        sizes = given.sizes, workloads, given.rounds, given.round_mib * MIB
+        for contest in Arena(given.build, path, *sizes, absent).contests():
+            contests.append(contest)
+            # So that a run which is cut short leaves what it has.
+            if given.json:
+                save(given, contests, absent)
+        label = ", on Soft-RoCE: no claim about hardware" * is_soft_roce(path.nics[0] or "none")
+        held = [contest for contest in contests if contest.path == path.name]
+        print(f"\n## {path.name}{label}\n\n{table(held)}", flush=True)
     for name, reason in absent.items():
         print(f"- Not run: {name}: {reason}")
     if given.json:
-        report = {
-            "format": 1,
-            "cpus": len(os.sched_getaffinity(0)),
-            "versions": versions(),
-            "contests": [dataclasses.asdict(c) | {"missed": misses(c)} for c in contests],
-            "absent": absent,
-        }
-        given.json.write_text(json.dumps(report, indent=1) + "\n")
+        save(given, contests, absent)
     return 1 if any(map(misses, contests)) else 0
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import pathlib
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ import baselines
 
 from .pair import CannotRun, Pair
 from .settings import Entrant, Path, for_latency
-from .shapes import WORKLOADS, Shape
+from .shapes import Shape
 
 MIB = 1 << 20
 Measure = Callable[[], float]
@@ -38,6 +39,7 @@ class Arena:
     build: pathlib.Path
     path: Path
     sizes: list[int]
+    workloads: list[Shape]
     rounds: int
     round_bytes: int
     # The reason for each entrant that could not run something.
@@ -89,24 +91,32 @@ class Arena:
                     contest.samples.setdefault(engine, []).append(sample)
                     contest.settings[engine] = entrant.label
             for name, measure in others.items():
-                contest.samples.setdefault(name, []).append(measure())
+                try:
+                    sample = measure()
+                    contest.samples.setdefault(name, []).append(sample)
+                except (OSError, ValueError, subprocess.CalledProcessError) as error:
+                    self.absent.setdefault(f"{name} on {self.path.name}", f"{test}: {error}")
         medians = (f"{name} {statistics.median(s):.3g}" for name, s in contest.samples.items())
         print(f"{contest.path}, {test}, {contest.unit}:", ", ".join(medians), file=sys.stderr)
         return contest
 
     def _rates(self) -> Iterator[Contest]:
-        if self.path.on_gpu:
-            shapes = [replace(shape, transfers=8) for shape in WORKLOADS]
-            pool_bytes = 6 << 30
-        else:
+        if not self.path.on_gpu:
             # Peers take seconds for this many small pieces.
             most_pages = self.round_bytes // 2048
             pages = {size: min(self.round_bytes // size, most_pages) for size in self.sizes}
             shapes = [Shape(size_name(size), count, size) for size, count in pages.items()]
-            pool_bytes = 4 * self.round_bytes
+            yield from self._rates_in(4 * self.round_bytes, shapes)
+            return
+        for workload in self.workloads:
+            # Every entrant has two pools on the one GPU, so they are no larger than needed.
+            shape = replace(workload, transfers=8)
+            needed = shape.bytes * max(1, shape.remote_row_stride // shape.piece)
+            yield from self._rates_in(needed + shape.regions * MIB, [shape])
 
+    def _rates_in(self, pool_bytes: int, shapes: list[Shape]) -> Iterator[Contest]:
         def rate(pair: Pair, shape: Shape, write: bool) -> float:
-            return shape.bytes / pair.move(shape, write)[1] / 1e9
+            return shape.bytes / pair.move(shape, write) / 1e9
 
         with self._pairs(self.path.entrants, pool_bytes) as pairs:
             for shape in shapes:
@@ -149,7 +159,7 @@ class Arena:
 
         def milliseconds(entrant: Entrant) -> float:
             with contextlib.closing(Pair(entrant, self.path, 160 << 16, shape.regions)) as pair:
-                return sum(pair.move(shape, True)) * 1000
+                return pair.move(shape, True, first=True) * 1000
 
         # Each sample takes two new processes, so only an engine's first setting is tried.
         firsts = {entrant.engine: entrant for entrant in reversed(self.path.entrants)}

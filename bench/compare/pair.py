@@ -84,6 +84,8 @@ class Pair:
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
+        if self._near.process.returncode is not None:
+            raise CannotRun("it has failed before")
         self._signal(signal.SIGCONT)
         try:
             yield
@@ -96,22 +98,24 @@ class Pair:
         for side in self._sides:
             side.process.send_signal(number)
 
-    def _meet(self) -> float:
-        met, self._met = self._met, True
-        return 0 if met else float(self._near.call("meet", self._offers[1]))
+    def _meet(self) -> None:
+        if not self._met:
+            self._near.call("meet", self._offers[1])
+        self._met = True
 
-    def move(self, shape: Shape, write: bool) -> tuple[float, float]:
-        """One checked round: the seconds for connecting and for preparing, and for moving."""
+    def move(self, shape: Shape, write: bool, *, first: bool = False) -> float:
+        """The seconds of one checked round. Those of a `first` have the connecting in them."""
         source, destination = self._sides if write else reversed(self._sides)
         with self._turn():
             source.call("fill", shape, source is self._far)
-            set_up = self._meet() + self._near.call("prepare", shape, write)
-            seconds = self._near.call("run")
+            if not first:
+                self._meet()
+            seconds = self._near.call("move", shape, write, self._offers[1] if first else None)
             for side in destination, source:
                 side.send("check_and_clear", shape, side is self._far)
             destination.answer()
             source.answer()
-        return set_up, seconds
+        return float(seconds)
 
     def ping_pong(self, trips: int) -> float:
         """The mean time one way."""

@@ -78,7 +78,7 @@ class Pool:
             self._settle()
             return
         # Not NumPy's own, which asks for huge pages that the ceilings do not have.
-        memory = (
+        memory: Any = (
             mmap.mmap(-1, size, mmap.MAP_PRIVATE)
             if address is None
             else (ctypes.c_char * size).from_address(address)
@@ -90,6 +90,8 @@ class Pool:
     def fill(self, placement: Placement) -> None:
         for pieces, index, pattern in self._pieces(placement):
             pieces[index] = pattern
+        # Reading all of it leaves the pieces out of the caches, as the ceilings have theirs.
+        self._words.max()
         self._settle()
 
     def check_and_clear(self, placement: Placement) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+import time
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -25,24 +26,28 @@ class Side:
         self.driver = driver
         return offer
 
-    def meet(self, offer: Any) -> float:
-        return float(self._driver.timed(lambda: self._driver.meet(offer)))
+    def meet(self, offer: Any) -> None:
+        self._driver.meet(offer)
 
     def _placement(self, shape: Shape, remote: bool) -> Placement:
         return Placement(shape, self._driver.pool.size, remote)
 
-    def prepare(self, shape: Shape, write: bool) -> float:
+    def move(self, shape: Shape, write: bool, offer: Any) -> float:
+        """With an `offer`, meeting that peer and preparing the lists are timed too."""
         sides = self._placement(shape, False), self._placement(shape, True)
-        return float(self._driver.timed(lambda: self._prepare(write, *sides)))
-
-    def _prepare(self, write: bool, local: Placement, remote: Placement) -> None:
-        self._round = self._driver.prepare(write, local, remote)
-
-    def run(self) -> float:
-        return float(self._driver.timed(self._round))
+        start = time.perf_counter()
+        if offer is not None:
+            self._driver.meet(offer)
+        run = self._driver.prepare(write, *sides)
+        if offer is None:
+            start = time.perf_counter()
+        run()
+        return time.perf_counter() - start
 
     def ping_pong(self, first: bool, trips: int) -> float:
-        return float(self._driver.timed(lambda: self._driver.ping_pong(first, trips)))
+        start = time.perf_counter()
+        self._driver.ping_pong(first, trips)
+        return time.perf_counter() - start
 
     def fill(self, shape: Shape, remote: bool) -> None:
         self._driver.pool.fill(self._placement(shape, remote))

@@ -29,16 +29,25 @@ def leads(contest: Contest) -> dict[str, float]:
 def misses(contest: Contest) -> list[str]:
     lead = leads(contest)
     behind = [f"behind {peer}" for peer in PEERS if lead.get(peer, 1) < 1]
+    if not lead:
+        return ["nothing ran beside it"]
     if contest.test == "first transfer":
         return behind + ["over 10 ms"] * (statistics.median(contest.samples["railio"]) >= 10)
     if "perftest" in lead:
-        level = contest.piece_bytes != 65536 or max(ratios(contest, "railio", "perftest")) >= 1
+        level = contest.piece_bytes < 65536 or max(ratios(contest, "railio", "perftest")) >= 1
         return behind + ["below perftest in every pair"] * (not level)
     if "ceiling" not in lead:
         return behind
     # The GPU's target only reports the peers.
     excused = lead["ceiling"] >= 0.95 or contest.path == "gpu"
     return behind * (not excused) + ["under 85% of the ceiling"] * (lead["ceiling"] < 0.85)
+
+
+def verdict_of(contest: Contest) -> str:
+    missed = misses(contest)
+    without = [peer for peer in PEERS if peer not in contest.samples]
+    text = "**" + ", ".join(missed) + "**" if missed else "met"
+    return text + (f" (without {', '.join(without)})" if without else "")
 
 
 def table(contests: list[Contest]) -> str:
@@ -57,7 +66,7 @@ def table(contests: list[Contest]) -> str:
                     f"{r:.2f}" if r else ""
                     for r in (best, lead.get("ceiling", lead.get("perftest")))
                 ),
-                "**" + ", ".join(missed) + "**" if (missed := misses(contest)) else "met",
+                verdict_of(contest),
             ]
         )
     rows.insert(1, ["---"] * len(rows[0]))

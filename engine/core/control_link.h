@@ -23,7 +23,8 @@ class ControlLink {
   /// As PeerStats has it.
   const char* state() const {
     if (connection_ == 0 || resuming_) return "reconnecting";
-    return silent_beats_ > 0 ? "silent" : "connected";
+    // At the first, an idle peer has only just been asked for a sign.
+    return silent_beats_ > 1 ? "silent" : "connected";
   }
   /// Between connections it only keeps the message. False if it cannot even do that.
   [[nodiscard]] bool send(const control::Message& message);

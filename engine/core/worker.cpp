@@ -156,7 +156,8 @@ void Worker::spread(std::size_t backend, const BackendNews& news) {
   }
   for (const BackendNews::RailChange& change : news.rails) {
     std::vector<bool>& is_down = core_.backends[backend].is_down;
-    if (change.rail < is_down.size()) is_down[change.rail] = change.down.has_value();
+    if (change.rail < is_down.size() && !change.only_addresses)
+      is_down[change.rail] = change.down.has_value();
     if (!change.down) core_.rail_is_back();
   }
 }

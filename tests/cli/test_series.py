@@ -93,6 +93,16 @@ class Series(unittest.TestCase):
                 self.assertEqual(total["round_seconds"], slowest)
                 self.assertAlmostEqual(total["gb_per_s"] * 1e9 * min(slowest), 2 * 32 * 1024)
 
+    def test_ranks_measure_latency_together(self):
+        ranks = launch(LAUNCHERS["torchrun"], 4, "--latency", "--transfers", "5", "--json")
+        *members, total = json.loads(results_of(ranks)[0][0])["runs"]
+        self.assertEqual(total["p50_us"], max(member["p50_us"] for member in members))
+
+    def test_a_named_workload_has_a_transfer_for_each_place_in_flight(self):
+        sweep = ["--workload", "llama70b", "--pages", "1", "--threads", "2", "--depth", "1,3"]
+        runs = json.loads(self.output(*sweep, "--rounds", "1", "--json"))["runs"]
+        self.assertEqual([run["workload"]["transfers"] for run in runs], [2, 6])
+
     def test_a_killed_rank_ends_the_others(self):
         ranks = launch(LAUNCHERS["torchrun"], 4, "--page-size", "1k..1M", "--rounds", "20")
         self.assertIn(b"run 1", ranks[0].stderr.readline())

@@ -52,6 +52,11 @@ TEST_CASE("a lost rail costs no transfer, and comes back on new queue pairs", "[
          (rail(s, 0).stalls > 0) == (link != Link::port_down)));
   CHECK(has(s.p.session.explain(), "2 lanes over sim1"));
   const bool own_port = nic.host == 0 && link == Link::port_down;
+  if (own_port) {
+    // That its addresses change does not bring it up.
+    s.world.fabric().move_gids(nic, 0);
+    s.world.run_for(Seconds(0.01));
+  }
   CHECK((rail(s, 0).state == (own_port ? "down" : "failed") && rail(s, 1).state == "working"));
   CHECK((s.p.initiator.stats().failovers > 0 && rail(s, 0).failed_lanes == 2));
 

@@ -66,7 +66,7 @@ class Server(contextlib.ExitStack):
         self.follow(opened={name: f"lease-{name}"})
         self.follow(lent={name: ttl})
         endpoints = tuple(worker.engine.endpoint for worker in self.workers)
-        return Ticket(endpoints, f"lease-{name}", int(ttl * 1000), "", blocks)
+        return Ticket(endpoints, f"lease-{name}", int(ttl * 1000), "m", "", blocks)
 
     def load(self, ticket, first, blocks):
         """Whether every rank succeeded."""

@@ -8,6 +8,7 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[2] / "bench"))
 from compare.contests import Arena, Contest
+from compare.pair import CannotRun, Pair
 from compare.settings import PATHS, Entrant, railio
 from compare.shapes import Placement, Pool, Shape
 from compare.verdicts import misses
@@ -30,14 +31,23 @@ def test_a_pool_finds_each_kind_of_wrong_byte(damage):
 
 
 def test_railio_runs_and_an_engine_that_cannot_is_listed(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", sys.path[-1] + ":" + ":".join(sys.path))
+    monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
     entrants = [railio("shm"), Entrant("absent", "defaults")]
     path = type(PATHS[0])("own", "shm", entrants)
-    arena = Arena(Path(), path, [4096], 2, 1 << 20)
+    arena = Arena(Path(), path, [4096], [], 2, 1 << 20)
     monkeypatch.setattr(arena, "_ceiling", lambda *_: {})
     contests = list(arena.contests())
     assert [(c.test, len(c.samples["railio"])) for c in contests] == [("write", 2), ("read", 2)]
     assert "No module named" in arena.absent["absent (defaults) on own"]
+
+
+def test_a_pair_that_has_died_says_so_each_time(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
+    pair = Pair(railio("shm"), PATHS[0], 1 << 20)
+    pair._near.process.kill()
+    for _ in range(2):
+        with pytest.raises(CannotRun):
+            pair.move(Shape("", 1, 64), True)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +57,7 @@ def test_railio_runs_and_an_engine_that_cannot_is_listed(monkeypatch):
         ("write", "GB/s", {"ucx": 2, "ceiling": 1.04}, []),
         ("write", "GB/s", {"ucx": 2, "nixl": 0.5, "ceiling": 1.1}, ["behind ucx"]),
         ("read", "GB/s", {"ucx": 0.5, "ceiling": 1.2}, ["under 85% of the ceiling"]),
+        ("ping-pong", "us", {}, ["nothing ran beside it"]),
         ("ping-pong", "us", {"nixl": 0.9, "ucx": 0.5, "railio, C++": 0.4}, ["behind nixl"]),
     ],
 )

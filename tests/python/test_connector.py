@@ -5,6 +5,7 @@ import json
 import time
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from railio.vllm._scheduler import Scheduler
 from railio.vllm._ticket import Ticket
@@ -84,7 +85,7 @@ def test_a_decoder_may_finish_before_the_workers_hear_that_the_prefill_has():
     with Server() as prefill, Server() as decode:
         [worker] = prefill.workers
         prefill.follow(opened={"r": "early"})
-        assert decode.load(Ticket((worker.engine.endpoint,), "early", 1000, "", [1]), 0, [2])
+        assert decode.load(Ticket((worker.engine.endpoint,), "early", 1000, "m", "", [1]), 0, [2])
         eventually(lambda: worker.engine.stats()["leases"] == 0)
         assert not worker.outcome().returned
         prefill.follow(lent={"r": 30})
@@ -117,7 +118,7 @@ def test_closing_ends_what_is_under_way():
     assert not decode.workers[0]._thread.is_alive()
 
 
-TICKET = Ticket(("railio1://127.0.0.1:1/0000000000000001",), "token", 30000, "prompt", [4, 2])
+TICKET = Ticket(("railio1://127.0.0.1:1/0000000000000001",), "token", 30000, "m", "prompt", [4, 2])
 
 
 def test_a_ticket_survives_a_router_that_reorders_it():
@@ -149,12 +150,15 @@ def request(name, tokens, **params):
         prompt_token_ids=list(tokens),
         num_prompt_tokens=len(tokens),
         lora_request=None,
+        mm_features=[],
+        prompt_embeds=None,
+        abort_immediately=False,
         kv_transfer_params=params,
     )
 
 
 def prefilled(tokens):
-    scheduler, ours = Scheduler("s", 4, 30, True), request("p", tokens, do_remote_decode=True)
+    scheduler, ours = Scheduler("s", "m", 4, 30, True), request("p", tokens, do_remote_decode=True)
     scheduler.scheduled(ours, [], 0)
     scheduler.scheduled(ours, [], 0)
     [token] = scheduler.take_orders().opened.values()
@@ -175,7 +179,7 @@ def prefilled(tokens):
     ],
 )
 def test_only_missing_blocks_are_loaded_and_only_once(length, cached, first, blocks):
-    scheduler = Scheduler("s", 4, 30, False)
+    scheduler = Scheduler("s", "m", 4, 30, False)
     ours = request("d", range(length), **prefilled(range(length)))
     scheduler.arrived(ours)
     scheduler.scheduled(ours, [5, 6, 7, 8], scheduler.missing_tokens(ours, cached))
@@ -188,19 +192,40 @@ def test_only_missing_blocks_are_loaded_and_only_once(length, cached, first, blo
     assert scheduler.take_orders() == Orders()
 
 
-def test_another_prompt_fails_and_a_repeated_ticket_is_computed_locally():
-    scheduler, params = Scheduler("s", 4, 30, False), prefilled([1, 2, 3])
-    other, repeated = request("a", [1, 2, 4], **params), request("b", [1, 2, 3], **params)
-    scheduler.arrived(other)
-    scheduler.arrived(repeated)
-    assert scheduler.missing_tokens(repeated, 0) == 0
-    scheduler.scheduled(other, [5], scheduler.missing_tokens(other, 0))
+IMAGE = SimpleNamespace(identifier="cat", mm_position=SimpleNamespace(offset=1))
+EMBEDDINGS = SimpleNamespace(float=lambda: SimpleNamespace(numpy=lambda: np.ones(3)))
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [
+        {"prompt_token_ids": [1, 2, 4]},
+        {"lora_request": SimpleNamespace(lora_name="adapter")},
+        {"mm_features": [IMAGE]},
+        {"prompt_embeds": EMBEDDINGS},
+        {"request_id": "1_sample"},
+    ],
+)
+def test_only_the_first_request_with_the_same_prompt_takes_a_ticket(difference):
+    scheduler, params = Scheduler("s", "m", 4, 30, False), prefilled([1, 2, 3])
+    requests = [request(name, [1, 2, 3], **params) for name in ("other", "0_first", "again")]
+    vars(requests[0]).update(difference)
+    for each in requests:
+        scheduler.arrived(each)
+    assert [scheduler.missing_tokens(each, 0) for each in requests] == [0, 2, 0]
+    assert not scheduler.take_orders().unwanted
+
+
+def test_another_model_is_named_whatever_its_tokenizer():
+    scheduler, ours = Scheduler("s", "n", 4, 30, False), request("d", [7, 8], **prefilled([1, 2]))
+    scheduler.arrived(ours)
+    scheduler.scheduled(ours, [5], scheduler.missing_tokens(ours, 0))
     orders = scheduler.take_orders()
-    assert "another prompt" in str(orders.loads[0].source) and len(orders.unwanted) == 1
+    assert "model: n here, m there" in str(orders.loads[0].source) and len(orders.unwanted) == 1
 
 
 def test_a_request_that_is_aborted_in_the_queue_gives_its_blocks_back():
-    scheduler, ours = Scheduler("s", 4, 30, False), request("d", [1, 2], **prefilled([1, 2]))
+    scheduler, ours = Scheduler("s", "m", 4, 30, False), request("d", [1, 2], **prefilled([1, 2]))
     scheduler.arrived(ours)
     scheduler.finished(ours, [], False)
     orders = scheduler.take_orders()

@@ -76,6 +76,14 @@ def test_a_peer_falls_silent_and_is_lost():
         assert (watcher.stats()["peer_states"], watcher.stats()["unread_events"]) == ([], 1)
 
 
+def test_an_idle_peer_is_not_silent(engine):
+    with railio.IOEngine("idle", peer_timeout=2.5) as idle:
+        idle.connect(engine.endpoint)
+        for _ in range(30):
+            time.sleep(0.05)
+            assert idle.stats()["peer_states"][0]["state"] == "connected"
+
+
 def test_any_name_makes_a_label(engine):
     with railio.IOEngine('a"b\\c\né') as odd:
         odd.connect(engine.endpoint)

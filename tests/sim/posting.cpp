@@ -135,7 +135,8 @@ bool measure_posting() {
     poster.write([&](bool starts) { counter.run(starts); });
     const std::optional<double> total = counter.total();
     fmt::print(
-        "{:6} posting {} B pieces: {:.1f} M/s (target >= {:.0f}); instructions for each: {}\n",
+        "{:6} posting {} B pieces to a simulated NIC: {:.1f} M/s (target >= {:.0f}); instructions "
+        "for each: {}\n",
         rate >= target ? "met" : "MISSED", page, rate / 1e6, target / 1e6,
         total ? fmt::format("{:.0f}", *total / poster.pieces()) : "no counter here");
     met &= rate >= target;

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -61,8 +60,3 @@ class Driver:
             if words[BALL_LANDS // 8] < trip:
                 raise ValueError("wrong byte: a notification came before its write")
         words[BALL_LANDS // 8] = 0
-
-    def timed(self, work: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start

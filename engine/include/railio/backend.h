@@ -131,6 +131,8 @@ struct BackendNews {
   struct RailChange {
     std::uint32_t rail = 0;
     std::optional<Error> down;
+    /// It says nothing of whether the port is up.
+    bool only_addresses = false;
   };
 
   /// Armed lanes of this worker that have something to reap.

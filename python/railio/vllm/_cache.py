@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import vllm
-from vllm.config import VllmConfig
+from vllm.config import ModelConfig, VllmConfig
 from vllm.v1.kv_cache_interface import (
     FullAttentionSpec,
     KVCacheConfig,
@@ -38,18 +38,24 @@ def layer_specs(cache: KVCacheConfig) -> list[Any]:
     return [spec for group in groups for spec in iter_layer_specs(group.kv_cache_spec)]
 
 
-def traits_of(
-    config: VllmConfig, tensors: dict[str, torch.Tensor], model_id: str | None
-) -> dict[str, Any]:
+def name_of(model: ModelConfig) -> str:
+    return str(
+        model.model if model.revision in (None, "main") else f"{model.model}@{model.revision}"
+    )
+
+
+def traits_of(config: VllmConfig, tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
     model = config.model_config
-    revision = model.revision or "main"
+    rope = str(getattr(model.hf_text_config, "rope_parameters", None))
+    if "longrope" in rope:
+        # That picks the factors for every position.
+        rope += f" at a max_model_len of {model.max_model_len}"
     modules = [config.compilation_config.static_forward_context[name] for name in tensors]
     # The CPU backend packs a page in one way for each instruction set.
     backends = {f"{m.get_attn_backend().get_name()} {getattr(m, 'isa', '')}" for m in modules}
     return {
-        "model": model_id or model.model + (f"@{revision}" if revision != "main" else ""),
         "quantization": model.quantization,
-        "RoPE": str(getattr(model.hf_text_config, "rope_parameters", None)),
+        "RoPE": rope,
         "dtype": str(model.dtype),
         "KV cache dtype": config.cache_config.cache_dtype,
         "block size": config.cache_config.block_size,

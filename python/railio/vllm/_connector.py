@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from vllm.config import VllmConfig
 from vllm.distributed import get_tensor_model_parallel_rank
+from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.distributed.kv_transfer.kv_connector.v1 import base
 from vllm.v1.core.kv_cache_manager import KVCacheBlocks
 from vllm.v1.kv_cache_interface import KVCacheConfig
@@ -16,7 +17,7 @@ from vllm.v1.metrics.cache_hit_source import CacheHitSource
 from vllm.v1.request import Request, RequestStatus
 
 from .. import IOEngine
-from ._cache import check_supported, describe, layer_specs, traits_of
+from ._cache import check_supported, describe, layer_specs, name_of, traits_of
 from ._layout import Layout
 from ._metrics import Counters, Counts
 from ._scheduler import Scheduler
@@ -59,11 +60,11 @@ class RailioConnector(base.KVConnectorBase_V1):
                 "RailioConnector needs a secret that all servers share, since kv_transfer_params "
                 "hold no key; set RAILIO_SECRET to a long random text"
             )
-        self._model_id = options.pop("model_id", None)
         self._load_timeout = _seconds(options, "load_timeout", 60)
         self._lends = self._kv_transfer_config.is_kv_producer
         self._scheduler = Scheduler(
             options["secret"],
+            str(options.pop("model_id", None) or name_of(vllm_config.model_config)),
             vllm_config.cache_config.block_size,
             _seconds(options, "kv_lease_duration", 30),
             self._lends,
@@ -89,6 +90,8 @@ class RailioConnector(base.KVConnectorBase_V1):
     # In the scheduler.
 
     def set_xfer_handshake_metadata(self, metadata: dict[int, _Address]) -> None:
+        if not isinstance(metadata[0], _Address):
+            raise ValueError("MultiConnector passes on only its first handshake; list railio first")
         self._address = metadata[0]
         self._scheduler.endpoints = tuple(metadata[rank].endpoint for rank in sorted(metadata))
 
@@ -136,7 +139,7 @@ class RailioConnector(base.KVConnectorBase_V1):
         tensors = {name: kv_caches[name] for name in cache.kv_cache_groups[0].layer_names}
         buffers, layers = describe(tensors, cache.num_blocks)
         sliceable = all(spec.num_head_slots is None for spec in layer_specs(cache))
-        layout = Layout(rank, ranks, traits_of(config, tensors, self._model_id), layers, sliceable)
+        layout = Layout(rank, ranks, traits_of(config, tensors), layers, sliceable)
         self._on_gpu = any(buffer.is_cuda for buffer in buffers.values())
 
         options = dict(self._engine_options)
@@ -182,3 +185,7 @@ class RailioConnector(base.KVConnectorBase_V1):
         """A request is not run until it has loaded, and is lent only once it has been computed."""
 
     wait_for_layer_load = save_kv_layer = wait_for_save = start_load_kv
+
+
+# MultiConnector looks its children's counters up by name.
+KVConnectorFactory.register_connector("RailioConnector", __name__, "RailioConnector")

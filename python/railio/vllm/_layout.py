@@ -77,10 +77,10 @@ def plan(ours: Layout, theirs: Sequence[Layout]) -> list[list[Read]]:
     reads: list[dict[object, Read]] = [{} for _ in theirs]
     for name, mine in ours.layers.items():
         for partner, count, my_head, their_head in _sources(name, ours, theirs):
-            other = theirs[partner].layers[name]
-            shape = mine.cell, (mine.parts, count, mine.tokens), _rows(mine), _rows(other)
+            source = theirs[partner].layers[name]
+            shape = mine.cell, (mine.parts, count, mine.tokens), _rows(mine), _rows(source)
             read = reads[partner].setdefault(shape, Read(*shape))
-            read.pairs.append((_side(mine, my_head), _side(other, their_head)))
+            read.pairs.append((_side(mine, my_head), _side(source, their_head)))
     return [list(each.values()) for each in reads]
 
 
@@ -99,11 +99,8 @@ def _sources(name: str, ours: Layout, theirs: Sequence[Layout]) -> Iterator[tupl
     # partner holds the very head that is wanted, as with MLA.
     total = here * ours.ranks if here > 1 else there * theirs[0].ranks if there > 1 else 1
     if there != max(1, total // theirs[0].ranks) or here != max(1, total // ours.ranks):
-        raise _differ(
-            [
-                f"the KV heads of {name}: {here} x {ours.ranks} here, {there} x {theirs[0].ranks} there"
-            ]
-        )
+        counts = f"{here} x {ours.ranks} here, {there} x {theirs[0].ranks} there"
+        raise differ([f"the KV heads of {name}: {counts}"])
     wanted = first = ours.rank * total // ours.ranks
     for partner, other in enumerate(theirs):
         held = other.rank * total // other.ranks
@@ -115,7 +112,7 @@ def _sources(name: str, ours: Layout, theirs: Sequence[Layout]) -> Iterator[tupl
 def _check(ours: Layout, other: Layout) -> None:
     _require_equal(ours.traits, other.traits)
     if only := ours.layers.keys() ^ other.layers.keys():
-        raise _differ([f"their layers: only one has {min(only)}"])
+        raise differ([f"their layers: only one has {min(only)}"])
     if ours.ranks != other.ranks and not (ours.sliceable and other.sliceable):
         what = "tensor-parallel size, which this attention backend cannot bridge"
         _require_equal({what: ours.ranks}, {what: other.ranks})
@@ -131,10 +128,10 @@ def _require_equal(here: dict[str, Any], there: dict[str, Any]) -> None:
         for trait in here | there
         if here.get(trait) != there.get(trait)
     ]:
-        raise _differ(differences)
+        raise differ(differences)
 
 
-def _differ(differences: list[str]) -> Error:
+def differ(differences: list[str]) -> Error:
     return Error(
         ErrorCode.unsupported,
         "this server and the prefill server differ in " + "; and in ".join(differences),

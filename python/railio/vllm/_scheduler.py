@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import array
+import json
+import re
 import secrets
 from typing import TYPE_CHECKING, Any
 
-from .._errors import Error, ErrorCode
+from .._errors import Error
+from ._layout import differ
 from ._ticket import Ticket, digest
 from ._worker import Load, Orders, logger
 
@@ -14,12 +17,17 @@ if TYPE_CHECKING:
     from vllm.v1.request import Request
 
 _REMEMBERED_LEASES = 4096
+# As vLLM names the samples of one request.
+_LATER_SAMPLE = re.compile(r"[1-9]\d*_")
 
 
 class Scheduler:
-    def __init__(self, secret: str, block_size: int, lease_seconds: float, lends: bool) -> None:
+    def __init__(
+        self, secret: str, model: str, block_size: int, lease_seconds: float, lends: bool
+    ) -> None:
         self.endpoints: tuple[str, ...] = ()
         self._secret = secret
+        self._model = model
         self._block_size = block_size
         self._lease_seconds = lease_seconds
         self._lends = lends
@@ -34,31 +42,36 @@ class Scheduler:
         return orders
 
     def arrived(self, request: Request) -> None:
-        if not _asks(request, "do_remote_prefill"):
+        name = request.request_id
+        # vLLM copies the parameters for each of several samples or prompts, and may give those to
+        # several data-parallel ranks. A lease is read once, so the others are computed here.
+        if not _asks(request, "do_remote_prefill") or _LATER_SAMPLE.match(name):
             return
         try:
             ticket = Ticket.from_params(request.kv_transfer_params, self._secret)
         except Error as error:
-            self._sources[request.request_id] = error
+            self._sources[name] = error
             return
         if ticket.lease in self._seen:
-            # vLLM copies the parameters for each of several prompts or samples, and a lease is
-            # read once.
-            logger.info("Request %s repeats a ticket, and is computed here", request.request_id)
-            return
-        self._seen[ticket.lease] = None
-        if len(self._seen) > _REMEMBERED_LEASES:
-            del self._seen[next(iter(self._seen))]
-        if ticket.prompt == self._prompt(request):
-            self._sources[request.request_id] = ticket
+            logger.info("Request %s repeats a ticket, and is computed here", name)
+        elif request.abort_immediately:
+            # It stands for one that the server has rejected, and has none of its prompt.
+            self._orders.unwanted.append(ticket)
+        elif ticket.model != self._model:
+            self._orders.unwanted.append(ticket)
+            self._sources[name] = differ([f"model: {self._model} here, {ticket.model} there"])
+        elif ticket.prompt != self._prompt(request):
+            logger.warning(
+                "Request %s is computed here, since its ticket is for another prompt or adapter; "
+                "check that both servers have the same tokenizer and chat template",
+                name,
+            )
+        else:
+            self._sources[name] = ticket
             self._orders.queued.append(ticket)
-            return
-        self._orders.unwanted.append(ticket)
-        self._sources[request.request_id] = Error(
-            ErrorCode.invalid_argument,
-            "the prefill server computed another prompt or LoRA adapter; check that both servers "
-            "have the same tokenizer and chat template",
-        )
+            self._seen[ticket.lease] = None
+            if len(self._seen) > _REMEMBERED_LEASES:
+                del self._seen[next(iter(self._seen))]
 
     def missing_tokens(self, request: Request, cached: int) -> int:
         return max(0, _loadable(request) - cached) if request.request_id in self._sources else 0
@@ -90,7 +103,7 @@ class Scheduler:
             return None
         self._orders.lent[name] = self._lease_seconds
         lease_ms = max(1, round(self._lease_seconds * 1000))
-        ticket = Ticket(self.endpoints, lease, lease_ms, self._prompt(request), blocks)
+        ticket = Ticket(self.endpoints, lease, lease_ms, self._model, self._prompt(request), blocks)
         return ticket.to_params(self._secret)
 
     def _give_back(self, name: str) -> None:
@@ -99,9 +112,13 @@ class Scheduler:
 
     def _prompt(self, request: Request) -> str:
         """Another prompt's blocks would be served, and then cached for later requests."""
-        adapter = request.lora_request.lora_name if request.lora_request else ""
-        tokens = array.array("q", [request.num_prompt_tokens, *(request.prompt_token_ids or ())])
-        return digest(self._secret, "prompt", tokens.tobytes() + adapter.encode())[:32]
+        adapter = request.lora_request and request.lora_request.lora_name
+        media = [(m.identifier, m.mm_position.offset) for m in request.mm_features or ()]
+        data = json.dumps([request.num_prompt_tokens, adapter, media]).encode()
+        data += array.array("q", request.prompt_token_ids or ()).tobytes()
+        if request.prompt_embeds is not None:
+            data += request.prompt_embeds.float().numpy().tobytes()
+        return digest(self._secret, "prompt", data)[:32]
 
 
 def _asks(request: Request, flag: str) -> bool:

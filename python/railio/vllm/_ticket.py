@@ -19,7 +19,8 @@ class Ticket:
     lease: str
     # An integer, since routers that decode JSON do not all write a float back as it was.
     lease_ms: int
-    # A digest of what the blocks were computed from.
+    # What the blocks were computed with, and a digest of what from.
+    model: str
     prompt: str
     blocks: list[int]
 
@@ -53,7 +54,7 @@ class Ticket:
         if (version := fields.pop("version")) != VERSION:
             raise Error(
                 ErrorCode.unsupported,
-                f"kv_transfer_params has version {version}, and this railio reads version {VERSION}",
+                f"kv_transfer_params has version {version}, and this railio reads {VERSION}",
             )
         return cls(**fields | {"endpoints": tuple(fields["endpoints"]), "blocks": blocks})
 

@@ -83,15 +83,15 @@ def test_a_prefix_cache_hit_moves_only_the_missing_blocks(servers):
 
 
 def test_parameters_hold_no_key_and_forged_ones_are_never_served(servers):
-    _, prefill, decode = servers
-    with prefill.counting(returned_leases=1), decode.counting(failed_loads=2, loaded_bytes=0):
+    single, prefill, decode = servers
+    with prefill.counting(failed_leases=1), decode.counting(failed_loads=1, loaded_bytes=0):
         body = prefill.lend(prompt(30, 70))
         params = body["kv_transfer_params"]
         assert SECRET not in json.dumps(params)
         assert all(endpoint.count("/") == 3 for endpoint in params["railio"]["endpoints"])
         forged = params | {"remote_block_ids": [1, 2, 3]}
         assert decode.post(body | {"kv_transfer_params": forged})[0] == 500
-        assert decode.post(body | prompt(31, 70))[0] == 500
+        assert decode.tokens(body | prompt(31, 70)) == single.tokens(prompt(31, 70))
     assert "wrong signature" in decode.log.read_text()
     assert "another prompt" in decode.log.read_text()
     assert SECRET not in prefill.log.read_text() + decode.log.read_text()
@@ -180,13 +180,14 @@ def test_the_prefill_server_is_killed_and_restarted(servers):
 
 def test_a_decoder_that_differs_names_the_difference_and_may_recompute(servers, tmp_path):
     single, prefill, _ = servers
-    other = {"policy": "recompute", "model_id": "another"}
-    with Server(tmp_path, "kv_consumer", "--block-size=64", **other) as decode:
+    other = "--block-size=64", "--dtype=bfloat16"
+    with Server(tmp_path, "kv_consumer", *other, policy="recompute") as decode:
         decode.ready()
         with prefill.counting(failed_leases=1), decode.counting(failed_loads=1, loaded_bytes=0):
-            assert decode.tokens(prefill.lend(prompt(80, 70))) == single.tokens(prompt(80, 70))
+            body = prompt(80, 70, max_tokens=2)
+            assert decode.tokens(prefill.lend(body)) == single.tokens(body)
     for log in decode.log, prefill.log:
-        assert f"model: another here, {MODEL} there" in log.read_text()
+        assert "dtype: torch.bfloat16 here, torch.float32 there" in log.read_text()
         assert "block size: 64 here, 32 there" in log.read_text()
 
 
@@ -222,7 +223,7 @@ def test_mla(tmp_path):
     ):
         prefill.ready()
         decode.ready()
-        # On the CPU, MLA's results depend on the batch, and its prefill and decode kernels disagree.
+        # On the CPU, MLA's results depend on the batch, and its prefill and decode kernels differ.
         # So requests go one at a time, and the pair starts from the single server's first token.
         for seed in range(4):
             body = prompt(seed, 32 + 48 * seed)
