@@ -7,6 +7,7 @@ import pathlib
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -72,20 +73,34 @@ class Arena:
                     stack.callback(pair.close)
             yield pairs
 
+    def _fastest(
+        self, entrants: list[tuple[Entrant, Measure]], test: str, is_rate: bool
+    ) -> dict[str, tuple[float, Entrant, Measure]]:
+        """For each engine, with its speed."""
+        best: dict[str, tuple[float, Entrant, Measure]] = {}
+        for entrant, measure in entrants:
+            with self._excusing(entrant, test):
+                start = time.monotonic()
+                samples = [measure()]
+                # Warming up counts only in a short trial.
+                if time.monotonic() - start < 1:
+                    samples.append(measure())
+                speed = max(samples) if is_rate else 1 / min(samples)
+                if entrant.engine not in best or speed > best[entrant.engine][0]:
+                    best[entrant.engine] = speed, entrant, measure
+        return best
+
     def _hold(
         self, contest: Contest, entrants: list[tuple[Entrant, Measure]], others: dict[str, Measure]
     ) -> Contest:
-        sign = 1 if contest.unit == "GB/s" else -1
-        best: dict[str, tuple[float, Entrant, Measure]] = {}
         test = f"{contest.test} of {contest.shape}"
-        for entrant, measure in entrants:
-            with self._excusing(entrant, test):
-                # The first is a warm-up too.
-                score = max(sign * measure() for _ in range(2))
-                if entrant.engine not in best or score > best[entrant.engine][0]:
-                    best[entrant.engine] = score, entrant, measure
-        for _ in range(self.rounds):
-            for engine, (_, entrant, measure) in best.items():
+        best = self._fastest(entrants, test, contest.unit == "GB/s")
+        leading_peer = max((best[name][0] for name in best if name != "railio"), default=0)
+        for turn in range(self.rounds):
+            for engine, (speed, entrant, measure) in best.items():
+                # One that is far behind another peer decides nothing, and takes the most time.
+                if turn > 0 and engine != "railio" and speed < leading_peer / 3:
+                    continue
                 with self._excusing(entrant, test):
                     sample = measure()
                     contest.samples.setdefault(engine, []).append(sample)

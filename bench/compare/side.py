@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import os
+import signal
 import sys
 import time
 from multiprocessing.connection import Connection
@@ -57,6 +59,9 @@ class Side:
 
 
 def main() -> None:
+    # A side that is stopped would not notice that its parent has been killed.
+    set_parent_death_signal = 1
+    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
     side, link = Side(), Connection(int(sys.argv[1]))
     try:
         while True:

@@ -157,6 +157,11 @@ class Bench(unittest.TestCase):
             "does not go with --op stream": ["--op", "stream", "--pages", "3"],
             "does not go with --op write": ["--ping-pong"],
             "half the ring": ["--op", "stream", "--message-size", "4k", "--ring-size", "4k"],
+            "backwards": ["--page-size", "4k..1k"],
+            "option qps_per_nic": ["--qps", "1,99"],
+            "no RDMA NIC": ["--matrix", "--backend", "tcp"],
+            "--latency excludes": ["--latency", "--depth", "2"],
+            "-o backends": ["--backend", "shm", "-o", "backends=tcp"],
             "excludes": ["--listen", "--connect", "localhost:1"],
         }
         for part, arguments in mistakes.items():

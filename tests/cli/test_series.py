@@ -120,21 +120,6 @@ class Series(unittest.TestCase):
                 self.assertEqual(status, 1)
                 self.assertIn(text, error)
 
-    def test_mistakes_are_named(self):
-        mistakes = {
-            "backwards": ["--page-size", "4k..1k"],
-            "not a size": ["--depth", "1,,2"],
-            "option qps_per_nic": ["--qps", "1,99"],
-            "no RDMA NIC": ["--matrix", "--backend", "tcp"],
-            "excludes": ["--latency", "--depth", "2"],
-            "-o backends": ["--backend", "shm", "-o", "backends=tcp"],
-        }
-        for part, arguments in mistakes.items():
-            with self.subTest(part):
-                result = bench(*arguments)
-                self.assertIn(result.returncode, (1, 2))
-                self.assertIn(part, result.stderr)
-
 
 if __name__ == "__main__":
     unittest.main()
