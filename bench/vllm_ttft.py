@@ -1,6 +1,7 @@
 """vLLM's time to first token on the CPU backend, through railio's connector and through NIXL's.
 
-Start it through `bench/run --vllm`. Both pairs stay up, and take new prompts in turn.
+Start it through `bench/run --vllm`. The pairs take new prompts in turn, and the one that waits is
+stopped, since NIXL's threads spin when they are idle.
 """
 
 import contextlib
@@ -23,13 +24,14 @@ import vllm_pair
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ARGUMENTS = ["--enforce-eager", "--dtype=float32", "--max-model-len=2100", "--block-size=32"]
-ROUNDS = 7
+ROUNDS = 5
 CONNECTORS: dict[str, dict[str, object]] = {
     "railio": {},
     "NIXL": {"kv_connector": "NixlConnector", "kv_connector_module_path": None},
 }
 ENVIRONMENT = {
     "RAILIO_SECRET": secrets.token_hex(32),
+    "RAILIO_PEER_TIMEOUT": "3600",
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
@@ -60,9 +62,12 @@ class Server:
         )
         stack.callback(self.kill)
 
-    def kill(self) -> None:
+    def signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+            os.killpg(self.process.pid, number)
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
         self.process.wait()
 
     def await_ready(self) -> None:
@@ -83,17 +88,23 @@ class Server:
 def first_token(pair: list[Server], prompt: list[int]) -> tuple[float, float, str]:
     """The milliseconds in all, those at the decoder, and the token."""
     body = {"prompt": prompt, "max_tokens": 1, "temperature": 0}
+    for server in pair:
+        server.signal(signal.SIGCONT)
     start = time.perf_counter()
     params = pair[0].complete(vllm_pair.for_prefill(body))["kv_transfer_params"]
     prefilled = time.perf_counter()
     [choice] = pair[1].complete(body | {"kv_transfer_params": params})["choices"]
     end = time.perf_counter()
+    # For the prefill server to free the blocks.
+    time.sleep(0.2)
+    for server in pair:
+        server.signal(signal.SIGSTOP)
     return (end - start) * 1000, (end - prefilled) * 1000, choice["text"]
 
 
 def rows(pairs: dict[str, list[Server]]) -> Iterator[str]:
     draw = random.Random(0)
-    for length in 128, 512, 2048:
+    for length in 128, 512, 1024:
         # The first is a warm-up.
         prompts = [draw.choices(range(100, 40_000), k=length) for _ in range(1 + ROUNDS)]
         turns = [[first_token(pair, prompt) for pair in pairs.values()] for prompt in prompts][1:]

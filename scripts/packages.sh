@@ -5,7 +5,7 @@
 build_packages=(g++ meson ninja-build pkg-config libibverbs-dev ibverbs-providers libfmt-dev
   libspdlog-dev libssl-dev libmsgpack-cxx-dev libexpected-dev libhwloc-dev libpugixml-dev
   libcli11-dev nlohmann-json3-dev)
-python_packages=(nanobind==3.1.0 numpy==2.4.6 prometheus-client==0.27.0 pytest==9.2.0)
+python_packages=(ml-dtypes==0.7.0 nanobind==3.1.0 numpy==2.4.6 prometheus-client==0.27.0 pytest==9.2.0)
 vm_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ibverbs-providers)
 
 as_root() {

@@ -107,6 +107,10 @@ Status Core::listen() {
   self.incarnation = std::max<std::uint64_t>(1, platform.random());
   self.key = options.secret->empty() ? control::make_key(platform.random) : *options.secret;
 
+  // libcrypto takes a millisecond to load its algorithms, which the first peer would wait for.
+  if (control::hmac_sha256(self.key, {}).empty()) {
+    return fail(ErrorCode::device, "libcrypto gives no HMAC with SHA-256");
+  }
   const Duration patience = std::chrono::ceil<Duration>(*options.connect_timeout);
   RAILIO_TRY(switchboard.listen(*bind, {introduce(), self.key, patience}));
 

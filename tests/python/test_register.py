@@ -4,6 +4,7 @@ import gc
 import mmap
 import weakref
 
+import ml_dtypes
 import numpy as np
 import pytest
 import railio
@@ -36,9 +37,10 @@ def test_a_buffer_registers_its_bytes(link, buffer):
     assert fetch(link, link.owner.register(buffer)) == memoryview(buffer).tobytes()
 
 
-def test_an_array_with_no_buffer_format_registers(link):
-    dates = np.arange(10).astype("datetime64[D]")
-    assert fetch(link, link.owner.register(dates)) == dates.tobytes()
+@pytest.mark.parametrize("kind", ["datetime64[D]", ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
+def test_an_array_with_no_buffer_format_registers(link, kind):
+    values = np.arange(10).astype(kind)
+    assert fetch(link, link.owner.register(values)) == values.tobytes()
 
 
 @pytest.mark.parametrize("wrap", [lambda view: view, OnlyDLPack, lambda view: view.__dlpack__()])
