@@ -121,8 +121,10 @@ def main() -> None:
         rcParams.update({"svg.fonttype": "none", "svg.hashsalt": ""})
         undated = {"Date": None, "Creator": None} if given.image.suffix == ".svg" else None
         figure.savefig(given.image, metadata=undated)
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        sys.exit(f"cannot draw {given.json}: {error!r}")
+    except OSError as error:
+        sys.exit(str(error))
+    except (ValueError, LookupError, TypeError) as error:
+        sys.exit(f"cannot draw {given.json}; is it the JSON of pages or of peers? ({error!r})")
 
 
 if __name__ == "__main__":
