@@ -264,7 +264,7 @@ if with_cli
   )
   foreach name, script : {
     'railio bench': 'cli/test_bench.py',
-    'railio bench: sweeps, latency and ranks': 'cli/test_series.py',
+    'sweeps, latency and ranks of railio bench': 'cli/test_series.py',
     'railio topo and doctor': 'cli/test_node.py',
     'railio topo on real machines': 'cli/test_real_topologies.py',
   }

@@ -160,7 +160,7 @@ class Bench(unittest.TestCase):
             "backwards": ["--page-size", "4k..1k"],
             "option qps_per_nic": ["--qps", "1,99"],
             "no RDMA NIC": ["--matrix", "--backend", "tcp"],
-            "--latency excludes": ["--latency", "--depth", "2"],
+            "excludes --latency": ["--latency", "--depth", "2"],
             "-o backends": ["--backend", "shm", "-o", "backends=tcp"],
             "excludes": ["--listen", "--connect", "localhost:1"],
         }
