@@ -113,7 +113,7 @@ std::optional<Launch> Launch::from_environment() {
                                                       : number_in(local_size, 0) == launch.size;
     std::string host = launch.on_one_host ? "127.0.0.1" : variable("MASTER_ADDR");
     if (host.empty()) host = first_node(variable("SLURM_STEP_NODELIST"));
-    if (host.find(':') != std::string::npos) host = '[' + host + ']';
+    if (host.find(':') != std::string::npos) host = fmt::format("[{}]", host);
     // torchrun's own store has MASTER_PORT.
     const std::uint64_t port = number_in("MASTER_PORT", usual_port) + 1;
     if (!host.empty()) launch.rendezvous = fmt::format("{}:{}", host, port);

@@ -14,7 +14,7 @@ Seconds time_now() { return std::chrono::steady_clock::now().time_since_epoch();
 
 }  // namespace
 
-Rounds::Rounds(Session session, const Workload& workload, End own)
+Rounds::Rounds(const Session& session, const Workload& workload, End own)
     : session_(session),
       peer_(session_.peer().id()),
       workload_(workload),

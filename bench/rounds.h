@@ -12,7 +12,7 @@ namespace railio::bench {
 class Rounds {
  public:
   /// `own` is the end that the session's local regions are.
-  Rounds(Session session, const Workload& workload, End own);
+  Rounds(const Session& session, const Workload& workload, End own);
 
   /// Each thread has `depth` in flight. Gives the time of each transfer.
   std::vector<double> run(std::uint64_t depth, std::uint64_t threads) const;

@@ -8,10 +8,11 @@
 namespace railio {
 namespace {
 
-static_assert(sizeof(Stats) == engine_figures.size() * 8 + sizeof Stats::errors +
-                                   sizeof Stats::rails + sizeof Stats::peer_states &&
-                  sizeof(RailStats) ==
-                      rail_figures.size() * 8 + 3 * sizeof(std::string) + sizeof RailStats::paths,
+static_assert(sizeof(Stats) == engine_figures.size() * 8 + sizeof(decltype(Stats::errors)) +
+                                   sizeof(decltype(Stats::rails)) +
+                                   sizeof(decltype(Stats::peer_states)) &&
+                  sizeof(RailStats) == rail_figures.size() * 8 + 3 * sizeof(std::string) +
+                                           sizeof(decltype(RailStats::paths)),
               "each number must be listed among the figures");
 
 /// A peer's name may be any bytes, and a page with one that is not UTF-8 is refused whole.
