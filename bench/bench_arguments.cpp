@@ -174,7 +174,7 @@ Stream BenchArguments::whole_stream() const {
   const std::uint64_t most = whole.ping_pong ? 20'000 : 2'000'000;
   if (whole.messages == 0)
     whole.messages = std::clamp<std::uint64_t>(round_bytes / whole.message_bytes, 1, most);
-  if (whole.ping_pong && whole.messages < 2) throw Failure("--ping-pong needs at least 2 messages");
+  if (whole.ping_pong && whole.messages < 2) throw Mistake("--ping-pong needs at least 2 messages");
   return whole;
 }
 

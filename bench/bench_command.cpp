@@ -25,19 +25,16 @@ void run_stream(const BenchArguments& a, const std::string& endpoint) {
   const Stream stream = a.whole_stream();
   const auto measured =
       measure_stream(options_from(a.both + a.own), endpoint, stream, a.ring_bytes, a.schedule);
-  fmt::print("{}", a.json ? json_report(stream, measured) : text_report(stream, measured));
+  fmt::print("{}", a.json ? json_report(Records{record_of(stream, measured)})
+                          : text_report(stream, measured));
 }
 
 void run_one(const BenchArguments& a, const std::string& endpoint, const Point& point) {
-  const auto& [workload, schedule, initiator, target] = point;
-  // A target that this process started has the point's options already.
-  const Series alone{a.both + a.own, endpoint, {}};
-  const Measurement measured = measure_point(
-      alone, {workload, schedule, initiator, a.connect.empty() ? Settings() : target});
-  const Json record = record_of(workload, schedule, measured);
-  fmt::print("{}", a.json  ? to_text(record)
-                   : a.csv ? csv_report({record})
-                           : text_report(workload, measured));
+  const Measurement measured = measure_point({a.both + a.own, endpoint, {}}, point);
+  const Json record = record_of(point.workload, point.schedule, measured);
+  fmt::print("{}", a.json  ? json_report(Records{record})
+                   : a.csv ? csv_report(Records{record})
+                           : text_report(point.workload, measured));
 }
 
 Series series_of(const BenchArguments& a, std::string endpoint, std::vector<Point> points) {
@@ -53,17 +50,12 @@ void run_against(const BenchArguments& a, const std::string& endpoint,
   print(a, run(series_of(a, endpoint, points)));
 }
 
-/// A target that serves only one point takes that point's options itself.
-Settings target_settings(const BenchArguments& a, const std::vector<Point>& points) {
-  return a.both + a.target + (points.size() == 1 ? points.front().target : Settings());
-}
-
 /// Each rank of the first half moves to its fellow in the second.
 void run_as_rank(BenchArguments a, Launch launch) {
   if (launch.size % 2 != 0) throw Failure("ranks go in pairs, and their count is odd");
   const std::uint64_t pairs = launch.size / 2;
   if (a.memory == "offload" || (pairs > 1 && (a.matrix || a.all || a.op == "stream"))) {
-    throw Failure("--matrix, --all and streams take two ranks, and offload takes --alone");
+    throw Mistake("--matrix, --all and streams take two ranks, and offload takes --alone");
   }
   if (!a.rendezvous.empty()) launch.rendezvous = a.rendezvous;
   std::vector<Point> points = a.points();
@@ -72,7 +64,7 @@ void run_as_rank(BenchArguments a, Launch launch) {
   a.both.push_back("host=" + ranks.host());
 
   std::optional<ChildTarget> child;
-  if (launch.rank >= pairs) child.emplace(target_settings(a, points));
+  if (launch.rank >= pairs) child.emplace(a.both + a.target);
   const Json met = ranks.gather({child ? child->endpoint() : "", launch.local_rank}, launch.size);
   if (launch.rank < pairs) {
     const Json& fellow = met.at(launch.rank + pairs);
@@ -102,10 +94,10 @@ void run(const BenchArguments& a) {
   }
   const std::vector<Point> points = a.points();
   if (a.memory == "offload" && (!a.connect.empty() || a.matrix || a.all || a.latency)) {
-    throw Failure("--memory offload has no target");
+    throw Mistake("--memory offload has no target");
   }
   if (!a.connect.empty() || a.memory == "offload") return run_against(a, a.connect, points);
-  run_against(a, ChildTarget(target_settings(a, points)).endpoint(), points);
+  run_against(a, ChildTarget(a.both + a.target).endpoint(), points);
 }
 
 }  // namespace

@@ -42,14 +42,18 @@ ChildTarget::ChildTarget(const std::vector<std::string>& settings) {
   char next = 0;
   while (read(link_, &next, 1) == 1 && next != '\n') endpoint_ += next;
   if (next != '\n') {
-    stop();
+    const int status = stop();
+    if (WIFEXITED(status) && WEXITSTATUS(status) == usage_error)
+      throw Mistake("the target did not start");
     throw Failure("the target did not start");
   }
 }
 
-void ChildTarget::stop() {
+int ChildTarget::stop() {
   close(link_);
-  if (pid_ > 0) waitpid(pid_, nullptr, 0);
+  int status = 0;
+  if (pid_ > 0) waitpid(pid_, &status, 0);
+  return status;
 }
 
 }  // namespace railio::bench

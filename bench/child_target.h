@@ -19,7 +19,8 @@ class ChildTarget {
   const std::string& endpoint() const { return endpoint_; }
 
  private:
-  void stop();
+  /// Gives its status, as waitpid() does.
+  int stop();
 
   pid_t pid_ = -1;
   int link_ = -1;

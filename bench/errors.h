@@ -20,8 +20,25 @@ class Failure : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// The command line is wrong.
+class Mistake : public Failure {
+ public:
+  using Failure::Failure;
+};
+
+class WrongByte : public Failure {
+ public:
+  using Failure::Failure;
+};
+
+/// The exit status after a Mistake.
+inline constexpr int usage_error = 2;
+
+/// Every argument that the engine is given comes from the command line.
 template <class T>
 T must(Result<T> result) {
+  if (!result && result.error().code == ErrorCode::invalid_argument)
+    throw Mistake(to_string(result.error()));
   if (!result) throw Failure(to_string(result.error()));
   if constexpr (!std::is_void_v<T>) return std::move(*result);
 }

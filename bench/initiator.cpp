@@ -67,9 +67,9 @@ class RemoteTarget final : public OtherEnd {
 Path busiest_path(const std::vector<RailStats>& rails) {
   std::map<Path, std::uint64_t> bytes;
   for (const RailStats& rail : rails) {
-    bytes[Path::direct] += rail.bytes - rail.packed_bytes - rail.mapped_bytes;
-    bytes[Path::packed] += rail.packed_bytes;
-    bytes[Path::mapped] += rail.mapped_bytes;
+    for (const Path path : {Path::direct, Path::packed, Path::mapped}) {
+      bytes[path] += rail.bytes_on(path);
+    }
   }
   return std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
 }
@@ -109,7 +109,7 @@ class Initiator {
     const Reply reply = target_->check();
     std::string wrong = workload_.read ? pool_.check_and_clear().value_or("") : reply.wrong_byte;
     if (wrong.empty() && returns_) wrong = returns_->check_and_clear().value_or("");
-    if (!wrong.empty()) throw Failure("wrong byte: " + wrong);
+    if (!wrong.empty()) throw WrongByte("wrong byte: " + wrong);
     result.target_memory = reply.engine_memory;
     result.target_cpu += reply.cpu_seconds;
   }
@@ -152,6 +152,7 @@ std::vector<RailStats> rails_since(const Stats& before, const Stats& after,
     for (const auto& figure : rail_figures) {
       if (figure.is_total) rail.*figure.member -= before.rails[i].*figure.member;
     }
+    for (PathStats& path : rail.paths) path.bytes -= before.rails[i].bytes_on(path.path);
   }
   return rails;
 }
@@ -161,9 +162,11 @@ Measurement measure(const Options& options, const std::string& endpoint, const W
   const auto progress = [&](const std::string& line) {
     if (schedule.show_progress) fmt::print(stderr, "{}\n", line);
   };
-  progress(fmt::format("filling {} MiB here and {} MiB in the target",
-                       workload.regions * workload.region_bytes(End::local) >> 20U,
-                       workload.regions * workload.region_bytes(End::remote) >> 20U));
+  const auto mebibytes = [&](End end) {
+    return (workload.regions * workload.region_bytes(end) + (1 << 20) - 1) >> 20U;
+  };
+  progress(fmt::format("filling {} MiB here and {} MiB in the target", mebibytes(End::local),
+                       mebibytes(End::remote)));
   Initiator initiator(options, endpoint, workload);
   Measurement result;
   Stats before;

@@ -41,8 +41,6 @@ Options options_from(const Settings& settings) {
 
 namespace {
 
-constexpr int usage_error = 2;
-
 int run_command(int argc, char** argv) {
   CLI::App app("Moves host and GPU memory between processes and nodes.", "railio");
   app.set_version_flag("--version", std::string(version()));
@@ -76,6 +74,8 @@ int main(int argc, char** argv) {
     return railio::bench::run_command(argc, argv);
   } catch (const std::exception& error) {
     std::ignore = std::fprintf(stderr, "railio: %s\n", error.what());
-    return 1;
+    return dynamic_cast<const railio::bench::Mistake*>(&error) != nullptr
+               ? railio::bench::usage_error
+               : 1;
   }
 }

@@ -36,9 +36,11 @@ Runner declare_topo(CLI::App& command) {
       ->check(not_empty);
   return [a] {
     const Options options = options_from(a->settings);
-    const Topology topology = must(a->input.empty() ? inspect_topology(options)
-                                                    : inspect_topology_file(a->input, options));
-    fmt::print("{}", a->json ? json_report(topology) : text_report(topology));
+    const auto topology =
+        a->input.empty() ? inspect_topology(options) : inspect_topology_file(a->input, options);
+    // A damaged file is no mistake in the command line.
+    if (!topology) throw Failure(to_string(topology.error()));
+    fmt::print("{}", a->json ? json_report(*topology) : text_report(*topology));
     return 0;
   };
 }

@@ -112,10 +112,10 @@ def main() -> None:
         report = json.loads(given.json.read_text())
         if report["format"] != 1:
             sys.exit(f"{given.json} has format {report['format']}, and this script reads format 1")
-        runs = report.get("runs", [report])
         if "contests" in report:
             figure = comparison(report["contests"])
         else:
+            runs = report["runs"]
             figure = matrix(runs) if "local_nic" in runs[0] else sweep(runs)
         # So that an SVG is small, and the same each time.
         rcParams.update({"svg.fonttype": "none", "svg.hashsalt": ""})

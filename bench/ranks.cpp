@@ -54,8 +54,6 @@ IOEngine rank_engine(const Launch& launch, const Options& given) {
   Options options{.host = given.host, .backends = {"tcp"}, .secret = given.secret};
   if (!given.host.given() && !launch.on_one_host) options.host = "0.0.0.0";
   if (launch.rank == 0) must(options.set("port", launch.rendezvous.substr(colon + 1)));
-  // Filling pools can keep every core of a host busy for long.
-  options.peer_timeout = patience_for_ranks;
   options.poll_mode = PollMode::event;
   return must(IOEngine::create(std::to_string(launch.rank), options));
 }

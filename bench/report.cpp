@@ -10,7 +10,7 @@ namespace {
 
 struct Figures {
   Figures(const Workload& workload, const Measurement& measurement)
-      : seconds(percentile(measurement.round_seconds, 0.5)),
+      : seconds(median(measurement.round_seconds)),
         gb_per_s(static_cast<double>(workload.round_bytes()) / seconds / 1e9),
         pieces_per_s(static_cast<double>(workload.round_pieces()) / seconds),
         p50_us(percentile(measurement.transfer_seconds, 0.5) * 1e6),
@@ -41,7 +41,8 @@ std::string rails_text(const std::vector<RailStats>& rails) {
     if (rails.size() == 1 && rail.bytes == 0) break;
     text += fmt::format("rail      {}: {} bytes", rail.name, rail.bytes);
     if (rail.work_requests > 0) {
-      if (rail.packed_bytes > 0) text += fmt::format(" ({} packed)", rail.packed_bytes);
+      if (const std::uint64_t packed = rail.bytes_on(Path::packed))
+        text += fmt::format(" ({} packed)", packed);
       text += fmt::format(", {} work requests, {} doorbells, {} completions", rail.work_requests,
                           rail.doorbells, rail.completions);
     }
@@ -55,8 +56,8 @@ Json rails_json(const std::vector<RailStats>& rails) {
   for (const RailStats& rail : rails) {
     list.push_back({{"name", rail.name},
                     {"bytes", rail.bytes},
-                    {"packed_bytes", rail.packed_bytes},
-                    {"mapped_bytes", rail.mapped_bytes},
+                    {"packed_bytes", rail.bytes_on(Path::packed)},
+                    {"mapped_bytes", rail.bytes_on(Path::mapped)},
                     {"work_requests", rail.work_requests},
                     {"doorbells", rail.doorbells},
                     {"completions", rail.completions}});
@@ -70,6 +71,11 @@ double percentile(std::vector<double> values, double share) {
   std::ranges::sort(values);
   const auto rank = static_cast<std::size_t>(std::ceil(share * static_cast<double>(values.size())));
   return values[std::max<std::size_t>(rank, 1) - 1];
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
 std::string text_report(const Workload& w, const Measurement& m) {
@@ -104,8 +110,6 @@ Json workload_json(const Workload& w) {
 Json record_of(const Workload& w, const Schedule& schedule, const Measurement& m) {
   const Figures figures(w, m);
   return {
-      {"format", 1},
-      {"railio", version()},
       {"backend", m.backend},
       {"path", to_string(m.path)},
       {"explanation", m.explanation},
@@ -142,7 +146,7 @@ std::string summary_of(const Json& record) {
 }
 
 std::string text_report(const Stream& s, const StreamMeasurement& m) {
-  const double rate = static_cast<double>(s.messages) / percentile(m.round_seconds, 0.5);
+  const double rate = static_cast<double>(s.messages) / median(m.round_seconds);
   std::string text = fmt::format(
       "workload  {}: {} messages of {} B, {} in each call\n"
       "channel   {}, with rings of {} B\n"
@@ -158,11 +162,9 @@ std::string text_report(const Stream& s, const StreamMeasurement& m) {
   return text + rails_text(m.rails) + checked;
 }
 
-std::string json_report(const Stream& s, const StreamMeasurement& m) {
-  const double rate = static_cast<double>(s.messages) / percentile(m.round_seconds, 0.5);
-  Json report = {{"format", 1},
-                 {"railio", version()},
-                 {"backend", m.backend},
+Json record_of(const Stream& s, const StreamMeasurement& m) {
+  const double rate = static_cast<double>(s.messages) / median(m.round_seconds);
+  Json report = {{"backend", m.backend},
                  {"op", "stream"},
                  {"stream",
                   {{"message_bytes", s.message_bytes},
@@ -180,7 +182,7 @@ std::string json_report(const Stream& s, const StreamMeasurement& m) {
     report["p99_us"] = percentile(m.one_way_seconds, 0.99) * 1e6;
     report["max_us"] = percentile(m.one_way_seconds, 1) * 1e6;
   }
-  return to_text(report);
+  return report;
 }
 
 }  // namespace railio::bench

@@ -10,6 +10,7 @@ namespace railio::bench {
 
 /// By nearest rank.
 double percentile(std::vector<double> values, double share);
+double median(std::vector<double> values);
 
 std::string text_report(const Workload& workload, const Measurement& measurement);
 /// docs/benchmark.md describes the format.
@@ -18,6 +19,6 @@ Json workload_json(const Workload& workload);
 /// In a few words.
 std::string summary_of(const Json& record);
 std::string text_report(const Stream& stream, const StreamMeasurement& measurement);
-std::string json_report(const Stream& stream, const StreamMeasurement& measurement);
+Json record_of(const Stream& stream, const StreamMeasurement& measurement);
 
 }  // namespace railio::bench

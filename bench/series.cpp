@@ -9,6 +9,11 @@
 namespace railio::bench {
 namespace {
 
+/// For an engine beside the one that --port and --advertise are for.
+Settings at_any_port(const Settings& settings) {
+  return settings + Settings{"port=0", "advertise="};
+}
+
 /// Directs the listening target, on an engine of its own. The targets that it starts end with it.
 class Director {
  public:
@@ -25,7 +30,7 @@ class Director {
 
  private:
   static Options options_for(const Series& series) {
-    return options_from(series.settings + Settings{"port=0", "advertise=", "workers=1"});
+    return options_from(at_any_port(series.settings) + Settings{"workers=1"});
   }
 
   IOEngine engine_;
@@ -44,8 +49,10 @@ Json record_point(const Series& series, const Point& point) {
 void add(Records& records, const Series& series, Json record) {
   // A process has one peak, whichever run made it.
   record.erase("engine_memory_bytes");
-  if (series.show_progress)
-    fmt::print(stderr, "run {}: {}\n", records.size() + 1, summary_of(record));
+  if (series.show_progress) {
+    const std::string name = record.value("member", fmt::format("run {}", records.size() + 1));
+    fmt::print(stderr, "{}: {}\n", name, summary_of(record));
+  }
   records.push_back(std::move(record));
 }
 
@@ -84,7 +91,7 @@ void add_with_total(Records& records, const Series& series, Json members) {
   for (const char* amount : {"bytes", "pieces"}) {
     total["workload"][amount] = total["workload"][amount].get<std::uint64_t>() * members.size();
   }
-  const double rounds_a_second = 1 / percentile(seconds, 0.5);
+  const double rounds_a_second = 1 / median(seconds);
   total["round_seconds"] = seconds;
   total["gb_per_s"] = total["workload"]["bytes"].get<double>() * rounds_a_second / 1e9;
   total["pieces_per_s"] = total["workload"]["pieces"].get<double>() * rounds_a_second;
@@ -102,7 +109,7 @@ Json measure_together(const Series& series, std::vector<Point> members) {
   const auto run = [&](std::size_t i) {
     // One that has failed must not hold up the rest.
     const std::shared_ptr<void> leaving(nullptr, [&](void*) { line.arrive_and_drop(); });
-    members[i].initiator.insert(members[i].initiator.end(), {"port=0", "advertise="});
+    members[i].initiator = at_any_port(members[i].initiator);
     members[i].schedule.meet_others = [&] { line.arrive_and_wait(); };
     return record_of(members[i].workload, members[i].schedule,
                      measure_at(series, members[i], endpoints[i]));
@@ -144,12 +151,13 @@ Records run_matrix(const Series& series) {
       for (const std::string& remote : there.nics) {
         Point point = base;
         confine(point, local, remote);
-        Json record = {{"format", 1}, {"local_nic", local}, {"remote_nic", remote}};
+        Json record = {{"local_nic", local}, {"remote_nic", remote}};
         try {
           record.update(record_point(series, point));
+        } catch (const WrongByte&) {
+          throw;
         } catch (const Failure& failure) {
           // On a rail-only fabric, most pairs have no route.
-          if (std::string_view(failure.what()).starts_with("wrong byte")) throw;
           record["workload"] = workload_json(point.workload);
           record["error"] = failure.what();
         }

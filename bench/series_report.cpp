@@ -16,9 +16,10 @@ struct Column {
   bool is_figure = false;
 };
 
-// Those of the CSV format, in its order.
+constexpr int format_version = 1;
+
+// Those of the CSV format after its version, in its order.
 constexpr auto series_columns = std::to_array<Column>({
-    {"format", "/format"},
     {"op", "/op"},
     {"memory", "/memory"},
     {"workload", "/workload/name"},
@@ -70,10 +71,14 @@ std::string failures_in(const Records& records) {
   return text;
 }
 
+bool are_latencies(const Records& records) {
+  return std::ranges::any_of(
+      records, [](const Json& record) { return cell_of(record, "/op") == "latency"; });
+}
+
 /// Empty unless each pair of NICs has one record.
 std::string as_grid(const Records& records) {
-  const bool times = std::ranges::any_of(
-      records, [](const Json& record) { return cell_of(record, "/op") == "latency"; });
+  const bool times = are_latencies(records);
   std::vector<Row> rows = {{times ? "p50_us" : "gb_per_s"}};
   std::set<std::pair<std::string, std::string>> pairs;
   for (const Json& record : records) {
@@ -111,22 +116,25 @@ std::string csv_field(const std::string& text) {
 
 std::string text_report(const Records& records) {
   const std::string grid = as_grid(records);
-  return (grid.empty() ? as_table(records) : grid) + failures_in(records);
+  return (grid.empty() ? as_table(records) : grid) +
+         (are_latencies(records) ? "Times are one way.\n" : "") + failures_in(records);
 }
 
 std::string json_report(const Records& records) {
-  return to_text({{"format", 1}, {"railio", version()}, {"runs", records}});
+  return to_text({{"format", format_version}, {"railio", version()}, {"runs", records}});
 }
 
 std::string csv_report(const Records& records) {
   std::string text;
-  const auto add_line = [&](const auto& cell) {
+  const auto add_line = [&](const std::string& first, const auto& cell) {
+    text += first + ',';
     for (const Column& column : series_columns) text += csv_field(cell(column)) + ',';
     text.back() = '\n';
   };
-  add_line([](const Column& column) { return column.name; });
+  add_line("format", [](const Column& column) { return column.name; });
   for (const Json& record : records) {
-    add_line([&](const Column& column) { return cell_of(record, column.pointer); });
+    add_line(std::to_string(format_version),
+             [&](const Column& column) { return cell_of(record, column.pointer); });
   }
   return text;
 }

@@ -93,7 +93,7 @@ class Streamer {
     const ByteView expected = incoming_.next();
     if (message.size() != expected.size() ||
         std::memcmp(message.data().data(), expected.data(), expected.size()) != 0) {
-      throw Failure(fmt::format("wrong byte in message {}", checked_));
+      throw WrongByte(fmt::format("wrong byte in message {}", checked_));
     }
     ++checked_;
   }

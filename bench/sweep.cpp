@@ -13,7 +13,7 @@ template <class Apply>
 void vary(std::vector<Point>& points, const Values& values, Apply apply) {
   if (values.empty()) return;
   if (points.size() * values.size() > most_points) {
-    throw Failure(fmt::format("the sweep has over {} points", most_points));
+    throw Mistake(fmt::format("the sweep has over {} points", most_points));
   }
   for (const Point& point : std::exchange(points, {})) {
     for (const std::uint64_t value : values) apply(points.emplace_back(point), value);
@@ -83,7 +83,7 @@ std::vector<Point> points_of(const Sweep& sweep, const Point& base) {
   vary(points, sweep.page_size,
        [](Point& p, auto n) { p.workload.row_bytes = p.workload.remote_row_stride = n; });
   for (Point& point : points) {
-    if (point.schedule.threads > 1024) throw Failure("--threads may be at most 1024");
+    if (point.schedule.threads > 1024) throw Mistake("--threads may be at most 1024");
     complete(point, sweep);
     options_from(point.initiator);
   }

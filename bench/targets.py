@@ -250,7 +250,7 @@ def cut(build: Path) -> Iterator[Figure]:
             output_of(*mend.split())
             if run.returncode != 0 or "rxe_a0" not in log:
                 raise ValueError(f"the run failed, or did not notice the cut:\n{log}")
-            longest.append(json.loads(report)["max_us"] / 1000)
+            longest.append(json.loads(report)["runs"][0]["max_us"] / 1000)
             # For the port to have its addresses again.
             time.sleep(2)
         detail = f"no transfer failed; three runs from {min(longest):.0f} ms"

@@ -31,6 +31,7 @@ extension = python.extension_module(
     'native/channels.cpp',
     'native/courier.cpp',
     'native/engine.cpp',
+    'native/events.cpp',
     'native/integers.cpp',
     'native/memory.cpp',
     'native/module.cpp',

@@ -23,7 +23,9 @@ def output_of(*command: object) -> str:
 
 def bench(build: Path, arguments: str) -> Any:
     command = build / "bench" / "railio"
-    return json.loads(output_of(command, "bench", "--json", "--quiet", *arguments.split()))
+    report = output_of(command, "bench", "--json", "--quiet", *arguments.split())
+    [run] = json.loads(report)["runs"]
+    return run
 
 
 def host_ceiling(build: Path, carrier: str, *sizes: int) -> float:

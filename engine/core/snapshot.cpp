@@ -29,8 +29,6 @@ RailStats totals_of(const BackendSlot& slot, std::size_t number) {
   rail.stalls = c.stalls;
   if (slot.is_down[number]) rail.state = "down";
   for (const PathStats& path : slot.paths[number]) {
-    if (path.path == Path::packed) rail.packed_bytes = path.bytes;
-    if (path.path == Path::mapped) rail.mapped_bytes = path.bytes;
     if (path.bytes > 0) rail.paths.push_back(path);
   }
   return rail;

@@ -47,7 +47,6 @@ std::size_t note_size(const TransferState& transfer) {
 Status Transfers::submit(const TransferPtr& transfer, Seconds deadline) {
   RAILIO_TRY(admit(*transfer, deadline));
   const std::uint64_t id = transfer->job.id = ++last_id_;
-  ++unfinished_;
   const TimePoint now = core_.now();
   core_.meter.submitted(*transfer, now);
   PeerState& peer = *transfer->peer;
@@ -90,9 +89,11 @@ Status Transfers::admit(const TransferState& transfer, Seconds deadline) {
   if (transfer.note != Note::none && !peer.notes.has_room(note_size(transfer))) {
     return fail(too_many_notes(peer));
   }
-  if (unfinished_ >= *core_.options.max_transfers) {
+  const Stats& counters = core_.counters;
+  if (const auto count = counters.transfers_queued + counters.transfers_moving;
+      count >= *core_.options.max_transfers) {
     return fail(ErrorCode::exhausted,
-                "{} transfers are under way; wait for some, or raise max_transfers", unfinished_);
+                "{} transfers are under way; wait for some, or raise max_transfers", count);
   }
   if (transfer.job.lease != 0) RAILIO_TRY(peer.claims.admit(transfer.job.lease));
   return transfer.tag ? core_.notifications->reserve() : Status();
@@ -400,7 +401,6 @@ void Transfers::finish(TransferState& transfer) {
   if (!reports || !send_note(transfer, transfer.failure)) peer->notes.give_back(id);
   transfer.note = Note::none;
   core_.timers.cancel(transfer.timer);
-  --unfinished_;
   core_.meter.ended(transfer);
   if (transfer.tag) core_.notifications->finished({*transfer.tag, transfer.failure});
 

@@ -57,7 +57,6 @@ class Transfers {
 
   Core& core_;
   std::uint64_t last_id_ = 0;
-  std::size_t unfinished_ = 0;
 };
 
 }  // namespace railio::detail

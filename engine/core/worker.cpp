@@ -273,7 +273,9 @@ void Worker::run(const std::atomic<bool>& stop, TimePoint deadline) {
   while (!stop) {
     const TimePoint now = core_.now();
     const bool kernels_turn = is_kernels_turn(now);
-    const bool worked = advance(now, kernels_turn && collect_events(now));
+    // What has just been submitted should not wait behind a system call.
+    bool worked = kernels_turn && kicked_ && advance(now, false);
+    worked |= advance(now, kernels_turn && collect_events(now));
     if (now >= deadline) return;
     if (!worked && !stop) rest(now, deadline, kernels_turn);
   }

@@ -1,10 +1,10 @@
 #include <nanobind/stl/map.h>
 
 #include <map>
-#include <variant>
 
 #include "arrays.h"
 #include "bindings.h"
+#include "events.h"
 #include "integers.h"
 #include "sessions.h"
 #include "stats.h"
@@ -14,22 +14,6 @@ namespace railio::python {
 namespace {
 
 using Engine = Held<IOEngine>;
-
-template <class... Fields>
-nb::object make_event(const char* kind, const Fields&... fields) {
-  return call_python("railio._events", kind, nb::make_tuple(fields...));
-}
-
-nb::object to_object(const Notification& note) {
-  return make_event("Notification", to_text(note.sender), to_bytes(note.payload),
-                    exception_for(note.error), note.sender_id);
-}
-nb::object to_object(const PeerLost& lost) {
-  return make_event("PeerLost", to_text(lost.name), lost.id, exception_for(lost.error));
-}
-nb::object to_object(const Finished& finished) {
-  return make_event("Finished", finished.tag, exception_for(finished.error));
-}
 
 Engine create_engine(std::string_view name, const std::map<std::string, std::string>& given) {
   Options options;
@@ -80,8 +64,7 @@ nb::list poll_events(const Engine& engine, Timeout timeout) {
     return in_time(!events.empty() || engine->closed(), "no event");
   });
   nb::list objects;
-  for (const Event& event : events)
-    objects.append(std::visit([](const auto& kind) { return to_object(kind); }, event));
+  for (const Event& event : events) objects.append(to_object(event));
   return objects;
 }
 
@@ -111,6 +94,7 @@ void bind_lease(nb::module_& module) {
 }  // namespace
 
 void bind_engine(nb::module_& module) {
+  load_event_classes();
   bind_lease(module);
   module.def("create_engine", create_engine);
 

@@ -11,29 +11,26 @@ namespace {
 
 using Values = std::vector<std::uint64_t>;
 
-[[noreturn]] void refuse_negative(const char* what, std::size_t position, std::int64_t value) {
-  refuse(std::string(what) + "[" + std::to_string(position) +
-         "] is negative: " + std::to_string(value));
-}
-
+/// The engine takes its own copy, so items that lie back to back are only viewed.
 template <class T>
-Values widened(const Array& array, const char* what) {
+IntegerList items_of(const Array& array) {
   const std::int64_t stride = array.byte_strides.front();
-  Values values(static_cast<std::size_t>(array.shape.front()));
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    T value;
-    std::memcpy(&value, array.first + static_cast<std::int64_t>(i) * stride, sizeof value);
-    if (std::cmp_less(value, 0)) refuse_negative(what, i, static_cast<std::int64_t>(value));
-    values[i] = static_cast<std::make_unsigned_t<T>>(value);
+  const auto count = static_cast<std::size_t>(array.shape.front());
+  if (stride == sizeof(T) && reinterpret_cast<std::uintptr_t>(array.first) % alignof(T) == 0) {
+    return std::span(reinterpret_cast<const T*>(array.first), count);
   }
-  return values;
+  std::vector<T> items(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    std::memcpy(&items[i], array.first + static_cast<std::int64_t>(i) * stride, sizeof(T));
+  }
+  return items;
 }
 
 template <class Signed>
-Values widened_by_sign(const Array& array, const char* what) {
+IntegerList items_by_sign(const Array& array) {
   return array.items == Array::Items::signed_integers
-             ? widened<Signed>(array, what)
-             : widened<std::make_unsigned_t<Signed>>(array, what);
+             ? items_of<Signed>(array)
+             : items_of<std::make_unsigned_t<Signed>>(array);
 }
 
 void check_length(std::int64_t length, const char* what) {
@@ -41,7 +38,7 @@ void check_length(std::int64_t length, const char* what) {
   refuse(std::string(what) + " has more than " + std::to_string(limits::list_length) + " entries");
 }
 
-Values from_array(const Array& array, const char* what) {
+IntegerList from_array(const Array& array, const char* what) {
   const std::string name = what;
   if (array.shape.size() > 1) {
     refuse(name + " has " + std::to_string(array.shape.size()) + " dimensions; flatten it");
@@ -51,10 +48,10 @@ Values from_array(const Array& array, const char* what) {
   check_length(array.shape.front(), what);
   if (!array.on_host) refuse(name + " is in GPU memory; copy it to the host");
   if (array.items != Array::Items::other) {
-    if (array.item_bytes == 1) return widened_by_sign<std::int8_t>(array, what);
-    if (array.item_bytes == 2) return widened_by_sign<std::int16_t>(array, what);
-    if (array.item_bytes == 4) return widened_by_sign<std::int32_t>(array, what);
-    if (array.item_bytes == 8) return widened_by_sign<std::int64_t>(array, what);
+    if (array.item_bytes == 1) return items_by_sign<std::int8_t>(array);
+    if (array.item_bytes == 2) return items_by_sign<std::int16_t>(array);
+    if (array.item_bytes == 4) return items_by_sign<std::int32_t>(array);
+    if (array.item_bytes == 8) return items_by_sign<std::int64_t>(array);
   }
   refuse(name + " must hold integers, in this machine's byte order");
 }
@@ -87,22 +84,6 @@ Values from_sequence(nb::handle object, const char* what) {
   return values;
 }
 
-/// Nothing for one integer.
-std::optional<Values> values_of(nb::handle object, const char* what) {
-  if (PyLong_Check(object.ptr())) return std::nullopt;
-  if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) return from_sequence(object, what);
-  const nb::object on_host = nb::getattr(object, "is_cuda", nb::none()).is(Py_True)
-                                 ? call_python("railio._memory", "on_host", nb::make_tuple(object))
-                                 : nb::borrow(object);
-  if (const auto array = array_of(on_host, what)) {
-    if (array->shape.empty()) return std::nullopt;
-    return from_array(*array, what);
-  }
-  if (PySequence_Check(object.ptr()) != 0 && !PyUnicode_Check(object.ptr()))
-    return from_sequence(object, what);
-  return std::nullopt;
-}
-
 }  // namespace
 
 std::uint64_t number_of(nb::handle object, const char* what, std::uint64_t most) {
@@ -123,23 +104,37 @@ std::uint64_t number_of(nb::handle object, const char* what, std::uint64_t most)
          std::to_string(most));
 }
 
-Integers integers_of(nb::handle object, const char* what) {
-  auto values = values_of(object, what);
-  return values ? Integers(std::move(*values)) : Integers(number_of(object, what));
-}
-
-IntegerList list_of(nb::handle object, const char* what) {
-  auto values = values_of(object, what);
-  if (!values) {
-    refuse(std::string(what) + " must be a list, an array or a tensor, not " + type_of(object));
+std::optional<IntegerList> IntegersOf::values() {
+  PyObject* const object = object_.ptr();
+  if (PyLong_Check(object)) return std::nullopt;
+  if (PyList_Check(object) || PyTuple_Check(object)) return from_sequence(object, what_);
+  const nb::object on_host = nb::getattr(object_, "is_cuda", nb::none()).is(Py_True)
+                                 ? call_python("railio._memory", "on_host", nb::make_tuple(object_))
+                                 : nb::borrow(object_);
+  if (const auto array = array_of(on_host, what_)) {
+    if (array->shape.empty()) return std::nullopt;
+    hold_ = array->hold;
+    return from_array(*array, what_);
   }
-  return std::move(*values);
+  if (PySequence_Check(object) != 0 && !PyUnicode_Check(object))
+    return from_sequence(object, what_);
+  return std::nullopt;
 }
 
-Selection selection_of(nb::handle object, const char* what) {
-  if (object.is_none()) return {};
-  auto values = values_of(object, what);
-  return values ? Selection(std::move(*values)) : Selection(number_of(object, what));
+Integers IntegersOf::any() {
+  if (auto found = values()) return std::move(*found);
+  return number_of(object_, what_);
+}
+
+IntegerList IntegersOf::list() {
+  if (auto found = values()) return std::move(*found);
+  refuse(std::string(what_) + " must be a list, an array or a tensor, not " + type_of(object_));
+}
+
+Selection IntegersOf::selection() {
+  Selection selection;
+  if (!object_.is_none()) selection.emplace(any());
+  return selection;
 }
 
 }  // namespace railio::python

@@ -2,19 +2,35 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 
 #include "calls.h"
 
 namespace railio::python {
 
-/// A copy of one integer, or of a list, a range, an array or a tensor of them. `what` names the
-/// argument in an error.
-Integers integers_of(nb::handle object, const char* what);
-/// One integer is refused.
-IntegerList list_of(nb::handle object, const char* what);
-/// None leaves the list out.
-Selection selection_of(nb::handle object, const char* what);
+/// One integer, or a list, a range, an array or a tensor of them, for the length of a call. `what`
+/// names the argument in an error.
+class IntegersOf {
+ public:
+  IntegersOf(nb::handle object, const char* what) : object_(object), what_(what) {}
+
+  // What these give may view this object.
+  Integers any();
+  /// One integer is refused.
+  IntegerList list();
+  /// None leaves the list out.
+  Selection selection();
+
+ private:
+  /// Nothing for one integer.
+  std::optional<IntegerList> values();
+
+  nb::handle object_;
+  const char* what_;
+  /// Keeps an array's items in place.
+  std::shared_ptr<void> hold_;
+};
 
 std::uint64_t number_of(nb::handle object, const char* what,
                         std::uint64_t most = std::numeric_limits<std::uint64_t>::max());

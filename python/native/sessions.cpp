@@ -8,29 +8,64 @@
 namespace railio::python {
 namespace {
 
-/// From the tuple that railio._how makes. It keeps what How only views.
+/// From a call's keywords, which railio.How lists. It keeps what How only views.
 class HowOf {
  public:
-  explicit HowOf(const nb::tuple& fields) {
-    if (!fields[0].is_none()) how_.notify = payload_.emplace(fields[0], "notify").bytes();
-    if (!fields[1].is_none()) how_.lease = nb::cast<std::string_view>(fields[1]);
-    how_.deadline = Seconds(nb::cast<double>(fields[2]));
-    how_.after = after_of(fields[3]);
-    how_.tag = optional_number<std::uint64_t>(fields[4], "tag");
-    how_.expect = optional_number<std::uint32_t>(fields[5], "expect");
+  explicit HowOf(const nb::dict& keywords) {
+    for (const auto [key, value] : keywords) take(nb::cast<std::string_view>(key), value);
   }
   const How& operator*() const { return how_; }
 
  private:
+  static nb::object checked(const char* function, const nb::tuple& arguments) {
+    return call_python("railio._how", function, arguments);
+  }
+
+  void take(std::string_view keyword, nb::handle value) {
+    if (keyword == "notify") {
+      if (!value.is_none()) how_.notify = payload_.emplace(value, "notify").bytes();
+    } else if (keyword == "lease") {
+      if (value.is_none()) return;
+      if (!PyUnicode_Check(value.ptr())) refuse("a lease's token is a str, not " + type_of(value));
+      how_.lease = nb::cast<std::string_view>(value);
+    } else if (keyword == "deadline") {
+      how_.deadline =
+          Seconds(nb::cast<double>(checked("seconds", nb::make_tuple(value, "deadline"))));
+    } else if (keyword == "after") {
+      if (!value.is_none()) how_.after = after_of(checked("native_after", nb::make_tuple(value)));
+    } else if (keyword == "tag") {
+      how_.tag = optional_number<std::uint64_t>(value, "tag");
+    } else if (keyword == "expect") {
+      how_.expect = optional_number<std::uint32_t>(value, "expect");
+    } else {
+      throw nb::type_error(("a transfer takes no keyword '" + std::string(keyword) + "'").c_str());
+    }
+  }
+
   std::optional<BytesOf> payload_;
   How how_;
 };
 
-Pages pages_of(const nb::tuple& fields) {
-  return {list_of(fields[0], "indices"), integers_of(fields[1], "stride"),
-          integers_of(fields[2], "offset"),
-          fields[3].is_none() ? Integers() : integers_of(fields[3], "row_stride")};
-}
+/// From the tuple that railio._how makes. It keeps what Pages only views.
+class PagesOf {
+ public:
+  explicit PagesOf(const nb::tuple& fields)
+      : indices_(fields[0], "indices"),
+        stride_(fields[1], "stride"),
+        offset_(fields[2], "offset"),
+        row_stride_(fields[3], "row_stride") {}
+
+  Pages operator*() {
+    return {indices_.list(), stride_.any(), offset_.any(),
+            row_stride_.selection().value_or(Integers())};
+  }
+
+ private:
+  IntegersOf indices_;
+  IntegersOf stride_;
+  IntegersOf offset_;
+  IntegersOf row_stride_;
+};
 
 // The engine's calls are the session's, with the regions in front of their offsets.
 
@@ -65,19 +100,21 @@ void bind_transfers(Class& bound) {
   bound.def(
       "batch",
       [](Self self, bool write, nb::handle local, nb::handle remote, nb::handle sizes,
-         nb::handle pairs, const nb::tuple& how) {
-        return work_of(unwrap(submit_batch(
-            self, write, integers_of(local, "local_offsets"), integers_of(remote, "remote_offsets"),
-            integers_of(sizes, "sizes"), selection_of(pairs, "pairs"), *HowOf(how))));
+         nb::handle pairs, const nb::dict& how) {
+        return work_of(unwrap(submit_batch(self, write, IntegersOf(local, "local_offsets").any(),
+                                           IntegersOf(remote, "remote_offsets").any(),
+                                           IntegersOf(sizes, "sizes").any(),
+                                           IntegersOf(pairs, "pairs").selection(), *HowOf(how))));
       },
       nb::arg(), any, any, any, any, nb::arg());
   bound.def(
       "pages",
       [](Self self, bool write, const nb::tuple& local, const nb::tuple& remote, nb::handle size,
-         nb::handle rows, nb::handle regions, const nb::tuple& how) {
-        return work_of(unwrap(submit_pages(self, write, pages_of(local), pages_of(remote),
-                                           integers_of(size, "size"), integers_of(rows, "rows"),
-                                           selection_of(regions, "regions"), *HowOf(how))));
+         nb::handle rows, nb::handle regions, const nb::dict& how) {
+        return work_of(
+            unwrap(submit_pages(self, write, *PagesOf(local), *PagesOf(remote),
+                                IntegersOf(size, "size").any(), IntegersOf(rows, "rows").any(),
+                                IntegersOf(regions, "regions").selection(), *HowOf(how))));
       },
       nb::arg(), nb::arg(), nb::arg(), any, any, any, nb::arg());
 }
@@ -112,7 +149,7 @@ void bind_sessions(nb::module_& module) {
       .def("alive", [](Self self) { return self->alive(); })
       .def(
           "fetch_add",
-          [](Self self, nb::handle offset, std::uint64_t n, nb::handle pair, const nb::tuple& how) {
+          [](Self self, nb::handle offset, std::uint64_t n, nb::handle pair, const nb::dict& how) {
             return work_with_old_value(unwrap(self->fetch_add(
                 number_of(offset, "remote_offset"), n, *HowOf(how), number_of(pair, "pair"))));
           },
@@ -120,7 +157,7 @@ void bind_sessions(nb::module_& module) {
       .def(
           "compare_swap",
           [](Self self, nb::handle offset, std::uint64_t expected, std::uint64_t desired,
-             nb::handle pair, const nb::tuple& how) {
+             nb::handle pair, const nb::dict& how) {
             return work_with_old_value(
                 unwrap(self->compare_swap(number_of(offset, "remote_offset"), expected, desired,
                                           *HowOf(how), number_of(pair, "pair"))));

@@ -1,3 +1,5 @@
+"""The extension fills these classes' slots itself, in the order of their fields."""
+
 from dataclasses import dataclass
 
 from ._errors import Error

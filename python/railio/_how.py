@@ -68,9 +68,6 @@ class How(TypedDict, total=False):
     expect: int | None
 
 
-_KEYWORDS = How.__optional_keys__
-
-
 def seconds(value: Any, what: str) -> float:
     if not hasattr(value, "__float__"):
         raise invalid(f"{what} takes seconds, or math.inf for no limit; not {type(value).__name__}")
@@ -103,20 +100,6 @@ def native_after(after: Any) -> tuple[bool, int] | None:
         return kind.endswith("Event"), after.ptr
     raise invalid(
         f"after takes a GPU event or stream, not {kind}; a raw handle goes in railio.After"
-    )
-
-
-def native_how(how: How) -> tuple[object, ...]:
-    if not _KEYWORDS.issuperset(how):
-        raise TypeError(f"a transfer takes no keyword {min(how.keys() - _KEYWORDS)!r}")
-    lease = how.get("lease")
-    return (
-        how.get("notify"),
-        None if lease is None else text(lease, "a lease's token"),
-        seconds(how["deadline"], "deadline") if "deadline" in how else 60.0,
-        native_after(how["after"]) if "after" in how else None,
-        how.get("tag"),
-        how.get("expect"),
     )
 
 

@@ -1,6 +1,7 @@
 from typing import Any
 
 from ._errors import Error
+from ._how import How
 from ._events import Event, Notification
 
 version: str
@@ -100,7 +101,7 @@ class _Transfers:
         remote: object,
         sizes: object,
         pairs: object,
-        how: _Fields,
+        how: How,
         /,
     ) -> Work: ...
     def pages(
@@ -111,7 +112,7 @@ class _Transfers:
         size: object,
         rows: object,
         regions: object,
-        how: _Fields,
+        how: How,
         /,
     ) -> Work: ...
 
@@ -123,9 +124,9 @@ class Session(_Transfers):
     def path(self) -> str: ...
     def explain(self) -> str: ...
     def alive(self) -> bool: ...
-    def fetch_add(self, offset: object, n: int, pair: object, how: _Fields, /) -> Work: ...
+    def fetch_add(self, offset: object, n: int, pair: object, how: How, /) -> Work: ...
     def compare_swap(
-        self, offset: object, expected: int, new: int, pair: object, how: _Fields, /
+        self, offset: object, expected: int, new: int, pair: object, how: How, /
     ) -> Work: ...
 
 class Lease:

@@ -132,7 +132,7 @@ class Session:
         The transfer's result is the old value, unsigned.
         """
         return self._submitter.submit(
-            how, lambda native: self._native.fetch_add(remote_offset, _word(n), pair, native)
+            how, lambda: self._native.fetch_add(remote_offset, _word(n), pair, how)
         )
 
     def compare_swap(
@@ -141,8 +141,8 @@ class Session:
         """Stores `new` in that word if it holds `expected`. Otherwise as `fetch_add`."""
         return self._submitter.submit(
             how,
-            lambda native: self._native.compare_swap(
-                remote_offset, _word(expected), _word(new), pair, native
+            lambda: self._native.compare_swap(
+                remote_offset, _word(expected), _word(new), pair, how
             ),
         )
 

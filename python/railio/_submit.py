@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from . import _native
 from ._completion import Transfer
 from ._errors import Error, ErrorCode
-from ._how import Bytes, How, Integers, Pages, native_how, native_pages
+from ._how import Bytes, How, Integers, Pages, native_pages
 
 if TYPE_CHECKING:
     from ._engine import IOEngine
@@ -56,7 +56,7 @@ class Submitter:
     ) -> Transfer:
         # Not through `submit`, whose closure would show in the time of a small write.
         try:
-            work = self._target().batch(write, local, remote, sizes, pairs, native_how(how))
+            work = self._target().batch(write, local, remote, sizes, pairs, how)
         except BaseException as error:
             fail_lease(self._peer, how.get("lease"), error)
             raise
@@ -74,14 +74,14 @@ class Submitter:
     ) -> Transfer:
         return self.submit(
             how,
-            lambda native: self._target().pages(
-                write, native_pages(local), native_pages(remote), size, rows, regions, native
+            lambda: self._target().pages(
+                write, native_pages(local), native_pages(remote), size, rows, regions, how
             ),
         )
 
-    def submit(self, how: How, call: Callable[[tuple[object, ...]], _native.Work]) -> Transfer:
+    def submit(self, how: How, call: Callable[[], _native.Work]) -> Transfer:
         try:
-            return Transfer(self._engine, call(native_how(how)))
+            return Transfer(self._engine, call())
         except BaseException as error:
             fail_lease(self._peer, how.get("lease"), error)
             raise

@@ -62,7 +62,10 @@ class Bench(unittest.TestCase):
     def report(self, *arguments):
         result = bench("--json", *arguments)
         self.assertEqual(result.returncode, 0, result.stderr)
-        return json.loads(result.stdout)
+        report = json.loads(result.stdout)
+        self.assertEqual(report["format"], 1)
+        [run] = report["runs"]
+        return run
 
     def test_shows_progress_and_then_the_figures(self):
         result = bench(*SMALL)
@@ -73,10 +76,11 @@ class Bench(unittest.TestCase):
 
     def test_json_adds_up(self):
         report = self.report(*SMALL, "--op", "read", "--regions", "2")
-        self.assertEqual((report["format"], report["op"], report["path"]), (1, "read", "packed"))
+        self.assertEqual((report["op"], report["path"]), ("read", "packed"))
         self.assertEqual(report["workload"]["pieces"], 1800)
         self.assertEqual(report["rails"][0]["bytes"], 2 * 1_800_000)
         self.assertAlmostEqual(report["gb_per_s"] * 1e9 / report["pieces_per_s"], 1000)
+        self.assertAlmostEqual(report["pieces_per_s"] * sum(report["round_seconds"]) / 2, 1800)
         self.assertLessEqual(report["p50_us"], report["p99_us"])
 
     def test_a_stream_adds_up_however_it_is_sent(self):
@@ -142,6 +146,16 @@ class Bench(unittest.TestCase):
             self.assertEqual(result.returncode, 1)
             self.assertIn("no GPU", result.stderr)
 
+    def test_what_the_machine_lacks_is_named(self):
+        for part, arguments in {
+            "no RDMA NIC": ["--matrix", "--backend", "tcp"],
+            "no_such_nic": ["--target-nics", "no_such_nic"],
+        }.items():
+            with self.subTest(part):
+                result = bench(*arguments)
+                self.assertEqual(result.returncode, 1)
+                self.assertIn(part, result.stderr)
+
     def test_mistakes_are_named(self):
         mistakes = {
             "--workload": ["--workload", "llama7"],
@@ -149,7 +163,6 @@ class Bench(unittest.TestCase):
             "at least 1": ["--pages", "0"],
             "too large": ["--page-size", "1T", "--pages", "1M"],
             "no 'smoke'": ["--backend", "smoke"],
-            "no_such_nic": ["--target-nics", "no_such_nic"],
             "option workers": ["-o", "workers=many"],
             "NAME=VALUE": ["-o", "workers"],
             "use --port": ["-o", "port=1"],
@@ -159,7 +172,6 @@ class Bench(unittest.TestCase):
             "half the ring": ["--op", "stream", "--message-size", "4k", "--ring-size", "4k"],
             "backwards": ["--page-size", "4k..1k"],
             "option qps_per_nic": ["--qps", "1,99"],
-            "no RDMA NIC": ["--matrix", "--backend", "tcp"],
             "excludes --latency": ["--latency", "--depth", "2"],
             "-o backends": ["--backend", "shm", "-o", "backends=tcp"],
             "excludes": ["--listen", "--connect", "localhost:1"],
@@ -167,7 +179,7 @@ class Bench(unittest.TestCase):
         for part, arguments in mistakes.items():
             with self.subTest(part):
                 result = bench(*arguments)
-                self.assertIn(result.returncode, (1, 2))
+                self.assertEqual(result.returncode, 2)
                 self.assertIn(part, result.stderr)
 
 

@@ -70,7 +70,7 @@ class Series(unittest.TestCase):
     def test_latency(self):
         for way in (["--backend", "shm"], ["--backend", "tcp", "--workers", "1", "--pages", "3"]):
             with self.subTest(way):
-                run = json.loads(self.output("--latency", *way, *TINY, "--json"))
+                [run] = json.loads(self.output("--latency", *way, *TINY, "--json"))["runs"]
                 self.assertEqual((run["op"], run["workload"]["piece_bytes"]), ("latency", 64))
                 self.assertEqual(run["workers"], len(way) > 2)
                 self.assertEqual(run["rails"][0]["bytes"], 2 * run["workload"]["bytes"])
@@ -91,7 +91,7 @@ class Series(unittest.TestCase):
                 self.assertEqual([m["member"] for m in members], ["rank 0 to 2", "rank 1 to 3"])
                 slowest = list(map(max, *(m["round_seconds"] for m in members)))
                 self.assertEqual(total["round_seconds"], slowest)
-                self.assertAlmostEqual(total["gb_per_s"] * 1e9 * min(slowest), 2 * 32 * 1024)
+                self.assertAlmostEqual(total["gb_per_s"] * 1e9 * sum(slowest) / 2, 2 * 32 * 1024)
 
     def test_ranks_measure_latency_together(self):
         ranks = launch(LAUNCHERS["torchrun"], 4, "--latency", "--transfers", "5", "--json")
@@ -105,7 +105,7 @@ class Series(unittest.TestCase):
 
     def test_a_killed_rank_ends_the_others(self):
         ranks = launch(LAUNCHERS["torchrun"], 4, "--page-size", "1k..1M", "--rounds", "20")
-        self.assertIn(b"run 1", ranks[0].stderr.readline())
+        self.assertIn(b"rank 0 to 2", ranks[0].stderr.readline())
         ranks[1].kill()
         self.assertEqual(results_of(ranks)[0][2], 1)
 

@@ -18,7 +18,7 @@ double mapped_share(Pairing& p) {
     REQUIRE(p.difference() == "same");
   }
   const RailStats total = total_of(p.initiator);
-  return static_cast<double>(total.mapped_bytes) / static_cast<double>(total.bytes);
+  return static_cast<double>(total.bytes_on(Path::mapped)) / static_cast<double>(total.bytes);
 }
 
 /// Returns once a copy has been launched that will not run until it is let go.
@@ -180,7 +180,8 @@ TEST_CASE("one session maps the pairs that it can, and packs the rest", "[gpu]")
   CHECK_THAT(p.session.explain(), ContainsText("mapped path (not all of it: "));
   REQUIRE_OK(finish(p.session.write(0, 0, 1000, {.notify = ByteView()})));
   for (std::size_t pair = 0; pair < 4; ++pair) p.model(false, pair, 0, 0, 1000);
-  CHECK((total_of(p.initiator).mapped_bytes == 2000 && total_of(p.initiator).packed_bytes == 2000));
+  CHECK((total_of(p.initiator).bytes_on(Path::mapped) == 2000 &&
+         total_of(p.initiator).bytes_on(Path::packed) == 2000));
   CHECK(mapped_share(p) < 1);
 }
 
@@ -201,7 +202,7 @@ TEST_CASE("one engine offloads to its own host memory, with no copy if that is p
   first.write(Bytes(100'000));
   REQUIRE_OK(finish(session.read(0, 0, 100'000)));
   CHECK_SAME(first.read(), original);
-  CHECK(total_of(engine).mapped_bytes == (host == Kind::pinned ? 200'000 : 0));
+  CHECK(total_of(engine).bytes_on(Path::mapped) == (host == Kind::pinned ? 200'000 : 0));
   CHECK(has(session.explain(), "is not pinned") == (host == Kind::host));
   CHECK(engine.stats().fallbacks == 0);
   CHECK_ERROR(denied, "own use", engine.session(local, local));

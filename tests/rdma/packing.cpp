@@ -23,7 +23,8 @@ Path path_taken(Pairing& p, std::uint64_t page_bytes, bool read, bool touching =
       finish((p.session.*call)({pages, page_bytes}, {pages, page_bytes}, page_bytes, 1, {}, {})));
   p.model(read, 0, 0, 0, count * page_bytes);
   CHECK(p.difference() == "same");
-  const std::uint64_t packed = total_of(p.initiator).packed_bytes - before.packed_bytes;
+  const std::uint64_t packed =
+      total_of(p.initiator).bytes_on(Path::packed) - before.bytes_on(Path::packed);
   CHECK((packed == 0 || packed == count * page_bytes));
   return packed > 0 ? Path::packed : Path::direct;
 }
@@ -92,7 +93,7 @@ TEST_CASE("small pages go as large requests, over all rails", "[rdma]") {
   // For each slot, the layout and the payload.
   CHECK(counts.requests - counts.messages == 2 * 64);
   for (const RailStats& rail : s.p.initiator.stats().rails) {
-    if (rail.backend == "rdma") CHECK(rail.packed_bytes >= 2 << 20);
+    if (rail.backend == "rdma") CHECK(rail.bytes_on(Path::packed) >= 2 << 20);
   }
   s.world.run_for(Seconds(0.01));
   CHECK(s.p.initiator.stats().slots + s.p.target.stats().slots == 0);
@@ -115,7 +116,7 @@ TEST_CASE("a long direct write and a long packed transfer share their lanes", "[
   REQUIRE_OK(wait_all(transfers, patience));
   s.p.model(false, 0, 0, 0, direct_bytes);
   s.p.model(read, 0, direct_bytes, direct_bytes, count * 256);
-  CHECK((s.p.difference() == "same" && s.rail().packed_bytes == count * 256));
+  CHECK((s.p.difference() == "same" && s.rail().bytes_on(Path::packed) == count * 256));
 }
 
 TEST_CASE("a slow rail does not keep the slots from a fast one", "[rdma]") {
@@ -151,7 +152,7 @@ TEST_CASE("each transfer of a mixed session is judged by its own kind of memory"
   for (const int pair : {1, 0}) {
     REQUIRE_OK(
         finish(p.session.write_pages({pages, 4096}, {pages, 4096}, 4096, 1, std::vector{pair})));
-    CHECK(total_of(p.initiator).packed_bytes == (pair == 0 ? 1 << 20 : 0));
+    CHECK(total_of(p.initiator).bytes_on(Path::packed) == (pair == 0 ? 1 << 20 : 0));
   }
   CHECK(StandInGpu::counts().launches == 2);
 }

@@ -328,9 +328,9 @@ class Scenario {
       verdict_.reached["leases ended badly"] += stats.leases_failed;
       for (const RailStats& rail : stats.rails) {
         verdict_.reached["stalls"] += rail.stalls;
-        if (rail.backend != "rdma" || rail.packed_bytes == 0) continue;
-        ++verdict_.reached[rail.packed_bytes < rail.bytes ? "rails with both paths"
-                                                          : "rails that packed all"];
+        if (rail.backend != "rdma" || rail.bytes_on(Path::packed) == 0) continue;
+        ++verdict_.reached[rail.bytes_on(Path::packed) < rail.bytes ? "rails with both paths"
+                                                                    : "rails that packed all"];
       }
     }
     c_.world.close_engines();

@@ -43,8 +43,7 @@ RailStats total_of(const IOEngine& engine) {
   RailStats total;
   for (const RailStats& rail : engine.stats().rails) {
     total.bytes += rail.bytes;
-    total.packed_bytes += rail.packed_bytes;
-    total.mapped_bytes += rail.mapped_bytes;
+    total.paths.insert(total.paths.end(), rail.paths.begin(), rail.paths.end());
   }
   return total;
 }

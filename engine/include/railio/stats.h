@@ -52,9 +52,6 @@ struct RailStats {
   std::uint64_t flushed = 0;
   /// Of those lanes, the ones that were closed for making no progress.
   std::uint64_t stalls = 0;
-  /// The parts of `bytes` that transfers moved on these paths.
-  std::uint64_t packed_bytes = 0;
-  std::uint64_t mapped_bytes = 0;
 
   /// Present counts, of the lanes that this engine has opened.
   std::uint64_t lanes = 0;
@@ -64,6 +61,13 @@ struct RailStats {
   std::string state;
   /// Those that have moved anything.
   std::vector<PathStats> paths;
+
+  /// The part of `bytes` that transfers moved on a path.
+  std::uint64_t bytes_on(Path path) const {
+    std::uint64_t sum = 0;
+    for (const PathStats& each : paths) sum += each.path == path ? each.bytes : 0;
+    return sum;
+  }
 };
 
 /// One control connection. Two engines that have each connected to the other have two.
@@ -171,8 +175,6 @@ inline constexpr auto rail_figures = std::to_array<Figure<RailStats>>({
     {"errors", &RailStats::errors, "Lanes that failed"},
     {"flushed", &RailStats::flushed, "Work requests lost behind a failure"},
     {"stalls", &RailStats::stalls, "Lanes closed for making no progress"},
-    {"packed_bytes", &RailStats::packed_bytes, "Payload on the packed path"},
-    {"mapped_bytes", &RailStats::mapped_bytes, "Payload on the mapped path"},
     {"lanes", &RailStats::lanes, "Lanes that are ready", false},
     {"failed_lanes", &RailStats::failed_lanes, "Lanes that have failed and are not back", false},
     {"chunks_in_flight", &RailStats::chunks_in_flight, "Chunks on its lanes", false},
