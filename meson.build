@@ -84,6 +84,8 @@ else
     link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'packaging/exports.map',
     link_depends: 'packaging/exports.map',
     version: meson.project_version(),
+    # Public structures gain fields from one minor release to the next.
+    soversion: '@0@.@1@'.format(meson.project_version().split('.')[0], meson.project_version().split('.')[1]),
     install: true,
   )
   railio_dep = declare_dependency(link_with: railio, include_directories: public_includes)

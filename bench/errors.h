@@ -20,7 +20,7 @@ class Failure : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// The command line is wrong.
+/// An argument or an option is wrong, or names something that cannot serve.
 class Mistake : public Failure {
  public:
   using Failure::Failure;
@@ -34,7 +34,6 @@ class WrongByte : public Failure {
 /// The exit status after a Mistake.
 inline constexpr int usage_error = 2;
 
-/// Every argument that the engine is given comes from the command line.
 template <class T>
 T must(Result<T> result) {
   if (!result && result.error().code == ErrorCode::invalid_argument)

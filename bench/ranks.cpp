@@ -54,6 +54,7 @@ IOEngine rank_engine(const Launch& launch, const Options& given) {
   Options options{.host = given.host, .backends = {"tcp"}, .secret = given.secret};
   if (!given.host.given() && !launch.on_one_host) options.host = "0.0.0.0";
   if (launch.rank == 0) must(options.set("port", launch.rendezvous.substr(colon + 1)));
+  options.peer_timeout = given.peer_timeout;
   options.poll_mode = PollMode::event;
   return must(IOEngine::create(std::to_string(launch.rank), options));
 }

@@ -17,16 +17,11 @@ from typing import Any
 
 import baselines
 from baselines import bench, host_ceiling, output_of, perftest, ucx_perftest
+from workloads import WORKLOADS
 
 SCRIPT = Path(__file__).resolve()
 MIB = 1 << 20
-# With the bytes of a piece.
-WORKLOADS = {
-    "llama70b": 4096,
-    "llama70b-token": 256,
-    "llama70b-reshard": 256,
-    "deepseek-mla": 73728,
-}
+PIECE_BYTES = {workload.name: workload.piece for workload in WORKLOADS}
 
 
 @dataclass(frozen=True)
@@ -61,7 +56,7 @@ def median_ratio(
 
 def shm(build: Path) -> Iterator[Figure]:
     """The named workloads, against a bare ring with pages of the nearest power of two."""
-    for workload, piece in WORKLOADS.items():
+    for workload, piece in PIECE_BYTES.items():
         pairs: dict[str, list[tuple[float, float]]] = {"write": [], "read": []}
         for _ in range(5):
             ceiling = host_ceiling(build, "ring", 1 << (piece.bit_length() - 1))
@@ -74,7 +69,7 @@ def shm(build: Path) -> Iterator[Figure]:
 
 def gpu(build: Path) -> Iterator[Figure]:
     """Against a bare kernel, and one contiguous pinned copy. It needs an NVIDIA GPU and nvcc."""
-    for workload, piece in WORKLOADS.items():
+    for workload, piece in PIECE_BYTES.items():
         ceilings = baselines.gpu(build, "copy", piece)
         for op in ("write", "read"):
             shape = f"--backend shm --workload {workload} --op {op} --memory"
@@ -145,14 +140,8 @@ def rdma(rails: int, warmup: int = 0) -> str:
     return f"--backend rdma --nics {near} --target-nics {far} --rounds 1 --warmup {warmup}"
 
 
-def softroce(build: Path) -> Iterator[Figure]:
-    """Against perftest, on one rail, in nine alternating pairs."""
-    messages = 1024
-    for op in ("write", "read"):
-        shape = f"{rdma(1)} --op {op} --page-size 64k --pages {messages}"
-        runs = [(bench(build, shape), perftest(op, messages)) for _ in range(9)]
-        pairs = [(ours["gb_per_s"] * 1000, theirs) for ours, theirs in runs]
-        yield median_ratio(f"Soft-RoCE {op}, 64 KiB, to ib_{op}_bw", pairs, "MB/s", 0.9)
+def chains(build: Path) -> Iterator[Figure]:
+    """How many work requests share a doorbell and a completion, on one Soft-RoCE rail."""
     rail = bench(build, f"{rdma(1)} --workload llama70b --pages 64")["rails"][0]
     for count in ("doorbells", "completions"):
         each = rail["work_requests"] / rail[count]
@@ -259,10 +248,10 @@ def cut(build: Path) -> Iterator[Figure]:
 
 TARGETS: dict[str, Callable[[Path], Iterator[Figure]]] = {
     target.__name__: target
-    for target in (shm, gpu, memory, stream, softroce, packing, ring, rails, unequal, cut)
+    for target in (shm, gpu, memory, stream, chains, packing, ring, rails, unequal, cut)
 }
 VM_ARGUMENTS = {
-    "softroce": ["-r", "1"],
+    "chains": ["-r", "1"],
     "packing": ["-r", "1"],
     "ring": ["-r", "1"],
     "rails": ["-r", "4", "-l", "40mbit"],

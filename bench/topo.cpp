@@ -64,8 +64,9 @@ std::string text_report(const Topology& topology) {
     for (const Topology::Memory& memory : *memories) matrix.push_back(matrix_row(topology, memory));
   }
 
-  std::string text =
-      topology.nics.empty() ? "No RDMA NIC can serve, so sessions use TCP.\n" : tabulate(nics);
+  std::string text = topology.nics.empty()
+                         ? "No RDMA NIC can serve, so sessions between hosts use TCP.\n"
+                         : tabulate(nics);
   for (const auto& [name, reason] : topology.skipped)
     text += fmt::format("Skipped {}: {}\n", name, reason);
   if (topology.gpus.empty()) text += "There is no GPU.\n";

@@ -5,25 +5,20 @@ stopped, since NIXL's threads spin when they are idle.
 """
 
 import contextlib
-import json
-import os
 import random
 import secrets
 import signal
-import socket
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import vllm_pair
+from vllm_server import ARGUMENTS, MODEL, Process, free_port
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ARGUMENTS = ["--enforce-eager", "--dtype=float32", "--max-model-len=2100", "--block-size=32"]
 ROUNDS = 5
 CONNECTORS: dict[str, dict[str, object]] = {
     "railio": {},
@@ -32,68 +27,35 @@ CONNECTORS: dict[str, dict[str, object]] = {
 ENVIRONMENT = {
     "RAILIO_SECRET": secrets.token_hex(32),
     "RAILIO_PEER_TIMEOUT": "3600",
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "OMP_NUM_THREADS": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "VLLM_NO_USAGE_STATS": "1",
     "UCX_NET_DEVICES": "lo",
     "UCX_POSIX_ERROR_HANDLING": "y",
     "UCX_SYSV_ERROR_HANDLING": "y",
 }
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+def start_server(logs: Path, role: str, config: dict[str, object]) -> Process:
+    port = free_port()
+    command = vllm_pair.server_command(MODEL, port, role, **config) + ARGUMENTS
+    variables = ENVIRONMENT | {"VLLM_NIXL_SIDE_CHANNEL_PORT": str(free_port())}
+    return Process(command, port, logs / f"{port}.log", **variables)
 
 
-class Server:
-    def __init__(self, stack: contextlib.ExitStack, role: str, config: dict[str, object]) -> None:
-        self.url = f"http://127.0.0.1:{(port := free_port())}"
-        self.log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
-        self.process = subprocess.Popen(
-            vllm_pair.server_command(MODEL, port, role, **config) + ARGUMENTS,
-            env=os.environ | ENVIRONMENT | {"VLLM_NIXL_SIDE_CHANNEL_PORT": str(free_port())},
-            stdout=self.log,
-            stderr=self.log,
-            start_new_session=True,
-        )
-        stack.callback(self.kill)
-
-    def signal(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, number)
-
-    def kill(self) -> None:
-        self.signal(signal.SIGKILL)
-        self.process.wait()
-
-    def await_ready(self) -> None:
-        while self.process.poll() is None:
-            with contextlib.suppress(OSError), urllib.request.urlopen(self.url + "/health"):
-                return
-            time.sleep(1)
-        self.log.seek(0)
-        sys.exit(f"A server has ended:\n{self.log.read()[-4000:]}")
-
-    def complete(self, body: dict[str, Any]) -> Any:
-        data, kind = json.dumps(body).encode(), {"Content-Type": "application/json"}
-        request = urllib.request.Request(self.url + "/v1/completions", data, kind)
-        with urllib.request.urlopen(request) as answer:
-            return json.load(answer)
+def complete(server: Process, body: dict[str, Any]) -> Any:
+    status, answer = server.post(body)
+    if status != 200:
+        sys.exit(f"A request has failed: {answer}")
+    return answer
 
 
-def first_token(pair: list[Server], prompt: list[int]) -> tuple[float, float, str]:
+def first_token(pair: list[Process], prompt: list[int]) -> tuple[float, float, str]:
     """The milliseconds in all, those at the decoder, and the token."""
     body = {"prompt": prompt, "max_tokens": 1, "temperature": 0}
     for server in pair:
         server.signal(signal.SIGCONT)
     start = time.perf_counter()
-    params = pair[0].complete(vllm_pair.for_prefill(body))["kv_transfer_params"]
+    params = complete(pair[0], vllm_pair.for_prefill(body))["kv_transfer_params"]
     prefilled = time.perf_counter()
-    [choice] = pair[1].complete(body | {"kv_transfer_params": params})["choices"]
+    [choice] = complete(pair[1], body | {"kv_transfer_params": params})["choices"]
     end = time.perf_counter()
     # For the prefill server to free the blocks.
     time.sleep(0.2)
@@ -102,7 +64,7 @@ def first_token(pair: list[Server], prompt: list[int]) -> tuple[float, float, st
     return (end - start) * 1000, (end - prefilled) * 1000, choice["text"]
 
 
-def rows(pairs: dict[str, list[Server]]) -> Iterator[str]:
+def rows(pairs: dict[str, list[Process]]) -> Iterator[str]:
     draw = random.Random(0)
     for length in 128, 512, 1024:
         # The first is a warm-up.
@@ -120,12 +82,14 @@ def rows(pairs: dict[str, list[Server]]) -> Iterator[str]:
 
 def main() -> None:
     with contextlib.ExitStack() as stack:
+        logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        roles = "kv_producer", "kv_consumer"
         pairs = {
-            name: [Server(stack, role, config) for role in ("kv_producer", "kv_consumer")]
+            name: [stack.enter_context(start_server(logs, role, config)) for role in roles]
             for name, config in CONNECTORS.items()
         }
         for server in (server for pair in pairs.values() for server in pair):
-            server.await_ready()
+            server.ready()
         print("| tokens | railio, ms | NIXL | ratio | at the decoder: railio | NIXL | ratio |")
         print("|---" * 7 + "|")
         for row in rows(pairs):

@@ -25,6 +25,7 @@ simulators = static_library(
     'sim/host.cpp',
     'sim/pipes.cpp',
     'sim/profile.cpp',
+    'sim/qp_rules.cpp',
     'sim/request.cpp',
     'sim/scenario.cpp',
     'sim/transport.cpp',
@@ -185,6 +186,7 @@ foreach name, arguments : runs
   test(name, suite, args: arguments, depends: other_process, suite: suites, timeout: 900)
 endforeach
 test('hundreds of fault scenarios', suite, args: ['[many-seeds]'], suite: ['portable', 'repeat'], timeout: 900)
+test('channel counts that wrap, on simulated NICs', suite, args: ['[wrap]'], suite: ['portable', 'repeat'], timeout: 900)
 # TSan has an operator new of its own, which cannot be replaced.
 test('allocations', allocations, suite: ['portable', 'not-for-tsan'], timeout: 900)
 

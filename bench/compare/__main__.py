@@ -14,11 +14,11 @@ import sys
 
 import baselines
 import railio
+from workloads import WORKLOADS
 
 from .contests import MIB, Arena, Contest
 from .pair import CannotRun
 from .settings import PATHS
-from .shapes import WORKLOADS
 from .verdicts import PEERS, misses, table
 
 SIZES = [256 << shift for shift in range(0, 13, 2)]

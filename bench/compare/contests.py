@@ -13,10 +13,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import baselines
+from workloads import Shape
 
 from .pair import CannotRun, Pair
 from .settings import Entrant, Path, for_latency
-from .shapes import Shape
 
 MIB = 1 << 20
 Measure = Callable[[], float]

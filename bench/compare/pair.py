@@ -12,8 +12,9 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+from workloads import Shape
+
 from .settings import Entrant, Path
-from .shapes import Shape
 
 
 class CannotRun(Exception):

@@ -46,8 +46,10 @@ def railio(backend: str, **options: object) -> Entrant:
 
 def for_latency(entrants: list[Entrant]) -> list[Entrant]:
     """Driven by the waiting callers. Only NIXL may gain from a thread, and is tried both ways."""
-    changes: dict[str, dict[str, Any]] = {"railio": {"workers": 0}}
-    return [replace(e, setting=e.setting | changes.get(e.engine, {})) for e in entrants] + [
+    driven = [
+        railio(e.setting["backends"], workers=0) if e.engine == "railio" else e for e in entrants
+    ]
+    return driven + [
         replace(e, label=e.label + ", no thread", setting=e.setting | {"progress_thread": False})
         for e in entrants
         if e.engine == "nixl"

@@ -11,8 +11,10 @@ import time
 from multiprocessing.connection import Connection
 from typing import Any
 
+from workloads import Shape
+
 from .drivers import Driver
-from .shapes import Placement, Pool, Shape
+from .pools import Placement, Pool
 
 
 class Side:

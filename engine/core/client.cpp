@@ -190,8 +190,8 @@ Status Client::deliver(const control::Notify& notify) {
     if (notify.payload.size() > limits::notification_bytes) {
       return fail(ErrorCode::exhausted, "the notification is too long");
     }
-    Notification note{introduction_.name, introduction_.incarnation, notify.payload,
-                      error_of(notify.verdict)};
+    Notification note{introduction_.name, notify.payload, error_of(notify.verdict),
+                      introduction_.incarnation};
     if (notify.lease == 0) return core_.notifications->deliver(std::move(note));
     return core_.leases->notify(*this, notify.lease, notify.expect, std::move(note));
   });

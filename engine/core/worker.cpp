@@ -95,7 +95,9 @@ bool Worker::advance(TimePoint now, bool control_events) {
     const auto lock = core_.lock();
     if (index_ == 0) {
       // Answers first: after a pause of our own, they and their timeouts are due together.
-      if (control_news || now >= core_.switchboard.next_due()) worked = core_.switchboard.step(now);
+      if (control_news || now >= std::min(core_.timers.next_due(), core_.switchboard.next_due())) {
+        worked = core_.switchboard.step(now);
+      }
       worked |= core_.timers.run(now);
     }
     worked |= exchange(now);
@@ -271,10 +273,14 @@ void Worker::dispose(Entry& entry) {
 
 void Worker::run(const std::atomic<bool>& stop, TimePoint deadline) {
   while (!stop) {
-    const TimePoint now = core_.now();
+    TimePoint now = core_.now();
     const bool kernels_turn = is_kernels_turn(now);
+    bool worked = false;
     // What has just been submitted should not wait behind a system call.
-    bool worked = kernels_turn && kicked_ && advance(now, false);
+    if (kernels_turn && kicked_) {
+      worked = advance(now, false);
+      now = core_.now();
+    }
     worked |= advance(now, kernels_turn && collect_events(now));
     if (now >= deadline) return;
     if (!worked && !stop) rest(now, deadline, kernels_turn);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "engine/plan/slice.h"
 
@@ -37,6 +38,16 @@ class Runs {
   /// The next run, of at most `most` bytes. Neither that nor left() is 0.
   Run next(std::uint64_t most) {
     most = std::min(most, left_);
+    // The usual case, in a third of the instructions: a whole page that does not touch the next.
+    if (const std::uint64_t size = segment_->size;
+        segment_->dimensions == 0 && into_row_ == 0 && size <= most && page_ != last_page_) {
+      const std::uint64_t following = segment_->base + page_[1] * segment_->stride;
+      if (following != row_start_ + size) {
+        ++page_;
+        left_ -= size;
+        return {segment_->region, std::exchange(row_start_, following), size};
+      }
+    }
     Run run{segment_->region, row_start_ + into_row_, 0};
     do {
       const std::uint64_t taken = std::min(segment_->size - into_row_, most - run.length);

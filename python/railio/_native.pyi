@@ -1,8 +1,8 @@
 from typing import Any
 
 from ._errors import Error
-from ._how import How
 from ._events import Event, Notification
+from ._how import How
 
 version: str
 

@@ -126,7 +126,9 @@ class Session:
         """The twin of `write_pages`."""
         return self._submitter.pages(False, local, remote, size, rows, regions, how)
 
-    def fetch_add(self, remote_offset: int, n: int, pair: int = 0, **how: Unpack[How]) -> Transfer:
+    def fetch_add(
+        self, remote_offset: int, n: int, *, pair: int = 0, **how: Unpack[How]
+    ) -> Transfer:
         """Adds to a 64-bit word of remote host memory, modulo 2**64. It is never retried.
 
         The transfer's result is the old value, unsigned.
@@ -136,7 +138,7 @@ class Session:
         )
 
     def compare_swap(
-        self, remote_offset: int, expected: int, new: int, pair: int = 0, **how: Unpack[How]
+        self, remote_offset: int, expected: int, new: int, *, pair: int = 0, **how: Unpack[How]
     ) -> Transfer:
         """Stores `new` in that word if it holds `expected`. Otherwise as `fetch_add`."""
         return self._submitter.submit(

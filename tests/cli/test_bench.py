@@ -146,15 +146,10 @@ class Bench(unittest.TestCase):
             self.assertEqual(result.returncode, 1)
             self.assertIn("no GPU", result.stderr)
 
-    def test_what_the_machine_lacks_is_named(self):
-        for part, arguments in {
-            "no RDMA NIC": ["--matrix", "--backend", "tcp"],
-            "no_such_nic": ["--target-nics", "no_such_nic"],
-        }.items():
-            with self.subTest(part):
-                result = bench(*arguments)
-                self.assertEqual(result.returncode, 1)
-                self.assertIn(part, result.stderr)
+    def test_a_matrix_with_no_nic_says_so(self):
+        result = bench("--matrix", "--backend", "tcp")
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("no RDMA NIC", result.stderr)
 
     def test_mistakes_are_named(self):
         mistakes = {
@@ -163,6 +158,7 @@ class Bench(unittest.TestCase):
             "at least 1": ["--pages", "0"],
             "too large": ["--page-size", "1T", "--pages", "1M"],
             "no 'smoke'": ["--backend", "smoke"],
+            "no_such_nic": ["--target-nics", "no_such_nic"],
             "option workers": ["-o", "workers=many"],
             "NAME=VALUE": ["-o", "workers"],
             "use --port": ["-o", "port=1"],

@@ -47,7 +47,7 @@ TEST_CASE("a forked child cannot use a channel, and does it no harm", "[process]
   const Echo e(bed);
   REQUIRE_OK(e.channel.send(as_bytes("held")));
   Message held = next_message(e.channel);
-  const pid_t child = fork();
+  const pid_t child = fork_for_a_while();
   if (child == 0) {
     const bool dead = !e.channel.send(as_bytes("child")) && !e.channel.recv() &&
                       !e.listener.accept() && held.release() && !e.channel.close() &&

@@ -189,7 +189,7 @@ TEST_CASE("a fork during a transfer harms nothing, and the child keeps nothing",
   std::optional<Lease> lease = must(w->engine.lease());
   const std::vector<Transfer> transfers = w->start_many();
   for (int i = 0; i < 5; ++i) {
-    const pid_t child = fork();
+    const pid_t child = fork_for_a_while();
     // One is the test's own link to the other process.
     if (child == 0)
       _exit(keeps_more_than(without_engine + 1)          ? 1

@@ -14,6 +14,13 @@
 
 namespace railio::test {
 
+/// A child that hangs is ended, and so fails its test.
+inline pid_t fork_for_a_while() {
+  const pid_t child = fork();
+  if (child == 0) alarm(120);
+  return child;
+}
+
 /// A run of railio-test-peer, on the target's NICs.
 class OtherProcess {
  public:

@@ -1,5 +1,7 @@
 """The comparison's own checks and verdicts. Its peers are not installed here."""
 
+import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,9 +11,10 @@ import pytest
 sys.path.append(str(Path(__file__).parents[2] / "bench"))
 from compare.contests import Arena, Contest
 from compare.pair import CannotRun, Pair
+from compare.pools import Placement, Pool
 from compare.settings import PATHS, Entrant, railio
-from compare.shapes import Placement, Pool, Shape
 from compare.verdicts import misses
+from workloads import WORKLOADS, Shape
 
 
 @pytest.mark.parametrize("damage", ["page", "gap", "swap"])
@@ -28,6 +31,15 @@ def test_a_pool_finds_each_kind_of_wrong_byte(damage):
         memory[a + (63 if damage == "page" else 64)] ^= 1
     with pytest.raises(ValueError, match="wrong byte"):
         pool.check_and_clear(placement)
+
+
+@pytest.mark.parametrize("shape", WORKLOADS, ids=lambda shape: shape.name)
+def test_the_workloads_are_those_of_the_command(shape):
+    command = [sys.executable, "-m", "railio", "bench", "--workload", shape.name, "--json"]
+    report = subprocess.check_output([*command, "--rounds=1", "--warmup=0", "--spread=1", "-q"])
+    found = json.loads(report)["runs"][0]["workload"]
+    ours = shape.regions, shape.pages, shape.rows, shape.piece
+    assert (found["regions"], found["pages"], found["rows"], found["piece_bytes"]) == ours
 
 
 def test_railio_runs_and_an_engine_that_cannot_is_listed(monkeypatch):

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from railio.vllm._layout import Layer, Layout
 from railio.vllm._scheduler import Scheduler
-from railio.vllm._ticket import Ticket
+from railio.vllm._ticket import Ticket, _signature
 from railio.vllm._worker import Load, Orders
 from ranks import LAYOUTS, Server, check_move
 from support import eventually, fails
@@ -124,6 +125,18 @@ TICKET = Ticket(("railio1://127.0.0.1:1/0000000000000001",), "token", 30000, "m"
 def test_a_ticket_survives_a_router_that_reorders_it():
     params = json.loads(json.dumps(TICKET.to_params("s"), sort_keys=True))
     assert Ticket.from_params(params | {"added": 1}, "s") == TICKET
+
+
+def test_fields_that_a_later_release_adds_are_passed_over():
+    params = TICKET.to_params("s")
+    fields = {k: v for k, v in params["railio"].items() if k != "signature"} | {"added": 1}
+    fields["signature"] = _signature("s", fields, TICKET.blocks)
+    assert Ticket.from_params(params | {"railio": fields}, "s") == TICKET
+
+    layout = Layout(0, 1, {"dtype": "bf16"}, {"first": Layer("kv", *range(9))})
+    fields = json.loads(layout.encode()) | {"added": 1}
+    fields["layers"]["first"].append(1)
+    assert Layout.decode(json.dumps(fields).encode()) == layout
 
 
 @pytest.mark.parametrize("field", ["version", "endpoints", "lease", "prompt", "signature", "new"])

@@ -24,6 +24,7 @@ INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int6
         lambda values: np.repeat(values, 2)[::2],
         lambda values: np.array(values[::-1])[::-1],
         lambda values: OnlyDLPack(np.array(values, np.int32)),
+        lambda values: np.frombuffer(b"x" + np.array(values).tobytes(), np.int64, offset=1),
     ],
 )
 def test_any_list_of_integers_serves(link, make):
@@ -40,6 +41,7 @@ def test_any_list_of_integers_serves(link, make):
         ([0, -1], "indices: -1"),
         ([0, 1 << 64], "not between"),
         (np.array([0, -3], np.int8), r"indices\[1\] is negative"),
+        (np.array([0, 0, -3], np.int8)[::2], r"indices\[1\] is negative"),
         ([0, 1.0], "not float"),
         ([True, False], "not bool"),
         (np.zeros(2), "must hold integers"),
@@ -83,6 +85,21 @@ def test_any_refusal_ends_the_lease(link, call):
     link.peer.notify(lease=lease.token)
     with fails("invalid_argument", "refused"):
         lease.wait(20)
+
+
+def test_an_array_may_be_reused_as_soon_as_the_call_returns(link):
+    indices = np.arange(256)
+    transfer = link.session.write_pages(Pages(indices, 256), Pages(indices, 256), 256)
+    indices[:] = 1 << 40
+    transfer.wait()
+    assert (link.target == link.source).all()
+
+
+def test_events_are_as_their_classes_would_make_them(link):
+    link.session.write(0, 0, 1, notify=b"note", tag=7).wait()
+    writer = link.writer
+    assert link.owner.poll(20) == [railio.Notification(writer.name, b"note", None, writer.id)]
+    assert writer.poll(20) == [railio.Finished(7, None)]
 
 
 def test_a_misspelt_keyword_is_refused(link):

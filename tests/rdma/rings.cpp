@@ -1,4 +1,6 @@
 // Channels and atomics, as simulated NICs see them.
+#include <cstring>
+
 #include "tests/support/channels.h"
 #include "tests/support/simulation.h"
 
@@ -64,6 +66,33 @@ TEST_CASE("a ring is behind a window if that is asked for, and the NIC has them"
   const bool has_them = sim::profile(nic).windows;
   CHECK((s.world.fabric().counts().writes_through_windows > 0) == (asked && has_them));
   CHECK(log.lines_with("no memory window") == (asked && !has_them ? 2 : 0));
+}
+
+TEST_CASE("a channel's counts wrap, while its rails fail in turn", "[wrap]") {
+  const char* nic = GENERATE("mlx5", "bnxt_re", "ionic", "irdma", "infiniband", "minimal");
+  constexpr std::size_t half = 512 << 10;
+  // A position has 32 bits in a header, and fewer as credit.
+  constexpr std::size_t laps = (std::uint64_t{1} << 32U) / (2 * half) + 50;
+  Simulation s(nic, 4096, {.backends = {"rdma"}, .log_level = LogLevel::off}, 1, 2);
+  const Joined j(s.p.initiator, s.p.target, {.ring_bytes = 2 * half, .max_message = half});
+  const Bytes pattern = random_bytes(half + laps, 1);
+  for (std::size_t lap = 0; lap < laps; ++lap) {
+    // Just before the credit wraps, and the headers.
+    if (lap == laps / 2 - 27) s.world.fabric().set_link({0, 0}, sim::Fabric::Link::acks_lost);
+    if (lap == laps / 2 + 50) s.world.fabric().set_link({0, 0}, sim::Fabric::Link::up);
+    if (lap == laps - 1000) s.world.run_for(Seconds(15));
+    if (lap == laps - 52) s.world.fabric().set_link({0, 1}, sim::Fabric::Link::port_down);
+    // Past its middle, the ring has no room for this, and so half of each lap is a gap.
+    Reservation first = must(j.near.reserve(half, patience));
+    std::memcpy(first.data().data(), &lap, sizeof lap);
+    REQUIRE_OK(first.commit(sizeof lap));
+    REQUIRE_OK(j.near.send(ByteView(pattern).subspan(lap, half), patience));
+    REQUIRE(std::ranges::equal(next_message(j.far).data(), std::as_bytes(std::span(&lap, 1))));
+    const Message second = next_message(j.far);
+    REQUIRE((second.data().size() == half &&
+             std::memcmp(second.data().data(), &pattern[lap], half) == 0));
+  }
+  CHECK(s.p.initiator.stats().channel_moves > 0);
 }
 
 TEST_CASE("a channel goes to the other rail, then to TCP, and back", "[rdma]") {

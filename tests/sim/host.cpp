@@ -1,4 +1,4 @@
-// The simulated fabric's verbs: what a provider checks before a NIC sees anything.
+// The simulated fabric's verbs: the objects that a provider makes, and the checks on their use.
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -6,6 +6,7 @@
 #include <bit>
 #include <cerrno>
 
+#include "tests/sim/qp_rules.h"
 #include "tests/sim/state.h"
 
 namespace railio::sim {
@@ -370,14 +371,7 @@ class Host final : public rdma::Verbs {
       return 0;
     }
     if (const int code = refusal(qp.context, "modify_qp")) return code;
-    if (qp.state == IBV_QPS_ERR) return EINVAL;
-    if (attributes->qp_state != qp.state + 1 || mask != mask_for(attributes->qp_state)) {
-      state_.violation("a queue pair was given a wrong transition or mask");
-      return EINVAL;
-    }
-    if (const int code = apply(qp, *attributes)) return code;
-    qp.state = attributes->qp_state;
-    return 0;
+    return move_to_next_state(state_, qp, *attributes, mask);
   }
 
   int destroy_qp(ibv_qp* raw) override {
@@ -409,8 +403,7 @@ class Host final : public rdma::Verbs {
     ++state_.counts.doorbells;
     int code = 0;
     for (; chain != nullptr && code == 0; chain = chain->next) {
-      const bool drops = state_.drops_writes && chain->opcode == IBV_WR_RDMA_WRITE;
-      code = drops ? drop(qp, *chain) : accept(qp, *chain);
+      code = queue_request(state_, qp, *chain);
       if (code != 0) *refused = chain;
     }
     if (qp.state == IBV_QPS_ERR) qp.nic->removed ? state_.kill(qp) : state_.enter_error(qp);
@@ -476,113 +469,6 @@ class Host final : public rdma::Verbs {
     ++static_cast<Pd*>(pd)->children;
     const ibv_mr base{pd->context, pd, nullptr, length, 0, key, key + 1};
     return (state_.mrs[key] = std::make_unique<Mr>(Mr{base, iova, backing, access, on_gpu})).get();
-  }
-
-  static int mask_for(ibv_qp_state state) {
-    if (state == IBV_QPS_INIT)
-      return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-    if (state == IBV_QPS_RTR) {
-      return IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-    }
-    return IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-           IBV_QP_MAX_QP_RD_ATOMIC;
-  }
-
-  int apply(Qp& qp, const ibv_qp_attr& given) {
-    const Profile& p = qp.nic->profile;
-    ibv_qp_attr& kept = qp.attributes;
-    if (given.qp_state == IBV_QPS_INIT) {
-      if ((given.qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC) != 0 && !p.takes_atomic_flag)
-        return EINVAL;
-      kept.pkey_index = given.pkey_index;
-      kept.port_num = given.port_num;
-      kept.qp_access_flags = given.qp_access_flags;
-    } else if (given.qp_state == IBV_QPS_RTR) {
-      state_.expect(given.path_mtu <= p.mtu && given.max_dest_rd_atomic <= p.max_rd_atom &&
-                        given.ah_attr.port_num == kept.port_num,
-                    "a queue pair's MTU, responder depth or port is wrong");
-      if (qp.nic->responder_slots_used + given.max_dest_rd_atomic > p.true_responder_slots)
-        return EINVAL;
-      qp.nic->responder_slots_used += given.max_dest_rd_atomic;
-      const ibv_ah_attr& route = kept.ah_attr = given.ah_attr;
-      const std::size_t host =
-          p.infiniband ? route.dlid : route.grh.dgid.raw[14] * 256U + route.grh.dgid.raw[15];
-      if (host / 4 - 1 < state_.nics.size()) qp.peer_nic = &state_.nics[host / 4 - 1];
-      const auto closed = qp.nic->closed_at.find(qp.qp_num);
-      state_.expect(closed == qp.nic->closed_at.end() ||
-                        state_.now() - closed->second > std::chrono::seconds(4),
-                    "a queue pair's number was used again while old packets could arrive");
-      kept.path_mtu = given.path_mtu;
-      kept.dest_qp_num = given.dest_qp_num;
-      kept.rq_psn = given.rq_psn;
-      kept.max_dest_rd_atomic = given.max_dest_rd_atomic;
-    } else {
-      state_.expect(given.max_rd_atomic <= p.max_rd_atom && given.sq_psn < 1U << 24U,
-                    "a queue pair's READ depth or PSN is wrong");
-      kept.sq_psn = given.sq_psn;
-      kept.timeout = given.timeout;
-      kept.retry_cnt = given.retry_cnt;
-      kept.max_rd_atomic = given.max_rd_atomic;
-      state_.trace(given.sq_psn);
-      state_.connections.push_back({qp.nic->name, kept, qp.capacity});
-    }
-    return 0;
-  }
-
-  int drop(Qp& qp, const ibv_send_wr& write) {
-    if ((write.send_flags & IBV_SEND_SIGNALED) == 0) {
-      ++state_.counts.requests;
-      return 0;
-    }
-    ibv_sge byte{write.sg_list->addr, 1, write.sg_list->lkey};
-    ibv_send_wr shortened = write;
-    shortened.sg_list = &byte;
-    shortened.num_sge = 1;
-    return accept(qp, shortened);
-  }
-
-  int accept(Qp& qp, const ibv_send_wr& request) {
-    if (const int code = state_.injected("send_request")) return code;
-    const Profile& p = qp.nic->profile;
-    const bool has_immediate = request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-    if (has_immediate && !p.immediates) return EINVAL;
-    const bool binds = request.opcode == IBV_WR_BIND_MW;
-    if (const int code = binds ? state_.injected("bind_mw") : 0) return code;
-    Qp::Send send{request, {request.sg_list, request.sg_list + request.num_sge}, {}, 0, 0};
-    bool sound = qp.state >= IBV_QPS_RTS && (request.num_sge > 0 || binds) &&
-                 (p.atomics || !is_atomic(request)) &&
-                 send.entries.size() <= qp.capacity.max_send_sge &&
-                 (request.opcode != IBV_WR_RDMA_READ || request.num_sge <= p.max_sge_rd);
-    for (const ibv_sge& entry : send.entries) {
-      send.length += entry.length;
-      sound &= entry.length > 0;
-    }
-    const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
-    sound &= send.length <= p.max_message &&
-             (!is_inline ||
-              (request.opcode == IBV_WR_SEND && send.length <= qp.capacity.max_inline_data));
-    const bool full = qp.sends_posted - qp.sends_freed >= qp.capacity.max_send_wr;
-    state_.expect(sound, "a request was malformed, beyond a limit, or too early");
-    state_.expect(!full, "a send queue overflowed");
-    if (!sound || full) return ENOMEM;
-
-    Fabric::Counts& counts = state_.counts;
-    ++counts.requests;
-    counts.gather_entries += send.entries.size();
-    counts.longest_request = std::max(counts.longest_request, send.length);
-    counts.messages += request.opcode == IBV_WR_SEND ? 1 : 0;
-    counts.immediates += has_immediate ? 1 : 0;
-    counts.inline_messages += is_inline ? 1 : 0;
-    for (const ibv_sge& entry :
-         is_inline ? std::exchange(send.entries, {}) : std::vector<ibv_sge>()) {
-      const auto* bytes = std::bit_cast<const std::byte*>(entry.addr);
-      send.inline_bytes.insert(send.inline_bytes.end(), bytes, bytes + entry.length);
-    }
-    ++qp.sends_posted;
-    qp.sends.push_back(std::move(send));
-    if (binds && qp.state == IBV_QPS_RTS) state_.bind_window(qp);
-    return 0;
   }
 
   std::shared_ptr<State> owner_;

@@ -12,7 +12,9 @@ namespace railio::test {
 namespace {
 
 /// Aligned, since a region's place within its page goes on the wire, and so into a seeded run.
+/// Whole, since a fork can tear the heap's own records if they lie in a page that a NIC has pinned.
 std::shared_ptr<void> host_pages(std::size_t size) {
+  size = (size + 4095) / 4096 * 4096;
   constexpr std::align_val_t page{4096};
   return {operator new(size, page), [](void* memory) { operator delete(memory, page); }};
 }

@@ -4,6 +4,7 @@
 
 #include <future>
 #include <set>
+#include <thread>
 
 #include "control/plane.h"
 #include "engine/runtime/platform.h"
@@ -28,6 +29,20 @@ TEST_CASE("a whole transfer runs over IPv6", "[ipv6]") {
   Pairing p(bed, {.initiator = {.host = "::1"}, .target = {.host = GENERATE("::1", "[::1]")}});
   CHECK(has(p.target.endpoint(), "://[::1]:"));
   check_both_ways(p);
+}
+
+TEST_CASE("a caller that comes late to its wait reads the answer before the timer", "[tcp]") {
+  Bed bed("tcp");
+  const IOEngine target = bed.engine(Role::target);
+  const IOEngine caller =
+      bed.engine(Role::initiator,
+                 {.workers = 0, .connect_timeout = Seconds(1), .peer_timeout = Seconds(3600)});
+  const Peer peer = must(caller.connect(target.endpoint(), patience));
+  // Until the timers of the handshake have passed.
+  caller.poll(Seconds(1.1));
+  const auto regions = peer.regions_async();
+  std::this_thread::sleep_for(Seconds(1.1));
+  CHECK_OK(regions.wait(patience));
 }
 
 TEST_CASE("the advertised address need not be the bound one", "[tcp]") {

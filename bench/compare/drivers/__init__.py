@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-from ..shapes import Placement, Pool, region_bytes
+from ..pools import Placement, Pool, region_bytes
 
 # For ping-pong: each side writes the start of its pool to this far into the other's.
 BALL_BYTES = 64

@@ -5,7 +5,7 @@ from typing import Any
 
 from mooncake import engine
 
-from ..shapes import Placement
+from ..pools import Placement
 from . import BALL_BYTES, BALL_LANDS, Driver
 
 

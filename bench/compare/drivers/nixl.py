@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from nixl._api import nixl_agent, nixl_agent_config
 
-from ..shapes import Offsets, Placement
+from ..pools import Offsets, Placement
 from . import BALL_BYTES, BALL_LANDS, Driver
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import railio
 
-from ..shapes import Placement
+from ..pools import Placement
 from . import BALL_BYTES, BALL_LANDS, Driver
 
 

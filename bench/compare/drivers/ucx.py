@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ..shapes import Placement
+from ..pools import Placement
 from . import BALL_BYTES, BALL_LANDS, Driver
 
 

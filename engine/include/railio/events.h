@@ -13,9 +13,9 @@ namespace railio {
 /// A peer's transfer has ended. With no `error`, its bytes are visible.
 struct Notification {
   std::string sender;
-  std::uint64_t sender_id = 0;
   Bytes payload;
   std::optional<Error> error;
+  std::uint64_t sender_id = 0;
 };
 
 /// A peer that this engine connected to has gone, or one connected to it has gone without closing.

@@ -56,7 +56,7 @@ enum class PollMode : std::uint8_t {
 };
 
 /// An engine's settings. Each one but `port` that is not given here is read from the environment
-/// variable RAILIO_<NAME>. docs/options.md has the ranges, and when to change what.
+/// variable RAILIO_<NAME>. docs/options.md says when to change what.
 struct Options {
   using Text = Option<std::string>;
   using Names = Option<std::vector<std::string>>;

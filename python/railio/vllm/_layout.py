@@ -44,8 +44,10 @@ class Layout:
     def decode(cls, info: bytes) -> Layout:
         fields = json.loads(info)
         _require_equal({"layout version": VERSION}, {"layout version": fields.pop("version")})
-        fields["layers"] = {name: Layer(*layer) for name, layer in fields["layers"].items()}
-        return cls(**fields)
+        # A later release may add fields within a version, but no trait.
+        known = len(Layer._fields)
+        fields["layers"] = {name: Layer(*each[:known]) for name, each in fields["layers"].items()}
+        return cls(*(fields[name] for name in cls.__dataclass_fields__))
 
 
 class Side(NamedTuple):

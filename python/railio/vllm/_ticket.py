@@ -51,12 +51,14 @@ class Ticket:
                 "kv_transfer_params has a wrong signature; the servers' secrets differ, or it was "
                 "changed on the way",
             )
-        if (version := fields.pop("version")) != VERSION:
+        if (version := fields["version"]) != VERSION:
             raise Error(
                 ErrorCode.unsupported,
                 f"kv_transfer_params has version {version}, and this railio reads {VERSION}",
             )
-        return cls(**fields | {"endpoints": tuple(fields["endpoints"]), "blocks": blocks})
+        fields |= {"endpoints": tuple(fields["endpoints"]), "blocks": blocks}
+        # A later release may add fields within a version.
+        return cls(*(fields[name] for name in cls.__dataclass_fields__))
 
 
 def digest(secret: str, purpose: str, data: bytes) -> str:
@@ -66,4 +68,5 @@ def digest(secret: str, purpose: str, data: bytes) -> str:
 
 
 def _signature(secret: str, fields: dict[str, Any], blocks: object) -> str:
+    """The same in every version, since a ticket's version is believed only once it is checked."""
     return digest(secret, "ticket", json.dumps([fields, blocks], sort_keys=True).encode())

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .. import Error, ErrorCode, IOEngine, Lease, Pages, Peer, Session, Transfer, wait_all_async
+from .._how import How
 from .._region import Access
 from ._layout import Layout, Read, Side, partners, plan
 from ._ticket import Ticket
@@ -52,9 +53,24 @@ class Outcome(NamedTuple):
     failed: set[str]
 
 
+class _Reader:
+    """All of a read that stays the same from one request to the next."""
+
+    def __init__(self, session: Session, read: Read) -> None:
+        local, remote = zip(*read.pairs, strict=True)
+        self.block_bytes = len(read.pairs) * math.prod(read.rows) * read.size
+        self._session, self._read = session, read
+        self._local = _geometry(local, read.local_row_stride)
+        self._remote = _geometry(remote, read.remote_row_stride)
+
+    def start(self, local: list[int], remote: list[int], how: How) -> Transfer:
+        sides = Pages(local, *self._local), Pages(remote, *self._remote)
+        return self._session.read_pages(*sides, self._read.size, self._read.rows, **how)
+
+
 class _Source(NamedTuple):
     peer: Peer
-    reads: list[tuple[Session, Read]]
+    readers: list[_Reader]
 
 
 class Worker:
@@ -197,22 +213,15 @@ class Worker:
         sources = await self._sources_for(ticket)
         blocks = ticket.blocks[load.first : load.first + len(load.blocks)]
         transfers: list[Transfer] = []
+        how: How = {"lease": ticket.lease, "deadline": self._load_timeout, "after": after}
         size = 0
         try:
-            for (peer, reads), expect in zip(sources, self._partners(ticket).values(), strict=True):
-                for session, read in reads:
-                    local, remote = zip(*read.pairs, strict=True)
-                    transfer = session.read_pages(
-                        _pages(load.blocks, local, read.local_row_stride),
-                        _pages(blocks, remote, read.remote_row_stride),
-                        read.size,
-                        read.rows,
-                        lease=ticket.lease,
-                        deadline=self._load_timeout,
-                        after=after,
-                    )
-                    transfers.append(transfer)
-                    size += len(blocks) * len(read.pairs) * math.prod(read.rows) * read.size
+            for (peer, readers), expect in zip(
+                sources, self._partners(ticket).values(), strict=True
+            ):
+                for reader in readers:
+                    transfers.append(reader.start(load.blocks, blocks, how))
+                    size += len(blocks) * reader.block_bytes
                 # It follows the reads. They are good whatever becomes of it, so it is not awaited.
                 peer.notify(lease=ticket.lease, expect=expect)
         finally:
@@ -238,7 +247,7 @@ class Worker:
                     wait=False,
                 )
                 logger.info("Reading from %s: %s", source.peer.name, session.explain())
-                source.reads.append((session, read))
+                source.readers.append(_Reader(session, read))
         self._sources[ticket.endpoints] = sources
         return sources
 
@@ -247,5 +256,8 @@ def _alive(sources: list[_Source]) -> bool:
     return all(source.peer.alive for source in sources)
 
 
-def _pages(blocks: list[int], sides: tuple[Side, ...], row_stride: tuple[int, ...]) -> Pages:
-    return Pages(blocks, [s.stride for s in sides], [s.offset for s in sides], row_stride)
+def _geometry(
+    sides: tuple[Side, ...], row_stride: tuple[int, ...]
+) -> tuple[list[int], list[int], tuple[int, ...]]:
+    """The fields of `Pages` after its indices."""
+    return [side.stride for side in sides], [side.offset for side in sides], row_stride

@@ -43,6 +43,8 @@ def test_the_wheel_stands_alone(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         libraries = [name for name in archive.namelist() if ".so" in name]
+        notices = {Path(name).name for name in archive.namelist() if "/licenses/" in name}
+    assert {"libssl-dev", "libhwloc-dev", "libudev1", "nanobind"} <= notices
     assert not [name for name in libraries if re.search("verbs|cuda|hip|nvrtc|fmt|crypto", name)]
 
     extension = install(tmp_path / "venv", wheel)

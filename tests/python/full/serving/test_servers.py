@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import transformers
-from servers import ARGUMENTS, BLOCK, EXAMPLES, MODEL, SECRET, Process, Server, free_port, until
+from servers import EXAMPLES, SECRET, Server, until
+from vllm_server import ARGUMENTS, BLOCK, MODEL, Process, free_port
 
 LEASE_SECONDS = 6
 # 30 layers of 3 heads, with 64 floats of K and of V for each token.
