@@ -35,7 +35,7 @@ class RequestBuilder {
       cursor.slice.assign(plan, range, side);
       cursor.runs = Runs(cursor.slice);
       cursor.keys = keys[side];
-      cursor.held = {};
+      cursor.held = 0;
       cursor.table = nullptr;
     }
     most_bytes_ = most_bytes;
@@ -68,26 +68,28 @@ class RequestBuilder {
     Slice slice;
     Runs runs;
     PairKeys keys;
-    /// What is left of the last run.
-    Run held;
+    /// What is left of the last run, back from its end. With a start and a length, GCC moves both
+    /// in one vector, whose load stalls on the stores that have just filled them.
+    std::uint64_t held = 0;
+    std::uint64_t end = 0;
+    std::uint64_t region = 0;
     /// The keys of its region.
     const RailKeys* table = nullptr;
 
     GatherEntry peek(std::uint32_t most) {
-      if (held.length == 0) {
-        const std::uint64_t last_region = held.region;
-        held = runs.next(runs.left());
-        if (table == nullptr || held.region != last_region) [[unlikely]] {
-          table = &(*keys.pairs[held.region])[keys.rail];
+      if (held == 0) {
+        const Run run = runs.next(runs.left());
+        held = run.length;
+        end = run.start + run.length;
+        if (table == nullptr || run.region != region) [[unlikely]] {
+          region = run.region;
+          table = &(*keys.pairs[region])[keys.rail];
         }
       }
-      return entry_at(*table, held.start, std::min<std::uint64_t>(held.length, most));
+      return entry_at(*table, end - held, std::min<std::uint64_t>(held, most));
     }
 
-    void consume(std::uint32_t bytes) {
-      held.start += bytes;
-      held.length -= bytes;
-    }
+    void consume(std::uint32_t bytes) { held -= bytes; }
   };
 
   BothSides<Cursor> cursors_;

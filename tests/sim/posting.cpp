@@ -122,7 +122,8 @@ bool measure_posting() {
   bool met = true;
   for (const std::uint64_t page : {4096, 256}) {
     Poster poster(page);
-    std::vector<Seconds> times(15);
+    // As many pieces of either size.
+    std::vector<Seconds> times(15 * page / 256);
     for (Seconds& time : times) {
       poster.write([&, start = Clock::now()](bool starts) mutable {
         if (!starts) time += Clock::now() - start;
