@@ -50,9 +50,19 @@ void run_against(const BenchArguments& a, const std::string& endpoint,
   print(a, run(series_of(a, endpoint, points)));
 }
 
+/// Of all that ranks must agree on, for their rounds to meet and their figures to add up.
+std::size_t digest_of(const std::vector<Point>& points) {
+  Json all = Json::array();
+  for (const auto& [w, schedule, initiator, target] : points) {
+    all.push_back({workload_json(w), w.read, w.gpu, w.ping_pong, schedule.rounds, schedule.warmup,
+                   schedule.depth, schedule.threads, initiator});
+  }
+  return std::hash<std::string>()(all.dump());
+}
+
 /// Each rank of the first half moves to its fellow in the second.
 void run_as_rank(BenchArguments a, Launch launch) {
-  if (launch.size % 2 != 0) throw Failure("ranks go in pairs, and their count is odd");
+  if (launch.size % 2 != 0) throw Mistake("ranks go in pairs, and their count is odd");
   const std::uint64_t pairs = launch.size / 2;
   if (a.memory == "offload" || (pairs > 1 && (a.matrix || a.all || a.op == "stream"))) {
     throw Mistake("--matrix, --all and streams take two ranks, and offload takes --alone");
@@ -60,12 +70,21 @@ void run_as_rank(BenchArguments a, Launch launch) {
   if (!a.rendezvous.empty()) launch.rendezvous = a.rendezvous;
   std::vector<Point> points = a.points();
   for (Point& point : points) point.workload.device = launch.local_rank;
+  if (launch.rank == 0 && !a.quiet) {
+    fmt::print(stderr, "waiting at {} for {} ranks\n", launch.rendezvous, launch.size);
+  }
   const Ranks ranks(launch, must(options_from(a.both + a.own).resolved()));
   a.both.push_back("host=" + ranks.host());
 
   std::optional<ChildTarget> child;
   if (launch.rank >= pairs) child.emplace(a.both + a.target);
-  const Json met = ranks.gather({child ? child->endpoint() : "", launch.local_rank}, launch.size);
+  const std::size_t digest = digest_of(points);
+  const Json met =
+      ranks.gather({child ? child->endpoint() : "", launch.local_rank, digest}, launch.size);
+  for (std::size_t rank = 1; rank < launch.size; ++rank) {
+    if (met.at(rank).at(2) == met.at(0).at(2)) continue;
+    throw Mistake(fmt::format("ranks 0 and {} were given different runs", rank));
+  }
   if (launch.rank < pairs) {
     const Json& fellow = met.at(launch.rank + pairs);
     for (Point& point : points) point.workload.remote_device = fellow.at(1);
@@ -78,12 +97,7 @@ void run_as_rank(BenchArguments a, Launch launch) {
       print(a, records);
     }
   }
-  // The others' last answer may be cut off by rank 0's own end.
-  try {
-    ranks.gather("done", launch.size);
-  } catch (const Failure&) {
-    if (launch.rank == 0) throw;
-  }
+  ranks.finish();
 }
 
 void run(const BenchArguments& a) {

@@ -63,7 +63,10 @@ int run_command(int argc, char** argv) {
     fmt::print(stderr, "{}", app.help());
     return usage_error;
   }
-  return runners.at(app.get_subcommands().front())();
+  const int status = runners.at(app.get_subcommands().front())();
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    throw Failure("cannot write the result");
+  return status;
 }
 
 }  // namespace

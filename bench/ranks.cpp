@@ -22,7 +22,7 @@ std::string variable(const char* name) {
 std::uint64_t number_in(const char* name, std::uint64_t otherwise) {
   if (variable(name).empty()) return otherwise;
   const auto number = parse_size(variable(name));
-  if (!number) throw Failure(fmt::format("{} is '{}', which is no number", name, variable(name)));
+  if (!number) throw Mistake(fmt::format("{} is '{}', which is no number", name, variable(name)));
   return *number;
 }
 
@@ -42,14 +42,14 @@ std::string first_node(const std::string& list) {
 
 IOEngine rank_engine(const Launch& launch, const Options& given) {
   if (given.secret->empty()) {
-    throw Failure(
+    throw Mistake(
         "ranks need a shared secret; start the launcher with RAILIO_SECRET=$(openssl rand -hex "
         "16), "
         "or pass --alone");
   }
   const std::size_t colon = launch.rendezvous.rfind(':');
   if (colon == std::string::npos) {
-    throw Failure("the launcher does not say where rank 0 is; pass --rendezvous HOST:PORT");
+    throw Mistake("the launcher does not say where rank 0 is; pass --rendezvous HOST:PORT");
   }
   Options options{.host = given.host, .backends = {"tcp"}, .secret = given.secret};
   if (!given.host.given() && !launch.on_one_host) options.host = "0.0.0.0";
@@ -107,7 +107,7 @@ std::optional<Launch> Launch::from_environment() {
     Launch launch{number_in(rank, 0), number_in(size, 1),
                   number_in(local_rank, number_in("SLURM_LOCALID", 0)), ""};
     if (launch.size < 2) return std::nullopt;
-    if (launch.rank >= launch.size) throw Failure(fmt::format("{} is not below {}", rank, size));
+    if (launch.rank >= launch.size) throw Mistake(fmt::format("{} is not below {}", rank, size));
     launch.on_one_host = variable(local_size).empty() ? number_in("SLURM_STEP_NUM_NODES", 0) == 1
                                                       : number_in(local_size, 0) == launch.size;
     std::string host = launch.on_one_host ? "127.0.0.1" : variable("MASTER_ADDR");
@@ -135,7 +135,7 @@ Ranks::Ranks(const Launch& launch, const Options& options)
       throw Failure(fmt::format("only {} of {} ranks came", joined.size() + 1, launch.size));
     const std::uint64_t rank = parse_size(channel->peer_name()).value_or(0);
     if (rank == 0 || rank >= launch.size || !joined.emplace(rank, *channel).second) {
-      throw Failure("a rank of another job came; give each job its own --rendezvous");
+      throw Failure("a rank came twice, or from another job; give each job its own --rendezvous");
     }
   }
   for (const auto& [rank, channel] : joined) channels_.push_back(channel);
@@ -151,6 +151,12 @@ Json Ranks::gather(const Json& value, std::uint64_t count) const {
   for (const Channel& channel : others) all.push_back(receive_value(channel));
   for (const Channel& channel : others) send_value(channel, all);
   return all;
+}
+
+void Ranks::finish() const {
+  gather("done", channels_.size() + 1);
+  // So that rank 0's end does not cut off its answers. Whoever has one may have gone already.
+  for (const Channel& channel : channels_) std::ignore = channel.close();
 }
 
 }  // namespace railio::bench

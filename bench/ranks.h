@@ -32,6 +32,8 @@ class Ranks {
   const std::string& host() const { return host_; }
   /// Every rank below `count` calls it, and gets the values of all those, by rank.
   Json gather(const Json& value, std::uint64_t count) const;
+  /// Every rank calls it last. It fails unless all have come this far.
+  void finish() const;
 
  private:
   std::uint64_t rank_;

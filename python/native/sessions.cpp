@@ -27,7 +27,8 @@ class HowOf {
     } else if (keyword == "lease") {
       if (value.is_none()) return;
       if (!PyUnicode_Check(value.ptr())) refuse("a lease's token is a str, not " + type_of(value));
-      how_.lease = nb::cast<std::string_view>(value);
+      if (!nb::try_cast(value, how_.lease.emplace()))
+        refuse("a lease's token is not valid Unicode");
     } else if (keyword == "deadline") {
       how_.deadline =
           Seconds(nb::cast<double>(checked("seconds", nb::make_tuple(value, "deadline"))));

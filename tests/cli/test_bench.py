@@ -146,6 +146,12 @@ class Bench(unittest.TestCase):
             self.assertEqual(result.returncode, 1)
             self.assertIn("no GPU", result.stderr)
 
+    def test_a_result_that_cannot_be_written_fails_the_run(self):
+        with open("/dev/full", "w") as full:
+            result = subprocess.run([*COMMAND, *SMALL], stdout=full, stderr=subprocess.PIPE)
+        self.assertEqual(result.returncode, 1)
+        self.assertIn(b"cannot write", result.stderr)
+
     def test_a_matrix_with_no_nic_says_so(self):
         result = bench("--matrix", "--backend", "tcp")
         self.assertEqual(result.returncode, 1)

@@ -28,7 +28,7 @@ def launch(variables, size, *arguments, secret="shared"):
         given = dict(word.split("=") for word in variables.format(rank=rank, size=size).split())
         given |= {"RAILIO_SECRET": secret, "MASTER_PORT": str(port - 1)}
         pipe = subprocess.PIPE
-        command = [*COMMAND, *arguments]
+        command = [*COMMAND, *(word.format(rank=rank) for word in arguments)]
         ranks.append(subprocess.Popen(command, env=os.environ | given, stdout=pipe, stderr=pipe))
     return ranks
 
@@ -105,9 +105,16 @@ class Series(unittest.TestCase):
 
     def test_a_killed_rank_ends_the_others(self):
         ranks = launch(LAUNCHERS["torchrun"], 4, "--page-size", "1k..1M", "--rounds", "20")
+        self.assertIn(b"waiting at", ranks[0].stderr.readline())
         self.assertIn(b"rank 0 to 2", ranks[0].stderr.readline())
         ranks[1].kill()
-        self.assertEqual(results_of(ranks)[0][2], 1)
+        self.assertEqual([status for *_, status in results_of(ranks)], [1, -9, 1, 1])
+
+    def test_ranks_that_were_given_different_runs_say_so(self):
+        ranks = launch(LAUNCHERS["torchrun"], 4, "--page-size", "1k", "--rounds", "1{rank}")
+        (_, error, status), *others = results_of(ranks)
+        self.assertIn(b"different runs", error)
+        self.assertEqual((status, [status > 0 for *_, status in others]), (2, [True] * 3))
 
     def test_ranks_say_what_they_lack(self):
         mpi = "OMPI_COMM_WORLD_RANK={rank} OMPI_COMM_WORLD_SIZE={size}"
@@ -117,7 +124,7 @@ class Series(unittest.TestCase):
             b"--rendezvous": launch(mpi, 2),
         }.items():
             for _, error, status in results_of(ranks):
-                self.assertEqual(status, 1)
+                self.assertEqual(status, 2)
                 self.assertIn(text, error)
 
 

@@ -102,6 +102,11 @@ def test_events_are_as_their_classes_would_make_them(link):
     assert writer.poll(20) == [railio.Finished(7, None)]
 
 
+def test_a_token_that_is_not_unicode_is_refused(link):
+    with fails("invalid_argument", "Unicode"):
+        link.session.write(0, 0, 1, lease="\udc80")
+
+
 def test_a_misspelt_keyword_is_refused(link):
     with pytest.raises(TypeError, match="notfy"):
         link.session.write(0, 0, 1, notfy=b"")
