@@ -41,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--workloads", nargs="+", choices=workloads, default=workloads, help="for gpu"
     )
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N")
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=9, metavar="N")
     parser.add_argument("--round-mib", type=int, choices=[4, 16, 32, 128, 512], default=128)
     parser.add_argument(
         "--open-ports",

@@ -119,8 +119,12 @@ def test_a_target_that_never_asks_forgets_the_oldest(monkeypatch):
     monkeypatch.setattr(_inbound, "MOST_REMEMBERED", 10)
     prefill, decode = rank("prefill"), rank("decode")
     session = prefill.engine.create_session(prefill.descs[0], decode.sent[0])
+    target, _ = decode.engine._running()
     for uid in range(1000):
         assert session.write(0, 0, 8, uid).WaitFor() == StatusCode.SUCCESS
+        # Its thread empties the queue, but need not keep pace.
+        if uid % 100 == 0:
+            eventually(lambda: target.stats()["unread_events"] == 0)
     assert decode.engine.pop_inbound_transfer_status("prefill", 989) is None
     assert decode.engine.pop_inbound_transfer_status("prefill", 990).Succeeded()
 
