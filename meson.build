@@ -77,6 +77,9 @@ internals_dep = declare_dependency(
 if for_wheel
   railio_dep = declare_dependency(link_with: internals, include_directories: public_includes, dependencies: threads_dep)
 else
+  # Public structures gain fields from one minor release to the next.
+  version_parts = meson.project_version().split('.')
+  soversion = version_parts[0] + '.' + version_parts[1]
   railio = shared_library(
     'railio',
     link_whole: internals,
@@ -84,8 +87,7 @@ else
     link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'packaging/exports.map',
     link_depends: 'packaging/exports.map',
     version: meson.project_version(),
-    # Public structures gain fields from one minor release to the next.
-    soversion: '@0@.@1@'.format(meson.project_version().split('.')[0], meson.project_version().split('.')[1]),
+    soversion: soversion,
     install: true,
   )
   railio_dep = declare_dependency(link_with: railio, include_directories: public_includes)

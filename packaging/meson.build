@@ -18,7 +18,7 @@ foreach name : ['railio-config.cmake', 'railio-config-version.cmake']
     format: 'cmake@',
     configuration: {
       'VERSION': meson.project_version(),
-      'MAJOR': meson.project_version().split('.')[0],
+      'SOVERSION': soversion,
       'INCLUDEDIR': get_option('includedir'),
       'LIBDIR_TO_PREFIX': libdir_to_prefix,
     },
