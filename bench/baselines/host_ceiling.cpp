@@ -6,6 +6,7 @@
 //
 //   host-ceiling tcp|ring PAGE_BYTES [ROUND_BYTES POOL_BYTES ROUNDS]
 #include <arpa/inet.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
@@ -113,6 +114,34 @@ std::vector<iovec> shuffled(std::vector<std::uint64_t>& pool, const Sizes& sizes
   return pieces;
 }
 
+/// The seconds that both take, on different cores. Some kernels would start them on one, and leave
+/// them there for most of a short round.
+double time_apart(const auto& send, const auto& receive) {
+  cpu_set_t allowed;
+  require(sched_getaffinity(0, sizeof allowed, &allowed) == 0, "cannot list the cores");
+  cpu_set_t own{};
+  const auto core = static_cast<std::size_t>(sched_getcpu());
+  CPU_SET(core, &own);
+  cpu_set_t others = allowed;
+  if (CPU_COUNT(&allowed) > 1) CPU_CLR(core, &others);
+
+  enum class Step : std::uint8_t { starting, ready, going };
+  std::atomic step = Step::starting;
+  const std::jthread sender([&] {
+    sched_setaffinity(0, sizeof others, &others);
+    for (step = Step::ready; step != Step::going;) std::this_thread::yield();
+    send();
+  });
+  sched_setaffinity(0, sizeof own, &own);
+  while (step != Step::ready) std::this_thread::yield();
+  const auto start = std::chrono::steady_clock::now();
+  step = Step::going;
+  receive();
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  sched_setaffinity(0, sizeof allowed, &allowed);
+  return took.count();
+}
+
 void report(const std::string& carrier, const Sizes& sizes) {
   require(std::has_single_bit(sizes.page) && sizes.page >= 256,
           "PAGE_BYTES is a power of two from 256");
@@ -129,11 +158,9 @@ void report(const std::string& carrier, const Sizes& sizes) {
     std::vector<double> seconds;
     for (std::size_t round = 0; round < sizes.rounds; ++round) {
       std::ranges::fill(target, 0);
-      const auto start = std::chrono::steady_clock::now();
-      const std::jthread sender([&] { move(from, true); });
-      move(to, false);
-      seconds.push_back(
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      // A fill may bypass the caches, and leave the last round's pages there. Reading evicts them.
+      require(std::ranges::find(source, 0U) == source.end(), "the source has changed");
+      seconds.push_back(time_apart([&] { move(from, true); }, [&] { move(to, false); }));
       for (std::size_t i = 0; i < from.size(); ++i) {
         require(std::memcmp(from[i].iov_base, to[i].iov_base, to[i].iov_len) == 0,
                 "a byte is wrong");

@@ -20,6 +20,8 @@ from .settings import Entrant, Path, for_latency
 
 MIB = 1 << 20
 Measure = Callable[[], float]
+# It is told whether the two sides are to be kept on cores apart.
+Trial = Callable[[bool], float]
 
 
 @dataclass
@@ -74,24 +76,36 @@ class Arena:
             yield pairs
 
     def _fastest(
-        self, entrants: list[tuple[Entrant, Measure]], test: str, is_rate: bool
+        self, entrants: list[tuple[Entrant, Trial]], test: str, is_rate: bool
     ) -> dict[str, tuple[float, Entrant, Measure]]:
-        """For each engine, with its speed."""
-        best: dict[str, tuple[float, Entrant, Measure]] = {}
-        for entrant, measure in entrants:
+        """For each engine, with its speed: the best setting, and then the better placement."""
+
+        def speeds(trial: Trial, apart: bool, most: int) -> list[float]:
+            found: list[float] = []
+            # More than one sample counts only in a short trial.
+            end = time.monotonic() + most / 2
+            while len(found) < most and time.monotonic() < end:
+                found.append(trial(apart) if is_rate else 1 / trial(apart))
+            return found
+
+        settings: dict[str, tuple[float, Entrant, Trial]] = {}
+        for entrant, trial in entrants:
             with self._excusing(entrant, test):
-                start = time.monotonic()
-                samples = [measure()]
-                # Warming up counts only in a short trial.
-                if time.monotonic() - start < 1:
-                    samples.append(measure())
-                speed = max(samples) if is_rate else 1 / min(samples)
-                if entrant.engine not in best or speed > best[entrant.engine][0]:
-                    best[entrant.engine] = speed, entrant, measure
+                speed = max(speeds(trial, False, 2))
+                if entrant.engine not in settings or speed > settings[entrant.engine][0]:
+                    settings[entrant.engine] = speed, entrant, trial
+        best: dict[str, tuple[float, Entrant, Measure]] = {}
+        for engine, (_, entrant, trial) in settings.items():
+            with self._excusing(entrant, test):
+                speed, apart = max(
+                    (statistics.median(speeds(trial, each, 3)), each) for each in (False, True)
+                )
+                label = entrant.label + ", cores apart" * apart
+                best[engine] = speed, replace(entrant, label=label), partial(trial, apart)
         return best
 
     def _hold(
-        self, contest: Contest, entrants: list[tuple[Entrant, Measure]], others: dict[str, Measure]
+        self, contest: Contest, entrants: list[tuple[Entrant, Trial]], others: dict[str, Measure]
     ) -> Contest:
         test = f"{contest.test} of {contest.shape}"
         best = self._fastest(entrants, test, contest.unit == "GB/s")
@@ -130,8 +144,8 @@ class Arena:
             yield from self._rates_in(needed + shape.regions * MIB, [shape])
 
     def _rates_in(self, pool_bytes: int, shapes: list[Shape]) -> Iterator[Contest]:
-        def rate(pair: Pair, shape: Shape, write: bool) -> float:
-            return shape.bytes / pair.move(shape, write) / 1e9
+        def rate(pair: Pair, shape: Shape, write: bool, apart: bool) -> float:
+            return shape.bytes / pair.move(shape, write, apart) / 1e9
 
         with self._pairs(self.path.entrants, pool_bytes) as pairs:
             for shape in shapes:
@@ -153,9 +167,10 @@ class Arena:
         return {"ceiling": partial(baselines.host_ceiling, self.build, carrier, *sizes)}
 
     def _ping_pong(self) -> Contest:
-        def one_way(pair: Pair) -> float:
+        def one_way(pair: Pair, apart: bool) -> float:
             # About 0.2 s of it. Where threads outnumber the cores, a trip takes milliseconds.
-            return pair.ping_pong(min(20_000, 20 + int(0.1 / pair.ping_pong(20)))) * 1e6
+            trips = min(20_000, 20 + int(0.1 / pair.ping_pong(20, apart)))
+            return pair.ping_pong(trips, apart) * 1e6
 
         def natively() -> float:
             run = baselines.bench(self.build, f"--latency --backend {self.path.backend} --rounds 1")
@@ -172,9 +187,9 @@ class Arena:
         """From the peer's address in hand to the end of one page in each region."""
         shape = Shape("160 regions", 1, 4096, regions=160)
 
-        def milliseconds(entrant: Entrant) -> float:
+        def milliseconds(entrant: Entrant, apart: bool) -> float:
             with contextlib.closing(Pair(entrant, self.path, 160 << 16, shape.regions)) as pair:
-                return pair.move(shape, True, first=True) * 1000
+                return pair.move(shape, True, apart, first=True) * 1000
 
         # Each sample takes two new processes, so only an engine's first setting is tried.
         firsts = {entrant.engine: entrant for entrant in reversed(self.path.entrants)}

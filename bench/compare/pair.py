@@ -54,6 +54,11 @@ class Remote:
         self.send(name, *arguments)
         return self.answer()
 
+    def keep_to(self, cores: list[int]) -> None:
+        for thread in os.listdir(f"/proc/{self.process.pid}/task"):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), cores)
+
     def _last_words(self) -> str:
         self._log.seek(0)
         lines = [line.strip() for line in self._log if "error" in line.lower() or line[0] in "EF"]
@@ -67,7 +72,11 @@ class Remote:
 
 
 class Pair:
-    """It is stopped outside its turns, since some engines spin when they are idle."""
+    """It is stopped outside its turns, since some engines spin when they are idle.
+
+    In a turn that is `apart`, each side has half of the cores to itself. Some kernels wake both
+    sides on one core, and leave them there for most of a short round.
+    """
 
     def __init__(self, entrant: Entrant, path: Path, pool_bytes: int, regions: int = 1) -> None:
         self.entrant = entrant
@@ -84,9 +93,13 @@ class Pair:
         self._met = False
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _turn(self, apart: bool = False) -> Iterator[None]:
         if self._near.process.returncode is not None:
             raise CannotRun("it has failed before")
+        cores = sorted(os.sched_getaffinity(0))
+        half = len(cores) // 2 if apart else 0
+        self._near.keep_to(cores[:half] or cores)
+        self._far.keep_to(cores[half:])
         self._signal(signal.SIGCONT)
         try:
             yield
@@ -104,10 +117,10 @@ class Pair:
             self._near.call("meet", self._offers[1])
         self._met = True
 
-    def move(self, shape: Shape, write: bool, *, first: bool = False) -> float:
+    def move(self, shape: Shape, write: bool, apart: bool = False, *, first: bool = False) -> float:
         """The seconds of one checked round. Those of a `first` have the connecting in them."""
         source, destination = self._sides if write else reversed(self._sides)
-        with self._turn():
+        with self._turn(apart):
             source.call("fill", shape, source is self._far)
             if not first:
                 self._meet()
@@ -118,9 +131,9 @@ class Pair:
             source.answer()
         return float(seconds)
 
-    def ping_pong(self, trips: int) -> float:
+    def ping_pong(self, trips: int, apart: bool = False) -> float:
         """The mean time one way."""
-        with self._turn():
+        with self._turn(apart):
             if not self._met:
                 self._far.call("meet", self._offers[0])
             self._meet()

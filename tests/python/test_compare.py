@@ -1,6 +1,8 @@
 """The comparison's own checks and verdicts. Its peers are not installed here."""
 
+import contextlib
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -51,6 +53,33 @@ def test_railio_runs_and_an_engine_that_cannot_is_listed(monkeypatch):
     contests = list(arena.contests())
     assert [(c.test, len(c.samples["railio"])) for c in contests] == [("write", 2), ("read", 2)]
     assert "No module named" in arena.absent["absent (defaults) on own"]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
+def test_a_turn_apart_shares_no_core_and_the_next_is_free_again(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
+
+    def cores_of(side):
+        threads = os.listdir(f"/proc/{side.process.pid}/task")
+        return set().union(*(os.sched_getaffinity(int(thread)) for thread in threads))
+
+    with contextlib.closing(Pair(railio("shm"), PATHS[0], 1 << 20)) as pair:
+        pair.move(Shape("", 1, 64), True, apart=True)
+        assert not cores_of(pair._near) & cores_of(pair._far)
+        pair.move(Shape("", 1, 64), True)
+        assert cores_of(pair._near) == cores_of(pair._far) == os.sched_getaffinity(0)
+
+
+@pytest.mark.parametrize(("unit", "chosen"), [("GB/s", "b, cores apart"), ("us", "a")])
+def test_an_engine_runs_with_its_best_setting_and_placement(unit, chosen):
+    entrants = [
+        (Entrant("ucx", "a"), lambda apart: 1 + apart),
+        (Entrant("ucx", "b"), lambda apart: 3 + apart),
+    ]
+    arena = Arena(Path(), PATHS[0], [], [], 2, 0)
+    contest = arena._hold(Contest("tcp", "", "", 64, unit), entrants, {})
+    assert contest.settings == {"ucx": chosen}
+    assert contest.samples == {"ucx": [4 if unit == "GB/s" else 1] * 2}
 
 
 def test_a_pair_that_has_died_says_so_each_time(monkeypatch):
