@@ -1,6 +1,9 @@
 #include "railio/integers.h"
 
 #include <algorithm>
+#include <cstring>
+#include <functional>
+#include <numeric>
 
 namespace railio {
 namespace {
@@ -18,6 +21,7 @@ void widen(const void* values, bool is_signed, std::span<std::uint64_t> out) {
 
 std::optional<std::size_t> Integers::copy_to(std::span<std::uint64_t> out) const {
   out = out.first(std::min(out.size(), size_));
+  if (out.empty()) return std::nullopt;
   const void* values = viewed_;
   if (values == nullptr) values = owned_.empty() ? &single_ : owned_.data();
   switch (width_) {
@@ -31,12 +35,14 @@ std::optional<std::size_t> Integers::copy_to(std::span<std::uint64_t> out) const
       widen<std::int32_t>(values, signed_, out);
       break;
     default:
-      widen<std::int64_t>(values, signed_, out);
+      std::memcpy(out.data(), values, out.size_bytes());
   }
-  if (!signed_) return std::nullopt;
-  const auto negative = std::ranges::find_if(out, [](std::uint64_t v) { return v >> 63U != 0; });
-  if (negative == out.end()) return std::nullopt;
-  return negative - out.begin();
+  const auto is_negative = [](std::uint64_t value) { return value >> 63U != 0; };
+  // This pass has no branch, and is several times faster than the search.
+  if (!signed_ || !is_negative(std::reduce(out.begin(), out.end(), 0UL, std::bit_or()))) {
+    return std::nullopt;
+  }
+  return std::ranges::find_if(out, is_negative) - out.begin();
 }
 
 }  // namespace railio

@@ -26,9 +26,10 @@ bool has_long_runs(Runs runs) {
   return bytes >= vector_bytes && (count - 1) * vector_bytes <= bytes;
 }
 
-/// For a few whole lines, a call to memcpy would take longer than the copy.
+/// For a line or two, a call to memcpy would take longer than the copy. Beyond, its wider stores
+/// win.
 inline void copy_run(std::byte* to, const std::byte* from, std::uint64_t bytes) {
-  if (bytes > 8 * cache_line_bytes || bytes % cache_line_bytes != 0) {
+  if (bytes > 2 * cache_line_bytes || bytes % cache_line_bytes != 0) {
     std::memcpy(to, from, bytes);
     return;
   }

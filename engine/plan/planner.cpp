@@ -38,6 +38,12 @@ Status load_pairs(const Integers& from, std::string_view what, std::size_t pairs
               wrong - to.begin(), *wrong, pairs);
 }
 
+/// A reduction may be reordered, so its steps overlap where those of std::ranges::max do not.
+std::uint64_t highest_of(const Values& values) {
+  return std::reduce(values.begin(), values.end(), std::uint64_t{0},
+                     [](std::uint64_t a, std::uint64_t b) { return std::max(a, b); });
+}
+
 /// An argument with one value for all pairs, or one for each.
 class PerPair {
  public:
@@ -244,8 +250,8 @@ Result<Plan> plan_pages(std::span<const PairBounds> bounds, const Pages& local, 
   if (regions) RAILIO_TRY(load_pairs(*regions, "regions", bounds.size(), used));
   if (local.indices.empty()) return plan;
 
-  const BothSides<std::uint64_t> highest = {std::ranges::max(plan.indices[local_side]),
-                                            std::ranges::max(plan.indices[remote_side])};
+  const BothSides<std::uint64_t> highest = {highest_of(plan.indices[local_side]),
+                                            highest_of(plan.indices[remote_side])};
   plan.blocks.reserve(used.size());
   for (const std::uint64_t pair : used) {
     Plan::Block block{.size = size_of[pair],
