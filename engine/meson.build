@@ -83,6 +83,7 @@ library_sources += files(
   'ring/relay.cpp',
   'ring/ring_memory.cpp',
   'ring/ring_stream.cpp',
+  'ring/store_choice.cpp',
   'routing/locality.cpp',
   'routing/pairing.cpp',
   'runtime/monitor.cpp',

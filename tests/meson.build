@@ -104,6 +104,7 @@ suite = executable(
     'unit/interleavings.cpp',
     'unit/options.cpp',
     'unit/planner.cpp',
+    'unit/ring_stores.cpp',
     'unit/slots.cpp',
     'verbs/contract.cpp',
     'vm/faults.cpp',

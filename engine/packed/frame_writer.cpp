@@ -83,7 +83,7 @@ Result<bool> FrameWriter::fill_ring(Activity& activity) {
     }
     head_packed_ = head_bytes_packed_ == sizeof frame.header + frame.body.size();
     const std::size_t bytes = std::min<std::uint64_t>(frame.payload.left(), room.size());
-    if (bytes > 0) frame.payload.gather(room.first(bytes));
+    if (bytes > 0) gather_into_ring(frame.payload, room.first(bytes));
     room = room.subspan(bytes);
     if (head_packed_ && frame.payload.left() == 0) end_first();
   }
@@ -91,6 +91,15 @@ Result<bool> FrameWriter::fill_ring(Activity& activity) {
   ring_->commit(piece->size() - room.size());
   activity |= Activity::worked;
   return true;
+}
+
+void FrameWriter::gather_into_ring(Payload& payload, std::span<std::byte> room) {
+  static_assert(RingStream::piece_bytes <= capacity);
+  if (room.size() < StoreChoice::least_bytes) return payload.gather(room);
+  // Not the engine's clock: this times the processor, and changes no outcome.
+  const TimePoint start = std::chrono::steady_clock::now();
+  stores_.streams() ? payload.stream(room, buffers_) : payload.gather(room);
+  stores_.observe(room.size(), start, std::chrono::steady_clock::now());
 }
 
 Result<bool> FrameWriter::fill_socket(Activity& activity) {

@@ -2,6 +2,7 @@
 
 #include "engine/packed/frame.h"
 #include "engine/ring/ring_stream.h"
+#include "engine/ring/store_choice.h"
 
 namespace railio::detail {
 
@@ -33,6 +34,7 @@ class FrameWriter {
   /// These two make a round, and give false if the stream takes no more for now.
   Result<bool> fill_ring(Activity& activity);
   Result<bool> fill_socket(Activity& activity);
+  void gather_into_ring(Payload& payload, std::span<std::byte> room);
   /// Moves what it can of the first frames into the buffer.
   Status pack(Activity& activity);
   bool pack_head(const Frame& frame);
@@ -46,6 +48,7 @@ class FrameWriter {
   bool head_packed_ = false;
   /// In a ring, a long layout goes in several pieces.
   std::size_t head_bytes_packed_ = 0;
+  StoreChoice stores_;
   BufferPool::Loan buffer_;
   std::size_t packed_ = 0;
   std::size_t sent_ = 0;

@@ -6,6 +6,7 @@
 #include "engine/base/cpu.h"
 #include "engine/base/errors.h"
 #include "engine/core/region_state.h"
+#include "engine/ring/line_stream.h"
 
 namespace railio::detail {
 namespace {
@@ -155,6 +156,23 @@ void Payload::gather(std::span<std::byte> to) {
                  next += length;
                });
   pages_.unpin();
+}
+
+void Payload::stream(std::span<std::byte> to, BufferPool& buffers) {
+  if (!on_gpu() && in_place() && pin()) {
+    LineStream stream(to.data());
+    for_each_run(runs_, to.size(), [&](const std::byte* run, std::size_t length) {
+      stream.append({run, length});
+    });
+    pages_.unpin();
+    left_ -= to.size();
+    return;
+  }
+  // Streamed one by one, short runs would hold up each other's cache misses.
+  const BufferPool::Loan buffer = buffers.borrow_or_make();
+  const std::span gathered = std::span(*buffer).first(to.size());
+  gather(gathered);
+  LineStream(to.data()).append(gathered);
 }
 
 void Payload::scatter(ByteView from) {

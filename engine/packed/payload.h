@@ -8,6 +8,7 @@
 
 #include "engine/packed/footprint.h"
 #include "engine/packed/gpu_run.h"
+#include "engine/packed/pools.h"
 #include "engine/packed/stage.h"
 #include "engine/plan/runs.h"
 
@@ -54,6 +55,8 @@ class Payload {
   std::size_t expose(std::span<iovec> vectors);
   void advance(std::size_t bytes);
   void gather(std::span<std::byte> to);
+  /// Like gather(), but past the caches, and for no more than a Buffer holds.
+  void stream(std::span<std::byte> to, BufferPool& buffers);
   void scatter(ByteView from);
 
   /// On a stream, GPU memory passes through a pinned buffer. Those that give a bool are like

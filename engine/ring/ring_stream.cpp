@@ -6,8 +6,7 @@ namespace railio::detail {
 namespace {
 
 /// Part of the wire protocol. It stays in the cache that two cores share.
-constexpr Geometry stream_geometry{1 << 20, 64 << 10};
-constexpr std::size_t stream_piece = stream_geometry.max_message;
+constexpr Geometry stream_geometry{1 << 20, RingStream::piece_bytes};
 
 }  // namespace
 
@@ -17,7 +16,7 @@ std::size_t RingStream::shared_bytes() { return RingPair::bytes_for(stream_geome
 bool RingStream::arm() {
   if (const Result<bool> rung = lane_->take_rings(); !rung) end_ = rung.error();
   std::ignore = consumer_->await();
-  if (was_full_) std::ignore = producer_->await_room(stream_piece);
+  if (was_full_) std::ignore = producer_->await_room(piece_bytes);
   return true;
 }
 
@@ -31,14 +30,13 @@ Status RingStream::connect(ByteView peer_address) {
 }
 
 Result<std::span<std::byte>> RingStream::room() {
-  was_full_ = !producer_->has_room(stream_piece);
+  was_full_ = !producer_->has_room(piece_bytes);
   if (const char* fault = producer_->fault()) return protocol_error(fault);
-  return was_full_ ? std::span<std::byte>()
-                   : std::span(producer_->place(stream_piece), stream_piece);
+  return was_full_ ? std::span<std::byte>() : std::span(producer_->place(piece_bytes), piece_bytes);
 }
 
 void RingStream::commit(std::size_t bytes) {
-  producer_->commit(stream_piece, bytes);
+  producer_->commit(piece_bytes, bytes);
   if (producer_->publish()) ring_bell_();
 }
 

@@ -12,6 +12,9 @@ namespace railio::detail {
 /// A byte stream through a credit ring in each direction.
 class RingStream final : public StreamLane {
  public:
+  /// The most that room() gives.
+  static constexpr std::size_t piece_bytes = 64 << 10;
+
   /// The LaneSpec::shared_bytes that it needs.
   static std::size_t shared_bytes();
 

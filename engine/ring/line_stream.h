@@ -1,0 +1,75 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
+#include "engine/base/bytes.h"
+#include "engine/base/cpu.h"
+
+namespace railio::detail {
+
+/// Writes consecutive bytes past the caches, a whole line at a time. They are all written, and
+/// ordered before later stores, once it is destroyed.
+class LineStream {
+ public:
+  explicit LineStream(std::byte* start) : next_(start) {}
+  LineStream(const LineStream&) = delete;
+  LineStream& operator=(const LineStream&) = delete;
+
+  ~LineStream() {
+    copy_bytes(std::span(line_).first(held_), next_);
+    fence();
+  }
+
+  void append(ByteView bytes) {
+    const auto take = [&](std::size_t most) {
+      const ByteView taken = bytes.first(std::min(most, bytes.size()));
+      bytes = bytes.subspan(taken.size());
+      return taken;
+    };
+    if (const auto into = reinterpret_cast<std::uintptr_t>(next_) % cache_line_bytes; into > 0) {
+      next_ = copy_bytes(take(cache_line_bytes - into), next_);
+    } else if (held_ > 0) {
+      hold(take(cache_line_bytes - held_));
+      if (held_ < cache_line_bytes) return;
+      put_lines(line_);
+      held_ = 0;
+    }
+    put_lines(take(bytes.size() / cache_line_bytes * cache_line_bytes));
+    hold(bytes);
+  }
+
+ private:
+  void hold(ByteView bytes) {
+    copy_bytes(bytes, line_.data() + held_);
+    held_ += bytes.size();
+  }
+
+#if defined(__x86_64__)
+  void put_lines(ByteView lines) {
+    auto* to = reinterpret_cast<__m128i*>(next_);
+    const auto* from = reinterpret_cast<const __m128i_u*>(lines.data());
+    for (std::size_t i = 0; i < lines.size() / cache_line_bytes; ++i) {
+#pragma GCC unroll 4
+      for (int part = 0; part < 4; ++part) _mm_stream_si128(to++, _mm_loadu_si128(from++));
+    }
+    next_ += lines.size();
+  }
+  static void fence() { _mm_sfence(); }
+#else
+  void put_lines(ByteView lines) { next_ = copy_bytes(lines, next_); }
+  static void fence() {}
+#endif
+
+  std::byte* next_;
+  /// The start of the line at `next_`. Storing part of a line would fetch it, or be slow.
+  std::array<std::byte, cache_line_bytes> line_{};
+  std::size_t held_ = 0;
+};
+
+}  // namespace railio::detail

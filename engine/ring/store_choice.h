@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "engine/base/time.h"
+
+namespace railio::detail {
+
+/// Whether a ring is filled through the caches, or streamed past them.
+///
+/// An ordinary store has to take its line back from the reader's cache. That is quick where the two
+/// cores share a cache, and halves the rate where they do not. Threads move, and a virtual machine
+/// cannot see where, so each way is timed now and then.
+class StoreChoice {
+ public:
+  /// Smaller copies are not timed, and always go through the caches.
+  static constexpr std::size_t least_bytes = 16 << 10;
+
+  /// For the next copy.
+  bool streams() const { return is_streaming_ != (is_trial() && copies_ >= samples); }
+  /// After each such copy.
+  void observe(std::size_t bytes, TimePoint start, TimePoint end);
+
+ private:
+  /// A period starts with this many copies in the present way, and as many in the other.
+  static constexpr unsigned samples = 2;
+  static constexpr unsigned shortest_period = 16;
+
+  bool is_trial() const { return copies_ < 2 * samples; }
+
+  bool is_streaming_ = false;
+  unsigned copies_ = 0;
+  unsigned period_ = shortest_period;
+  /// The least time for a byte in this trial, through the caches and past them.
+  std::array<Seconds, 2> cost_ = {forever, forever};
+  TimePoint last_end_{};
+};
+
+}  // namespace railio::detail
