@@ -1,8 +1,8 @@
 // What two threads move with no engine in the way: by default, 256 MiB of shuffled pages out of
 // a 1 GiB pool. Prints GB/s as JSON, the median of five checked rounds, or the second of two. Over
 // `tcp`, that is for pages packed through a buffer and for pages handed to the kernel as vectors,
-// on one loopback socket. Over `ring`, one thread gathers into eight slots of 256 KiB, and the
-// other scatters out of them.
+// on one loopback socket. Over `ring`, one thread gathers into eight slots of 256 KiB, with
+// ordinary stores and with ones that stream past the caches, and the other scatters out of them.
 //
 //   host-ceiling tcp|ring PAGE_BYTES [ROUND_BYTES POOL_BYTES ROUNDS]
 #include <arpa/inet.h>
@@ -11,11 +11,13 @@
 #include <sys/uio.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <memory>
 #include <numeric>
 #include <random>
 #include <span>
@@ -23,6 +25,10 @@
 #include <string>
 #include <thread>
 #include <vector>
+
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
 
 namespace {
 
@@ -53,7 +59,21 @@ std::pair<int, int> connected_pair() {
   return {out, accept(listener, nullptr, nullptr)};
 }
 
-void copy(Pages pages, char* frame, bool into_pages) {
+enum class Way : std::uint8_t { gather, stream, scatter };
+
+void stream(char* to, const void* from, std::size_t bytes) {
+#if defined(__x86_64__)
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < bytes / sizeof(__m128i); ++i) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i,
+                     _mm_loadu_si128(static_cast<const __m128i_u*>(from) + i));
+  }
+#else
+  std::memcpy(to, from, bytes);
+#endif
+}
+
+void copy(Pages pages, char* frame, Way way) {
   constexpr std::size_t lookahead = 8;
   for (std::size_t i = 0; i < pages.size(); frame += pages[i++].iov_len) {
     const iovec& coming = pages[std::min(i + lookahead, pages.size() - 1)];
@@ -61,8 +81,13 @@ void copy(Pages pages, char* frame, bool into_pages) {
       __builtin_prefetch(static_cast<char*>(coming.iov_base) + at);
     }
     void* page = pages[i].iov_base;
-    std::memcpy(into_pages ? page : frame, into_pages ? frame : page, pages[i].iov_len);
+    if (way == Way::gather) std::memcpy(frame, page, pages[i].iov_len);
+    if (way == Way::stream) stream(frame, page, pages[i].iov_len);
+    if (way == Way::scatter) std::memcpy(page, frame, pages[i].iov_len);
   }
+#if defined(__x86_64__)
+  if (way == Way::stream) _mm_sfence();
+#endif
 }
 
 void pump(int fd, Pages pages, bool packed, bool sending) {
@@ -74,27 +99,28 @@ void pump(int fd, Pages pages, bool packed, bool sending) {
     msghdr message{};
     message.msg_iov = packed ? &whole : frame.data();
     message.msg_iovlen = packed ? 1 : frame.size();
-    if (packed && sending) copy(frame, buffer.data(), false);
+    if (packed && sending) copy(frame, buffer.data(), Way::gather);
     const ssize_t moved = sending ? sendmsg(fd, &message, 0) : recvmsg(fd, &message, MSG_WAITALL);
     require(moved == frame_bytes, "a frame was cut short");
-    if (packed && !sending) copy(frame, buffer.data(), true);
+    if (packed && !sending) copy(frame, buffer.data(), Way::scatter);
   }
 }
 
 struct Ring {
   static constexpr std::size_t slots = 8;
 
-  std::vector<char> bytes = std::vector<char>(slots * frame_bytes);
+  alignas(128) std::array<char, slots * frame_bytes> bytes{};
   alignas(128) std::atomic<std::size_t> filled = 0;
   alignas(128) std::atomic<std::size_t> emptied = 0;
 
-  void pump(Pages pages, bool sending) {
+  void pump(Pages pages, Way way) {
+    const bool sending = way != Way::scatter;
     std::atomic<std::size_t>& own = sending ? filled : emptied;
     const std::size_t in_a_frame = frame_bytes / pages.front().iov_len;
     for (std::size_t frame = own; !pages.empty(); pages = pages.subspan(in_a_frame)) {
       while (sending ? frame - emptied == slots : frame == filled) {
       }
-      copy(pages.first(in_a_frame), &bytes[frame % slots * frame_bytes], !sending);
+      copy(pages.first(in_a_frame), &bytes[frame % slots * frame_bytes], way);
       own = ++frame;
     }
   }
@@ -170,9 +196,13 @@ void report(const std::string& carrier, const Sizes& sizes) {
     return static_cast<double>(sizes.round) / 1e9 / seconds[seconds.size() / 2];
   };
   if (carrier == "ring") {
-    Ring ring;
-    std::printf("{\"ring\": %.4f}\n",
-                rate([&](Pages pages, bool sending) { ring.pump(pages, sending); }));
+    const auto ring = std::make_unique<Ring>();
+    const auto over_ring = [&](Way way) {
+      return rate(
+          [&](Pages pages, bool sending) { ring->pump(pages, sending ? way : Way::scatter); });
+    };
+    const double cached = over_ring(Way::gather);
+    std::printf("{\"cached\": %.4f, \"streamed\": %.4f}\n", cached, over_ring(Way::stream));
     return;
   }
   require(carrier == "tcp", "the carrier is tcp or ring");

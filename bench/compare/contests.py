@@ -91,7 +91,7 @@ class Arena:
         settings: dict[str, tuple[float, Entrant, Trial]] = {}
         for entrant, trial in entrants:
             with self._excusing(entrant, test):
-                speed = max(speeds(trial, False, 2))
+                speed = max(speeds(trial, False, 2) + speeds(trial, True, 1))
                 if entrant.engine not in settings or speed > settings[entrant.engine][0]:
                     settings[entrant.engine] = speed, entrant, trial
         best: dict[str, tuple[float, Entrant, Measure]] = {}

@@ -54,10 +54,24 @@ class Remote:
         self.send(name, *arguments)
         return self.answer()
 
-    def keep_to(self, cores: list[int]) -> None:
-        for thread in os.listdir(f"/proc/{self.process.pid}/task"):
+    @contextlib.contextmanager
+    def kept_to(self, cores: set[int]) -> Iterator[None]:
+        """An engine's own choice of cores for a thread is narrowed, and comes back afterwards."""
+        before = self.cores_by_thread()
+        for thread, own in before.items():
             with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread), cores)
+                os.sched_setaffinity(thread, own & cores or own)
+        yield
+        for thread in self.cores_by_thread():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread, before.get(thread) or os.sched_getaffinity(0))
+
+    def cores_by_thread(self) -> dict[int, set[int]]:
+        found = {}
+        for thread in map(int, os.listdir(f"/proc/{self.process.pid}/task")):
+            with contextlib.suppress(ProcessLookupError):
+                found[thread] = os.sched_getaffinity(thread)
+        return found
 
     def _last_words(self) -> str:
         self._log.seek(0)
@@ -96,13 +110,14 @@ class Pair:
     def _turn(self, apart: bool = False) -> Iterator[None]:
         if self._near.process.returncode is not None:
             raise CannotRun("it has failed before")
-        cores = sorted(os.sched_getaffinity(0))
-        half = len(cores) // 2 if apart else 0
-        self._near.keep_to(cores[:half] or cores)
-        self._far.keep_to(cores[half:])
         self._signal(signal.SIGCONT)
         try:
-            yield
+            with contextlib.ExitStack() as stack:
+                if apart:
+                    cores = sorted(os.sched_getaffinity(0))
+                    stack.enter_context(self._near.kept_to(set(cores[: len(cores) // 2])))
+                    stack.enter_context(self._far.kept_to(set(cores[len(cores) // 2 :])))
+                yield
         except BaseException:
             self.close()
             raise

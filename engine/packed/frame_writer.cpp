@@ -1,6 +1,7 @@
 #include "engine/packed/frame_writer.h"
 
 #include "engine/base/bytes.h"
+#include "engine/ring/line_stream.h"
 
 namespace railio::detail {
 namespace {
@@ -95,7 +96,9 @@ Result<bool> FrameWriter::fill_ring(Activity& activity) {
 
 void FrameWriter::gather_into_ring(Payload& payload, std::span<std::byte> room) {
   static_assert(RingStream::piece_bytes <= capacity);
-  if (room.size() < StoreChoice::least_bytes) return payload.gather(room);
+  if (!LineStream::passes_caches || room.size() < StoreChoice::least_bytes) {
+    return payload.gather(room);
+  }
   // Not the engine's clock: this times the processor, and changes no outcome.
   const TimePoint start = std::chrono::steady_clock::now();
   stores_.streams() ? payload.stream(room, buffers_) : payload.gather(room);

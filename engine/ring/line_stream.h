@@ -17,6 +17,12 @@ namespace railio::detail {
 /// ordered before later stores, once it is destroyed.
 class LineStream {
  public:
+#if defined(__x86_64__)
+  static constexpr bool passes_caches = true;
+#else
+  static constexpr bool passes_caches = false;
+#endif
+
   explicit LineStream(std::byte* start) : next_(start) {}
   LineStream(const LineStream&) = delete;
   LineStream& operator=(const LineStream&) = delete;

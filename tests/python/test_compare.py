@@ -56,30 +56,32 @@ def test_railio_runs_and_an_engine_that_cannot_is_listed(monkeypatch):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
-def test_a_turn_apart_shares_no_core_and_the_next_is_free_again(monkeypatch):
+def test_a_turn_apart_shares_no_core_and_leaves_an_engines_own_pinning(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
-
-    def cores_of(side):
-        threads = os.listdir(f"/proc/{side.process.pid}/task")
-        return set().union(*(os.sched_getaffinity(int(thread)) for thread in threads))
-
     with contextlib.closing(Pair(railio("shm"), PATHS[0], 1 << 20)) as pair:
-        pair.move(Shape("", 1, 64), True, apart=True)
-        assert not cores_of(pair._near) & cores_of(pair._far)
+        sides = pair._near, pair._far
+        pinned, own = pair._far.process.pid, {max(os.sched_getaffinity(0))}
+        os.sched_setaffinity(pinned, own)
+        with pair._turn(apart=True):
+            near, far = (set().union(*side.cores_by_thread().values()) for side in sides)
+        assert not near & far
         pair.move(Shape("", 1, 64), True)
-        assert cores_of(pair._near) == cores_of(pair._far) == os.sched_getaffinity(0)
+        after = pair._near.cores_by_thread() | pair._far.cores_by_thread()
+    assert after.pop(pinned) == own
+    assert all(cores == os.sched_getaffinity(0) for cores in after.values())
 
 
-@pytest.mark.parametrize(("unit", "chosen"), [("GB/s", "b, cores apart"), ("us", "a")])
-def test_an_engine_runs_with_its_best_setting_and_placement(unit, chosen):
+@pytest.mark.parametrize(
+    ("unit", "chosen", "best"), [("GB/s", "b, cores apart", 8), ("us", "b", 2)]
+)
+def test_an_engine_runs_with_its_best_setting_and_placement(unit, chosen, best):
     entrants = [
-        (Entrant("ucx", "a"), lambda apart: 1 + apart),
-        (Entrant("ucx", "b"), lambda apart: 3 + apart),
+        (Entrant("ucx", "a"), lambda apart: 3),
+        (Entrant("ucx", "b"), lambda apart: 8 if apart else 2),
     ]
     arena = Arena(Path(), PATHS[0], [], [], 2, 0)
     contest = arena._hold(Contest("tcp", "", "", 64, unit), entrants, {})
-    assert contest.settings == {"ucx": chosen}
-    assert contest.samples == {"ucx": [4 if unit == "GB/s" else 1] * 2}
+    assert (contest.settings, contest.samples) == ({"ucx": chosen}, {"ucx": [best] * 2})
 
 
 def test_a_pair_that_has_died_says_so_each_time(monkeypatch):
