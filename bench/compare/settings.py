@@ -26,13 +26,13 @@ class Path:
     patience: float = 90
 
 
-def ucx_family(label: str, environment: dict[str, str]) -> list[Entrant]:
+def nixl(label: str, environment: dict[str, str]) -> Entrant:
     # With error handling, UCX leaves out its shared-memory transports.
-    backend = {"ucx_error_handling_mode": "none"}
-    return [
-        Entrant("ucx", label, {}, environment),
-        Entrant("nixl", label, {"backend": backend}, environment),
-    ]
+    return Entrant("nixl", label, {"backend": {"ucx_error_handling_mode": "none"}}, environment)
+
+
+def ucx_family(label: str, environment: dict[str, str]) -> list[Entrant]:
+    return [Entrant("ucx", label, {}, environment), nixl(label, environment)]
 
 
 def mooncake(label: str, protocol: str, **environment: str) -> Entrant:
@@ -60,6 +60,9 @@ OVER_TCP = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
 LARGE_SEGMENTS = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
 SAME_HOST = {"UCX_TLS": "sm,self"}
 CUDA_IPC = OVER_TCP | {"UCX_TLS": "tcp,cuda_copy,cuda_ipc"}
+OVER_RDMA = {"UCX_TLS": "rc", "UCX_NET_DEVICES": "{nic}:1"}
+# NIXL's wheel has its own libibverbs, which cannot load the distribution's drivers.
+SYSTEM_VERBS = {"LD_PRELOAD": "libibverbs.so.1"}
 MOONCAKE_POOL = {
     "MC_FORCE_TCP": "1",
     "MC_TCP_ENABLE_CONNECTION_POOL": "1",
@@ -119,7 +122,8 @@ PATHS = [
         "rdma",
         [
             railio("rdma"),
-            *ucx_family("defaults", {"UCX_TLS": "rc", "UCX_NET_DEVICES": "{nic}:1"}),
+            *ucx_family("defaults", OVER_RDMA),
+            nixl("the system's libibverbs", OVER_RDMA | SYSTEM_VERBS),
             mooncake("defaults", "rdma"),
         ],
         patience=300,
