@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import inf
 
 import baselines
 from workloads import Shape
@@ -110,10 +111,11 @@ class Arena:
         test = f"{contest.test} of {contest.shape}"
         best = self._fastest(entrants, test, contest.unit == "GB/s")
         leading_peer = max((best[name][0] for name in best if name != "railio"), default=0)
+        far_behind = min(leading_peer, best["railio"][0] if "railio" in best else inf) / 3
         for turn in range(self.rounds):
             for engine, (speed, entrant, measure) in best.items():
-                # One that is far behind another peer decides nothing, and takes the most time.
-                if turn > 0 and engine != "railio" and speed < leading_peer / 3:
+                # Far behind both railio and another peer, it decides nothing and takes longest.
+                if turn > 0 and speed < far_behind:
                     continue
                 with self._excusing(entrant, test):
                     sample = measure()

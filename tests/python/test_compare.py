@@ -84,6 +84,15 @@ def test_an_engine_runs_with_its_best_setting_and_placement(unit, chosen, best):
     assert (contest.settings, contest.samples) == ({"ucx": chosen}, {"ucx": [best] * 2})
 
 
+@pytest.mark.parametrize(("railio_us", "turns"), [(1, 1), (12, 3)])
+def test_a_slow_peer_gets_every_turn_if_it_is_near_railio(railio_us, turns):
+    times = {"railio": railio_us, "ucx": 1, "nixl": 10}
+    entrants = [(Entrant(name, ""), lambda _, us=us: us) for name, us in times.items()]
+    arena = Arena(Path(), PATHS[0], [], [], 3, 0)
+    contest = arena._hold(Contest("tcp", "ping-pong", "", 64, "us"), entrants, {})
+    assert len(contest.samples["nixl"]) == turns
+
+
 def test_a_pair_that_has_died_says_so_each_time(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
     pair = Pair(railio("shm"), PATHS[0], 1 << 20)
