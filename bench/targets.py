@@ -106,7 +106,7 @@ def memory(build: Path) -> Iterator[Figure]:
 
 
 def stream(build: Path) -> Iterator[Figure]:
-    """64 B messages, one in each call, against the ucx_perftest on the path."""
+    """64 B messages, one in each call, against ucx_perftest."""
 
     def ours(arguments: str) -> Any:
         # A virtual machine's cores are placed anew after a rest, and UCX gets one as it starts.

@@ -70,7 +70,7 @@ def serving(
 
 def ucx_perftest(test: str, transports: str, messages: int) -> dict[str, float]:
     """At 64 B, by the names of its columns."""
-    command = ["ucx_perftest", "-p", str(UCX_PORT)]
+    command = [os.environ.get("RAILIO_UCX_PERFTEST", "ucx_perftest"), "-p", str(UCX_PORT)]
     settings = {**os.environ, "UCX_TLS": transports}
     if transports == "tcp":
         settings["UCX_NET_DEVICES"] = "lo"
