@@ -32,6 +32,7 @@ simulators = static_library(
     'sim/world.cpp',
     'support/layouts.cpp',
     'support/plugin_backend.cpp',
+    'support/random_bytes.cpp',
   ),
   dependencies: internals_dep,
 )

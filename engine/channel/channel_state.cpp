@@ -15,7 +15,7 @@ constexpr Duration longest_outage = std::chrono::seconds(60);
 /// A link that has lasted this long was sound, even if it moved nothing.
 constexpr Duration sound_after = std::chrono::seconds(30);
 constexpr Duration longest_set_up = std::chrono::minutes(10);
-constexpr unsigned most_patience_factor = 8;
+constexpr unsigned most_ring_patience_factor = 8;
 
 }  // namespace
 
@@ -189,7 +189,7 @@ void ChannelState::await_link(const ChannelLink& last) {
   if (lasted || last.report().moved_bytes) troubled_since_ = never;
   if (lasted) patience_factor_ = 1;
   if (last.report().stalled) {
-    patience_factor_ = std::min(2 * patience_factor_, most_patience_factor);
+    patience_factor_ = std::min(2 * patience_factor_, most_ring_patience_factor);
   }
   // The time in which it was quiet and well is no outage.
   if (last.has_run() && !last.report().stalled && troubled_since_ != never)

@@ -1,6 +1,4 @@
 // Done means visible; a notification comes after that, once, and always.
-#include <poll.h>
-
 #include <set>
 
 #include "tests/support/bed.h"
@@ -12,11 +10,6 @@ Notification await_note(const IOEngine& engine) {
   std::vector<Event> events = await_events(engine, 1);
   REQUIRE(events.size() == 1);
   return std::get<Notification>(events.front());
-}
-
-bool is_readable(int fd) {
-  pollfd watched{fd, POLLIN, 0};
-  return poll(&watched, 1, 0) == 1;
 }
 
 TEST_CASE("a notification finds its bytes in place", "[conformance]") {

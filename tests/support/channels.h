@@ -1,7 +1,5 @@
 #pragma once
 
-#include <poll.h>
-
 #include "tests/support/bed.h"
 
 namespace railio::test {
@@ -46,12 +44,6 @@ inline std::size_t fill(const Channel& channel, ByteView message) {
   std::size_t count = 0;
   while (channel.send(message, Seconds(0))) ++count;
   return count;
-}
-
-inline bool is_readable(int fd, Seconds timeout = Seconds(0)) {
-  pollfd watched{fd, POLLIN, 0};
-  return poll(&watched, 1, static_cast<int>(timeout.count() * 1000)) == 1 &&
-         watched.revents == POLLIN;
 }
 
 }  // namespace railio::test

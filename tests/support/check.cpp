@@ -1,9 +1,9 @@
 #include "tests/support/check.h"
 
 #include <fmt/core.h>
+#include <poll.h>
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 #include <thread>
 
@@ -33,6 +33,12 @@ bool eventually(const std::function<bool()>& condition) {
   return true;
 }
 
+bool is_readable(int fd, Seconds timeout) {
+  pollfd watched{fd, POLLIN, 0};
+  return poll(&watched, 1, static_cast<int>(timeout.count() * 1000)) == 1 &&
+         watched.revents == POLLIN;
+}
+
 std::string settled(const Session& session) {
   std::string text;
   eventually([&] { return !has(text = session.explain(), "has not answered yet"); });
@@ -49,16 +55,6 @@ RailStats total_of(const IOEngine& engine) {
 }
 
 bool is_guest() { return std::filesystem::exists("/job/run"); }
-
-Bytes random_bytes(std::size_t size, std::uint64_t seed) {
-  std::mt19937_64 random(seed);
-  Bytes bytes(size);
-  for (std::size_t at = 0; at < size; at += 8) {
-    const std::uint64_t word = random();
-    std::memcpy(&bytes[at], &word, std::min<std::size_t>(8, size - at));
-  }
-  return bytes;
-}
 
 std::string compare(ByteView actual, ByteView expected) {
   if (actual.size() != expected.size())

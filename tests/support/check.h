@@ -20,6 +20,7 @@
 
 #include "railio/railio.h"
 #include "tests/support/must.h"
+#include "tests/support/random_bytes.h"
 
 namespace railio::test {
 
@@ -40,6 +41,7 @@ std::string describe(const Result<T>& result) {
 bool has(std::string_view text, std::string_view part);
 /// Whether the condition comes to hold in time.
 bool eventually(const std::function<bool()>& condition);
+bool is_readable(int fd, Seconds timeout = Seconds(0));
 
 /// The session's explanation, once no lane of it is on its first attempt.
 std::string settled(const Session& session);
@@ -48,7 +50,6 @@ RailStats total_of(const IOEngine& engine);
 /// Whether this is the guest of tests/vm/run.
 bool is_guest();
 
-Bytes random_bytes(std::size_t size, std::uint64_t seed);
 /// "same", or where they first differ.
 std::string compare(ByteView actual, ByteView expected);
 

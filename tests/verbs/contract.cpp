@@ -13,10 +13,10 @@ namespace railio::test {
 namespace {
 
 /// Two connected queue pairs on one port, and a page of memory for each.
-struct Link {
+struct QpPair {
   static constexpr std::size_t page = 4096;
 
-  Link()
+  QpPair()
       : context(detail::bare_context(must(Options{.qp_timeout = 10}.resolved()), bed.platform())),
         port(must(rdma::discover_ports(
                       bed.backend() == setting().bed
@@ -93,17 +93,17 @@ std::string ended(int id, ibv_wc_status status) {
 
 TEST_CASE("a message finds the writes before it in place, and only what is signalled completes",
           "[verbs]") {
-  const Link link;
+  const QpPair link;
   REQUIRE(link.post_receive(9) == 0);
   REQUIRE((link.post(1, IBV_WR_RDMA_WRITE, false) == 0 && link.post(2, IBV_WR_SEND, true) == 0));
-  const ibv_wc received = Link::next(*link.receiver);
+  const ibv_wc received = QpPair::next(*link.receiver);
   CHECK((received.wr_id == 9 && received.status == IBV_WC_SUCCESS && received.byte_len == 16 &&
          link.has_landed()));
   CHECK(link.next_send() == ended(2, IBV_WC_SUCCESS));
 }
 
 TEST_CASE("a read sees the write before it", "[verbs]") {
-  const Link link;
+  const QpPair link;
   REQUIRE(
       (link.post(1, IBV_WR_RDMA_WRITE, false) == 0 && link.post(2, IBV_WR_RDMA_READ, true) == 0));
   CHECK(link.next_send() == ended(2, IBV_WC_SUCCESS));
@@ -111,7 +111,7 @@ TEST_CASE("a read sees the write before it", "[verbs]") {
 }
 
 TEST_CASE("a wrong key fails its request, and flushes all after it, signalled or not", "[verbs]") {
-  Link link;
+  QpPair link;
   REQUIRE((link.post(1, IBV_WR_RDMA_WRITE, false, 0x10000) == 0 &&
            link.post(2, IBV_WR_RDMA_WRITE, false) == 0));
   CHECK(link.next_send() == ended(1, IBV_WC_REM_ACCESS_ERR));
@@ -123,7 +123,7 @@ TEST_CASE("a wrong key fails its request, and flushes all after it, signalled or
 }
 
 TEST_CASE("a write to a closed queue pair does not land, and its retries run out", "[verbs]") {
-  Link link;
+  QpPair link;
   link.receiver.reset();
   REQUIRE(link.post(1, IBV_WR_RDMA_WRITE, true) == 0);
   CHECK(link.next_send() == ended(1, IBV_WC_RETRY_EXC_ERR));
@@ -132,7 +132,7 @@ TEST_CASE("a write to a closed queue pair does not land, and its retries run out
 
 TEST_CASE("an armed queue gives one event, with its tag, and the descriptors never block",
           "[verbs]") {
-  const Link link;
+  const QpPair link;
   rdma::Verbs& verbs = link.port.device->verbs();
   ibv_comp_channel* channel = link.port.device->channel(0);
   REQUIRE((link.sender->arm() && link.post(1, IBV_WR_RDMA_WRITE, true) == 0));
