@@ -50,11 +50,13 @@ struct SessionHandle : Hold<SessionState> {
 
 struct LeaseHandle : Hold<LeaseState> {
   using Hold::Hold;
+  // NOLINTNEXTLINE(bugprone-exception-escape): as above
   ~LeaseHandle();
 };
 
 struct ListenerHandle : Hold<ListenerState> {
   using Hold::Hold;
+  // NOLINTNEXTLINE(bugprone-exception-escape): as above
   ~ListenerHandle();
 };
 
@@ -68,6 +70,7 @@ struct ChannelHandle {
       : use(std::make_shared<ChannelUse>(std::move(core), std::move(channel))) {}
   ChannelHandle(const ChannelHandle&) = delete;
   ChannelHandle& operator=(const ChannelHandle&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): as above
   ~ChannelHandle();
 
   const std::shared_ptr<ChannelUse> use;

@@ -11,6 +11,7 @@ namespace railio {
 using detail::fail;
 using detail::Handles;
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory or threads fail, with no way to go on
 detail::LeaseHandle::~LeaseHandle() {
   if (state->done() || core->is_inherited()) return;
   {
