@@ -63,7 +63,7 @@ internals = static_library(
   'railio-internals',
   library_sources,
   cpp_args: feature_args + ['-DMSGPACK_NO_BOOST', '-DRAILIO_VERSION="@0@"'.format(meson.project_version())],
-  include_directories: [public_includes, private_includes, include_directories('backends')],
+  include_directories: [public_includes, private_includes],
   dependencies: library_deps,
   pic: true,
 )
@@ -103,3 +103,4 @@ summary(
   {'RDMA': with_rdma, 'GPU': with_gpu, 'command': with_cli, 'Python': with_python, 'tests': with_tests},
   bool_yn: true,
 )
+summary('copy kernel compiled for', gpu_compilers.length() > 0 ? gpu_compilers : 'nothing; it is compiled at run time')

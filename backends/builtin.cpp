@@ -34,7 +34,7 @@ void detail::add_builtins(Platform& platform) {
 
 Result<std::shared_ptr<GpuRuntime>> load_gpu_runtime() {
 #if RAILIO_WITH_GPU
-  return gpu::load_any_runtime();
+  return gpu::load_any_vendor().map(gpu::make_runtime);
 #else
   return detail::fail(ErrorCode::not_found, "this build has no GPU support");
 #endif

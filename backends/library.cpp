@@ -1,6 +1,7 @@
 #include "backends/library.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include "engine/base/errors.h"
 
@@ -20,6 +21,20 @@ std::optional<Symbols> loaded_library(const std::vector<std::string>& files) {
     if (auto symbols = open(file, RTLD_NOLOAD)) return symbols;
   }
   return std::nullopt;
+}
+
+std::vector<std::string> loaded_files(std::string_view prefix) {
+  std::vector<std::string> paths;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, std::size_t, void* list) {
+        static_cast<std::vector<std::string>*>(list)->emplace_back(library->dlpi_name);
+        return 0;
+      },
+      &paths);
+  std::erase_if(paths, [&](std::string_view path) {
+    return !path.substr(path.rfind('/') + 1).starts_with(prefix);
+  });
+  return paths;
 }
 
 Result<Symbols> load_library(const std::vector<std::string>& files) {

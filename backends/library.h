@@ -16,6 +16,8 @@ using Symbols = std::function<void*(const char* name)>;
 Result<Symbols> load_library(const std::vector<std::string>& files);
 /// The first of `files` that the process has loaded already.
 std::optional<Symbols> loaded_library(const std::vector<std::string>& files);
+/// The loaded libraries whose file names start with `prefix`, as load_library() takes them.
+std::vector<std::string> loaded_files(std::string_view prefix);
 
 /// Fills in function pointers, and remembers those that are missing.
 class Binder {

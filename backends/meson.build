@@ -17,6 +17,8 @@ if with_rdma
     'rdma/discovery.cpp',
     'rdma/examination.cpp',
     'rdma/gid.cpp',
+    'rdma/gpu_access.cpp',
+    'rdma/loopback.cpp',
     'rdma/memory.cpp',
     'rdma/port.cpp',
     'rdma/quarantine.cpp',
@@ -24,29 +26,37 @@ if with_rdma
     'rdma/rail.cpp',
     'rdma/rdma_backend.cpp',
     'rdma/rdma_lane.cpp',
+    'rdma/registration.cpp',
     'rdma/ring_registration.cpp',
     'rdma/sysfs.cpp',
     'rdma/system_verbs.cpp',
   )
 endif
 
+# For each kind of GPU that the kernels are compiled for now: TARGET=COMPILER.
+gpu_compilers = []
 if with_gpu
-  # The kernel is compiled on the node that runs it, so the library carries its text.
-  fs = import('fs')
-  kernel_text = fs.read('../engine/include/railio/segment.h') + fs.read('gpu/copy_kernel.cu')
-  configure_file(
-    input: 'gpu/kernel_source.h.in',
-    output: 'kernel_source.h',
-    configuration: {'SOURCE': kernel_text},
+  embed_kernel = [find_program('python3'), files('../scripts/embed_kernel.py')]
+  if get_option('precompile')
+    gpu_compilers = run_command(embed_kernel, 'find', check: true).stdout().strip().split('\n')
+    gpu_compilers = gpu_compilers == [''] ? [] : gpu_compilers
+  endif
+  device_code = files('gpu/device_code.h')
+  copy_kernel = [device_code, files('gpu/copy_work.h', 'gpu/copy_kernel.cu')]
+  library_sources += custom_target(
+    input: copy_kernel,
+    output: 'copy_kernel_code.cpp',
+    command: [embed_kernel, 'embed', 'copy_kernel_code', '@OUTPUT@', gpu_compilers, '--', '@INPUT@'],
   )
   library_sources += files(
     'gpu/capture.cpp',
-    'gpu/compiler.cpp',
     'gpu/copier.cpp',
     'gpu/cuda.cpp',
     'gpu/hip.cpp',
+    'gpu/kernels.cpp',
     'gpu/loading.cpp',
     'gpu/runtime.cpp',
     'gpu/sharing.cpp',
+    'gpu/spans.cpp',
   )
 endif

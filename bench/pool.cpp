@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
+#include <future>
 
 #include "errors.h"
 
@@ -72,13 +74,15 @@ Pool::Pool(const Workload& workload, End end)
     source_pages_ = workload.page_list(workload.source());
     destination_pages_ = workload.page_list(end);
   }
-  for (std::uint64_t number = 0; number < workload.regions && (is_source || workload.gpu);
-       ++number) {
-    edit_region(number, [&](std::span<std::byte> region) {
-      if (is_source) return write_pattern(region, number * region_bytes_, workload_.seed);
+  if (!is_source && !workload.gpu) return;
+  edit_regions([&](std::uint64_t number, std::span<std::byte> region) -> Fault {
+    if (is_source) {
+      write_pattern(region, number * region_bytes_, workload_.seed);
+    } else {
       std::ranges::fill(region, std::byte{0});
-    });
-  }
+    }
+    return std::nullopt;
+  });
 }
 
 std::byte* Pool::region(std::uint64_t number) const {
@@ -86,12 +90,29 @@ std::byte* Pool::region(std::uint64_t number) const {
 }
 
 template <class Edit>
-void Pool::edit_region(std::uint64_t number, Edit edit) {
-  if (!gpu_) return edit(std::span(region(number), region_bytes_));
-  Bytes copy(region_bytes_);
-  must(gpu_->copy(device_, copy.data(), region(number), region_bytes_));
-  edit(std::span(copy));
-  must(gpu_->copy(device_, region(number), copy.data(), region_bytes_));
+Pool::Fault Pool::edit_regions(Edit edit) {
+  std::atomic<std::uint64_t> next = 0;
+  const auto work = [&]() -> Fault {
+    Bytes copy(gpu_ ? region_bytes_ : 0);
+    for (std::uint64_t number = next++; number < workload_.regions; number = next++) {
+      if (gpu_) must(gpu_->copy(device_, copy.data(), region(number), region_bytes_));
+      const std::span bytes(gpu_ ? copy.data() : region(number), region_bytes_);
+      if (Fault fault = edit(number, bytes)) return fault;
+      if (gpu_) must(gpu_->copy(device_, region(number), copy.data(), region_bytes_));
+    }
+    return std::nullopt;
+  };
+  // A GPU moves in a millisecond what one core takes a second to check.
+  const std::uint64_t threads = std::min<std::uint64_t>(
+      {workload_.gpu ? 8U : 1U, std::thread::hardware_concurrency(), workload_.regions});
+  std::vector<std::future<Fault>> others;
+  for (std::uint64_t i = 1; i < threads; ++i)
+    others.push_back(std::async(std::launch::async, work));
+  Fault fault = work();
+  for (auto& other : others) {
+    if (Fault theirs = other.get()) fault = std::move(theirs);
+  }
+  return fault;
 }
 
 std::vector<Region> Pool::register_with(const IOEngine& engine, const std::string& prefix) const {
@@ -107,16 +128,13 @@ std::vector<Region> Pool::register_with(const IOEngine& engine, const std::strin
   return regions;
 }
 
-std::optional<std::string> Pool::check_and_clear() {
-  std::optional<std::string> wrong;
-  for (std::uint64_t number = 0; number < workload_.regions && !wrong; ++number) {
-    edit_region(number, [&](std::span<std::byte> bytes) { wrong = check_region(number, bytes); });
-  }
-  return wrong;
+Pool::Fault Pool::check_and_clear() {
+  return edit_regions([this](std::uint64_t number, std::span<std::byte> bytes) {
+    return check_region(number, bytes);
+  });
 }
 
-std::optional<std::string> Pool::check_region(std::uint64_t number,
-                                              std::span<std::byte> bytes) const {
+Pool::Fault Pool::check_region(std::uint64_t number, std::span<std::byte> bytes) const {
   const Workload& w = workload_;
   const End source = w.source();
   for (std::size_t page = 0; page < source_pages_.size(); ++page) {

@@ -15,23 +15,25 @@ namespace railio::bench {
 /// the position; the destination starts each round as zeros.
 class Pool {
  public:
+  using Fault = std::optional<std::string>;
+
   Pool(const Workload& workload, End end);
 
   /// Named `prefix` and a number, or unnamed if `prefix` is empty. Each keeps the memory alive.
   std::vector<Region> register_with(const IOEngine& engine, const std::string& prefix) const;
 
   /// For the destination: checks every byte, those between the pages too, and zeroes it again.
-  /// Describes the first wrong one.
-  std::optional<std::string> check_and_clear();
+  /// Describes a wrong one.
+  Fault check_and_clear();
 
   std::uint64_t host_bytes() const { return gpu_ ? 0 : workload_.regions * region_bytes_; }
 
  private:
   std::byte* region(std::uint64_t number) const;
-  /// Lets `edit` read and change a region in host memory.
+  /// Lets `edit` read and change each region in host memory, until it finds a fault.
   template <class Edit>
-  void edit_region(std::uint64_t number, Edit edit);
-  std::optional<std::string> check_region(std::uint64_t number, std::span<std::byte> bytes) const;
+  Fault edit_regions(Edit edit);
+  Fault check_region(std::uint64_t number, std::span<std::byte> bytes) const;
 
   Workload workload_;
   End end_;

@@ -5,53 +5,21 @@ Start it through `bench/run --targets [NAME...]`. It exits with 1 if a target is
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from math import inf
 from pathlib import Path
 from typing import Any
 
-import baselines
 from baselines import bench, host_ceiling, output_of, perftest, ucx_perftest
+from figures import Figure, median_ratio
+from gpu_targets import Targets
 from workloads import WORKLOADS
 
 SCRIPT = Path(__file__).resolve()
 MIB = 1 << 20
 PIECE_BYTES = {workload.name: workload.piece for workload in WORKLOADS}
-
-
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: float
-    detail: str
-    least: float = 0
-    most: float = inf
-
-    @property
-    def met(self) -> bool:
-        return self.least <= self.value <= self.most
-
-    def __str__(self) -> str:
-        if self.least == 0 and self.most == inf:
-            return f"{'':6} {self.name}: {self.value:.4g}; {self.detail}"
-        bound = f">= {self.least:g}" if self.least else f"<= {self.most:g}"
-        verdict = "met" if self.met else "MISSED"
-        return f"{verdict:6} {self.name}: {self.value:.3g} (target {bound}); {self.detail}"
-
-
-def median_ratio(
-    name: str, pairs: list[tuple[float, float]], unit: str, least: float = 0, most: float = inf
-) -> Figure:
-    ratios = [ours / theirs for ours, theirs in pairs]
-    ours, theirs = (statistics.median(side) for side in zip(*pairs, strict=True))
-    detail = f"{ours:.3g} against {theirs:.3g} {unit}"
-    detail += f", {len(pairs)} pairs from {min(ratios):.2f} to {max(ratios):.2f}"
-    return Figure(name, statistics.median(ratios), detail, least, most)
 
 
 def shm(build: Path) -> Iterator[Figure]:
@@ -68,26 +36,10 @@ def shm(build: Path) -> Iterator[Figure]:
 
 
 def gpu(build: Path) -> Iterator[Figure]:
-    """Against a bare kernel, and one contiguous pinned copy. It needs an NVIDIA GPU and nvcc."""
-    for workload, piece in PIECE_BYTES.items():
-        ceilings = baselines.gpu(build, "copy", piece)
-        for op in ("write", "read"):
-            shape = f"--backend shm --workload {workload} --op {op} --memory"
-            many = f"{shape} gpu --transfers 8 --depth 8 --spread 1"
-            lifted = bench(build, f"{many} -o gpu_blocks=1056")["gb_per_s"]
-            name = f"GPU to GPU {op}, {workload}"
-            yield median_ratio(f"{name}, to a kernel", [(lifted, ceilings["kernel"])], "GB/s", 0.85)
-            yield Figure(f"{name}, GB/s", bench(build, many)["gb_per_s"], "default block limit")
-            alone = bench(build, f"{shape} gpu")["p50_us"]
-            yield Figure(f"{name}, us", alone, "one transfer, default block limit")
-            pair = (bench(build, f"{shape} offload")["gb_per_s"], ceilings[f"pinned_{op}"])
-            yield median_ratio(f"offload {op}, {workload}, to a pinned copy", [pair], "GB/s", 0.8)
-            over_tcp = f"--backend tcp --workload {workload} --op {op} --memory"
-            rates = [bench(build, f"{over_tcp} {memory}")["gb_per_s"] for memory in ("gpu", "host")]
-            name = f"GPU over TCP {op}, {workload}, to host memory"
-            yield median_ratio(name, [(rates[0], rates[1])], "GB/s", 0.8)
-    for other, slowdown in baselines.gpu(build, "product").items():
-        yield Figure(f"time of a matrix product beside copies to {other}", slowdown, "to alone")
+    """All but the one beside GEMMs, which needs PyTorch and so runs only from the bundle."""
+    targets = Targets(build)
+    for target in (targets.register, targets.mapped, targets.pinned, targets.tcp):
+        yield from target()
 
 
 def memory(build: Path) -> Iterator[Figure]:
@@ -261,8 +213,8 @@ VM_ARGUMENTS = {
 
 
 def measure(name: str, build: Path, in_vm: bool) -> bool:
-    if name == "gpu" and not baselines.has_gpu():
-        print("SKIPPED gpu: it needs an NVIDIA GPU and nvcc", flush=True)
+    if name == "gpu" and not any(Path("/dev", node).exists() for node in ("nvidiactl", "kfd")):
+        print("SKIPPED gpu: there is no GPU", flush=True)
         return True
     if name in VM_ARGUMENTS and not in_vm:
         vm = [str(SCRIPT.parent.parent / "tests" / "vm" / "run"), *VM_ARGUMENTS[name]]

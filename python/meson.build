@@ -9,46 +9,57 @@ nanobind_dir = run_command(
   ['-c', 'import nanobind; print(nanobind.__path__[0], end="")'],
   check: true,
 ).stdout()
-nanobind_dep = declare_dependency(
-  compile_args: ['-isystem', nanobind_dir / 'include'],
-  dependencies: python.dependency().as_system(),
-)
-nanobind = static_library(
-  'nanobind',
-  nanobind_dir / 'src' / 'nb_combined.cpp',
-  cpp_args: ['-I' + nanobind_dir / 'ext/robin_map/include', '-DNB_BUILD', '-DNDEBUG', '-fno-strict-aliasing', '-w'],
-  dependencies: nanobind_dep,
-  gnu_symbol_visibility: 'hidden',
-  override_options: ['unity=off'],
-  pic: true,
+sources = files(
+  'native/arrays.cpp',
+  'native/calls.cpp',
+  'native/channels.cpp',
+  'native/courier.cpp',
+  'native/engine.cpp',
+  'native/events.cpp',
+  'native/integers.cpp',
+  'native/memory.cpp',
+  'native/module.cpp',
+  'native/peers.cpp',
+  'native/sessions.cpp',
+  'native/stats.cpp',
+  'native/work.cpp',
 )
 
-extension = python.extension_module(
-  '_native',
-  files(
-    'native/arrays.cpp',
-    'native/calls.cpp',
-    'native/channels.cpp',
-    'native/courier.cpp',
-    'native/engine.cpp',
-    'native/events.cpp',
-    'native/integers.cpp',
-    'native/memory.cpp',
-    'native/module.cpp',
-    'native/peers.cpp',
-    'native/sessions.cpp',
-    'native/stats.cpp',
-    'native/work.cpp',
-  ),
-  dependencies: [railio_dep, nanobind_dep],
-  link_with: nanobind,
-  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'native/exports.map',
-  link_depends: 'native/exports.map',
-  # nanobind hides its own types, and GCC warns of any that are more visible than their members.
-  gnu_symbol_visibility: 'hidden',
-  install: for_wheel,
-  subdir: 'railio',
-)
+interpreters = {python.language_version(): python}
+if get_option('bundle_python') != ''
+  other = import('python').find_installation(get_option('bundle_python'), pure: false)
+  interpreters = {other.language_version(): other} + interpreters
+endif
+foreach version, interpreter : interpreters
+  nanobind_dep = declare_dependency(
+    compile_args: ['-isystem', nanobind_dir / 'include'],
+    dependencies: interpreter.dependency().as_system(),
+  )
+  nanobind = static_library(
+    f'nanobind-@version@',
+    nanobind_dir / 'src' / 'nb_combined.cpp',
+    cpp_args: ['-I' + nanobind_dir / 'ext/robin_map/include', '-DNB_BUILD', '-DNDEBUG', '-fno-strict-aliasing', '-w'],
+    dependencies: nanobind_dep,
+    gnu_symbol_visibility: 'hidden',
+    override_options: ['unity=off'],
+    pic: true,
+  )
+  module = interpreter.extension_module(
+    '_native',
+    sources,
+    dependencies: [railio_dep, nanobind_dep],
+    link_with: nanobind,
+    link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'native/exports.map',
+    link_depends: 'native/exports.map',
+    # nanobind hides its own types, and GCC warns of any that are more visible than their members.
+    gnu_symbol_visibility: 'hidden',
+    install: for_wheel,
+    subdir: 'railio',
+  )
+  if version == python.language_version()
+    extension = module
+  endif
+endforeach
 
 if for_wheel
   package_dir = python.get_install_dir() / 'railio'

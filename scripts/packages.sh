@@ -6,6 +6,9 @@ build_packages=(g++ meson ninja-build pkg-config libibverbs-dev ibverbs-provider
   libspdlog-dev libssl-dev libmsgpack-cxx-dev libexpected-dev libhwloc-dev libpugixml-dev
   libcli11-dev nlohmann-json3-dev)
 python_packages=(ml-dtypes==0.7.0 nanobind==3.1.0 numpy==2.4.6 prometheus-client==0.27.0 pytest==9.2.0)
+# Those that are compiled into what we hand out, or copied into it, and their own parts.
+shipped_packages=(libssl-dev libfmt-dev libspdlog-dev libmsgpack-cxx-dev libexpected-dev libhwloc-dev
+  libudev1 libpugixml-dev libcli11-dev nlohmann-json3-dev)
 vm_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ibverbs-providers)
 
 as_root() {
@@ -43,6 +46,51 @@ need_python_packages() {
   shift
   [[ -x $python_bin/pip ]] || /usr/bin/python3 -m venv "${python_bin%/bin}"
   "$python_bin/pip" install --quiet "$@" >&2
+}
+
+# Puts compilers for NVIDIA's and AMD's GPUs on the PATH, and a disassembler.
+need_gpu_compilers() {
+  local packages=(nvidia-cuda-nvdisasm==13.4.92) python_bin clang
+  # A driver loads no machine code from a later major version of CUDA, so the machine's own is best.
+  command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]] ||
+    packages+=(nvidia-{cuda-{nvcc,crt,runtime,cccl},nvvm}'==13.0.*')
+  need_python_packages gpu-compilers "${packages[@]}"
+  PATH+=:$(echo "${python_bin%/bin}"/lib/*/site-packages/nvidia/cu13/bin)
+  # Clang knows gfx950 from version 20 on.
+  for clang in 22 21 20; do command -v "ld.lld-$clang" >/dev/null && break; done ||
+    update_package_lists
+  for clang in 22 21 20 19; do
+    if apt-cache show "lld-$clang" >/dev/null 2>&1; then break; fi
+  done
+  need_packages "clang-$clang" "lld-$clang"
+}
+
+# Sets $python_312 to a CPython 3.12 that has its headers and NumPy.
+need_python_312() {
+  python_312=${XDG_CACHE_HOME:-$HOME/.cache}/railio/python-3.12/bin/python
+  "$python_312" -c 'import numpy' 2>/dev/null && return
+  if /usr/bin/python3 -c 'import sys; sys.exit(sys.version_info[:2] != (3, 12))'; then
+    local python_bin
+    need_python_packages python-3.12 numpy
+  elif command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "${python_312%/bin/*}" --channel conda-forge \
+      python=3.12 numpy >&2
+  else
+    echo "This system's Python is not 3.12. Install micromamba, which can then fetch that." >&2
+    return 1
+  fi
+}
+
+# copy_licences FOLDER PACKAGE... copies those of Debian's packages, and that of nanobind.
+copy_licences() {
+  local package
+  for package in "${@:2}"; do
+    cp "/usr/share/doc/$package/copyright" "$1/$package" ||
+      echo "Add the licence of $package before you pass this on." >&2
+  done
+  # Those files refer to these.
+  cp /usr/share/common-licenses/{Apache-2.0,LGPL-2.1} "$1" || true
+  cp "$python_bin"/../lib/*/site-packages/nanobind-*.dist-info/licenses/LICENSE "$1/nanobind"
 }
 
 # vLLM for the CPU, in an environment of its own. vLLM's package on PyPI has no CPU kernels, so this

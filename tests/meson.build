@@ -1,3 +1,25 @@
+# bench/run takes the baselines too, and builds no tests.
+if with_gpu
+  test_kernels = [device_code, files('gpu/test_kernels.cu')]
+  test_kernel_code = static_library(
+    'test-kernels',
+    custom_target(
+      input: test_kernels,
+      output: 'test_kernel_code.cpp',
+      command: [embed_kernel, 'embed', 'test_kernel_code', '@OUTPUT@', gpu_compilers, '--', '@INPUT@'],
+    ),
+    dependencies: internals_dep,
+    build_by_default: false,
+  )
+  executable(
+    'railio-gpu-baselines',
+    'gpu/baselines.cpp',
+    link_with: test_kernel_code,
+    dependencies: internals_dep,
+    build_by_default: not for_wheel,
+  )
+endif
+
 tests_option = get_option('tests').require(
   with_rdma and with_gpu,
   error_message: 'the tests need the features rdma and gpu',
@@ -9,15 +31,21 @@ if not with_tests
 endif
 
 # The simulators copy much, so they are built as the product is.
+stand_in_calls = files('gpu/stand_in_library.cpp', 'gpu/stand_in_sharing.cpp', 'gpu/stand_in_streams.cpp')
+stand_in = static_library(
+  'stand-in',
+  [files('gpu/kernel_on_cpu.cpp', 'gpu/stand_in.cpp'), stand_in_calls],
+  # A kernel's threads run one by one, which unoptimised takes the sanitizers minutes.
+  cpp_args: ['-O2', '-fno-strict-aliasing'],
+  dependencies: internals_dep,
+  pic: true,
+)
+subdir('gpu/driver')
 simulators = static_library(
   'simulators',
   files(
     'fuzz/lanes.cpp',
     'fuzz/parsers.cpp',
-    'gpu/kernel_on_cpu.cpp',
-    'gpu/stand_in.cpp',
-    'gpu/stand_in_library.cpp',
-    'gpu/stand_in_sharing.cpp',
     'sim/channel_scenario.cpp',
     'sim/cluster.cpp',
     'sim/fabric.cpp',
@@ -34,6 +62,7 @@ simulators = static_library(
     'support/plugin_backend.cpp',
     'support/random_bytes.cpp',
   ),
+  link_with: stand_in,
   dependencies: internals_dep,
 )
 
@@ -63,7 +92,7 @@ harness = static_library(
   # Catch2 v2 puts its runner only where it is first included.
   override_options: unoptimised + ['unity=off'],
 )
-harness_dep = declare_dependency(link_with: [harness, simulators], dependencies: [internals_dep, catch2_dep])
+harness_dep = declare_dependency(link_with: [harness, simulators, test_kernel_code], dependencies: [internals_dep, catch2_dep])
 
 suite = executable(
   'railio-tests',
@@ -81,14 +110,19 @@ suite = executable(
     'faults/rails.cpp',
     'faults/seeds.cpp',
     'fuzz/replay.cpp',
+    'gpu/after.cpp',
+    'gpu/application.cpp',
+    'gpu/kernel.cpp',
     'gpu/mapping.cpp',
     'gpu/paths.cpp',
+    'gpu/registration.cpp',
     'gpu/vendor_libraries.cpp',
     'process/channels.cpp',
     'process/churn.cpp',
     'process/faults.cpp',
     'rdma/data_path.cpp',
     'rdma/doctor.cpp',
+    'rdma/nics.cpp',
     'rdma/packing.cpp',
     'rdma/rails.cpp',
     'rdma/rings.cpp',
@@ -146,12 +180,12 @@ runs = {
   'IPv6': ['--needs', 'ipv6', '[ipv6]'],
   'NUMA placement': ['--needs', 'two-cpus', '[two-cpus]'],
   'RDMA on simulated NICs': ['[rdma]'],
-  'GPU paths on the stand-in': ['[gpu]'],
+  'GPU paths on the stand-in': ['[gpu],[gpu-dmabuf]'],
   'conformance on tcp': ['--bed', 'tcp', everything],
   'conformance on shm': ['--bed', 'shm', '[conformance],[gpu-conformance]'],
   'conformance on the mapped path': ['--bed', 'shm', '--memory', 'gpu', '[conformance]'],
   'channels on shm': ['--bed', 'shm', '[channels]'],
-  'conformance on tcp, HIP stand-in': ['--bed', 'tcp', '--gpu', 'hip', '[gpu-conformance]'],
+  'conformance on tcp, HIP stand-in': ['--bed', 'tcp', '--gpu', 'hip', '[gpu-conformance],[gpu-dmabuf]'],
   'conformance on a plugged-in backend': ['--bed', 'plugin', '[conformance]'],
 }
 foreach nic, gpu : {
@@ -216,7 +250,7 @@ foreach library : ['hip', 'nvrtc']
 endforeach
 on_nic = ['--needs', 'nic', '--bed', 'rdma']
 foreach name, arguments : {
-  'conformance on tcp': ['[gpu-conformance]'],
+  'conformance on tcp': ['[gpu-conformance],[gpu-dmabuf]'],
   'conformance on the mapped path': ['--bed', 'shm', '--memory', 'gpu', '[conformance],[gpu-conformance],[process]'],
   'conformance on RDMA devices': [on_nic, '[gpu-conformance]'],
   'conformance when packed, RDMA devices': [on_nic, '--path', 'packed', '[gpu-conformance]'],
@@ -240,6 +274,16 @@ foreach vendor : ['cuda', 'hip']
   )
 endforeach
 
+foreach target : ['sm_90', 'gfx942', 'gfx950']
+  test(
+    f'the copy kernel as it is compiled for @target@',
+    find_program('python3'),
+    args: ['-B', files('gpu/check_kernel.py'), target],
+    suite: 'system',
+    timeout: 300,
+  )
+endforeach
+
 readme_example = custom_target(
   input: '../README.md',
   output: 'readme_example.cpp',
@@ -252,6 +296,8 @@ if with_cli and with_python
     'the Python package',
     find_program('python/run'),
     args: [python.full_path(), extension, railio_command, '--ignore=full'],
+    env: {'LD_LIBRARY_PATH': meson.current_build_dir() / 'gpu/driver'},
+    depends: stand_in_driver,
     suite: 'system',
     timeout: 900,
   )

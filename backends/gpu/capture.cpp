@@ -1,22 +1,43 @@
 #include "backends/gpu/capture.h"
 
+#include <algorithm>
+
 namespace railio::gpu {
 namespace {
 
 constexpr std::size_t most_waiters = 4096;
 constexpr int most_asked = 4;
 
-class CapturedEvent final : public GpuEvent {
+class CapturedEvents final : public GpuEvent {
  public:
-  CapturedEvent(DeviceObjects device, Object event)
-      : device_(std::move(device)), event_(std::move(event)) {}
+  void add(DeviceObjects device, Object event) {
+    if (event) events_.emplace_back(std::move(device), std::move(event));
+  }
 
-  Result<bool> fired() override { return device_.has_fired(event_); }
+  Result<bool> fired() override {
+    for (; !events_.empty(); events_.pop_back()) {
+      auto fired = events_.back().first.has_fired(events_.back().second);
+      if (!fired || !*fired) return fired;
+    }
+    return true;
+  }
 
  private:
-  DeviceObjects device_;
-  Object event_;
+  std::vector<std::pair<DeviceObjects, Object>> events_;
 };
+
+bool is_default_stream(void* stream) {
+  return reinterpret_cast<std::uintptr_t>(stream) <= Calls::per_thread_stream;
+}
+
+Result<Object> record_on(const DeviceObjects& device, void* stream) {
+  auto event = device.event();
+  RAILIO_TRY(event);
+  const Vendor& vendor = device.vendor();
+  RAILIO_TRY(vendor.check(vendor.quietly(vendor.calls().event_record(event->get(), stream)),
+                          "recording an event"));
+  return event;
+}
 
 }  // namespace
 
@@ -27,23 +48,76 @@ Captures::~Captures() {
   }
 }
 
-Result<std::unique_ptr<GpuEvent>> Captures::capture(const DeviceObjects& device, After after) {
-  auto event = device.event();
-  RAILIO_TRY(event);
-  const Vendor& vendor = device.vendor();
-  void* stream = after.handle;
-  std::unique_lock lock(mutex_, std::defer_lock);
-  if (after.kind == After::Kind::event) {
-    lock.lock();
-    const auto waiter = free_waiter(device);
-    RAILIO_TRY(waiter);
-    stream = (*waiter)->stream.get();
-    RAILIO_TRY(vendor.check(vendor.calls().stream_wait_event(stream, after.handle, 0),
-                            "waiting for the caller's event"));
-    (*waiter)->event = *event;
+Result<std::unique_ptr<GpuEvent>> Captures::capture(After after, std::span<const int> near) {
+  const auto devices = devices_for(after, near);
+  RAILIO_TRY(devices);
+  auto events = std::make_unique<CapturedEvents>();
+  for (const int number : *devices) {
+    const DeviceObjects device(vendor_, number);
+    const DeviceScope scope = device.enter();
+    RAILIO_TRY(scope.entered());
+    auto event = after.kind == After::Kind::stream ? capture_stream(device, after.handle)
+                                                   : capture_event(device, after.handle);
+    RAILIO_TRY(event);
+    events->add(device, std::move(*event));
   }
-  RAILIO_TRY(vendor.check(vendor.calls().event_record(event->get(), stream), "recording an event"));
-  return std::make_unique<CapturedEvent>(device, std::move(*event));
+  return events;
+}
+
+Result<std::vector<int>> Captures::devices_for(After after, std::span<const int> near) const {
+  const bool is_stream = after.kind == After::Kind::stream;
+  if (is_stream && !is_default_stream(after.handle)) {
+    if (const auto own = vendor_->device_of(after.handle)) return std::vector{*own};
+  }
+  if (after.device) {
+    const int count = vendor_->device_count().value_or(0);
+    if (*after.device >= 0 && *after.device < count) return std::vector{*after.device};
+    return detail::fail(ErrorCode::invalid_argument,
+                        "after: there is no GPU {}; the process has {}", *after.device, count);
+  }
+  std::vector<int> devices(near.begin(), near.end());
+  const std::optional<int> chosen = vendor_->chosen_device();
+  if (chosen && std::ranges::count(devices, *chosen) == 0) devices.push_back(*chosen);
+  if (devices.empty() && vendor_->device_count() == 1) devices.push_back(0);
+  if (devices.empty()) {
+    return detail::fail(ErrorCode::invalid_argument,
+                        "after: it does not say which GPU it is on, and the engine has no GPU "
+                        "memory to tell by; give the device with the handle");
+  }
+  // An event can be awaited from any device.
+  if (!is_stream) devices.resize(1);
+  return devices;
+}
+
+Result<Object> Captures::capture_stream(const DeviceObjects& device, void* stream) {
+  // Older versions of HIP know the legacy stream only as null.
+  if (reinterpret_cast<std::uintptr_t>(stream) == Calls::legacy_stream) stream = nullptr;
+  int capturing = 0;
+  RAILIO_TRY(
+      vendor_->check(vendor_->quietly(device.calls().stream_is_capturing(stream, &capturing)),
+                     "after: asking about the stream"));
+  if (capturing != 0) {
+    return detail::fail(ErrorCode::invalid_argument,
+                        "after: the stream is capturing a graph, so its work does not run");
+  }
+  Result<Object> event = record_on(device, stream);
+  // The application may start a capture on its stream while the event is still being polled.
+  if (!event || stream == nullptr || !vendor_->queries_disturb_captures()) return event;
+  return capture_event(device, event->get());
+}
+
+Result<Object> Captures::capture_event(const DeviceObjects& device, void* event) {
+  const Calls& calls = device.calls();
+  if (!vendor_->queries_disturb_captures() && vendor_->quietly(calls.event_query(event)) == 0) {
+    return Object();
+  }
+  const std::lock_guard lock(mutex_);
+  const auto waiter = free_waiter(device);
+  RAILIO_TRY(waiter);
+  void* const stream = (*waiter)->stream.get();
+  RAILIO_TRY(vendor_->check(vendor_->quietly(calls.stream_wait_event(stream, event, 0)),
+                            "waiting for the caller's event"));
+  return record_on(device, stream).map([&](Object own) { return (*waiter)->event = own; });
 }
 
 Result<Captures::Waiter*> Captures::free_waiter(const DeviceObjects& device) {
@@ -60,7 +134,9 @@ Result<Captures::Waiter*> Captures::free_waiter(const DeviceObjects& device) {
     return detail::fail(ErrorCode::exhausted, "after: about {} GPU events are awaited already",
                         most_waiters);
   }
-  auto stream = device.stream(false);
+  // HIP deals the streams of each priority out over four hardware queues, and a wait holds up all
+  // of its queue. The model's streams are seldom of this priority.
+  auto stream = device.stream(Calls::least_priority);
   RAILIO_TRY(stream);
   return &waiters_.emplace_back(Waiter{device, std::move(*stream), nullptr});
 }

@@ -3,6 +3,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "backends/gpu/device_objects.h"
 
@@ -16,13 +17,13 @@ namespace railio::gpu {
 /// through.
 class Captures {
  public:
-  Captures() = default;
+  explicit Captures(std::shared_ptr<Vendor> vendor) : vendor_(std::move(vendor)) {}
   Captures(const Captures&) = delete;
   Captures& operator=(const Captures&) = delete;
   ~Captures();
 
-  /// The caller has entered the device.
-  Result<std::unique_ptr<GpuEvent>> capture(const DeviceObjects& device, After after);
+  /// GpuRuntime::capture().
+  Result<std::unique_ptr<GpuEvent>> capture(After after, std::span<const int> near);
 
  private:
   struct Waiter {
@@ -34,8 +35,14 @@ class Captures {
     bool is_free() const { return !event || device.has_fired(event).value_or(true); }
   };
 
+  /// Those on which to capture.
+  Result<std::vector<int>> devices_for(After after, std::span<const int> near) const;
+  // The caller has entered the device. These give an event, or null for work that has ended.
+  Result<Object> capture_stream(const DeviceObjects& device, void* stream);
+  Result<Object> capture_event(const DeviceObjects& device, void* event);
   Result<Waiter*> free_waiter(const DeviceObjects& device);
 
+  const std::shared_ptr<Vendor> vendor_;
   std::mutex mutex_;
   /// The one that has waited longest comes first.
   std::list<Waiter> waiters_;

@@ -1,150 +1,231 @@
 #include "backends/gpu/copier.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
+#include <mutex>
 
-#include "backends/gpu/compiler.h"
-#include "engine/base/bytes.h"
+#include "backends/gpu/spans.h"
 #include "engine/base/checked.h"
 
 namespace railio::gpu {
 namespace {
 
-/// Several times what any GPU runs at once. With more, each would only search its layout again.
+/// Several times what any GPU runs at once.
 constexpr unsigned most_blocks = 2048;
-
-/// Its lowest bit is the widest word on which every row starts and ends.
-std::uint64_t alignment_bits(const GpuPages& pages) {
-  std::uint64_t bits = pages.skip;
-  for (const Segment& segment : pages.segments) {
-    bits |= segment.base | segment.size;
-    for (unsigned d = 0; d < segment.dimensions; ++d) bits |= segment.row_stride[d];
-    // A batch has a stride of 1, and its offsets for indices.
-    if (segment.stride % 16 == 0) continue;
-    for (const std::uint64_t index : pages.indices.subspan(segment.first, segment.count)) {
-      bits |= index * segment.stride;
-    }
-  }
-  return bits;
-}
+/// A longer copy has launches of its own, and reads its table often enough to pay for an upload.
+constexpr std::uint64_t longest_batched_copy = 4 << 20;
+/// For the usual count of blocks: 48 MiB, which take about 1 ms over PCIe. Nothing preempts a
+/// block, so the application's kernels can start only between launches.
+constexpr unsigned tiles_in_a_launch = 12 << 10;
 
 /// What the copiers of one set have in common.
-struct Shared {
+struct CopyStream {
   DeviceObjects device;
   Object module;
   void* function = nullptr;
+  GpuCopierSpec spec;
   std::size_t table_bytes = 0;
   Object host_tables{};
   Object device_tables{};
   Object stream{};
-  unsigned blocks = 0;
-};
 
-/// The layouts, which every thread reads, are copied to the device first.
-class KernelCopier final : public GpuCopier {
- public:
-  KernelCopier(std::shared_ptr<const Shared> shared, std::size_t number, Object event)
-      : shared_(std::move(shared)),
-        host_table_(table_in(shared_->host_tables, number)),
-        device_table_(table_in(shared_->device_tables, number)),
-        event_(std::move(event)) {}
-
-  Status start(const GpuPages& from, const GpuPages& to, std::uint64_t length) override {
-    if (from.segments.empty() || to.segments.empty() ||
-        from.layout_bytes() + to.layout_bytes() > shared_->table_bytes) {
-      return detail::fail(ErrorCode::invalid_argument, "the layouts do not fit a copier");
+  /// These two need the device entered.
+  Status launch(std::span<const Launch::Copy> copies) const {
+    const unsigned most_tiles =
+        tiles_in_a_launch * std::max(1U, spec.blocks / device.vendor().traits().blocks);
+    Launch launch{};
+    unsigned tiles = 0;
+    for (Launch::Copy copy : copies) {
+      while (copy.tiles > 0) {
+        Launch::Copy& part = launch.copies[launch.count++] = copy;
+        part.tiles = std::min(copy.tiles, most_tiles - tiles);
+        copy.first_tile += part.tiles;
+        copy.tiles -= part.tiles;
+        tiles += part.tiles;
+        if (tiles < most_tiles && launch.count < Launch::max_copies) continue;
+        RAILIO_TRY(run(std::exchange(launch, {}), std::exchange(tiles, 0)));
+      }
     }
-    const DeviceScope scope = shared_->device.enter();
-    RAILIO_TRY(scope.entered());
-    Status started = enqueue(from, to, length);
-    if (!started) drain();
-    return started;
+    return tiles > 0 ? run(launch, tiles) : Status();
   }
 
-  Result<bool> finished() override { return shared_->device.has_fired(event_); }
+  Status record(const Object& event) const {
+    return device.vendor().check(device.calls().event_record(event.get(), stream.get()),
+                                 "recording an event");
+  }
 
-  void drain() override {
-    const DeviceScope scope = shared_->device.enter();
-    if (scope.entered()) shared_->device.calls().stream_synchronize(shared_->stream.get());
+  void synchronize() const {
+    if (const DeviceScope scope = device.enter(); scope.entered()) {
+      device.calls().stream_synchronize(stream.get());
+    }
   }
 
  private:
-  /// As the kernel takes it.
-  struct Side {
-    void* segments = nullptr;
-    unsigned count = 0;
-    void* indices = nullptr;
-    std::uint64_t skip = 0;
-  };
+  Status run(Launch launch, unsigned tiles) const {
+    constexpr unsigned teams = block_threads / team_threads;
+    launch.tiles_per_team = static_cast<unsigned>(detail::divide_up(tiles, spec.blocks * teams));
+    const auto blocks =
+        static_cast<unsigned>(detail::divide_up(tiles, launch.tiles_per_team * teams));
+    void* argument = &launch;
+    return device.vendor().check(device.calls().launch(function, blocks, 1, 1, block_threads, 1, 1,
+                                                       0, stream.get(), &argument, nullptr),
+                                 "launching the copy kernel");
+  }
+};
 
-  std::byte* table_in(const Object& tables, std::size_t number) const {
-    return static_cast<std::byte*>(tables.get()) + number * shared_->table_bytes;
+/// Runs short copies, one batch at a time. Beside the application's kernels, each launch waits for
+/// one of those to end, so all the copies that have gathered by then share the next. Safe from any
+/// thread.
+class Batcher {
+ public:
+  /// Set once a copy touches nothing more.
+  using Outcome = std::optional<Status>;
+
+  Batcher(std::shared_ptr<const CopyStream> stream, Object event)
+      : stream_(std::move(stream)), event_(std::move(event)) {}
+
+  /// `outcome` stands until poll() or drain() has given it.
+  void add(const Launch::Copy& copy, Outcome& outcome) {
+    const std::lock_guard lock(mutex_);
+    outcome.reset();
+    copies_.push_back(copy);
+    waiting_.push_back(&outcome);
   }
 
-  Side put_in_table(const GpuPages& pages, std::size_t at) {
-    detail::copy_bytes(std::as_bytes(pages.indices),
-                       detail::copy_bytes(std::as_bytes(pages.segments), host_table_ + at));
-    return {device_table_ + at, static_cast<unsigned>(pages.segments.size()),
-            device_table_ + at + pages.segments.size_bytes(), pages.skip};
+  Outcome poll(const Outcome& outcome) {
+    const std::lock_guard lock(mutex_);
+    if (!outcome && !running_.empty()) {
+      const Result<bool> fired = stream_->device.has_fired(event_);
+      if (fired.value_or(true)) end_running(fired.map([](bool) {}));
+    }
+    if (running_.empty()) launch_waiting();
+    return outcome;
   }
 
-  Status enqueue(const GpuPages& from, const GpuPages& to, std::uint64_t length) {
-    Vendor& vendor = shared_->device.vendor();
-    void* const stream = shared_->stream.get();
-    Side source = put_in_table(from, 0);
-    Side target = put_in_table(to, from.layout_bytes());
-    RAILIO_TRY(vendor.check(vendor.copy_async(device_table_, host_table_,
-                                              from.layout_bytes() + to.layout_bytes(), stream),
-                            "uploading a layout"));
-
-    const std::uint64_t bits = 16 | length | alignment_bits(from) | alignment_bits(to);
-    unsigned word_bytes = 1U << static_cast<unsigned>(std::countr_zero(bits));
-    std::array<void*, 10> arguments = {
-        &source.segments, &source.count,   &source.indices, &source.skip, &target.segments,
-        &target.count,    &target.indices, &target.skip,    &length,      &word_bytes};
-    const auto blocks = static_cast<unsigned>(std::clamp<std::uint64_t>(
-        detail::divide_up(length / word_bytes, kernel_threads), 1, shared_->blocks));
-    RAILIO_TRY(vendor.check(vendor.calls().launch(shared_->function, blocks, 1, 1, kernel_threads,
-                                                  1, 1, 0, stream, arguments.data(), nullptr),
-                            "launching the copy kernel"));
-    return vendor.check(vendor.calls().event_record(event_.get(), stream), "recording an event");
+  void drain(const Outcome& outcome) {
+    // The wait is outside the lock, since others must be able to poll meanwhile.
+    while (!poll(outcome)) stream_->synchronize();
   }
 
-  std::shared_ptr<const Shared> shared_;
-  std::byte* host_table_;
-  std::byte* device_table_;
-  Object event_;
+ private:
+  void launch_waiting() {
+    if (waiting_.empty()) return;
+    running_.swap(waiting_);
+    const DeviceScope scope = stream_->device.enter();
+    const Status launched =
+        scope.entered().and_then([&](int) { return stream_->launch(copies_); }).and_then([&] {
+          return stream_->record(event_);
+        });
+    copies_.clear();
+    if (!launched) end_running(launched);
+  }
+
+  void end_running(const Status& status) {
+    if (!status) stream_->synchronize();
+    for (Outcome* outcome : running_) *outcome = status;
+    running_.clear();
+  }
+
+  const std::shared_ptr<const CopyStream> stream_;
+  const Object event_;
+  std::mutex mutex_;
+  std::vector<Launch::Copy> copies_;
+  std::vector<Outcome*> waiting_;
+  std::vector<Outcome*> running_;
+};
+
+class KernelCopier final : public GpuCopier {
+ public:
+  KernelCopier(std::shared_ptr<const CopyStream> stream, std::shared_ptr<Batcher> batcher,
+               std::size_t number, Object event)
+      : stream_(std::move(stream)),
+        batcher_(std::move(batcher)),
+        number_(number),
+        event_(std::move(event)) {}
+  KernelCopier(const KernelCopier&) = delete;
+  KernelCopier& operator=(const KernelCopier&) = delete;
+  ~KernelCopier() override { batcher_->drain(outcome_); }
+
+  Status start(const GpuPages& from, const GpuPages& to, std::uint64_t length) override {
+    if (length == 0 || length > stream_->spec.bytes ||
+        table_bytes_for(from.segments.size() + to.segments.size(),
+                        from.indices.size() + to.indices.size()) > stream_->table_bytes) {
+      return detail::fail(ErrorCode::invalid_argument, "the layouts do not fit a copier");
+    }
+    is_batched_ = length <= longest_batched_copy;
+    std::byte* const room = table_in(stream_->host_tables);
+    std::byte* const read_at = is_batched_ ? room : table_in(stream_->device_tables);
+    const Table table = write_table(from, to, length, room, reinterpret_cast<Address>(read_at));
+    if (is_batched_) {
+      batcher_->add(table.copy, outcome_);
+      return {};
+    }
+    const DeviceScope scope = stream_->device.enter();
+    RAILIO_TRY(scope.entered());
+    Vendor& vendor = stream_->device.vendor();
+    Status started =
+        vendor
+            .check(vendor.copy_async(read_at, room, table.bytes, stream_->stream.get()),
+                   "uploading a layout")
+            .and_then([&] {
+              return stream_->launch({&table.copy, 1});
+            })
+            .and_then([&] { return stream_->record(event_); });
+    if (!started) stream_->synchronize();
+    return started;
+  }
+
+  Result<bool> finished() override {
+    if (!is_batched_) return stream_->device.has_fired(event_);
+    const Batcher::Outcome outcome = batcher_->poll(outcome_);
+    return outcome ? outcome->map([] { return true; }) : false;
+  }
+
+  void drain() override { is_batched_ ? batcher_->drain(outcome_) : stream_->synchronize(); }
+
+ private:
+  std::byte* table_in(const Object& tables) const {
+    return static_cast<std::byte*>(tables.get()) + number_ * stream_->table_bytes;
+  }
+
+  const std::shared_ptr<const CopyStream> stream_;
+  const std::shared_ptr<Batcher> batcher_;
+  const std::size_t number_;
+  const Object event_;
+  bool is_batched_ = false;
+  /// Of its last batched copy.
+  Batcher::Outcome outcome_ = Status();
 };
 
 }  // namespace
 
 Result<std::vector<std::unique_ptr<GpuCopier>>> make_kernel_copiers(const DeviceObjects& device,
                                                                     Object module,
-                                                                    std::size_t count,
-                                                                    std::size_t layout_bytes,
-                                                                    unsigned blocks) {
-  constexpr std::size_t alignment = 256;
-  const std::size_t table_bytes = detail::divide_up(layout_bytes, alignment) * alignment;
-  auto shared = std::make_shared<Shared>(Shared{.device = device,
-                                                .module = std::move(module),
-                                                .table_bytes = table_bytes,
-                                                .blocks = std::clamp(blocks, 1U, most_blocks)});
-  RAILIO_TRY(device.vendor().check(
-      device.calls().module_function(&shared->function, shared->module.get(), kernel_name),
-      "finding the copy kernel"));
+                                                                    GpuCopierSpec spec) {
+  spec.blocks =
+      std::min(spec.blocks == 0 ? device.vendor().traits().blocks : spec.blocks, most_blocks);
+  spec.bytes = std::min(spec.bytes, longest_copy);
+  const auto function = device.function(module, copy_kernel_name);
+  RAILIO_TRY(function);
+  const auto stream = std::make_shared<CopyStream>(CopyStream{
+      device, std::move(module), *function, spec, table_bytes_for(spec.segments, spec.indices)});
   const auto keep = [](Object& place) {
     return [&place](Object made) { place = std::move(made); };
   };
-  RAILIO_TRY(device.device_memory(count * table_bytes).map(keep(shared->device_tables)));
-  RAILIO_TRY(device.pinned_memory(count * table_bytes).map(keep(shared->host_tables)));
-  RAILIO_TRY(device.stream(true).map(keep(shared->stream)));
+  const std::size_t all_tables = spec.count * stream->table_bytes;
+  if (spec.bytes > longest_batched_copy) {
+    RAILIO_TRY(device.device_memory(all_tables).map(keep(stream->device_tables)));
+  }
+  RAILIO_TRY(device.pinned_memory(all_tables).map(keep(stream->host_tables)));
+  RAILIO_TRY(device.stream(Calls::greatest_priority).map(keep(stream->stream)));
 
+  auto batch_event = device.event();
+  RAILIO_TRY(batch_event);
+  const auto batcher = std::make_shared<Batcher>(stream, std::move(*batch_event));
   std::vector<std::unique_ptr<GpuCopier>> copiers;
-  for (std::size_t i = 0; i < count; ++i) {
+  for (std::size_t i = 0; i < spec.count; ++i) {
     auto event = device.event();
     RAILIO_TRY(event);
-    copiers.push_back(std::make_unique<KernelCopier>(shared, i, std::move(*event)));
+    copiers.push_back(std::make_unique<KernelCopier>(stream, batcher, i, std::move(*event)));
   }
   return copiers;
 }

@@ -9,8 +9,6 @@ namespace railio::gpu {
 /// Copiers that share one stream and run the kernel in `module`. The caller has entered the device.
 Result<std::vector<std::unique_ptr<GpuCopier>>> make_kernel_copiers(const DeviceObjects& device,
                                                                     Object module,
-                                                                    std::size_t count,
-                                                                    std::size_t layout_bytes,
-                                                                    unsigned blocks);
+                                                                    GpuCopierSpec spec);
 
 }  // namespace railio::gpu

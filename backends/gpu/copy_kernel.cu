@@ -1,120 +1,143 @@
-// The copy kernel, for HIP and CUDA alike. It is compiled at run time, behind the text of
-// railio/segment.h, so it may include nothing.
-namespace railio {
+// The copy kernel, for HIP and CUDA alike. It is compiled behind the text of device_code.h and
+// copy_work.h, so it includes nothing.
+// NOLINTBEGIN(modernize-avoid-c-arrays): there is no std::array on the GPU
+namespace railio::gpu {
 
-using Word = Segment::Word;
+RAILIO_DEVICE unsigned lesser(unsigned a, unsigned b) { return a < b ? a : b; }
 
-struct alignas(16) WideWord {
-  Word low, high;
-};
-
-// A GPU divides 32-bit numbers several times faster.
-__device__ inline Word divide(Word a, Word b) {
-  return (a | b) >> 32U == 0 ? static_cast<unsigned>(a) / static_cast<unsigned>(b) : a / b;
+// Takes the lowest digit off `position`, and gives it.
+RAILIO_DEVICE unsigned take_digit(unsigned& position, const Divisor& radix) {
+  const unsigned rest = multiply_high(2 * position, radix.multiplier) >> radix.shift;
+  const unsigned digit = position - rest * radix.value;
+  position = rest;
+  return digit;
 }
 
-// One thread's way through one side of a copy. It only goes forward, and keeps its segment in
-// registers, so a search is rare.
-class Cursor {
- public:
-  __device__ Cursor(const Segment* segments, unsigned count, const Word* indices, Word skip)
-      : segment_(segments), last_(segments + count - 1), indices_(indices), skip_(skip) {}
-
-  __device__ Word address_of(Word position) {
-    position += skip_;
-    if (position >= end_) seek(position);
-    const Word into_segment = position - begin_;
-    const Word page = divide(into_segment, page_bytes_);
-    Word rest = into_segment - page * page_bytes_;
-    Word address = base_ + pages_[page] * stride_;
-    if (dimensions_ == 0) return address + rest;
-    Word row = divide(rest, segment_->size);
-    address += rest - row * segment_->size;
-#if defined(__CUDACC__) || defined(__HIP__)
-#pragma unroll 1  // Unrolled, it takes seconds to compile.
-#endif
-    for (unsigned d = 0; d + 1 < dimensions_; ++d) {
-      rest = divide(row, segment_->rows[d]);
-      address += (row - rest * segment_->rows[d]) * segment_->row_stride[d];
-      row = rest;
-    }
-    return address + row * segment_->row_stride[dimensions_ - 1];
+// `side` may be a copy in registers, which cannot be indexed, so its dimensions come apart.
+template <class Word, bool HasRows, unsigned Count>
+RAILIO_DEVICE void locate(const SpanSide& side, const SpanSide::Dimension* dimensions,
+                          const unsigned (&words)[Count], Address (&addresses)[Count]) {
+  unsigned positions[Count];
+  RAILIO_UNROLL
+  for (unsigned k = 0; k < Count; ++k) {
+    positions[k] = side.skip + words[k];
+    addresses[k] = side.base + take_digit(positions[k], side.row_words) * sizeof(Word);
   }
-
- private:
-  __device__ void seek(Word position) {
-    for (const Segment* high = last_; segment_ != high;) {
-      const Segment* const middle = high - (high - segment_) / 2;
-      if (middle->begin <= position) {
-        segment_ = middle;
-      } else {
-        high = middle - 1;
-      }
+  RAILIO_NO_UNROLL
+  for (unsigned d = 0; HasRows && d < side.dimensions; ++d) {
+    const SpanSide::Dimension dimension = dimensions[d];
+    RAILIO_UNROLL
+    for (unsigned k = 0; k < Count; ++k) {
+      addresses[k] += take_digit(positions[k], dimension.rows) * dimension.stride;
     }
-    pages_ = indices_ + segment_->first;
-    begin_ = segment_->begin;
-    page_bytes_ = segment_->page_bytes;
-    end_ = begin_ + page_bytes_ * segment_->count;
-    base_ = segment_->base;
-    stride_ = segment_->stride;
-    dimensions_ = segment_->dimensions;
   }
+  RAILIO_UNROLL
+  for (unsigned k = 0; k < Count; ++k) {
+    addresses[k] += at<Address>(side.indices + positions[k] * sizeof(Address)) * side.page_stride;
+  }
+}
 
-  const Segment* segment_;
-  const Segment* const last_;
-  const Word* const indices_;
-  const Word skip_;
-  const Word* pages_ = nullptr;
-  Word begin_ = 0;
-  Word end_ = 0;
-  Word page_bytes_ = 0;
-  Word base_ = 0;
-  Word stride_ = 0;
-  unsigned dimensions_ = 0;
-};
-
-// Each block takes one stretch of the copy, and in it neighbouring threads take neighbouring words.
-template <class T>
-__device__ void copy_words(Cursor& from, Cursor& to, Word length) {
-  // Each thread has several loads under way before its first store, to cover the bus's latency.
-  constexpr unsigned depth = 4;
-  const Word words = length / sizeof(T);
-  const Word threads = blockDim.x;
-  const Word stretch = divide(words + threads * gridDim.x - 1, threads * gridDim.x) * threads;
-  const Word begin = stretch * blockIdx.x;
-  const Word end = begin + stretch < words ? begin + stretch : words;
-  for (Word first = begin + threadIdx.x; first < end; first += depth * threads) {
-    T held[depth] = {};
-    for (unsigned k = 0; k < depth; ++k) {
-      const Word word = first + k * threads;
-      if (word < end) held[k] = *reinterpret_cast<const T*>(from.address_of(word * sizeof(T)));
+// This thread's part of the span's own tiles from `tile` to `end`. Each run of `Run` of its words
+// lies in one row on both sides, and so needs one address.
+template <class Word, unsigned Run, bool HasRows>
+RAILIO_DEVICE void copy_tiles(const Span& span, unsigned tile, unsigned end) {
+  constexpr unsigned runs = words_per_thread / Run;
+  // The most general loop has no registers to spare for the two sides.
+  constexpr bool holds_sides = Run > 1 || !HasRows;
+  const SpanSide from = span.from;
+  const SpanSide to = span.to;
+  const unsigned stop = lesser(span.words, end * tile_words);
+  const unsigned member = thread_number() % team_threads;
+  const unsigned offset = member / word_step * word_step * words_per_thread + member % word_step;
+  RAILIO_NO_UNROLL
+  for (unsigned first = tile * tile_words + offset; first < stop; first += tile_words) {
+    unsigned words[runs];
+    RAILIO_UNROLL
+    for (unsigned k = 0; k < runs; ++k) {
+      // A run past the end repeats the first, which spares each load and store a branch.
+      const unsigned word = first + k * Run * word_step;
+      words[k] = word < stop ? word : first;
     }
-    for (unsigned k = 0; k < depth; ++k) {
-      const Word word = first + k * threads;
-      if (word < end) *reinterpret_cast<T*>(to.address_of(word * sizeof(T))) = held[k];
+    // All addresses come before the first load, so that nothing waits between the loads.
+    Address sources[runs];
+    Address targets[runs];
+    locate<Word, HasRows>(holds_sides ? from : span.from, span.from.dimension, words, sources);
+    locate<Word, HasRows>(holds_sides ? to : span.to, span.to.dimension, words, targets);
+    Word held[words_per_thread];
+    RAILIO_UNROLL
+    for (unsigned k = 0; k < words_per_thread; ++k) {
+      held[k] = at<Word>(sources[k / Run] + sizeof(Word) * (k % Run) * word_step);
+    }
+    RAILIO_UNROLL
+    for (unsigned k = 0; k < words_per_thread; ++k) {
+      at<Word>(targets[k / Run] + sizeof(Word) * (k % Run) * word_step) = held[k];
     }
   }
 }
 
-// Every address, size and stride is a multiple of `word_bytes`.
-extern "C" __global__ void __launch_bounds__(512)
-    railio_copy(const Segment* from_segments, unsigned from_count, const Word* from_indices,
-                Word from_skip, const Segment* to_segments, unsigned to_count,
-                const Word* to_indices, Word to_skip, Word length, unsigned word_bytes) {
-  Cursor from(from_segments, from_count, from_indices, from_skip);
-  Cursor to(to_segments, to_count, to_indices, to_skip);
-  switch (word_bytes) {
-    case 16:
-      return copy_words<WideWord>(from, to, length);
-    case 8:
-      return copy_words<Word>(from, to, length);
-    case 4:
-      return copy_words<unsigned>(from, to, length);
-    case 2:
-      return copy_words<unsigned short>(from, to, length);
-    default:
-      return copy_words<unsigned char>(from, to, length);
+RAILIO_DEVICE void copy_span(const Span& span, unsigned tile, unsigned end) {
+  switch (span.loop) {
+    case Loop::pages_512:
+      return copy_tiles<WideWord, 4, false>(span, tile, end);
+    case Loop::pages_256:
+      return copy_tiles<WideWord, 2, false>(span, tile, end);
+    case Loop::pages_16:
+      return copy_tiles<WideWord, 1, false>(span, tile, end);
+    case Loop::rows_256:
+      return copy_tiles<WideWord, 2, true>(span, tile, end);
+    case Loop::rows_16:
+      return copy_tiles<WideWord, 1, true>(span, tile, end);
+    case Loop::rows_8:
+      return copy_tiles<Address, 1, true>(span, tile, end);
+    case Loop::rows_4:
+      return copy_tiles<unsigned, 1, true>(span, tile, end);
+    case Loop::rows_2:
+      return copy_tiles<unsigned short, 1, true>(span, tile, end);
+    case Loop::rows_1:
+      return copy_tiles<unsigned char, 1, true>(span, tile, end);
   }
 }
 
-}  // namespace railio
+// The spans of a copy are mostly of one length, and then the first guess is right.
+RAILIO_DEVICE Address find_span(const Launch::Copy& copy, unsigned tile) {
+  auto guess = static_cast<unsigned>((2 * Address{tile} + 1) * copy.span_density >> 32U);
+  for (unsigned low = 0, high = copy.span_count;; guess = (low + high) / 2) {
+    const Address address = copy.spans + guess * sizeof(Span);
+    const Span& span = constant_at<Span>(address);
+    if (tile < span.first_tile) {
+      high = guess;
+    } else if (tile >= span.end_tile) {
+      low = guess + 1;
+    } else {
+      return address;
+    }
+  }
+}
+
+RAILIO_DEVICE void copy_range(const Launch::Copy& copy, unsigned tile, unsigned end) {
+  for (Address next = find_span(copy, tile); tile < end; next += sizeof(Span)) {
+    const Span& span = constant_at<Span>(next);
+    const unsigned own_tile = tile - span.first_tile;
+    tile = lesser(end, span.end_tile);
+    copy_span(span, own_tile, tile - span.first_tile);
+  }
+}
+
+// The launch's tiles are laid end to end, and each team takes one stretch of them.
+RAILIO_KERNEL(block_threads) void railio_copy(const Launch launch) {
+  const unsigned team = uniform((block_number() * block_threads + thread_number()) / team_threads);
+  unsigned skip = team * launch.tiles_per_team;
+  unsigned left = launch.tiles_per_team;
+  RAILIO_NO_UNROLL
+  for (unsigned i = 0; i < launch.count && left > 0; ++i) {
+    const Launch::Copy copy = launch.copies[i];
+    const unsigned passed = lesser(skip, copy.tiles);
+    const unsigned taken = lesser(left, copy.tiles - passed);
+    skip -= passed;
+    left -= taken;
+    if (taken > 0) copy_range(copy, copy.first_tile + passed, copy.first_tile + passed + taken);
+  }
+}
+
+}  // namespace railio::gpu
+// NOLINTEND(modernize-avoid-c-arrays)

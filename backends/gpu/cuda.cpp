@@ -3,7 +3,6 @@
 #include <map>
 #include <mutex>
 
-#include "backends/gpu/compiler.h"
 #include "backends/gpu/cuda_abi.h"
 #include "backends/gpu/vendor.h"
 
@@ -13,7 +12,7 @@ namespace {
 /// Works in each device's primary context, which is the one that the CUDA runtime uses.
 class Cuda final : public Vendor {
  public:
-  explicit Cuda(LazySymbols compiler) : compiler_(std::move(compiler)) {}
+  using Vendor::Vendor;
   Cuda(const Cuda&) = delete;
   Cuda& operator=(const Cuda&) = delete;
   ~Cuda() override {
@@ -27,6 +26,7 @@ class Cuda final : public Vendor {
     bind(calls.stream_destroy, "cuStreamDestroy_v2");
     bind(calls.stream_synchronize, "cuStreamSynchronize");
     bind(calls.stream_wait_event, "cuStreamWaitEvent");
+    bind(calls.stream_is_capturing, "cuStreamIsCapturing");
     bind(calls.event_create, "cuEventCreate");
     bind(calls.event_destroy, "cuEventDestroy_v2");
     bind(calls.event_record, "cuEventRecord");
@@ -67,6 +67,7 @@ class Cuda final : public Vendor {
   }
 
   std::string_view name() const override { return "cuda"; }
+  GpuTraits traits() const override { return {.blocks = 16, .gather_rate = 200'000'000'000}; }
 
   Result<int> device_count() override {
     int count = 0;
@@ -111,10 +112,14 @@ class Cuda final : public Vendor {
     if (own_.stream_context(stream, &context) != 0 || own_.push_context(context) != 0) {
       return std::nullopt;
     }
-    int device = 0;
-    const int code = own_.context_device(&device);
+    const std::optional<int> device = chosen_device();
     own_.pop_context(&context);
-    return code == 0 ? std::optional(device) : std::nullopt;
+    return device;
+  }
+
+  std::optional<int> chosen_device() override {
+    int device = 0;
+    return own_.context_device(&device) == 0 ? std::optional(device) : std::nullopt;
   }
 
   Result<int> enter(int device) override {
@@ -127,6 +132,11 @@ class Cuda final : public Vendor {
   void leave(int /*previous*/) override {
     void* context = nullptr;
     own_.pop_context(&context);
+  }
+
+  // A NIC's access goes through the one cache that all the GPU's work shares.
+  int allocate_uncached(void** memory, std::size_t size) override {
+    return calls().allocate(memory, size);
   }
 
   int copy_async(void* to, const void* from, std::size_t size, void* stream) override {
@@ -197,12 +207,9 @@ class Cuda final : public Vendor {
     return calls().import_part(part, handle.data(), cuda::handle_type_fabric);
   }
 
-  Result<Bytes> compile_for(int device) override {
-    const auto compiler = compiler_();
-    RAILIO_TRY(compiler);
-    return compile_kernel(*compiler, nvrtc,
-                          fmt::format("sm_{}{}", attribute(cuda::capability_major, device),
-                                      attribute(cuda::capability_minor, device)));
+  Result<std::string> target_of(int device) override {
+    return fmt::format("sm_{}{}", attribute(cuda::capability_major, device),
+                       attribute(cuda::capability_minor, device));
   }
 
   // The range itself is exported, not the allocation around it: virtual memory, as PyTorch's
@@ -211,11 +218,15 @@ class Cuda final : public Vendor {
     if (own_.export_range == nullptr) {
       return detail::fail(ErrorCode::unsupported, "the CUDA driver is too old to export one");
     }
-    DmaBuf exported;
+    DmaBuf exported{.size = size};
     RAILIO_TRY(check(own_.export_range(&exported.fd, std::bit_cast<void*>(address), size,
                                        cuda::handle_type_dmabuf, 0),
                      "cuMemGetHandleForAddressRange"));
     return exported;
+  }
+
+  Result<std::uint64_t> host_memory_used(int /*device*/) override {
+    return detail::fail(ErrorCode::unsupported, "CUDA keeps device memory on the device");
   }
 
   Result<GpuFlush> flush_needed(int device) override {
@@ -267,15 +278,14 @@ class Cuda final : public Vendor {
   }
 
   cuda::OwnCalls own_;
-  LazySymbols compiler_;
   std::mutex mutex_;
   std::map<int, void*> contexts_;
 };
 
 }  // namespace
 
-Result<std::shared_ptr<Vendor>> make_cuda(const detail::Symbols& driver, LazySymbols compiler) {
-  auto vendor = std::make_shared<Cuda>(std::move(compiler));
+Result<std::shared_ptr<Vendor>> make_cuda(const detail::Symbols& driver, KernelCompiler& compiler) {
+  auto vendor = std::make_shared<Cuda>(compiler);
   RAILIO_TRY(vendor->bind(driver));
   return vendor;
 }

@@ -32,20 +32,44 @@ class DeviceObjects {
   const Calls& calls() const { return vendor_->calls(); }
   DeviceScope enter() const { return {*vendor_, device_}; }
 
-  /// It does not wait for the default stream. An `urgent` one does not queue behind ordinary work.
-  Result<Object> stream(bool urgent) const {
+  /// It does not wait for the default stream.
+  Result<Object> stream(int priority) const {
     return make("creating a stream", calls().stream_destroy, calls().stream_create,
-                Calls::stream_non_blocking, urgent ? -1 : 0);
+                Calls::stream_non_blocking, priority);
   }
   Result<Object> event() const {
     return make("creating an event", calls().event_destroy, calls().event_create,
                 Calls::event_without_timing);
   }
-  Result<Object> module(const Bytes& code) const {
-    return make("loading the copy kernel", calls().module_unload, calls().module_load, code.data());
+  /// From an embedded image if the driver takes one, and otherwise compiled now.
+  Result<Object> module(const KernelCode& code) const {
+    const auto load = [this](const void* image) {
+      return make("loading the copy kernel", calls().module_unload, calls().module_load, image);
+    };
+    const Result<std::string> target = vendor_->target_of(device_);
+    RAILIO_TRY(target);
+    for (const KernelCode::Image& image : code.images) {
+      if (!target->starts_with(image.target)) continue;
+      // A copy: it is aligned, and HIP would open the file behind an image that is mapped from one.
+      if (auto loaded = load(std::string(image.code).data())) return loaded;
+    }
+    return vendor_->compiler().compile(code, *target).and_then([&](const Bytes& compiled) {
+      return load(compiled.data());
+    });
+  }
+  /// It lasts as long as the module.
+  Result<void*> function(const Object& module, const char* name) const {
+    void* found = nullptr;
+    RAILIO_TRY(vendor_->check(calls().module_function(&found, module.get(), name),
+                              "finding the copy kernel"));
+    return found;
   }
   Result<Object> device_memory(std::size_t size) const {
     return make("allocating GPU memory", calls().free, calls().allocate, size);
+  }
+  Result<Object> uncached_memory(std::size_t size) const {
+    return make("allocating GPU memory", calls().free,
+                [&](void** memory) { return vendor_->allocate_uncached(memory, size); });
   }
   /// The device reaches it at the same address.
   Result<Object> pinned_memory(std::size_t size) const {
@@ -58,7 +82,7 @@ class DeviceObjects {
     const DeviceScope scope = enter();
     RAILIO_TRY(scope.entered());
     const int code = calls().event_query(event.get());
-    if (code == Calls::not_ready) return false;
+    if (vendor_->is_pending(code)) return false;
     RAILIO_TRY(vendor_->check(code, "waiting for GPU work"));
     return true;
   }
@@ -68,7 +92,7 @@ class DeviceObjects {
   Result<Object> make(std::string_view what, int (*destroy)(void*), Create create,
                       Args... args) const {
     void* handle = nullptr;
-    RAILIO_TRY(vendor_->check(create(&handle, args...), what));
+    RAILIO_TRY(vendor_->check(vendor_->quietly(create(&handle, args...)), what));
     return Object(handle, ObjectDeleter{vendor_, device_, destroy});
   }
 

@@ -1,15 +1,36 @@
-#include <bit>
+#include <sys/utsname.h>
 
-#include "backends/gpu/compiler.h"
+#include <bit>
+#include <mutex>
+
 #include "backends/gpu/hip_abi.h"
 #include "backends/gpu/vendor.h"
+#include "engine/base/text.h"
 
 namespace railio::gpu {
 namespace {
 
+/// Without these options, amdgpu serves a NIC's dma-buf by moving the memory to the host. A
+/// container seldom sees the configuration, so the RDMA backend also tries it out.
+Status check_kernel_configuration(const ReadFile& read_file) {
+  utsname system{};
+  uname(&system);
+  const std::string path = fmt::format("/boot/config-{}", system.release);
+  const std::string configuration = read_file(path).value_or("");
+  // Later kernels have dropped the first option, and always have its effect.
+  for (const char* option : {"CONFIG_DMABUF_MOVE_NOTIFY", "CONFIG_PCI_P2PDMA"}) {
+    if (configuration.find(fmt::format("# {} is not set", option)) == std::string::npos) continue;
+    return detail::fail(ErrorCode::unsupported,
+                        "this kernel lacks {}, so a dma-buf would move the memory to the host",
+                        option);
+  }
+  return {};
+}
+
 class Hip final : public Vendor {
  public:
-  explicit Hip(LazySymbols compiler) : compiler_(std::move(compiler)) {}
+  Hip(KernelCompiler& compiler, ReadFile read_file)
+      : Vendor(compiler), read_file_(std::move(read_file)) {}
 
   Status bind(const detail::Symbols& runtime) {
     detail::Binder bind(runtime);
@@ -18,6 +39,7 @@ class Hip final : public Vendor {
     bind(calls.stream_destroy, "hipStreamDestroy");
     bind(calls.stream_synchronize, "hipStreamSynchronize");
     bind(calls.stream_wait_event, "hipStreamWaitEvent");
+    bind(calls.stream_is_capturing, "hipStreamIsCapturing");
     bind(calls.event_create, "hipEventCreateWithFlags");
     bind(calls.event_destroy, "hipEventDestroy");
     bind(calls.event_record, "hipEventRecord");
@@ -50,16 +72,20 @@ class Hip final : public Vendor {
     bind(own_.address_range, "hipMemGetAddressRange");
     bind(own_.copy_async, "hipMemcpyAsync");
     bind(own_.pointer_attribute, "hipPointerGetAttribute");
+    bind(own_.allocate_with_flags, "hipExtMallocWithFlags");
     if (bind.optional(own_.release_part, "hsa_amd_vmem_handle_release") &&
         bind.optional(own_.export_part, "hsa_amd_vmem_export_shareable_handle")) {
       bind.optional(own_.retain_part, "hsa_amd_vmem_retain_alloc_handle");
     }
-    bind.optional(own_.export_range, "hipMemGetHandleForAddressRange");
     bind.optional(own_.export_dmabuf, "hsa_amd_portable_export_dmabuf");
     return bind.check("the HIP runtime");
   }
 
   std::string_view name() const override { return "hip"; }
+  // Twice CUDA's blocks are about the same share of the device, and each moves less.
+  GpuTraits traits() const override {
+    return {.blocks = 32, .gather_rate = 100'000'000'000, .dmabuf_may_evict = true};
+  }
 
   int quietly(int code) const override {
     if (code != 0) own_.take_last_error();
@@ -89,6 +115,23 @@ class Hip final : public Vendor {
     return quietly(own_.stream_device(stream, &device)) == 0 ? std::optional(device) : std::nullopt;
   }
 
+  // A thread that has chosen none is said to have device 0.
+  std::optional<int> chosen_device() override {
+    int device = 0;
+    if (quietly(own_.get_device(&device)) != 0) return std::nullopt;
+    return device != 0 || device_count() == 1 ? std::optional(device) : std::nullopt;
+  }
+
+  // It was mended in ROCm 7.2.1, which the version does not tell from 7.2.0.
+  bool queries_disturb_captures() override {
+    return version() >= hip::version(7, 0) && version() < hip::version(7, 3);
+  }
+
+  // Those versions refuse a query while another thread captures a graph.
+  bool is_pending(int code) const override {
+    return code == Calls::not_ready || quietly(code) == hip::capture_unsupported;
+  }
+
   Result<int> enter(int device) override {
     int previous = 0;
     RAILIO_TRY(check(own_.get_device(&previous), "hipGetDevice"));
@@ -97,6 +140,10 @@ class Hip final : public Vendor {
   }
 
   void leave(int previous) override { own_.set_device(previous); }
+
+  int allocate_uncached(void** memory, std::size_t size) override {
+    return own_.allocate_with_flags(memory, size, hip::allocate_uncached);
+  }
 
   int copy_async(void* to, const void* from, std::size_t size, void* stream) override {
     return own_.copy_async(to, from, size, hip::copy_either_way, stream);
@@ -141,39 +188,54 @@ class Hip final : public Vendor {
   // Before ROCm 7.1 it takes the descriptor's address, and from then on its number.
   int import_part(void** part, const GpuShare& share) override {
     int fd = share.fd;
-    constexpr int rocm_7_1 = 70'100'000;
-    int version = 0;
-    if (const int code = own_.runtime_version(&version); code != 0) return code;
-    return calls().import_part(part,
-                               version < rocm_7_1 ? &fd : std::bit_cast<void*>(std::intptr_t{fd}),
-                               Calls::handle_type_fd);
+    return calls().import_part(
+        part, version() < hip::version(7, 1) ? &fd : std::bit_cast<void*>(std::intptr_t{fd}),
+        Calls::handle_type_fd);
   }
 
-  Result<Bytes> compile_for(int device) override {
-    const auto compiler = compiler_();
-    RAILIO_TRY(compiler);
+  std::string_view ipc_hint(int code) const override {
+    if (code != hip::invalid_context) return {};
+    return "; HIP refuses memory of a process that has the same PID as this one, as two "
+           "containers' often do: run both in one PID namespace";
+  }
+
+  Result<std::string> target_of(int device) override {
     hip::DeviceProperties properties{};
     RAILIO_TRY(check(own_.device_properties(&properties, device), "hipGetDeviceProperties"));
     properties.architecture.back() = '\0';
-    return compile_kernel(*compiler, hiprtc, properties.architecture.data());
+    return properties.architecture.data();
   }
 
+  // A dma-buf holds one whole allocation, or one whole part of virtual memory.
+  // hipMemGetHandleForAddressRange does not say so, drops the offset, and leaks the part.
   Result<DmaBuf> export_dmabuf(std::uintptr_t address, std::size_t size) override {
+    std::call_once(kernel_checked_, [this] { kernel_ = check_kernel_configuration(read_file_); });
+    RAILIO_TRY(kernel_);
+    const Allocation part = range_at(std::bit_cast<void*>(address), 0);
+    if (part.end > address && is_virtual(std::bit_cast<void*>(part.start))) {
+      GpuShare share;
+      RAILIO_TRY(export_part(std::bit_cast<void*>(part.start), share));
+      return DmaBuf{share.fd, address - part.start, std::min(size, part.end - address)};
+    }
     if (own_.export_dmabuf == nullptr) {
       return detail::fail(ErrorCode::unsupported, "the HSA runtime is too old to export one");
     }
-    DmaBuf exported;
+    DmaBuf exported{.size = size};
     const int code =
         own_.export_dmabuf(std::bit_cast<void*>(address), size, &exported.fd, &exported.offset);
     if (code == 0) return exported;
-    // HSA exports within one allocation, and virtual memory may have several under the range.
-    if (own_.export_range != nullptr &&
-        quietly(own_.export_range(&exported.fd, std::bit_cast<void*>(address), size,
-                                  hip::handle_type_dmabuf, 0)) == 0) {
-      return exported;
-    }
     return detail::fail(ErrorCode::device, "hsa_amd_portable_export_dmabuf failed with {:#x}",
                         code);
+  }
+
+  Result<std::uint64_t> host_memory_used(int device) override {
+    const Result<std::string> address = pci_address(device);
+    RAILIO_TRY(address);
+    // A partition of a GPU goes by a PCI function that the bus does not have.
+    const std::string path = fmt::format("/sys/bus/pci/devices/{}.0/mem_info_gtt_used",
+                                         detail::lowered(address->substr(0, address->rfind('.'))));
+    if (const auto bytes = detail::read_size(read_file_(path).value_or(""))) return *bytes;
+    return detail::fail(ErrorCode::unsupported, "{} cannot be read", path);
   }
 
   // HIP has no attribute that promises order, and no call to flush.
@@ -185,6 +247,11 @@ class Hip final : public Vendor {
  private:
   std::string_view error_name(int code) const override { return own_.error_name(code); }
 
+  int version() const {
+    int number = 0;
+    return quietly(own_.runtime_version(&number)) == 0 ? number : 0;
+  }
+
   Allocation range_at(void* pointer, int device) const {
     void* start = nullptr;
     std::size_t size = 0;
@@ -194,13 +261,16 @@ class Hip final : public Vendor {
   }
 
   hip::OwnCalls own_;
-  LazySymbols compiler_;
+  const ReadFile read_file_;
+  std::once_flag kernel_checked_;
+  Status kernel_;
 };
 
 }  // namespace
 
-Result<std::shared_ptr<Vendor>> make_hip(const detail::Symbols& runtime, LazySymbols compiler) {
-  auto vendor = std::make_shared<Hip>(std::move(compiler));
+Result<std::shared_ptr<Vendor>> make_hip(const detail::Symbols& runtime, KernelCompiler& compiler,
+                                         ReadFile read_file) {
+  auto vendor = std::make_shared<Hip>(compiler, std::move(read_file));
   RAILIO_TRY(vendor->bind(runtime));
   return vendor;
 }

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-/// What railio uses of HIP beyond gpu::Calls, as ROCm 6 and 7 have it. ROCm 5 numbers memory types
-/// differently, and is refused. tests/gpu/declarations.cpp checks this against HIP's headers.
+/// What railio uses of HIP beyond gpu::Calls, as ROCm 6 and later have it. ROCm 5 numbers memory
+/// types differently, and is refused. tests/gpu/declarations.cpp checks this against HIP's headers.
 namespace railio::gpu::hip {
 
 inline constexpr int memory_type_host = 1;
@@ -13,7 +13,12 @@ inline constexpr int memory_type_device = 2;
 inline constexpr int pointer_buffer_id = 7;
 inline constexpr int copy_either_way = 4;
 inline constexpr int no_device = 100;
-inline constexpr int handle_type_dmabuf = 1;
+inline constexpr int invalid_context = 201;
+inline constexpr int capture_unsupported = 900;
+inline constexpr unsigned allocate_uncached = 3;
+
+/// As hipRuntimeGetVersion() counts. Its last five digits are a build's, and not a patch release's.
+constexpr int version(int major, int minor) { return major * 10'000'000 + minor * 100'000; }
 
 struct PointerAttributes {
   int type;
@@ -45,9 +50,7 @@ struct OwnCalls {
   int (*enable_peer_access)(int device, unsigned flags) = nullptr;
   int (*pointer_attribute)(void* value, int attribute, void* pointer) = nullptr;
   int (*runtime_version)(int* version) = nullptr;
-  /// Only in ROCm 7.
-  int (*export_range)(void* handle, void* pointer, std::size_t size, int type,
-                      unsigned long long flags) = nullptr;
+  int (*allocate_with_flags)(void** memory, std::size_t size, unsigned flags) = nullptr;
   // From the HSA runtime under HIP. They may be missing.
   int (*retain_part)(void** part, void* address) = nullptr;
   int (*release_part)(void* part) = nullptr;

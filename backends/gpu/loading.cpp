@@ -1,6 +1,11 @@
+#include <dlfcn.h>
+
 #include <array>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <mutex>
+#include <sstream>
 
 #include "backends/gpu/runtimes.h"
 #include "engine/base/text.h"
@@ -10,8 +15,9 @@ namespace {
 
 using Files = std::vector<std::string>;
 
-// Always with a version: the bare name may be a ROCm 5 or a link-time stub.
-Files hip_files() { return {"libamdhip64.so.7", "libamdhip64.so.6"}; }
+// Frameworks ship HIP under names of their own. Binding it refuses a ROCm 5.
+Files loaded_hip_files() { return detail::loaded_files("libamdhip64"); }
+// Always with a version: the bare name may be a link-time stub.
 Files cuda_files() { return {"libcuda.so.1"}; }
 
 /// The files by name, and then in the toolkit's own folder, which is often not on the search path.
@@ -26,29 +32,62 @@ Files also_under(Files files, const char* variable, const char* usual, std::stri
 Result<detail::Symbols> load_compiler(const Files& files, std::string_view name) {
   return detail::load_library(files).map_error([&](const Error& error) {
     return detail::make_error(ErrorCode::unsupported,
-                              "the copy kernel needs {}, which is missing: {}", name,
-                              error.message);
+                              "this build has no copy kernel that this GPU's driver loads, and "
+                              "compiling one needs {}, which is missing: {}",
+                              name, error.message);
   });
 }
 
+/// NVRTC asks the loader for its builtins by name, which fails where no toolkit is on the search
+/// path, as with the packages on PyPI. They lie beside it.
+void load_nvrtc_builtins(const detail::Symbols& compiler) {
+  int (*version)(int*, int*) = nullptr;
+  int major = 0;
+  int minor = 0;
+  Dl_info library{};
+  if (!detail::Binder(compiler).optional(version, "nvrtcVersion") || version(&major, &minor) != 0 ||
+      dladdr(reinterpret_cast<void*>(version), &library) == 0) {
+    return;
+  }
+  const std::string name = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+  std::ignore =
+      detail::load_library({std::filesystem::path(library.dli_fname).replace_filename(name)});
+}
+
+std::optional<std::string> read_system_file(const std::string& path) {
+  std::ostringstream text;
+  if (text << std::ifstream(path).rdbuf()) return text.str();
+  return std::nullopt;
+}
+
+// Each compiler serves all the engines of the process, which may close while static objects are
+// being destroyed.
+Result<std::shared_ptr<Vendor>> bind_hip(const detail::Symbols& runtime) {
+  static auto* const compiler = new KernelCompiler(hiprtc, load_hiprtc);
+  return make_hip(runtime, *compiler, read_system_file);
+}
+
+Result<std::shared_ptr<Vendor>> bind_cuda(const detail::Symbols& driver) {
+  static auto* const compiler = new KernelCompiler(nvrtc, load_nvrtc);
+  return make_cuda(driver, *compiler);
+}
+
 struct Kind {
+  /// Those under which the process may have loaded it.
   Files (*files)();
   Result<detail::Symbols> (*load)();
-  Result<detail::Symbols> (*load_compiler)();
-  Result<std::shared_ptr<Vendor>> (*make)(const detail::Symbols&, LazySymbols);
-
-  Result<std::shared_ptr<GpuRuntime>> bind(const detail::Symbols& symbols) const {
-    return make(symbols, load_compiler).map(make_runtime);
-  }
+  Result<std::shared_ptr<Vendor>> (*bind)(const detail::Symbols&);
 };
 
-constexpr std::array kinds = {Kind{hip_files, load_hip, load_hiprtc, make_hip},
-                              Kind{cuda_files, load_cuda, load_nvrtc, make_cuda}};
+constexpr std::array kinds = {Kind{loaded_hip_files, load_hip, bind_hip},
+                              Kind{cuda_files, load_cuda, bind_cuda}};
 
 }  // namespace
 
 Result<detail::Symbols> load_hip() {
-  return detail::load_library(also_under(hip_files(), "ROCM_PATH", "/opt/rocm", "lib"));
+  if (auto loaded = detail::loaded_library(loaded_hip_files())) return *loaded;
+  return detail::load_library(
+      also_under({"libamdhip64.so.7", "libamdhip64.so.6"}, "ROCM_PATH", "/opt/rocm", "lib"));
 }
 
 Result<detail::Symbols> load_hiprtc() {
@@ -71,16 +110,19 @@ Result<detail::Symbols> load_nvrtc() {
       driver_version(&version) == 0) {
     files.erase(files.begin(), files.begin() + std::clamp(13 - version / 1000, 0, 2));
   }
-  return load_compiler(also_under(files, "CUDA_HOME", "/usr/local/cuda", "lib64"), "NVRTC");
+  auto compiler =
+      load_compiler(also_under(files, "CUDA_HOME", "/usr/local/cuda", "lib64"), "NVRTC");
+  if (compiler) load_nvrtc_builtins(*compiler);
+  return compiler;
 }
 
-Result<std::shared_ptr<GpuRuntime>> load_any_runtime() {
+Result<std::shared_ptr<Vendor>> load_any_vendor() {
   std::vector<std::string> reasons;
   for (const Kind& kind : kinds) {
-    auto runtime = kind.load().and_then([&](const auto& symbols) { return kind.bind(symbols); });
-    const Result<int> devices = runtime.and_then([](const auto& r) { return r->device_count(); });
-    if (devices.value_or(0) > 0) return runtime;
-    reasons.push_back(devices ? fmt::format("{} has no device", (*runtime)->name())
+    auto vendor = kind.load().and_then(kind.bind);
+    const Result<int> devices = vendor.and_then([](const auto& v) { return v->device_count(); });
+    if (devices.value_or(0) > 0) return vendor;
+    reasons.push_back(devices ? fmt::format("{} has no device", (*vendor)->name())
                               : devices.error().message);
   }
   return detail::fail(ErrorCode::not_found, "no GPU: {}", detail::joined(reasons, "; "));
@@ -101,7 +143,7 @@ std::vector<std::shared_ptr<GpuRuntime>> LoadedRuntimes::operator()() const {
     const auto symbols = detail::loaded_library(kinds[i].files());
     if (!symbols) continue;
     state_->found[i] = true;
-    if (auto runtime = kinds[i].bind(*symbols)) state_->runtimes.push_back(std::move(*runtime));
+    if (auto vendor = kinds[i].bind(*symbols)) state_->runtimes.push_back(make_runtime(*vendor));
   }
   return state_->runtimes;
 }

@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include <array>
 #include <map>
 #include <mutex>
 
@@ -15,17 +14,13 @@ namespace {
 
 class Runtime final : public GpuRuntime {
  public:
-  explicit Runtime(std::shared_ptr<Vendor> vendor) : vendor_(std::move(vendor)) {}
+  explicit Runtime(std::shared_ptr<Vendor> vendor)
+      : vendor_(std::move(vendor)), captures_(vendor_) {}
 
   std::string_view name() const override { return vendor_->name(); }
+  GpuTraits traits() const override { return vendor_->traits(); }
   Result<int> device_count() override { return vendor_->device_count(); }
-
-  Result<std::string> pci_address(int device) override {
-    std::array<char, 32> text{};
-    RAILIO_TRY(vendor_->check(vendor_->calls().pci_address(text.data(), text.size() - 1, device),
-                              "asking for a PCI address"));
-    return text.data();
-  }
+  Result<std::string> pci_address(int device) override { return vendor_->pci_address(device); }
 
   Result<std::optional<int>> locate(const void* address, std::size_t size) override {
     const auto begin = reinterpret_cast<std::uintptr_t>(address);
@@ -52,34 +47,33 @@ class Runtime final : public GpuRuntime {
     return on(device, [&](const DeviceObjects& objects) { return objects.device_memory(size); });
   }
 
+  Result<std::shared_ptr<void>> allocate_uncached(int device, std::size_t size) override {
+    return on(device, [&](const DeviceObjects& objects) { return objects.uncached_memory(size); });
+  }
+
   Result<std::shared_ptr<void>> allocate_pinned(int device, std::size_t size) override {
     return on(device, [&](const DeviceObjects& objects) { return objects.pinned_memory(size); });
   }
 
   Status copy(int device, void* to, const void* from, std::size_t size) override {
     return on(device, [&](const DeviceObjects& objects) -> Status {
-      RAILIO_TRY(vendor_->check(vendor_->copy_async(to, from, size, nullptr), "a copy"));
-      return vendor_->check(objects.calls().stream_synchronize(nullptr), "a copy");
+      const Result<Object> stream = stream_for(objects);
+      RAILIO_TRY(stream);
+      RAILIO_TRY(vendor_->check(vendor_->copy_async(to, from, size, stream->get()), "a copy"));
+      return vendor_->check(objects.calls().stream_synchronize(stream->get()), "a copy");
     });
   }
 
-  Result<std::vector<std::unique_ptr<GpuCopier>>> make_copiers(int device, std::size_t count,
-                                                               std::size_t layout_bytes,
-                                                               unsigned blocks) override {
+  Result<std::vector<std::unique_ptr<GpuCopier>>> make_copiers(int device,
+                                                               GpuCopierSpec spec) override {
     return on(device, [&](const DeviceObjects& objects) {
-      return module_for(device, objects).and_then([&](Object module) {
-        return make_kernel_copiers(objects, std::move(module), count, layout_bytes, blocks);
-      });
+      return module_for(objects).and_then(
+          [&](Object module) { return make_kernel_copiers(objects, std::move(module), spec); });
     });
   }
 
-  Result<std::unique_ptr<GpuEvent>> capture(After after, std::optional<int> near) override {
-    // An event can be awaited from any device, and the default stream is the calling thread's.
-    const bool is_stream = after.kind == After::Kind::stream;
-    const auto device =
-        is_stream || !near ? vendor_->device_of(is_stream ? after.handle : nullptr) : near;
-    return on(device.value_or(near.value_or(0)),
-              [&](const DeviceObjects& objects) { return captures_.capture(objects, after); });
+  Result<std::unique_ptr<GpuEvent>> capture(After after, std::span<const int> near) override {
+    return captures_.capture(after, near);
   }
 
   Status reach(int device, const void* address, std::size_t size) override {
@@ -114,9 +108,14 @@ class Runtime final : public GpuRuntime {
     return on(device, [&](const DeviceObjects&) {
       auto exported =
           vendor_->export_dmabuf(first - lead, detail::divide_up(lead + size, page) * page);
-      if (exported) exported->offset += lead;
-      return exported;
+      return exported.map([&](const DmaBuf& pages) {
+        return DmaBuf{pages.fd, pages.offset + lead, std::min(pages.size - lead, size)};
+      });
     });
+  }
+
+  Result<std::uint64_t> host_memory_used(int device) override {
+    return vendor_->host_memory_used(device);
   }
 
   Result<GpuFlush> flush_needed(int device) override {
@@ -136,17 +135,30 @@ class Runtime final : public GpuRuntime {
     return work(objects);
   }
 
-  /// A failure is kept too: compiling is too slow to try again for each region.
-  Result<Object> module_for(int device, const DeviceObjects& objects) {
+  Result<Object> module_for(const DeviceObjects& objects) {
     const std::lock_guard lock(mutex_);
-    if (!code_.contains(device)) code_.emplace(device, vendor_->compile_for(device));
-    return code_.at(device).and_then([&](const Bytes& code) { return objects.module(code); });
+    std::weak_ptr<void>& known = modules_[objects.number()];
+    if (Object module = known.lock()) return module;
+    return objects.module(copy_kernel_code()).map([&](Object module) {
+      known = module;
+      return module;
+    });
+  }
+
+  /// The default stream would wait for the application's work, and spoil its graph captures.
+  Result<Object> stream_for(const DeviceObjects& objects) {
+    const std::lock_guard lock(mutex_);
+    Object& known = streams_[objects.number()];
+    if (known) return known;
+    return objects.stream(Calls::greatest_priority).map([&](Object made) { return known = made; });
   }
 
   std::shared_ptr<Vendor> vendor_;
   Captures captures_;
   std::mutex mutex_;
-  std::map<int, Result<Bytes>> code_;
+  /// By device.
+  std::map<int, std::weak_ptr<void>> modules_;
+  std::map<int, Object> streams_;
 };
 
 }  // namespace

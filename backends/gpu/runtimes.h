@@ -16,7 +16,7 @@ Result<detail::Symbols> load_cuda();
 Result<detail::Symbols> load_nvrtc();
 
 /// Loads HIP or CUDA, whichever has a device.
-Result<std::shared_ptr<GpuRuntime>> load_any_runtime();
+Result<std::shared_ptr<Vendor>> load_any_vendor();
 
 /// Gives the runtimes whose libraries the process has loaded by the time of the call. A process
 /// without one has no GPU memory, and is spared the cost of starting one.

@@ -1,6 +1,7 @@
 #include "backends/gpu/sharing.h"
 
 #include <bit>
+#include <condition_variable>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -33,12 +34,17 @@ class OpenHandles {
   Result<Object> open(const DeviceObjects& device, const WholeHandle& handle) {
     const Key key{reinterpret_cast<const void*>(device.calls().ipc_open), device.number(),
                   handle.ipc.bytes};
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    closed_.wait(lock, [&] { return !open_.contains(key) || open_[key].users > 0; });
     if (!open_.contains(key)) {
+      const Vendor& vendor = device.vendor();
       void* address = nullptr;
-      RAILIO_TRY(device.vendor().check(device.vendor().quietly(device.calls().ipc_open(
-                                           &address, handle.ipc, Calls::ipc_lazy_peer_access)),
-                                       "opening an IPC handle"));
+      const int code = vendor.quietly(
+          device.calls().ipc_open(&address, handle.ipc, Calls::ipc_lazy_peer_access));
+      if (const Status opened = vendor.check(code, "opening an IPC handle"); !opened) {
+        return detail::fail(opened.error().code, "{}{}", opened.error().message,
+                            vendor.ipc_hint(code));
+      }
       open_[key] = {address, handle.id};
     }
     if (open_[key].id != handle.id) {
@@ -53,20 +59,26 @@ class OpenHandles {
   struct Entry {
     void* address = nullptr;
     std::uint64_t id = 0;
+    /// With none, it is being closed.
     std::size_t users = 0;
   };
 
   void close(const DeviceObjects& device, const Key& key) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     const auto entry = open_.find(key);
     if (--entry->second.users > 0) return;
+    // HIP waits here for the work on all the device's streams.
+    lock.unlock();
     if (const DeviceScope scope = device.enter(); scope.entered()) {
       device.calls().ipc_close(entry->second.address);
     }
+    lock.lock();
     open_.erase(entry);
+    closed_.notify_all();
   }
 
   std::mutex mutex_;
+  std::condition_variable closed_;
   std::map<Key, Entry> open_;
 };
 

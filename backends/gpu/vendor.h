@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "backends/gpu/kernels.h"
 #include "backends/library.h"
 #include "engine/base/errors.h"
 #include "railio/gpu.h"
@@ -24,6 +25,12 @@ struct Calls {
   static constexpr int peer_access_was_on = 704;
   static constexpr unsigned ipc_lazy_peer_access = 1;
   static constexpr int handle_type_fd = 1;
+  /// Both vendors clamp a stream's priority to the range that the device has.
+  static constexpr int greatest_priority = -64;
+  static constexpr int least_priority = 64;
+  /// Like null, these name a stream of whichever device is current.
+  static constexpr std::uintptr_t legacy_stream = 1;
+  static constexpr std::uintptr_t per_thread_stream = 2;
 
   struct IpcHandle {
     std::array<std::byte, 64> bytes;
@@ -39,6 +46,7 @@ struct Calls {
   int (*stream_destroy)(void* stream) = nullptr;
   int (*stream_synchronize)(void* stream) = nullptr;
   int (*stream_wait_event)(void* stream, void* event, unsigned flags) = nullptr;
+  int (*stream_is_capturing)(void* stream, int* status) = nullptr;
   int (*event_create)(void** event, unsigned flags) = nullptr;
   int (*event_destroy)(void* event) = nullptr;
   int (*event_record)(void* event, void* stream) = nullptr;
@@ -75,8 +83,10 @@ struct Calls {
 /// Where HIP and CUDA differ. Safe from any thread.
 class Vendor {
  public:
+  explicit Vendor(KernelCompiler& compiler) : compiler_(compiler) {}
   virtual ~Vendor() = default;
 
+  KernelCompiler& compiler() const { return compiler_; }
   const Calls& calls() const { return calls_; }
   /// The result of `call`, as an error if it is one.
   Status check(int code, std::string_view call) const {
@@ -85,10 +95,18 @@ class Vendor {
                         error_name(code), code);
   }
 
+  Result<std::string> pci_address(int device) const {
+    std::array<char, 32> text{};
+    RAILIO_TRY(check(calls_.pci_address(text.data(), text.size() - 1, device),
+                     "asking for a PCI address"));
+    return text.data();
+  }
+
   /// For a call whose failure is only an answer, which the application's next check must not find.
   virtual int quietly(int code) const { return code; }
 
   virtual std::string_view name() const = 0;
+  virtual GpuTraits traits() const = 0;
   virtual Result<int> device_count() = 0;
 
   struct Allocation {
@@ -99,8 +117,14 @@ class Vendor {
   };
   /// The device memory that holds this byte, if any does.
   virtual std::optional<Allocation> allocation_at(std::uintptr_t address) = 0;
-  /// The device that a stream of the calling thread runs on, if that can be told.
+  /// The device that a stream runs on, if that can be told. It is not a default stream.
   virtual std::optional<int> device_of(void* stream) = 0;
+  /// The calling thread's device, if the application has chosen one.
+  virtual std::optional<int> chosen_device() = 0;
+  /// Whether asking about an event can spoil a graph capture on the stream that recorded it.
+  virtual bool queries_disturb_captures() { return false; }
+  /// Whether the result of asking about an event means "not yet".
+  virtual bool is_pending(int code) const { return code == Calls::not_ready; }
 
   /// Makes the device current on this thread, and gives what leave() needs to undo that.
   virtual Result<int> enter(int device) = 0;
@@ -110,6 +134,7 @@ class Vendor {
   /// CUDA lets a synchronous copy return early, counting on stream order that a NIC knows nothing
   /// of.
   virtual void make_copies_synchronous(std::uintptr_t /*address*/) {}
+  virtual int allocate_uncached(void** memory, std::size_t size) = 0;
   virtual int copy_async(void* to, const void* from, std::size_t size, void* stream) = 0;
   /// The end of the pinned host memory that the device may write at this address, or 0.
   virtual std::uintptr_t pinned_until(std::uintptr_t address) = 0;
@@ -123,9 +148,13 @@ class Vendor {
   /// Sets the share's descriptor, or its handle.
   virtual Status export_part(void* start, GpuShare& share) = 0;
   virtual int import_part(void** part, const GpuShare& share) = 0;
-  virtual Result<Bytes> compile_for(int device) = 0;
+  /// What to add to the error of opening an IPC handle.
+  virtual std::string_view ipc_hint(int /*code*/) const { return {}; }
+  /// As its compiler names the device: "sm_90", or "gfx942:sramecc+:xnack-".
+  virtual Result<std::string> target_of(int device) = 0;
   /// The range is whole pages.
   virtual Result<DmaBuf> export_dmabuf(std::uintptr_t address, std::size_t size) = 0;
+  virtual Result<std::uint64_t> host_memory_used(int device) = 0;
   virtual Result<GpuFlush> flush_needed(int device) = 0;
   virtual Status flush_writes() = 0;
 
@@ -144,14 +173,17 @@ class Vendor {
   }
 
  private:
+  KernelCompiler& compiler_;
   Calls calls_;
 };
 
-/// Libraries that are loaded only when something needs them.
-using LazySymbols = std::function<Result<detail::Symbols>()>;
+/// A file of the system, if it can be read. Tests put a stand-in here.
+using ReadFile = std::function<std::optional<std::string>(const std::string& path)>;
 
-Result<std::shared_ptr<Vendor>> make_cuda(const detail::Symbols& driver, LazySymbols compiler);
-Result<std::shared_ptr<Vendor>> make_hip(const detail::Symbols& runtime, LazySymbols compiler);
+/// `compiler` outlives the result.
+Result<std::shared_ptr<Vendor>> make_cuda(const detail::Symbols& driver, KernelCompiler& compiler);
+Result<std::shared_ptr<Vendor>> make_hip(const detail::Symbols& runtime, KernelCompiler& compiler,
+                                         ReadFile read_file);
 
 /// While it stands, a device is current on this thread, and our calls cannot disturb a graph
 /// capture on another.

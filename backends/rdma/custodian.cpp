@@ -15,8 +15,8 @@ void Custodian::destroy(std::function<int()> attempt) {
     delay_ = Seconds(0.1);
   }
   backend_.log(LogLevel::error,
-               fmt::format("{}: {}; it is counted in Stats::undestroyed, and will be tried again",
-                           device_, call_error("destroying a verbs object", code).message));
+               fmt::format("{}: {}; it is counted in Stats::undestroyed until it is gone", device_,
+                           call_error("destroying a verbs object", code).message));
   try_again_later();
 }
 
@@ -48,6 +48,18 @@ void Custodian::close() {
                fmt::format("{}: {} verbs objects are left for the kernel to take with the device",
                            device_, left_.size()));
   left_.clear();
+}
+
+// bnxt_re unmaps a page of a completion queue before it asks the kernel, and again at each further
+// try, when that page may be someone else's. So there is one try, and only once it can succeed.
+void QueuesDeleter::operator()(Queues* queues) const {
+  custodian->destroy(
+      [&verbs = custodian->verbs(), left = *std::unique_ptr<Queues>(queues), result = 0]() mutable {
+        if (const int code = left.qp != nullptr ? verbs.destroy_qp(left.qp) : 0) return code;
+        if (left.cq != nullptr) result = verbs.destroy_cq(left.cq);
+        left = {};
+        return result;
+      });
 }
 
 }  // namespace railio::rdma

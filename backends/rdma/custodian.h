@@ -57,7 +57,17 @@ using OwnedPd = Owned<ibv_pd, &Verbs::dealloc_pd>;
 using OwnedMr = Owned<ibv_mr, &Verbs::dereg_mr>;
 using OwnedMw = Owned<ibv_mw, &Verbs::dealloc_mw>;
 using OwnedChannel = Owned<ibv_comp_channel, &Verbs::destroy_comp_channel>;
-using OwnedCq = Owned<ibv_cq, &Verbs::destroy_cq>;
-using OwnedQp = Owned<ibv_qp, &Verbs::destroy_qp>;
+
+/// A completion queue, and its one queue pair if that exists.
+struct Queues {
+  ibv_cq* cq = nullptr;
+  ibv_qp* qp = nullptr;
+};
+
+struct QueuesDeleter {
+  Custodian* custodian = nullptr;
+  void operator()(Queues* queues) const;
+};
+using OwnedQueues = std::unique_ptr<Queues, QueuesDeleter>;
 
 }  // namespace railio::rdma

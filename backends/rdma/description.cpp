@@ -53,6 +53,7 @@ Bytes encode(std::span<const RailDescription> rails) {
       std::ranges::for_each(gid.subnet.address, put);
     }
   }
+  if (std::ranges::any_of(rails, &RailDescription::keeps_position)) put(1);
   return bytes;
 }
 
@@ -79,6 +80,8 @@ Result<std::vector<RailDescription>> decode_rails(ByteView bytes) {
       std::ranges::generate(gid.subnet.address, take);
     }
   }
+  const bool keep_positions = !bytes.empty() && take() == 1;
+  for (RailDescription& rail : rails) rail.keeps_position = keep_positions;
   return rails;
 }
 
@@ -94,6 +97,7 @@ std::vector<RailPair> pair_rails(NamedRails ours, NamedRails theirs, const Optio
       const RailDescription& far = theirs.rails[j];
       const auto gids = best_pair(near.gids, far.gids);
       if (!gids) continue;
+      if ((near.keeps_position || far.keeps_position) && place != their_ordinals[j]) continue;
       pairs.push_back(
           {i, j, lanes_for(std::max(near.bond_members, far.bond_members), options),
            same_subnet(*gids->ours, *gids->theirs),

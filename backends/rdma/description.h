@@ -15,6 +15,8 @@ struct RailDescription {
   unsigned bond_members = 0;
   /// Best first.
   std::vector<Gid> gids;
+  /// It pairs only with the rail at its own position.
+  bool keeps_position = false;
 };
 
 Bytes encode(std::span<const RailDescription> rails);

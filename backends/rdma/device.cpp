@@ -8,6 +8,11 @@
 #include "backends/rdma/diagnosis.h"
 
 namespace railio::rdma {
+namespace {
+
+constexpr std::uint32_t ionic_vendor = 0x1dd8;
+
+}  // namespace
 
 Result<std::shared_ptr<Device>> Device::open(std::shared_ptr<Verbs> verbs, ibv_device& device,
                                              const BackendContext& backend) {
@@ -37,6 +42,7 @@ Result<std::shared_ptr<Device>> Device::open(std::shared_ptr<Verbs> verbs, ibv_d
   if (const int code = v.query_device(self->context(), &self->attributes_); code != 0) {
     return fail(call_error("ibv_query_device", code));
   }
+  self->correct_limits(backend);
   self->pd_ = {v.alloc_pd(self->context()), {self->custodian()}};
   if (!self->pd_) return fail(call_error("ibv_alloc_pd", errno));
   for (unsigned worker = 0; worker < backend.workers; ++worker) {
@@ -47,8 +53,35 @@ Result<std::shared_ptr<Device>> Device::open(std::shared_ptr<Verbs> verbs, ibv_d
     self->channels_.push_back(std::move(channel));
   }
   self->grants_ = {static_cast<std::uint32_t>(std::max(self->attributes_.max_qp_wr, 1)),
-                   static_cast<std::uint32_t>(*backend.options.inline_bytes)};
+                   static_cast<std::uint32_t>(*backend.options.inline_bytes),
+                   static_cast<std::uint32_t>(std::max(self->attributes_.max_qp_rd_atom, 1))};
   return self;
+}
+
+void Device::correct_limits(const BackendContext& backend) {
+  // MORI, which is the software most used on ionic, takes no more than this of what it advertises.
+  if (attributes_.vendor_id == ionic_vendor) {
+    attributes_.max_sge = std::min(attributes_.max_sge, 2);
+    attributes_.max_qp_wr = std::min(attributes_.max_qp_wr, 32767);
+  }
+  if (const auto fault = firmware_fault()) {
+    backend.log(LogLevel::warning, detail::about(name_, *fault).message);
+    if (!backend.options.read_depth.given()) {
+      attributes_.max_qp_rd_atom = attributes_.max_qp_init_rd_atom = 1;
+    }
+  }
+}
+
+// MORI's guide reports this.
+std::optional<Error> Device::firmware_fault() const {
+  if (attributes_.vendor_id != ionic_vendor ||
+      std::string_view(attributes_.fw_ver) != "1.117.5-a-77") {
+    return std::nullopt;
+  }
+  return detail::make_error(ErrorCode::device,
+                            "firmware {} can lose part of a READ that is sent again, so read_depth "
+                            "defaults to 1, which makes that rare; update the firmware",
+                            attributes_.fw_ver);
 }
 
 Device::~Device() {
@@ -75,7 +108,13 @@ Device::Grants Device::grants() const {
 void Device::lower_grants(Grants grants) {
   const std::lock_guard lock(mutex_);
   grants_ = {std::min(grants_.depth, grants.depth),
-             std::min(grants_.inline_bytes, grants.inline_bytes)};
+             std::min(grants_.inline_bytes, grants.inline_bytes),
+             std::min(grants_.reads, grants.reads)};
+}
+
+bool Device::is_news(std::string_view subject) {
+  const std::lock_guard lock(mutex_);
+  return logged_.emplace(subject).second;
 }
 
 }  // namespace railio::rdma

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ class Device {
   struct Grants {
     std::uint32_t depth = 0;
     std::uint32_t inline_bytes = 0;
+    /// Outstanding READs that one queue pair may serve.
+    std::uint32_t reads = 0;
   };
 
   static Result<std::shared_ptr<Device>> open(std::shared_ptr<Verbs> verbs, ibv_device& device,
@@ -37,7 +40,11 @@ class Device {
   Quarantine& quarantine() const { return *quarantine_; }
   ibv_context* context() const { return context_; }
   ibv_pd* pd() const { return pd_.get(); }
+  /// With its limits lowered to those that are known to hold.
   const ibv_device_attr& attributes() const { return attributes_; }
+  bool is_soft_roce() const { return attributes_.vendor_id == 0xffffff; }
+  /// What is known to be wrong with its firmware, if anything.
+  std::optional<Error> firmware_fault() const;
   bool has_atomics() const { return attributes_.atomic_cap != IBV_ATOMIC_NONE; }
   ibv_comp_channel* channel(unsigned worker) const { return channels_[worker].get(); }
 
@@ -46,21 +53,23 @@ class Device {
 
   /// Says whether that is news.
   bool mark_removed() { return !removed_.exchange(true); }
-  /// Says whether that is news too.
-  bool mark_windowless() { return !windowless_.exchange(true); }
+  /// True only at the first call with this subject, so that each is logged once.
+  bool is_news(std::string_view subject);
   /// It asks the device too, since the event may not have been read yet.
   bool is_removed() const;
 
  private:
   Device() = default;
 
+  void correct_limits(const BackendContext& backend);
+
   std::string name_;
   ibv_device_attr attributes_{};
   mutable std::mutex mutex_;
   Grants grants_;
+  std::set<std::string, std::less<>> logged_;
 
   std::atomic<bool> removed_ = false;
-  std::atomic<bool> windowless_ = false;
 
   std::shared_ptr<Verbs> verbs_;
   std::shared_ptr<Custodian> custodian_;

@@ -1,10 +1,11 @@
 #include "backends/rdma/discovery.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 #include "backends/rdma/diagnosis.h"
-#include "backends/rdma/queue_pair.h"
+#include "backends/rdma/loopback.h"
 #include "engine/base/text.h"
 #include "railio/limits.h"
 
@@ -96,6 +97,37 @@ Error explain_none(const std::vector<FoundPort>& refused, Verbs& verbs, const Op
                                     : "the option exclude_nics lists every RDMA device"};
 }
 
+/// The class that the options give all ports, or else the one that the site has given NCCL.
+std::optional<std::uint8_t> common_traffic_class(const BackendContext& backend) {
+  if (const auto given = *backend.options.traffic_class) return static_cast<std::uint8_t>(*given);
+  const char* variable = std::getenv("NCCL_IB_TC");  // NOLINT(concurrency-mt-unsafe): only reads
+  const std::string text(detail::trimmed(variable != nullptr ? variable : ""));
+  if (text.empty() || text == "-1") return std::nullopt;
+  char* end = nullptr;
+  // NCCL takes hexadecimal too.
+  const long number = std::strtol(text.c_str(), &end, 0);
+  if (*end == '\0' && number >= 0 && number <= 255) return static_cast<std::uint8_t>(number);
+  backend.log(LogLevel::warning,
+              fmt::format("NCCL_IB_TC is ignored: '{:.64}' is not a number from 0 to 255", text));
+  return std::nullopt;
+}
+
+/// A device may state few responder slots in all, which the first lanes would then take. Most often
+/// it has no such limit, and three queue pairs that each get the full depth show that.
+void ration_reads_if_scarce(const Port& port, const BackendContext& backend) {
+  constexpr std::uint32_t lanes_to_allow_for = 16;
+  Device::Grants grants = port.device->grants();
+  const auto in_all = static_cast<std::uint32_t>(port.device->attributes().max_res_rd_atom);
+  const std::uint32_t share = std::max(in_all / lanes_to_allow_for, 1U);
+  const auto wanted = std::min<std::uint64_t>(grants.reads, *backend.options.read_depth);
+  if (in_all == 0 || share >= wanted || backend.options.read_depth.given()) return;
+  const std::array trials = {Loopback::create(port, backend), Loopback::create(port, backend),
+                             Loopback::create(port, backend)};
+  if (std::ranges::all_of(trials, [&](auto& t) { return t && t->read_depth() == wanted; })) return;
+  grants.reads = share;
+  port.device->lower_grants(grants);
+}
+
 }  // namespace
 
 bool is_allowed(const std::string& rail, const Options& options) {
@@ -109,6 +141,7 @@ Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
   const auto rules = GidRules::parse(backend.options);
   RAILIO_TRY(rules);
   const Error kept_out{ErrorCode::denied, "the option nics or exclude_nics keeps it out"};
+  const std::optional<std::uint8_t> traffic_class = common_traffic_class(backend);
   std::vector<FoundPort> found;
   const DeviceList listed(*verbs);
   for (ibv_device* entry : listed.devices) {
@@ -123,7 +156,9 @@ Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
     for (unsigned number = 1; number <= ports; ++number) {
       const std::string name = ports > 1 ? fmt::format("{}:{}", entry->name, number) : entry->name;
       if (is_allowed(name, backend.options)) {
-        found.push_back({name, Port{*device, static_cast<std::uint8_t>(number), name, *rules}});
+        const auto own_class = verbs->kernel_port(entry->name, number).traffic_class;
+        found.push_back({name, Port{*device, static_cast<std::uint8_t>(number), name, *rules,
+                                    traffic_class.value_or(own_class.value_or(0))}});
       } else {
         backend.skip(name, kept_out);
       }
@@ -137,6 +172,7 @@ Result<ServingPort> put_in_service(Port port, const BackendContext& backend) {
   RAILIO_TRY(state);
   // No attribute says whether a device has RC, or whether this process may use it.
   RAILIO_TRY(QueuePair::create(port, backend, {.send_depth = 2, .receive_depth = 1}));
+  ration_reads_if_scarce(port, backend);
   auto scratch = PinnedBuffer::create(*port.device, Port::scratch_bytes, IBV_ACCESS_REMOTE_WRITE);
   RAILIO_TRY(scratch);
   port.scratch = std::make_shared<PinnedBuffer>(std::move(*scratch));

@@ -7,6 +7,7 @@
 
 #include "backends/rdma/diagnosis.h"
 #include "backends/rdma/discovery.h"
+#include "backends/rdma/gpu_access.h"
 #include "engine/base/findings.h"
 #include "engine/base/text.h"
 
@@ -83,11 +84,16 @@ class Examination {
     const auto attributes = port.attributes();
     if (!attributes) return report(Health::broken, "port", port.name, attributes.error());
     const bool roce = attributes->link_layer == IBV_LINK_LAYER_ETHERNET;
+    const auto gids = port.gids();
     findings.push_back({Health::ok, "port", port.name,
                         fmt::format("active, {}, {:g} Gb/s", roce ? "RoCE" : "InfiniBand",
-                                    bytes_per_second(*attributes) * 8e-9)});
+                                    port.bytes_per_second(gids ? gids->front() : Gid()) * 8e-9)});
     if (!check_gids(port, *attributes)) return;
     check_mtu(port, *attributes);
+    if (roce && !port.device->is_soft_roce()) check_traffic_class(port);
+    if (const auto fault = port.device->firmware_fault()) {
+      report(Health::warning, "device", port.name, *fault);
+    }
     if (const auto serving = put_in_service(port, backend_); !serving) {
       return report_unusable(port.name, serving.error());
     }
@@ -134,15 +140,22 @@ class Examination {
                      most + 104)});
   }
 
-  /// Either way will do, so each that fails is a warning unless both do.
+  void check_traffic_class(const Port& port) {
+    Finding& finding = findings.emplace_back(
+        Finding{Health::ok, "traffic_class", port.name, std::to_string(port.traffic_class)});
+    if (port.traffic_class != 0 || *backend_.options.traffic_class) return;
+    finding.health = Health::warning;
+    finding.text = "0, which on most RoCE networks is a class that drops packets";
+    finding.fix =
+        "set the option traffic_class or NCCL_IB_TC to the network's lossless class, as "
+        "DSCP times 4; if 0 is meant, set traffic_class to 0";
+  }
+
+  /// Either way will do.
   void check_gpu_memory(const Port& port) {
-    constexpr std::size_t size = 64 << 10;
-    const auto block = gpu_->allocate(0, size);
-    if (!block) return report(Health::broken, "gpu_memory", "", block.error());
-    const Memory memory{static_cast<std::byte*>(block->get()), size, Access::write, true,
-                        Memory::Gpu{gpu_, 0, 0}};
-    const auto by_dmabuf = register_by_dmabuf(*port.device, memory, backend_.options, false);
-    const auto by_module = register_by_address(*port.device, memory, backend_.options, false);
+    const Memory::Gpu gpu{gpu_, 0, 0};
+    const Status by_dmabuf = try_gpu_method(port, backend_, gpu, GpuMethod::dmabuf);
+    const Status by_module = try_gpu_method(port, backend_, gpu, GpuMethod::peer_memory);
     const auto say = [](const auto& made) {
       return made ? "works" : fmt::format("does not work ({})", made.error().message);
     };
@@ -152,7 +165,7 @@ class Examination {
          fmt::format("dma-buf {}, and peer memory {}", say(by_dmabuf), say(by_module)),
          works ? ""
                : "for dma-buf, use Linux 5.12 or later with amdgpu or NVIDIA's open "
-                 "driver; or load the peer-memory module (modprobe nvidia-peermem)"});
+                 "driver; or load the peer-memory module (nvidia-peermem, or AMD's own amdgpu)"});
   }
 
   void check_memlock(const Device& device) {

@@ -2,8 +2,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <numeric>
 
 #include "backends/rdma/diagnosis.h"
 #include "engine/base/checked.h"
@@ -24,17 +26,31 @@ unsigned rights(const Memory& memory, bool relaxed_ordering) {
   return access;
 }
 
+/// Keys for MRs of one length, which end at each of `seams`: rising offsets, on pages' boundaries.
+RailKeys lay_out(const Device& device, std::span<std::byte> bytes, const Options& options,
+                 std::span<const std::uint64_t> seams) {
+  std::uint64_t most = device.attributes().max_mr_size;
+  if (*options.max_mr_bytes != 0) most = std::min(most, *options.max_mr_bytes);
+  // Seams lie between pages, so that no MR pins more pages than the limit has.
+  std::uint64_t pages = std::max(most / page_bytes(), std::uint64_t{1});
+  const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
+  if (seams.empty()) return {address, address % page_bytes(), pages * page_bytes(), {}};
+
+  std::uint64_t between = 0;
+  for (const std::uint64_t seam : seams)
+    between = std::gcd(between, (seam - seams[0]) / page_bytes());
+  pages = std::min(pages, between > 0 ? between : detail::divide_up(bytes.size(), page_bytes()));
+  while (between % pages != 0) --pages;
+  const std::uint64_t span = pages * page_bytes();
+  return {address, (span - seams[0] % span) % span, span, {}};
+}
+
 /// `make` registers a range, given by its offset and length.
 template <class Make>
 Result<DeviceMemory> register_spans(const Device& device, std::span<std::byte> bytes,
-                                    const Options& options, std::string_view call, Make make) {
-  std::uint64_t span = device.attributes().max_mr_size;
-  if (*options.max_mr_bytes != 0) span = std::min(span, *options.max_mr_bytes);
-  // Seams lie between pages, so that no MR pins more pages than the limit has.
-  span = std::max(span / page_bytes(), std::uint64_t{1}) * page_bytes();
-  const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
-  DeviceMemory result;
-  result.local = result.remote = {address, address % page_bytes(), span, {}};
+                                    const RailKeys& layout, std::string_view call, Make make) {
+  const std::uint64_t span = layout.span;
+  DeviceMemory result{{}, layout, layout};
   for (std::uint64_t offset = 0; offset < bytes.size();) {
     const std::uint64_t length =
         std::min(bytes.size() - offset, span - (result.local.phase + offset) % span);
@@ -50,24 +66,41 @@ Result<DeviceMemory> register_spans(const Device& device, std::span<std::byte> b
 
 }  // namespace
 
+const Result<std::vector<DmaBufs::Part>>& DmaBufs::parts() {
+  std::call_once(exported_, [this] { parts_ = export_all(); });
+  return parts_;
+}
+
+Result<std::vector<DmaBufs::Part>> DmaBufs::export_all() const {
+  const Memory::Gpu& gpu = *memory_.gpu;
+  std::vector<Part> parts;
+  for (std::uint64_t begin = 0; begin < memory_.size;) {
+    const auto next =
+        gpu.runtime->export_dmabuf(gpu.device, memory_.address + begin, memory_.size - begin);
+    RAILIO_TRY(next);
+    parts.push_back({control::UniqueFd([&] { return next->fd; }), begin, next->offset});
+    begin += next->size;
+  }
+  return parts;
+}
+
 Result<DeviceMemory> register_by_dmabuf(const Device& device, const Memory& memory,
-                                        const Options& options, bool relaxed_ordering) {
-  if (!memory.gpu) return fail(ErrorCode::unsupported, "it is host memory");
-  const Memory::Gpu& gpu = *memory.gpu;
-  const unsigned access = rights(memory, relaxed_ordering);
-  if (!*options.dmabuf) return fail(ErrorCode::unsupported, "the option dmabuf is off");
-  const auto exported = gpu.runtime->export_dmabuf(gpu.device, memory.address, memory.size);
-  RAILIO_TRY(exported);
-  auto result = register_spans(device, {memory.address, memory.size}, options, "ibv_reg_dmabuf_mr",
-                               [&](std::uint64_t offset, std::uint64_t length) {
-                                 return device.verbs().register_dmabuf_mr(
-                                     device.pd(), exported->offset + offset, length,
-                                     reinterpret_cast<std::uintptr_t>(memory.address) + offset,
-                                     exported->fd, access);
-                               });
-  // The MRs hold the dma-buf now.
-  close(exported->fd);
-  return result;
+                                        DmaBufs& exported, const Options& options,
+                                        bool relaxed_ordering) {
+  const auto& parts = exported.parts();
+  RAILIO_TRY(parts);
+  std::vector<std::uint64_t> seams;
+  for (const DmaBufs::Part& part : std::span(*parts).subspan(1)) seams.push_back(part.begin);
+  const std::span bytes(memory.address, memory.size);
+  return register_spans(device, bytes, lay_out(device, bytes, options, seams), "ibv_reg_dmabuf_mr",
+                        [&](std::uint64_t offset, std::uint64_t length) {
+                          const DmaBufs::Part& part = *std::prev(
+                              std::ranges::upper_bound(*parts, offset, {}, &DmaBufs::Part::begin));
+                          return device.verbs().register_dmabuf_mr(
+                              device.pd(), part.offset + offset - part.begin, length,
+                              reinterpret_cast<std::uintptr_t>(&bytes[offset]), part.fd.get(),
+                              rights(memory, relaxed_ordering));
+                        });
 }
 
 Result<DeviceMemory> register_by_address(const Device& device, const Memory& memory,
@@ -78,24 +111,11 @@ Result<DeviceMemory> register_by_address(const Device& device, const Memory& mem
 
 Result<DeviceMemory> register_with_rights(const Device& device, std::span<std::byte> bytes,
                                           const Options& options, unsigned access) {
-  return register_spans(
-      device, bytes, options, "ibv_reg_mr", [&](std::uint64_t offset, std::uint64_t length) {
-        return device.verbs().register_mr(device.pd(), &bytes[offset], length, access);
-      });
-}
-
-Result<DeviceMemory> register_on(const Device& device, const Memory& memory, const Options& options,
-                                 bool relaxed_ordering) {
-  if (!memory.gpu) return register_by_address(device, memory, options, relaxed_ordering);
-  auto by_dmabuf = register_by_dmabuf(device, memory, options, relaxed_ordering);
-  if (by_dmabuf) return by_dmabuf;
-  auto by_peer_memory = register_by_address(device, memory, options, relaxed_ordering);
-  if (by_peer_memory) return by_peer_memory;
-  return fail(
-      ErrorCode::unsupported,
-      "it cannot register GPU memory by dma-buf ({}) or by peer memory ({}); check that the "
-      "kernel and the GPU driver have dma-buf support, or load the peer-memory module",
-      by_dmabuf.error().message, by_peer_memory.error().message);
+  return register_spans(device, bytes, lay_out(device, bytes, options, {}), "ibv_reg_mr",
+                        [&](std::uint64_t offset, std::uint64_t length) {
+                          return device.verbs().register_mr(device.pd(), &bytes[offset], length,
+                                                            access);
+                        });
 }
 
 Result<PinnedBuffer> PinnedBuffer::create(const Device& device, std::size_t size,

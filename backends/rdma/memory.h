@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
 #include "backends/rdma/device.h"
+#include "control/unique_fd.h"
 
 namespace railio::rdma {
 
@@ -15,12 +17,34 @@ struct DeviceMemory {
   RailKeys remote;
 };
 
-/// GPU memory goes by dma-buf, or else through a peer-memory module.
-Result<DeviceMemory> register_on(const Device& device, const Memory& memory, const Options& options,
-                                 bool relaxed_ordering);
-/// The two ways, each alone. The first is for GPU memory only.
+/// Some GPU memory as dma-bufs. They are exported when first asked for, and once for all NICs,
+/// since a driver may map each export into the GPU's BAR anew. Safe from any thread.
+class DmaBufs {
+ public:
+  struct Part {
+    control::UniqueFd fd;
+    /// Where it starts in the memory, and where that byte lies in the dma-buf.
+    std::uint64_t begin = 0;
+    std::uint64_t offset = 0;
+  };
+
+  /// `memory` outlives this, and MRs need not.
+  explicit DmaBufs(const Memory& memory) : memory_(memory) {}
+
+  const Result<std::vector<Part>>& parts();
+
+ private:
+  Result<std::vector<Part>> export_all() const;
+
+  const Memory& memory_;
+  std::once_flag exported_;
+  Result<std::vector<Part>> parts_;
+};
+
 Result<DeviceMemory> register_by_dmabuf(const Device& device, const Memory& memory,
-                                        const Options& options, bool relaxed_ordering);
+                                        DmaBufs& exported, const Options& options,
+                                        bool relaxed_ordering);
+/// Host memory, or GPU memory through a peer-memory module.
 Result<DeviceMemory> register_by_address(const Device& device, const Memory& memory,
                                          const Options& options, bool relaxed_ordering);
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "backends/rdma/diagnosis.h"
 
@@ -29,8 +28,10 @@ Result<ibv_port_attr> Port::attributes() const {
 }
 
 Result<std::vector<Gid>> Port::gid_table(const ibv_port_attr& attributes) const {
-  std::vector<ibv_gid_entry> entries(static_cast<std::size_t>(std::max(attributes.gid_tbl_len, 1)) *
-                                     device->attributes().phys_port_cnt);
+  // The kernel is told the buffer's length in 16 bits.
+  constexpr int most_entries = 0xffff / sizeof(ibv_gid_entry);
+  std::vector<ibv_gid_entry> entries(static_cast<std::size_t>(
+      std::clamp(attributes.gid_tbl_len * device->attributes().phys_port_cnt, 1, most_entries)));
   const ssize_t count =
       device->verbs().query_gid_table(device->context(), entries.data(), entries.size());
   if (count < 0) return fail(call_error("ibv_query_gid_table", static_cast<int>(count)));
@@ -77,12 +78,13 @@ Result<PortState> Port::state() const {
   return gids().map([&](std::vector<Gid> usable) { return PortState{*now, std::move(usable)}; });
 }
 
-double bytes_per_second(const ibv_port_attr& attributes) {
-  // Each is a code with one bit set.
-  constexpr std::array gigabits = {0.0, 2.5, 5.0, 10.0, 10.0, 14.0, 25.0, 50.0, 100.0};
-  constexpr std::array lanes = {0, 1, 4, 8, 12, 2, 0, 0, 0};
-  return gigabits[std::bit_width(attributes.active_speed)] *
-         lanes[std::bit_width(attributes.active_width)] * 1e9 / 8;
+double Port::bytes_per_second(const Gid& gid) const {
+  // A RoCE port's speed is the kernel's guess in InfiniBand's terms, and often too low.
+  Verbs& verbs = device->verbs();
+  const double exact = gid.interface.empty() ? 0 : verbs.interface_speed(gid.interface);
+  if (exact > 0) return exact;
+  return verbs.kernel_port(device->name(), number).bytes_per_second *
+         std::max(gid.bond_members, 1U);
 }
 
 }  // namespace railio::rdma

@@ -28,6 +28,7 @@ struct Port {
   /// The device's, with ":<number>" if that has several ports.
   std::string name;
   GidRules rules;
+  std::uint8_t traffic_class = 0;
   /// Probes go from here to a peer's. Nothing ever looks at what it holds.
   std::shared_ptr<PinnedBuffer> scratch{};
 
@@ -37,9 +38,8 @@ struct Port {
   Result<PortState> state() const;
   /// Its usable GIDs, even if it is down.
   Result<std::vector<Gid>> gids() const;
+  /// Of all its links, if the GID's interface is a bond; 0 if it is not known.
+  double bytes_per_second(const Gid& gid) const;
 };
-
-/// Of one link, which a bond has several of; 0 if it is not known.
-double bytes_per_second(const ibv_port_attr& attributes);
 
 }  // namespace railio::rdma

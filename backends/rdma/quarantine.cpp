@@ -30,10 +30,10 @@ void Quarantine::retire(std::uint32_t number) {
   retired_.try_emplace(number);
 }
 
-Result<bool> Quarantine::hold(OwnedCq& cq, OwnedQp& qp) {
+Result<bool> Quarantine::hold(OwnedQueues& queues) {
   std::unique_lock lock(mutex_);
   forget_expired();
-  const auto found = retired_.find(qp->qp_num);
+  const auto found = retired_.find(queues->qp->qp_num);
   if (found == retired_.end()) return false;
   if (held_ == most_held) {
     return detail::fail(ErrorCode::exhausted,
@@ -41,7 +41,7 @@ Result<bool> Quarantine::hold(OwnedCq& cq, OwnedQp& qp) {
                         "device gives out their numbers again",
                         most_held, term_.count());
   }
-  found->second = {std::move(cq), std::move(qp)};
+  found->second = std::move(queues);
   ++held_;
   const bool is_first = !std::exchange(release_due_, true);
   lock.unlock();
@@ -53,7 +53,7 @@ void Quarantine::forget_expired() {
   for (const TimePoint now = backend_.now(); !terms_.empty() && terms_.front().first <= now;
        terms_.pop_front()) {
     const auto node = retired_.extract(terms_.front().second);
-    if (!node.empty() && node.mapped().qp) --held_;
+    if (!node.empty() && node.mapped()) --held_;
   }
 }
 

@@ -22,17 +22,12 @@ class Quarantine : public std::enable_shared_from_this<Quarantine> {
   void retire(std::uint32_t number);
   /// If a new queue pair has a retired number, takes it and its completion queue, so that the
   /// driver has to give out another. Says whether it did.
-  Result<bool> hold(OwnedCq& cq, OwnedQp& qp);
+  Result<bool> hold(OwnedQueues& queues);
   /// Just before the device is closed.
   void close();
 
  private:
   using TimePoint = std::chrono::steady_clock::time_point;
-
-  struct Held {
-    OwnedCq cq;
-    OwnedQp qp;
-  };
 
   void forget_expired();
   void release_later();
@@ -43,7 +38,7 @@ class Quarantine : public std::enable_shared_from_this<Quarantine> {
   /// When each is free again, in the order of that, and what holds its number meanwhile, if
   /// anything.
   std::deque<std::pair<TimePoint, std::uint32_t>> terms_;
-  std::map<std::uint32_t, Held> retired_;
+  std::map<std::uint32_t, OwnedQueues> retired_;
   std::size_t held_ = 0;
   bool release_due_ = false;
 };

@@ -19,7 +19,7 @@ constexpr std::uint32_t modest_inline = 48;
 constexpr std::uint8_t rnr_timer = 12;
 constexpr std::uint8_t rnr_retries = 6;
 
-static_assert(sizeof(QpAddress) == 56 && std::has_unique_object_representations_v<QpAddress>);
+static_assert(sizeof(QpAddress) == 64 && std::has_unique_object_representations_v<QpAddress>);
 
 std::uint32_t at_most(std::uint64_t wanted, int limit) {
   return static_cast<std::uint32_t>(std::min<std::uint64_t>(wanted, std::max(limit, 1)));
@@ -34,8 +34,10 @@ Bytes QpAddress::encode() const {
 
 Result<QpAddress> QpAddress::decode(ByteView bytes) {
   QpAddress address;
-  // A later version may be longer.
-  if (bytes.size() >= sizeof address) std::memcpy(&address, bytes.data(), sizeof address);
+  // Fields are only ever added at the end, and those that a peer does not send are 0.
+  if (bytes.size() >= offsetof(QpAddress, ece_vendor)) {
+    std::memcpy(&address, bytes.data(), std::min(bytes.size(), sizeof address));
+  }
   if (address.version == 0 || address.mtu < IBV_MTU_256 || address.mtu > IBV_MTU_4096 ||
       address.qpn > sequence_mask || address.psn > sequence_mask || address.read_depth == 0 ||
       address.receive_depth == 0 || address.gid_type > IBV_GID_TYPE_ROCE_V2 ||
@@ -63,7 +65,7 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(const Port& port,
   std::unique_ptr<QueuePair> pair(new QueuePair(port, std::move(*state), backend, request));
   for (Result<bool> held = true; *held;) {
     RAILIO_TRY(pair->create_queues());
-    held = port.device->quarantine().hold(pair->cq_, pair->qp_);
+    held = port.device->quarantine().hold(pair->queues_);
     RAILIO_TRY(held);
   }
   RAILIO_TRY(pair->to_init());
@@ -76,7 +78,7 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(const Port& port,
   address.lid = attributes.lid;
   address.read_depth = static_cast<std::uint16_t>(
       at_most(*backend.options.read_depth, port.device->attributes().max_qp_init_rd_atom));
-  address.qpn = pair->qp_->qp_num;
+  address.qpn = pair->queues_->qp->qp_num;
   // Queue-pair numbers come round again, and a stray packet must not fit the new connection.
   address.psn = static_cast<std::uint32_t>(backend.random()) & sequence_mask;
   address.receive_depth = pair->granted_.max_recv_wr;
@@ -86,8 +88,28 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(const Port& port,
     address.scratch_address = reinterpret_cast<std::uintptr_t>(port.scratch->data());
     address.scratch_key = port.scratch->remote_key();
   }
+  if (request.tag != 0 && *backend.options.ece) pair->query_ece();
+  if (request.tag != 0 && request.initiates) {
+    pair->log_if_lowered("send_queue_depth", backend.options.send_queue_depth,
+                         pair->granted_.max_send_wr);
+    pair->log_if_lowered("max_sge", backend.options.max_sge, pair->granted_.max_send_sge);
+  }
+  if (request.tag != 0 && !request.carries_rings && *backend.options.notifications) {
+    pair->log_if_lowered("notification_depth", backend.options.notification_depth,
+                         pair->granted_.max_recv_wr);
+  }
+  pair->log_if_lowered("inline_bytes", backend.options.inline_bytes,
+                       pair->granted_.max_inline_data);
   pair->take_gid(pair->state_.gids.front());
   return pair;
+}
+
+void QueuePair::log_if_lowered(std::string_view name, const Options::Number& asked,
+                               std::uint32_t got) const {
+  if (got >= *asked || !port_.device->is_news(name)) return;
+  backend_.log(asked.given() ? LogLevel::warning : LogLevel::info,
+               fmt::format("{}: {} is lowered from {} to {}, which is what a queue pair is granted",
+                           port_.device->name(), name, *asked, got));
 }
 
 void QueuePair::take_gid(const Gid& gid) {
@@ -129,7 +151,7 @@ Status QueuePair::create_queues() {
       }
       // Running out of memory is no lasting fact about the device.
       if (!first_refusal && first_refusal.error().code != ErrorCode::exhausted) {
-        device.lower_grants({depth < deepest ? depth : known.depth, inline_bytes});
+        device.lower_grants({depth < deepest ? depth : known.depth, inline_bytes, known.reads});
       }
       return {};
     }
@@ -152,29 +174,30 @@ Status QueuePair::try_create(std::uint32_t depth, std::uint32_t inline_bytes) {
   wanted.max_inline_data = inline_bytes;
 
   const int vectors = std::max(device.context()->num_comp_vectors, 1);
-  OwnedCq cq(
+  OwnedQueues queues(new Queues, {device.custodian()});
+  queues->cq =
       verbs_.create_cq(device.context(), static_cast<int>(wanted.max_send_wr + wanted.max_recv_wr),
                        std::bit_cast<void*>(request_.tag), request_.channel,
-                       static_cast<int>(request_.tag % static_cast<unsigned>(vectors))),
-      {device.custodian()});
-  if (!cq) return fail(pinning_error("ibv_create_cq", errno));
+                       static_cast<int>(request_.tag % static_cast<unsigned>(vectors)));
+  if (queues->cq == nullptr) return fail(pinning_error("ibv_create_cq", errno));
   ibv_qp_init_attr attributes{};
   attributes.qp_context = std::bit_cast<void*>(request_.tag);
-  attributes.send_cq = attributes.recv_cq = cq.get();
+  attributes.send_cq = attributes.recv_cq = queues->cq;
   attributes.cap = wanted;
   attributes.qp_type = IBV_QPT_RC;
   // With 1, mlx5 would copy small READs into place with the CPU, which cannot reach GPU memory.
   attributes.sq_sig_all = 0;
-  OwnedQp qp(verbs_.create_qp(device.pd(), &attributes), {device.custodian()});
-  if (!qp) return fail(errno == EOPNOTSUPP ? no_rc_error() : pinning_error("ibv_create_qp", errno));
+  queues->qp = verbs_.create_qp(device.pd(), &attributes);
+  if (queues->qp == nullptr) {
+    return fail(errno == EOPNOTSUPP ? no_rc_error() : pinning_error("ibv_create_qp", errno));
+  }
 
   const ibv_qp_cap& got = attributes.cap;
   granted_ = {std::min(wanted.max_send_wr, got.max_send_wr),
               std::min(wanted.max_recv_wr, got.max_recv_wr),
               std::min(wanted.max_send_sge, got.max_send_sge), 1,
               std::min(wanted.max_inline_data, got.max_inline_data)};
-  cq_ = std::move(cq);
-  qp_ = std::move(qp);
+  queues_ = std::move(queues);
   return {};
 }
 
@@ -185,7 +208,7 @@ Status QueuePair::to_init() {
   attributes.port_num = port_.number;
   const auto move_with = [&](unsigned rights) {
     attributes.qp_access_flags = rights;
-    return verbs_.modify_qp(qp_.get(), &attributes,
+    return verbs_.modify_qp(queues_->qp, &attributes,
                             IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   };
   unsigned rights = request_.carries_rings ? IBV_ACCESS_REMOTE_WRITE : 0;
@@ -200,15 +223,39 @@ Status QueuePair::to_init() {
   return {};
 }
 
+void QueuePair::query_ece() {
+  ibv_ece ece{};
+  if (verbs_.query_ece(queues_->qp, &ece) != 0 || ece.options == 0) ece = {};
+  address_.ece_vendor = ece.vendor_id;
+  address_.ece_options = ece.options;
+}
+
+Status QueuePair::agree_on_ece(const QpAddress& peer, bool is_target) {
+  const bool is_shared = address_.ece_vendor != 0 && peer.ece_vendor == address_.ece_vendor;
+  ibv_ece ece{peer.ece_vendor, peer.ece_options, 0};
+  const int code = is_shared ? verbs_.set_ece(queues_->qp, &ece) : EOPNOTSUPP;
+  if (code == 0) return {};
+  address_.ece_vendor = address_.ece_options = 0;
+  // The target's queue pair runs with these options by now, so the initiator cannot do without.
+  if (is_target || !is_shared) return {};
+  return fail(ErrorCode::device, "{}; set the option ece to false",
+              call_error("ibv_set_ece", code).message);
+}
+
 Status QueuePair::connect(const QpAddress& peer) {
-  if (!aimed_) {
+  const bool is_target = !aimed_;
+  if (is_target) {
     const Gid theirs{{peer.gid}, static_cast<ibv_gid_type>(peer.gid_type)};
     RAILIO_TRY(aim_at({&theirs, 1}));
     address_.flow_label = peer.flow_label;
   }
   address_.mtu = std::min(address_.mtu, peer.mtu);
+  RAILIO_TRY(agree_on_ece(peer, is_target));
   RAILIO_TRY(to_ready_to_receive(peer));
-  return to_ready_to_send(peer);
+  RAILIO_TRY(to_ready_to_send(peer));
+  // The device has settled by now which of the options it keeps.
+  if (address_.ece_vendor != 0) query_ece();
+  return {};
 }
 
 ibv_ah_attr QueuePair::route_to(const QpAddress& peer) const {
@@ -223,21 +270,16 @@ ibv_ah_attr QueuePair::route_to(const QpAddress& peer) const {
     route.grh.sgid_index = gid_index_;
     route.grh.flow_label = address_.flow_label;
     route.grh.hop_limit = static_cast<std::uint8_t>(*options_.hop_limit);
-    route.grh.traffic_class = static_cast<std::uint8_t>(*options_.traffic_class);
+    route.grh.traffic_class = port_.traffic_class;
   }
   return route;
 }
 
 Status QueuePair::to_ready_to_receive(const QpAddress& peer) {
-  const ibv_device_attr& limits = port_.device->attributes();
   std::uint32_t reads = 0;
   if (request_.serves) {
-    reads = at_most(std::min<std::uint64_t>(peer.read_depth, *options_.read_depth),
-                    limits.max_qp_rd_atom);
-    // Some devices have few responder slots in all, and the first lanes must not take them.
-    if (limits.max_res_rd_atom > 0 && !options_.read_depth.given()) {
-      reads = at_most(reads, limits.max_res_rd_atom / 16);
-    }
+    reads = static_cast<std::uint32_t>(std::min<std::uint64_t>(
+        {peer.read_depth, *options_.read_depth, port_.device->grants().reads}));
   }
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_RTR;
@@ -249,7 +291,7 @@ Status QueuePair::to_ready_to_receive(const QpAddress& peer) {
   for (;; reads /= 2) {
     attributes.max_dest_rd_atomic = static_cast<std::uint8_t>(reads);
     const int code =
-        verbs_.modify_qp(qp_.get(), &attributes,
+        verbs_.modify_qp(queues_->qp, &attributes,
                          IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
                              IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
     if (code == 0) break;
@@ -269,12 +311,12 @@ Status QueuePair::to_ready_to_send(const QpAddress& peer) {
   attributes.timeout = static_cast<std::uint8_t>(*options_.qp_timeout);
   attributes.retry_cnt = static_cast<std::uint8_t>(*options_.qp_retries);
   attributes.rnr_retry = rnr_retries;
-  if (request_.initiates) {
-    attributes.max_rd_atomic =
-        static_cast<std::uint8_t>(std::min(address_.read_depth, peer.read_depth));
-  }
+  if (request_.initiates) reads_ = std::min(address_.read_depth, peer.read_depth);
+  if (request_.initiates && request_.tag != 0)
+    log_if_lowered("read_depth", options_.read_depth, reads_);
+  attributes.max_rd_atomic = static_cast<std::uint8_t>(reads_);
   const int code =
-      verbs_.modify_qp(qp_.get(), &attributes,
+      verbs_.modify_qp(queues_->qp, &attributes,
                        IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
                            IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
   if (code != 0) return fail(call_error("moving a queue pair to RTS", code));
@@ -283,13 +325,16 @@ Status QueuePair::to_ready_to_send(const QpAddress& peer) {
 
 // Whoever destroys a lane takes that for a fence, so this waits for as long as the driver refuses
 // both ways of stopping a device that is still there.
-bool QueuePair::stop() {
+void QueuePair::stop() {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_ERR;
   for (bool first = true;; first = false) {
-    const int code = verbs_.modify_qp(qp_.get(), &attributes, IBV_QP_STATE);
-    if (code == 0 || qp_->state < IBV_QPS_RTR || port_.device->is_removed()) return true;
-    if (verbs_.destroy_qp(qp_.get()) == 0) return false;
+    const int code = verbs_.modify_qp(queues_->qp, &attributes, IBV_QP_STATE);
+    if (code == 0 || queues_->qp->state < IBV_QPS_RTR || port_.device->is_removed()) return;
+    if (verbs_.destroy_qp(queues_->qp) == 0) {
+      queues_->qp = nullptr;
+      return;
+    }
     if (first) {
       backend_.log(
           LogLevel::error,
@@ -301,16 +346,14 @@ bool QueuePair::stop() {
 }
 
 QueuePair::~QueuePair() {
-  if (!qp_) return;
+  if (!queues_) return;
   // A tag marks a lane's, whose number a peer may have.
   if (request_.tag != 0 && address_.qpn != 0) port_.device->quarantine().retire(address_.qpn);
-  if (const bool still_exists = stop(); !still_exists) {
-    std::ignore = qp_.release();
-    return;
-  }
+  stop();
+  if (queues_->qp == nullptr) return;
   // Devices differ in which completions come now, so nothing waits for them.
   std::array<ibv_wc, 64> flushed;
-  for (int left = cq_->cqe; left > 0;) {
+  for (int left = queues_->cq->cqe; left > 0;) {
     const int count = poll(flushed);
     left = count > 0 ? left - count : 0;
   }

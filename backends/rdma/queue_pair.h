@@ -31,6 +31,10 @@ struct QpAddress {
   std::uint32_t scratch_key = 0;
   /// The initiator's holds for both directions. With 0, the kernel chooses.
   std::uint32_t flow_label = 0;
+  /// Enhanced connection establishment: the vendor's own options, such as selective repeat and
+  /// congestion control. The initiator offers them, and the target says what is left. 0 for none.
+  std::uint32_t ece_vendor = 0;
+  std::uint32_t ece_options = 0;
 
   Bytes encode() const;
   static Result<QpAddress> decode(ByteView bytes);
@@ -64,32 +68,37 @@ class QueuePair {
   /// Never more than was asked for.
   const ibv_qp_cap& granted() const { return granted_; }
   const QpAddress& address() const { return address_; }
+  /// After connect(): the READs that it may have outstanding.
+  unsigned reads() const { return reads_; }
   /// Takes the GID that best suits one of the peer's. If nobody has, connect() does.
   Status aim_at(std::span<const Gid> peer);
   Status connect(const QpAddress& peer);
 
   int post(ibv_send_wr* chain, ibv_send_wr** refused) {
-    return verbs_.post_send(qp_.get(), chain, refused);
+    return verbs_.post_send(queues_->qp, chain, refused);
   }
   int post(ibv_recv_wr* chain, ibv_recv_wr** refused) {
-    return verbs_.post_recv(qp_.get(), chain, refused);
+    return verbs_.post_recv(queues_->qp, chain, refused);
   }
   int poll(std::span<ibv_wc> completions) {
-    return verbs_.poll_cq(cq_.get(), static_cast<int>(completions.size()), completions.data());
+    return verbs_.poll_cq(queues_->cq, static_cast<int>(completions.size()), completions.data());
   }
-  bool arm() { return verbs_.req_notify_cq(cq_.get()) == 0; }
+  bool arm() { return verbs_.req_notify_cq(queues_->cq) == 0; }
 
  private:
   QueuePair(const Port& port, PortState state, const BackendContext& backend, Request request);
 
   void take_gid(const Gid& gid);
-  /// Says whether the queue pair still exists.
-  bool stop();
+  /// It may destroy the queue pair to do so.
+  void stop();
   Status create_queues();
   Status try_create(std::uint32_t depth, std::uint32_t inline_bytes);
   Status to_init();
+  void query_ece();
+  Status agree_on_ece(const QpAddress& peer, bool is_target);
   Status to_ready_to_receive(const QpAddress& peer);
   Status to_ready_to_send(const QpAddress& peer);
+  void log_if_lowered(std::string_view name, const Options::Number& asked, std::uint32_t got) const;
   ibv_ah_attr route_to(const QpAddress& peer) const;
 
   const Port& port_;
@@ -103,8 +112,8 @@ class QueuePair {
   QpAddress address_;
   std::uint8_t gid_index_ = 0;
   bool aimed_ = false;
-  OwnedCq cq_;
-  OwnedQp qp_;
+  unsigned reads_ = 0;
+  OwnedQueues queues_;
 };
 
 }  // namespace railio::rdma

@@ -3,8 +3,7 @@
 #include <thread>
 
 #include "backends/rdma/diagnosis.h"
-#include "backends/rdma/memory.h"
-#include "backends/rdma/queue_pair.h"
+#include "backends/rdma/loopback.h"
 
 namespace railio::rdma {
 
@@ -73,13 +72,15 @@ class RuntimeFlusher final : public SerialFlusher {
 /// the read cannot pass the write.
 class LoopbackFlusher final : public SerialFlusher {
  public:
-  static Result<std::unique_ptr<SerialFlusher>> create(const Port& port,
+  static Result<std::unique_ptr<SerialFlusher>> create(const Port& port, GpuAccess& access,
                                                        const BackendContext& backend,
                                                        const Memory::Gpu& gpu) {
-    auto word = gpu.runtime->allocate(gpu.device, word_bytes);
+    // A cache on the way could answer the read before the earlier writes have passed it.
+    auto word = gpu.runtime->allocate_uncached(gpu.device, word_bytes);
     RAILIO_TRY(word);
     const Memory memory{static_cast<std::byte*>(word->get()), word_bytes, Access::write, true, gpu};
-    auto keys = register_on(*port.device, memory, backend.options, false);
+    DmaBufs exported(memory);
+    auto keys = access.register_memory(memory, exported, false);
     RAILIO_TRY(keys);
     auto host = PinnedBuffer::create(*port.device, word_bytes);
     RAILIO_TRY(host);
@@ -101,41 +102,17 @@ class LoopbackFlusher final : public SerialFlusher {
   static constexpr std::size_t word_bytes = 8;
 
   Status reconnect() override {
-    auto pair = QueuePair::create(
-        port_, backend_, {.initiates = true, .serves = true, .send_depth = 2, .receive_depth = 1});
-    RAILIO_TRY(pair);
-    RAILIO_TRY((*pair)->connect(QpAddress((*pair)->address())));
-    pair_ = std::move(*pair);
-    return {};
+    return Loopback::create(port_, backend_).map([this](Loopback made) {
+      loopback_ = std::move(made);
+    });
   }
 
   Status start() override {
-    ibv_sge entry = host_.entry(0, word_bytes);
-    ibv_send_wr read{};
-    read.sg_list = &entry;
-    read.num_sge = 1;
-    read.wr.rdma = {keys_.remote.address, keys_.remote.keys.front()};
-    ibv_send_wr write = read;
-    write.opcode = IBV_WR_RDMA_WRITE;
-    write.next = &read;
-    read.opcode = IBV_WR_RDMA_READ;
-    read.send_flags = IBV_SEND_SIGNALED;
-    ibv_send_wr* refused = nullptr;
-    if (const int code = pair_->post(&write, &refused); code != 0) {
-      return fail(call_error("ibv_post_send", code));
-    }
-    return {};
+    return loopback_->start_write_and_read(
+        host_.entry(0, word_bytes), {keys_.remote.address, word_bytes, keys_.remote.keys.front()});
   }
 
-  Result<bool> has_ended() override {
-    ibv_wc completion{};
-    const int count = pair_->poll({&completion, 1});
-    if (count < 0) return fail(ErrorCode::device, "ibv_poll_cq failed");
-    if (count > 0 && completion.status != IBV_WC_SUCCESS) {
-      return fail(completion_error(completion.status, completion.vendor_err));
-    }
-    return count > 0;
-  }
+  Result<bool> has_ended() override { return loopback_->has_ended(); }
 
   const Port& port_;
   const BackendContext& backend_;
@@ -143,23 +120,24 @@ class LoopbackFlusher final : public SerialFlusher {
   std::shared_ptr<void> word_;
   DeviceMemory keys_;
   PinnedBuffer host_;
-  std::unique_ptr<QueuePair> pair_;
+  std::optional<Loopback> loopback_;
 };
 
 Status flush_within(GpuFlusher& flusher, std::chrono::milliseconds time) {
   const std::uint64_t ticket = flusher.request();
-  for (auto polls = 10 * time.count(); polls > 0; --polls) {
-    const auto flushed = flusher.poll(ticket);
-    RAILIO_TRY(flushed);
-    if (*flushed) return {};
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }
+  const Result<bool> flushed = ends_within(time, [&] { return flusher.poll(ticket); });
+  RAILIO_TRY(flushed);
+  if (*flushed) return {};
   return fail(ErrorCode::device, "cannot flush writes to the GPU: a loopback READ does not end");
 }
 
 }  // namespace
 
-Rail::Rail(Port port, const BackendContext& backend) : port_(std::move(port)), backend_(backend) {}
+Rail::Rail(Port port, const BackendContext& backend)
+    : port_(std::move(port)),
+      backend_(backend),
+      gpu_access_(port_, backend),
+      flush_trials_(backend) {}
 Rail::~Rail() = default;
 
 Status Rail::mend_flushers() {
@@ -181,18 +159,21 @@ void Rail::flush_all() {
 }
 
 Status Rail::prepare_flush(const Memory::Gpu& gpu) {
-  const std::lock_guard lock(mutex_);
-  if (flusher(gpu.number) != nullptr) return {};
+  return flush_trials_.once(gpu.number, [&] { return make_flusher(gpu); });
+}
+
+Status Rail::make_flusher(const Memory::Gpu& gpu) {
   const std::optional<bool> forced = *backend_.options.gpu_flush;
   const auto needed = forced ? Result<GpuFlush>(*forced ? GpuFlush::nic_read : GpuFlush::none)
                              : gpu.runtime->flush_needed(gpu.device);
   RAILIO_TRY(needed);
   if (*needed == GpuFlush::none) return {};
-  auto made = *needed == GpuFlush::nic_read ? LoopbackFlusher::create(port_, backend_, gpu)
-                                            : std::make_unique<RuntimeFlusher>(gpu);
+  auto made = *needed == GpuFlush::nic_read
+                  ? LoopbackFlusher::create(port_, gpu_access_, backend_, gpu)
+                  : std::make_unique<RuntimeFlusher>(gpu);
   // So that a flush which cannot work fails the registration, and not every transfer after it.
-  const Status works = made.and_then(
-      [](const auto& flusher) { return flush_within(*flusher, std::chrono::seconds(5)); });
+  const Status works =
+      made.and_then([](const auto& flusher) { return flush_within(*flusher, loopback_timeout); });
   if (!works) {
     return fail(ErrorCode::unsupported, "{}; if this GPU needs no flush, set gpu_flush to false",
                 works.error().message);

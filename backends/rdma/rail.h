@@ -3,17 +3,16 @@
 #include <array>
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <vector>
 
-#include "backends/rdma/port.h"
+#include "backends/rdma/gpu_access.h"
 #include "railio/limits.h"
 
 namespace railio::rdma {
 
 class SerialFlusher;
 
-/// A port, with its means of flushing writes to each GPU. Safe from any thread.
+/// A port, with its means of reaching each GPU and flushing writes to it. Safe from any thread.
 ///
 /// A completion goes to host memory and the payload to the GPU, by different ways, so the one can
 /// arrive before the other.
@@ -23,6 +22,7 @@ class Rail {
   ~Rail();
 
   const Port& port() const { return port_; }
+  GpuAccess& gpu_access() { return gpu_access_; }
 
   /// Before any of the GPU's memory is given out on this rail. May block.
   Status prepare_flush(const Memory::Gpu& gpu);
@@ -35,9 +35,13 @@ class Rail {
   }
 
  private:
+  Status make_flusher(const Memory::Gpu& gpu);
+
   const Port port_;
   const BackendContext& backend_;
-  std::mutex mutex_;
+  GpuAccess gpu_access_;
+  /// It guards `owned_` too.
+  Trials flush_trials_;
   std::vector<std::unique_ptr<SerialFlusher>> owned_;
   std::array<std::atomic<GpuFlusher*>, limits::gpus> flushers_{};
 };

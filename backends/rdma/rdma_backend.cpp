@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include <deque>
-#include <map>
 #include <mutex>
 
 #include "backends/rdma/description.h"
@@ -11,27 +10,20 @@
 #include "backends/rdma/diagnosis.h"
 #include "backends/rdma/discovery.h"
 #include "backends/rdma/examination.h"
-#include "backends/rdma/memory.h"
 #include "backends/rdma/rdma_lane.h"
-#include "engine/base/text.h"
+#include "backends/rdma/registration.h"
 
 namespace railio::rdma {
 namespace {
 
-struct RdmaRegistration final : Registration {
-  /// Ports of one device share its MRs.
-  std::map<const Device*, DeviceMemory> devices;
-};
-
-RailDescription description_of(std::vector<Gid> gids) {
+RailDescription description_of(std::vector<Gid> gids, const Options& options) {
   gids.resize(std::min(gids.size(), RailDescription::most_gids));
-  return {gids.front().bond_members, std::move(gids)};
+  return {gids.front().bond_members, std::move(gids), *options.rail_affinity};
 }
 
 /// On Soft-RoCE, a small request costs about as much as a full packet. 0 is for real NICs.
 double requests_per_second(const Device& device, const ibv_port_attr& port, double rate) {
-  constexpr std::uint32_t soft_roce_vendor = 0xffffff;
-  if (device.attributes().vendor_id != soft_roce_vendor) return 0;
+  if (!device.is_soft_roce()) return 0;
   return rate / (128U << static_cast<unsigned>(port.active_mtu));
 }
 
@@ -44,12 +36,11 @@ class RdmaBackend final : public Backend {
       Device* device = port.device.get();
       if (std::ranges::count(devices_, device) == 0) devices_.push_back(device);
       const auto in_sysfs = std::ranges::find(known, device->name(), &KernelDevice::name);
-      const unsigned members = state.gids.front().bond_members;
-      const double rate = bytes_per_second(state.attributes) * std::max(members, 1U);
+      const double rate = port.bytes_per_second(state.gids.front());
       infos_.push_back({port.name, in_sysfs != known.end() ? in_sysfs->pci : "", rate,
                         requests_per_second(*device, state.attributes, rate)});
       names_.push_back(port.name);
-      descriptions_.push_back(description_of(std::move(state.gids)));
+      descriptions_.push_back(description_of(std::move(state.gids), context.options));
       rails_.emplace_back(std::move(port), context);
     }
   }
@@ -60,7 +51,8 @@ class RdmaBackend final : public Backend {
   Bytes describe() const override {
     std::vector<RailDescription> fresh = descriptions();
     for (std::size_t rail = 0; rail < rails_.size(); ++rail) {
-      if (auto gids = rails_[rail].port().gids()) fresh[rail] = description_of(std::move(*gids));
+      if (auto gids = rails_[rail].port().gids())
+        fresh[rail] = description_of(std::move(*gids), context_.options);
     }
     const std::lock_guard lock(mutex_);
     return encode(descriptions_ = std::move(fresh));
@@ -72,34 +64,14 @@ class RdmaBackend final : public Backend {
     theirs->resize(peer.names.size());
     auto found = pair_rails({names_, descriptions()}, {peer.names, *theirs}, context_.options);
     if (!found.empty()) return found;
-    return fail(
-        ErrorCode::unsupported,
-        "no two ports have GIDs of one kind: one side has only InfiniBand and the other only "
-        "RoCE, or they differ in RoCE or IP version; compare railio doctor on both");
+    return fail(ErrorCode::unsupported,
+                "no two ports (with rail_affinity, none at one position) have GIDs of one kind: "
+                "one side has only InfiniBand and the other only "
+                "RoCE, or they differ in RoCE or IP version; compare railio doctor on both");
   }
 
   Result<std::unique_ptr<Registration>> register_memory(const Memory& memory) override {
-    if (memory.atomic_rail) return register_for_atomics(memory);
-    auto registration = std::make_unique<RdmaRegistration>();
-    std::vector<std::string> unable;
-    for (Rail& rail : rails_) {
-      const Status added = add_rail(*registration, rail, memory);
-      if (added) continue;
-      const bool removed = rail.port().device->is_removed();
-      const Error error = detail::about(
-          rail.port().name,
-          removed ? Error{ErrorCode::unsupported, removed_error().message} : added.error());
-      if (error.code != ErrorCode::unsupported) return fail(error);
-      // A management NIC may not reach the GPU, and must not cost it the others.
-      unable.push_back(error.message);
-      registration->local.emplace_back();
-      registration->remote.emplace_back();
-    }
-    if (unable.size() == rails_.size()) return fail(ErrorCode::unsupported, "{}", unable.front());
-    if (!unable.empty() && !warned_of_rails_.exchange(true)) {
-      context_.log(LogLevel::warning, "some memory will not use " + detail::joined(unable, "; "));
-    }
-    return registration;
+    return register_on_rails(rails_, memory, context_);
   }
 
   Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) override {
@@ -146,33 +118,6 @@ class RdmaBackend final : public Backend {
     return descriptions_;
   }
 
-  Result<std::unique_ptr<Registration>> register_for_atomics(const Memory& memory) {
-    Rail& rail = rails_.at(*memory.atomic_rail);
-    if (!rail.port().device->has_atomics())
-      return fail(ErrorCode::unsupported, "it has no atomics");
-    auto registration = std::make_unique<RdmaRegistration>();
-    registration->local.resize(*memory.atomic_rail);
-    registration->remote.resize(*memory.atomic_rail);
-    RAILIO_TRY(add_rail(*registration, rail, memory));
-    registration->local.resize(rails_.size());
-    registration->remote.resize(rails_.size());
-    registration->atomics = true;
-    return registration;
-  }
-
-  Status add_rail(RdmaRegistration& registration, Rail& rail, const Memory& memory) const {
-    const Device& device = *rail.port().device;
-    if (!registration.devices.contains(&device)) {
-      auto made = register_on(device, memory, context_.options, *context_.options.relaxed_ordering);
-      RAILIO_TRY(made);
-      registration.devices.emplace(&device, std::move(*made));
-    }
-    if (memory.gpu) RAILIO_TRY(rail.prepare_flush(*memory.gpu));
-    registration.local.push_back(registration.devices[&device].local);
-    registration.remote.push_back(registration.devices[&device].remote);
-    return {};
-  }
-
   const BackendContext& context_;
   std::deque<Rail> rails_;
 
@@ -183,7 +128,6 @@ class RdmaBackend final : public Backend {
   mutable std::vector<RailDescription> descriptions_;
   const std::uint64_t first_label_ = context_.random() >> 1U;
   std::vector<Device*> devices_;
-  std::atomic<bool> warned_of_rails_ = false;
 };
 
 }  // namespace

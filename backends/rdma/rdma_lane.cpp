@@ -80,7 +80,8 @@ class RdmaLane final : public DirectLane {
                granted.max_send_sge,
                std::min(granted.max_send_sge, static_cast<std::uint32_t>(read_entries)),
                std::min({pair_->address().message_bytes, peer->message_bytes, longest_request}),
-               old_values_.has_value()};
+               old_values_.has_value(),
+               pair_->reads()};
     const ibv_sge scratch = rail_.port().scratch->entry(
         0, std::min<std::size_t>(Port::scratch_bytes, limits_.request_bytes));
     scratch_ = {scratch.addr, scratch.length, scratch.lkey};

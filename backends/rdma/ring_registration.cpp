@@ -1,9 +1,9 @@
 #include "backends/rdma/ring_registration.h"
 
 #include <cerrno>
-#include <thread>
 
 #include "backends/rdma/diagnosis.h"
+#include "backends/rdma/loopback.h"
 
 namespace railio::rdma {
 namespace {
@@ -13,15 +13,12 @@ OwnedMw make_window(const Device& device) {
 }
 
 Status await_completion(QueuePair& pair) {
-  constexpr int most_naps = 10'000;
   ibv_wc completion{};
-  for (int naps = 0; naps < most_naps; ++naps) {
-    const int count = pair.poll({&completion, 1});
-    if (count < 0) break;
-    if (count > 0 && completion.status == IBV_WC_SUCCESS) return {};
-    if (count > 0) return fail(completion_error(completion.status, completion.vendor_err));
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }
+  const Result<bool> ended = ends_within(std::chrono::seconds(1), [&]() -> Result<bool> {
+    return pair.poll({&completion, 1}) > 0;
+  });
+  if (*ended && completion.status == IBV_WC_SUCCESS) return {};
+  if (*ended) return fail(completion_error(completion.status, completion.vendor_err));
   return fail(ErrorCode::device, "it did not complete; turn off ring_windows");
 }
 
@@ -32,7 +29,7 @@ Result<RingRegistration> RingRegistration::create(Device& device, LaneSpec::Ring
   const Options& options = backend.options;
   OwnedMw window;
   if (*options.ring_windows) window = make_window(device);
-  if (*options.ring_windows && !window && device.mark_windowless()) {
+  if (*options.ring_windows && !window && device.is_news("ring_windows")) {
     backend.log(LogLevel::warning,
                 device.name() + " gives no memory window, so its rings have only their own MRs");
   }

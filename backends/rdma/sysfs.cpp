@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <charconv>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
@@ -39,6 +40,14 @@ std::vector<std::string> words_in(const fs::path& path) {
   std::array<char, 4096> text;
   const std::size_t size = file ? std::fread(text.data(), 1, text.size(), file.get()) : 0;
   return detail::read_names({text.data(), size});
+}
+
+/// The number that the file starts with, or 0. An unknown speed reads as -1.
+double speed_in(const fs::path& path) {
+  double number = 0;
+  const std::vector<std::string> words = words_in(path);
+  if (!words.empty()) std::from_chars(words[0].data(), words[0].data() + words[0].size(), number);
+  return std::max(number, 0.0);
 }
 
 /// The nearest, since a subfunction or an auxiliary device hangs below its PCI function.
@@ -104,6 +113,20 @@ std::vector<KernelDevice> read_kernel_devices() {
   return devices;
 }
 
+KernelPort read_kernel_port(const std::string& device, unsigned port) {
+  const std::string number = std::to_string(port);
+  // "800 Gb/sec (4X XDR)"
+  KernelPort found{speed_in(fs::path(device) / "ports" / number / "rate") * 1e9 / 8};
+  // "Global tclass=106", and then any rules for single addresses.
+  const auto words = words_in(fs::path(device) / "tc" / number / "traffic_class");
+  constexpr std::string_view key = "tclass=";
+  if (words.size() >= 2 && words[0] == "Global" && words[1].starts_with(key)) {
+    const auto value = detail::read_size(words[1].substr(key.size()));
+    if (value && *value <= 255) found.traffic_class = static_cast<std::uint8_t>(*value);
+  }
+  return found;
+}
+
 std::vector<NetInterface> read_net_interfaces() {
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) return {};
@@ -124,6 +147,10 @@ std::vector<NetInterface> read_net_interfaces() {
     interface->addresses.push_back(subnet_of(*entry));
   }
   return interfaces;
+}
+
+double read_interface_speed(const std::string& interface) {
+  return speed_in("/sys/class/net/" + interface + "/speed") * 1e6 / 8;
 }
 
 }  // namespace railio::rdma

@@ -36,12 +36,20 @@ class SystemVerbs final : public Verbs {
     bind(ack_cq_events_, "ibv_ack_cq_events");
     bind(create_qp_, "ibv_create_qp");
     bind(modify_qp_, "ibv_modify_qp");
+    bind(query_ece_, "ibv_query_ece");
+    bind(set_ece_, "ibv_set_ece");
     bind(destroy_qp_, "ibv_destroy_qp");
     return bind.check("libibverbs");
   }
 
   std::vector<KernelDevice> kernel_devices() override { return read_kernel_devices(); }
   std::vector<NetInterface> net_interfaces() override { return read_net_interfaces(); }
+  KernelPort kernel_port(const std::string& device, unsigned port) override {
+    return read_kernel_port("/sys/class/infiniband/" + device, port);
+  }
+  double interface_speed(const std::string& interface) override {
+    return read_interface_speed(interface);
+  }
   ibv_fork_status is_fork_initialized() override {
     return is_fork_initialized_ != nullptr ? is_fork_initialized_() : IBV_FORK_DISABLED;
   }
@@ -106,6 +114,8 @@ class SystemVerbs final : public Verbs {
   int modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) override {
     return modify_qp_(qp, attributes, mask);
   }
+  int query_ece(ibv_qp* qp, ibv_ece* ece) override { return query_ece_(qp, ece); }
+  int set_ece(ibv_qp* qp, ibv_ece* ece) override { return set_ece_(qp, ece); }
   int destroy_qp(ibv_qp* qp) override { return destroy_qp_(qp); }
   int post_send(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** refused) override {
     return ibv_post_send(qp, chain, refused);
@@ -138,6 +148,8 @@ class SystemVerbs final : public Verbs {
   decltype(&ibv_ack_cq_events) ack_cq_events_ = nullptr;
   decltype(&ibv_create_qp) create_qp_ = nullptr;
   decltype(&ibv_modify_qp) modify_qp_ = nullptr;
+  decltype(&ibv_query_ece) query_ece_ = nullptr;
+  decltype(&ibv_set_ece) set_ece_ = nullptr;
   decltype(&ibv_destroy_qp) destroy_qp_ = nullptr;
 };
 

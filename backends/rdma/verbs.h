@@ -17,9 +17,11 @@ class Verbs {
  public:
   virtual ~Verbs() = default;
 
-  /// These two are the kernel's, and not libibverbs'.
+  /// These four are the kernel's, and not libibverbs'.
   virtual std::vector<KernelDevice> kernel_devices() = 0;
   virtual std::vector<NetInterface> net_interfaces() = 0;
+  virtual KernelPort kernel_port(const std::string& device, unsigned port) = 0;
+  virtual double interface_speed(const std::string& interface) = 0;
 
   virtual ibv_fork_status is_fork_initialized() = 0;
   virtual ibv_device** get_device_list(int* count) = 0;
@@ -55,6 +57,8 @@ class Verbs {
 
   virtual ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) = 0;
   virtual int modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) = 0;
+  virtual int query_ece(ibv_qp* qp, ibv_ece* ece) = 0;
+  virtual int set_ece(ibv_qp* qp, ibv_ece* ece) = 0;
   virtual int destroy_qp(ibv_qp* qp) = 0;
   virtual int post_send(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** refused) = 0;
   virtual int post_recv(ibv_qp* qp, ibv_recv_wr* chain, ibv_recv_wr** refused) = 0;

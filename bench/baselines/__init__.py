@@ -1,11 +1,9 @@
 """Runs `railio bench`, and the programs that it is held against."""
 
 import contextlib
-import functools
 import json
 import os
 import re
-import shutil
 import subprocess
 import time
 from collections.abc import Iterator
@@ -33,22 +31,9 @@ def host_ceiling(build: Path, carrier: str, *sizes: int) -> float:
     return float(max(json.loads(output_of(build / "bench/host-ceiling", carrier, *sizes)).values()))
 
 
-def has_gpu() -> bool:
-    return bool(shutil.which("nvcc")) and Path("/dev/nvidiactl").exists()
-
-
-@functools.cache
-def _gpu_program(build: Path) -> Path:
-    here, program = Path(__file__).resolve().parent, build / "bench/gpu-baselines"
-    compiler = ["nvcc", "-O2", "-std=c++20", "-arch=native", f"-I{here.parents[1]}/engine/include"]
-    libraries = [f"-L{build}", "-lrailio", "-lcublas", "-Xlinker", f"-rpath={build.resolve()}"]
-    output_of(*compiler, here / "gpu_baselines.cu", "-o", program, *libraries)
-    return program
-
-
-def gpu(build: Path, *arguments: object) -> dict[str, float]:
-    """gpu_baselines.cu has the arguments."""
-    return dict(json.loads(output_of(_gpu_program(build), *arguments)))
+def gpu(build: Path, argument: object) -> dict[str, float]:
+    """tests/gpu/baselines.cpp has the argument."""
+    return dict(json.loads(output_of(build / "tests/railio-gpu-baselines", argument)))
 
 
 @contextlib.contextmanager

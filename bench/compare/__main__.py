@@ -12,7 +12,6 @@ import os
 import pathlib
 import sys
 
-import baselines
 import railio
 from workloads import WORKLOADS
 
@@ -94,8 +93,8 @@ def main() -> int:
         engines.remove("mooncake")
         absent["mooncake"] = "it would listen on every interface; --open-ports allows that"
     for path in (path for path in PATHS if path.name in given.paths):
-        if path.on_gpu and not baselines.has_gpu():
-            absent["all, on gpu"] = "it needs an NVIDIA GPU and nvcc"
+        if path.on_gpu and not pathlib.Path("/dev/nvidiactl").exists():
+            absent["all, on gpu"] = "it needs an NVIDIA GPU"
             continue
         path = dataclasses.replace(
             path,

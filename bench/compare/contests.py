@@ -160,7 +160,7 @@ class Arena:
 
     def _ceiling(self, shape: Shape, op: str, pool_bytes: int) -> dict[str, Measure]:
         if self.path.on_gpu:
-            return {"ceiling": lambda: baselines.gpu(self.build, "copy", shape.piece)["kernel"]}
+            return {"ceiling": lambda: baselines.gpu(self.build, shape.piece)["kernel"]}
         if self.path.name == "rdma":
             run = partial(baselines.perftest, op, shape.pages, shape.piece, nics=self.path.nics)
             return {"perftest": lambda: run() / 1000}

@@ -38,7 +38,7 @@ Result<Lease> IOEngine::lease(const LeaseOptions& options) const {
   lease->tag = options.tag;
   lease->watched = options.tag.has_value();
   if (options.after) {
-    auto event = core->gpus->capture(*options.after, std::nullopt);
+    auto event = core->gpus->capture(*options.after);
     RAILIO_TRY(event);
     lease->after = std::move(*event);
   }

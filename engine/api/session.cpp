@@ -31,13 +31,6 @@ Status check_rights(const SessionState& session, Op op, const Plan& plan, const 
   return {};
 }
 
-std::optional<Memory::Gpu> first_gpu(const SessionState* session) {
-  if (session == nullptr) return std::nullopt;
-  const auto pair =
-      std::ranges::find_if(session->pairs, [](auto& p) { return p.first->gpu() >= 0; });
-  return pair == session->pairs.end() ? std::nullopt : pair->first->memory.gpu;
-}
-
 Status apply(const How& how, Core& core, TransferState& transfer) {
   RAILIO_TRY(core.check_not_inherited());
   if (how.notify) {
@@ -60,7 +53,8 @@ Status apply(const How& how, Core& core, TransferState& transfer) {
   }
   transfer.expect = how.expect.value_or(0);
   if (how.after) {
-    auto event = core.gpus->capture(*how.after, first_gpu(transfer.session.get()));
+    auto event =
+        core.gpus->capture(*how.after, transfer.session ? transfer.session->local_gpus : 0);
     RAILIO_TRY(event);
     transfer.after = std::move(*event);
   }

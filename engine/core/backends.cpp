@@ -83,8 +83,10 @@ Pace::Limits BackendSlot::pace_limits(const Options& options, unsigned patience_
   const Seconds patience = direct || *options.stall_timeout == Seconds(0)
                                ? *options.stall_timeout
                                : std::max(*options.stall_timeout, 2 * *options.fence_timeout);
+  const auto silence = std::chrono::ceil<Duration>(patience * patience_factor);
+  // A NIC gets time to answer a probe, and to send again what that shows to be lost.
   return {2 * (direct ? *options.chunk_bytes : *options.frame_bytes), *options.window_bytes,
-          std::chrono::ceil<Duration>(patience * patience_factor)};
+          silence, silence / (direct ? 2 : 8)};
 }
 
 Result<std::unique_ptr<Lane>> BackendSlot::open_lane(LaneSpec spec) const {

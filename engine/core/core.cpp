@@ -82,7 +82,8 @@ Status Core::start() {
                 skipped_.push_back(device);
                 if (why.code == ErrorCode::device && faults_.size() < limits::rails)
                   faults_.push_back(about(device, why).message.substr(0, 256));
-              }};
+              },
+              [this](auto tasks) { platform.executor->run_all(tasks); }};
   auto started = start_backends(platform.backends, context_);
   RAILIO_TRY(started);
   backends = std::move(*started);

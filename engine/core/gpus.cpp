@@ -12,15 +12,14 @@ Result<std::optional<Memory::Gpu>> Gpus::locate(const void* address, std::size_t
     RAILIO_TRY(located);
     const std::optional<int> device = *located;
     if (!device) continue;
-    const std::lock_guard lock(mutex_);
-    for (const Known& known : known_) {
-      if (known.gpu.runtime == runtime && known.gpu.device == *device) return known.gpu;
+    const std::lock_guard lock(list_mutex_);
+    for (const Memory::Gpu& gpu : gpus_) {
+      if (gpu.runtime == runtime && gpu.device == *device) return gpu;
     }
-    if (known_.size() == limits::gpus) {
+    if (gpus_.size() == limits::gpus) {
       return fail(ErrorCode::exhausted, "an engine serves at most {} GPUs", limits::gpus);
     }
-    known_.push_back({{runtime, *device, static_cast<unsigned>(known_.size())}});
-    return known_.back().gpu;
+    return gpus_.emplace_back(Memory::Gpu{runtime, *device, static_cast<unsigned>(gpus_.size())});
   }
   return std::nullopt;
 }
@@ -28,7 +27,7 @@ Result<std::optional<Memory::Gpu>> Gpus::locate(const void* address, std::size_t
 Result<StagePools*> Gpus::stages(
     const Memory::Gpu& gpu, const std::function<void(const std::function<void()>&)>& run_near) {
   const std::lock_guard lock(mutex_);
-  std::unique_ptr<StagePools>& existing = known_[gpu.number].stages;
+  std::unique_ptr<StagePools>& existing = stages_[gpu.number];
   if (existing) return existing.get();
   const std::size_t each =
       std::max<std::size_t>(1, *options_.gpu_staging_bytes / *options_.frame_bytes / 2);
@@ -50,10 +49,12 @@ Result<Pool<GpuCopier>*> Gpus::copiers(const Memory::Gpu& gpu) {
   // Enough to keep the GPU busy while the lanes come round.
   constexpr std::size_t count = 8;
   const std::lock_guard lock(mutex_);
-  std::unique_ptr<Pool<GpuCopier>>& existing = known_[gpu.number].copiers;
+  std::unique_ptr<Pool<GpuCopier>>& existing = copiers_[gpu.number];
   if (existing) return existing.get();
-  auto made = gpu.runtime->make_copiers(gpu.device, count, 2 * Slice::table_bytes(SliceUse::mapped),
-                                        static_cast<unsigned>(*options_.gpu_blocks));
+  auto made = gpu.runtime->make_copiers(
+      gpu.device, {count, std::size_t{2} * Slice::max_segments,
+                   std::size_t{2} * Slice::max_indices(SliceUse::mapped), Slice::max_mapped_bytes,
+                   static_cast<unsigned>(*options_.gpu_blocks)});
   RAILIO_TRY(made);
   existing = std::make_unique<Pool<GpuCopier>>(count);
   for (auto& copier : *made) existing->add(std::move(copier));
@@ -61,17 +62,26 @@ Result<Pool<GpuCopier>*> Gpus::copiers(const Memory::Gpu& gpu) {
 }
 
 bool Gpus::knows(const Memory::Gpu& gpu) {
-  const std::lock_guard lock(mutex_);
-  return gpu.number < known_.size() && known_[gpu.number].gpu.runtime == gpu.runtime &&
-         known_[gpu.number].gpu.device == gpu.device;
+  const std::lock_guard lock(list_mutex_);
+  return gpu.number < gpus_.size() && gpus_[gpu.number].runtime == gpu.runtime &&
+         gpus_[gpu.number].device == gpu.device;
 }
 
-Result<std::unique_ptr<GpuEvent>> Gpus::capture(After after,
-                                                const std::optional<Memory::Gpu>& near) {
+Result<std::unique_ptr<GpuEvent>> Gpus::capture(After after, std::uint64_t near) {
   if (after.kind == After::Kind::event && after.handle == nullptr) {
     return fail(ErrorCode::invalid_argument, "after: the event is null");
   }
-  if (near) return near->runtime->capture(after, near->device);
+  std::shared_ptr<GpuRuntime> own;
+  std::vector<int> devices;
+  {
+    const std::lock_guard lock(list_mutex_);
+    for (const Memory::Gpu& gpu : gpus_) {
+      if (near != 0 && (near >> gpu.number & 1U) == 0) continue;
+      if (!own) own = gpu.runtime;
+      if (gpu.runtime == own) devices.push_back(gpu.device);
+    }
+  }
+  if (own) return own->capture(after, devices);
   for (const std::shared_ptr<GpuRuntime>& runtime : runtimes_()) {
     if (runtime->device_count().value_or(0) > 0) return runtime->capture(after, {});
   }
@@ -79,8 +89,10 @@ Result<std::unique_ptr<GpuEvent>> Gpus::capture(After after,
 }
 
 void Gpus::release() {
-  const std::lock_guard lock(mutex_);
-  known_.clear();
+  const std::scoped_lock lock(mutex_, list_mutex_);
+  stages_.clear();
+  copiers_.clear();
+  gpus_.clear();
 }
 
 }  // namespace railio::detail

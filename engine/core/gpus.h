@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -30,22 +31,22 @@ class Gpus {
   Result<Pool<GpuCopier>*> copiers(const Memory::Gpu& gpu);
   /// Whether locate() gave it, and not that of another engine.
   bool knows(const Memory::Gpu& gpu);
-  /// `near` is a GPU of the transfer, if it has one.
-  Result<std::unique_ptr<GpuEvent>> capture(After after, const std::optional<Memory::Gpu>& near);
+  /// `near` has a bit for the number of each GPU of the transfer. With none, all the engine's
+  /// count.
+  Result<std::unique_ptr<GpuEvent>> capture(After after, std::uint64_t near = 0);
 
   void release();
 
  private:
-  struct Known {
-    Memory::Gpu gpu;
-    std::unique_ptr<StagePools> stages{};
-    std::unique_ptr<Pool<GpuCopier>> copiers{};
-  };
-
   const Options& options_;
   const Runtimes runtimes_;
+  /// Never held across a runtime's call, since transfers take it.
+  std::mutex list_mutex_;
+  std::vector<Memory::Gpu> gpus_;
   std::mutex mutex_;
-  std::vector<Known> known_;
+  /// By the GPU's number.
+  std::map<unsigned, std::unique_ptr<StagePools>> stages_;
+  std::map<unsigned, std::unique_ptr<Pool<GpuCopier>>> copiers_;
 };
 
 }  // namespace railio::detail

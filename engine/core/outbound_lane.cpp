@@ -180,6 +180,7 @@ void OutboundLane::start(std::unique_ptr<Lane> lane) {
   enter(State::probing);
   Worker& worker = *core_.workers[worker_];
   const Pace::Limits pace = backend_.pace_limits(core_.options, patience_factor_);
+  if (backend_.path == Path::direct) reads_ = static_cast<DirectLane&>(*lane).limits().reads;
   auto driver =
       backend_.path == Path::direct
           ? make_direct_initiator(lane_as<DirectLane>(std::move(lane)),

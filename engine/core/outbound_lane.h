@@ -58,6 +58,8 @@ class OutboundLane final : public Observer, public std::enable_shared_from_this<
   void clear_queue();
   std::size_t chunks_in_flight() const { return queue_->chunks_in_flight(); }
   double backlog() const { return queue_->backlog(); }
+  /// DirectLimits::reads, while it is ready.
+  std::uint32_t reads() const { return reads_; }
 
   /// `side` is the lane's own connection, or 0 for the control connection.
   void on(const control::LaneOpened& answer, ConnectionId side);
@@ -98,6 +100,7 @@ class OutboundLane final : public Observer, public std::enable_shared_from_this<
   control::LaneName name_;
   std::uint64_t id_ = 0;
   unsigned worker_ = 0;
+  std::uint32_t reads_ = 0;
   Timers::Id timer_;
   Timers::Id overdue_timer_;
   bool overdue_ = false;

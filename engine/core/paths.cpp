@@ -9,19 +9,41 @@ namespace {
 
 /// What one core posts to a NIC of today.
 constexpr double usual_requests_per_second = 7e6;
+/// A small READ's round trip through one switch.
+constexpr double read_seconds = 3e-6;
 
 bool is_between_gpus(const SessionState::Pair& pair) {
   return pair.first->gpu() >= 0 && pair.second->gpu >= 0;
 }
 
-PackingRates rates_of(const SessionState& session, bool between_gpus, const Options& options) {
+/// `gpu` is the local one, for pages that have a GPU at both ends, and otherwise null.
+PackingRates rates_of(const SessionState& session, const Memory::Gpu* gpu, Op op,
+                      const Options& options) {
   const Routing::Speed speed = session.routing->speed();
-  const auto gather =
-      static_cast<double>(between_gpus ? *options.gpu_gather_rate : *options.gather_rate);
-  auto posting = static_cast<double>(*options.posting_rate);
-  if (posting == 0) posting = speed.requests_per_second;
-  return {speed.bytes_per_second > 0 ? speed.bytes_per_second : gather, gather,
-          posting > 0 ? posting : usual_requests_per_second};
+  std::uint64_t gather = gpu != nullptr ? *options.gpu_gather_rate : *options.gather_rate;
+  if (gather == 0) gather = gpu->runtime->traits().gather_rate;
+  double posting =
+      speed.requests_per_second > 0 ? speed.requests_per_second : usual_requests_per_second;
+  if (op == Op::read && speed.reads > 0) posting = std::min(posting, speed.reads / read_seconds);
+  if (*options.posting_rate != 0) posting = static_cast<double>(*options.posting_rate);
+  const auto gathered = static_cast<double>(gather);
+  return {speed.bytes_per_second > 0 ? speed.bytes_per_second : gathered, gathered, posting};
+}
+
+/// For a session that chooses for each transfer.
+std::string packing_rule(const SessionState& session, const Options& options) {
+  const auto limits = [&](const Memory::Gpu* gpu) {
+    const double writes = rates_of(session, gpu, Op::write, options).break_even_bytes();
+    const double reads = rates_of(session, gpu, Op::read, options).break_even_bytes();
+    return reads == writes ? fmt::format("{:.0f} B", writes)
+                           : fmt::format("{:.0f} B, or {:.0f} B in reads", writes, reads);
+  };
+  const auto found = std::ranges::find_if(session.pairs, is_between_gpus);
+  const Memory::Gpu* gpu = found != session.pairs.end() ? &*found->first->memory.gpu : nullptr;
+  const bool all_are = std::ranges::all_of(session.pairs, is_between_gpus);
+  std::string rule = "packed for pieces under " + limits(all_are ? gpu : nullptr);
+  if (gpu != nullptr && !all_are) rule += fmt::format(", or {} between GPUs", limits(gpu));
+  return rule;
 }
 
 bool is_mapped(const SessionState& session, Op op, std::uint32_t pair) {
@@ -35,7 +57,9 @@ bool packs(const TransferState& transfer, const SlotBindings& slots, const Optio
   const bool between_gpus = std::ranges::all_of(plan.blocks, [&](const Plan::Block& block) {
     return is_between_gpus(session.pairs[block.pair]);
   });
-  return is_faster_packed(plan, rates_of(session, between_gpus, options), *options.max_sge);
+  const Memory::Gpu* gpu =
+      between_gpus ? &*session.pairs[plan.blocks.front().pair].first->memory.gpu : nullptr;
+  return is_faster_packed(plan, rates_of(session, gpu, transfer.job.op, options), *options.max_sge);
 }
 
 /// What fits in the slots of all the plan's pairs, at both ends.
@@ -112,13 +136,14 @@ std::string explain(const SessionState& session, const Core& core) {
   } else if (slot.path == Path::direct && !slots.always.empty()) {
     remark = slots.always;
   } else if (slot.path == Path::direct) {
-    const auto limit = [&](bool between_gpus) {
-      return rates_of(session, between_gpus, core.options).break_even_bytes();
-    };
-    const auto gpu_pairs = std::ranges::count_if(session.pairs, is_between_gpus);
-    const bool all_are = gpu_pairs == std::ssize(session.pairs);
-    remark = fmt::format("packed for pieces under {:.0f} B", limit(all_are));
-    if (gpu_pairs > 0 && !all_are) remark += fmt::format(", or {:.0f} B between GPUs", limit(true));
+    remark = packing_rule(session, core.options);
+  }
+  for (const auto& [local, remote] : session.pairs) {
+    if (local->closing || !local->registrations[backend]) continue;
+    const Registration& registration = **local->registrations[backend];
+    if (!registration.lost_nearest) continue;
+    remark += fmt::format("; {} cannot use {}", local->label(), registration.lost_rails.front());
+    break;
   }
   return session.routing->explain(path_of(session, core), remark);
 }

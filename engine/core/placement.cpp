@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/errors.h"
+#include "engine/base/text.h"
 #include "engine/core/core.h"
 #include "engine/runtime/threads.h"
 
@@ -17,6 +18,13 @@ Status Placement::start(const std::vector<std::string>& rails) {
                       });
   RAILIO_TRY(locality);
   locality_ = std::move(*locality);
+  const auto pins = [&](const BackendSlot& slot) {
+    return slot.path == Path::direct && !locality_.pinned(slot.rails).empty();
+  };
+  if (!core_.options.host_nics->empty() && std::ranges::none_of(core_.backends, pins)) {
+    core_.log(LogLevel::warning, "option host_nics is ignored: '{}' picks no NIC that can serve",
+              joined(*core_.options.host_nics));
+  }
   return {};
 }
 
@@ -25,7 +33,8 @@ bool Placement::binds() const {
 }
 
 Home Placement::home_of(const Memory& memory) const {
-  if (!memory.gpu) return {.nodes = core_.platform.nodes_of_pages(memory.address, memory.size)};
+  if (!memory.gpu)
+    return {.nodes = core_.platform.nodes_of_pages(memory.address, memory.size), .on_host = true};
   const Result<std::string> address = memory.gpu->runtime->pci_address(memory.gpu->device);
   Home home = locality_.home_of(topology::PciAddress::parse(address.value_or("")));
   const topology::Machine& machine = locality_.machine();

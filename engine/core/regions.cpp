@@ -52,7 +52,9 @@ Result<RegionPtr> Regions::open(std::byte* address, std::size_t size, bool may_w
   region->nic_atomics = options.nic_atomics;
   region->info.assign(options.info.begin(), options.info.end());
   region->memory = {address, size, options.access, true, std::nullopt};
-  status = prepare(*region, may_write);
+  status = choose_backends(*region, options.backends).and_then([&] {
+    return prepare(*region, may_write);
+  });
   if (status) {
     const auto lock = core_.lock();
     // Again, since the lock was let go.
@@ -64,6 +66,7 @@ Result<RegionPtr> Regions::open(std::byte* address, std::size_t size, bool may_w
       open_[region->id] = region;
       core_.placement.region_opened(region->home);
       if (!region->name.empty()) by_name_[region->name] = region;
+      report_lost_rails(*region);
       core_.end_errand();
       return region;
     }
@@ -83,14 +86,33 @@ Status Regions::check_name(const std::string& name) const {
   return {};
 }
 
+// Each backend that is to register the region is left with an empty registration.
+Status Regions::choose_backends(RegionState& region, const std::vector<std::string>& names) const {
+  std::vector<std::string> known;
+  for (const BackendSlot& slot : core_.backends) {
+    known.push_back(slot.name);
+    auto& registration = region.registrations.emplace_back();
+    if (!names.empty() && std::ranges::count(names, lowered(slot.name), lowered) == 0) {
+      registration = fail(ErrorCode::not_found, "it is registered only with {}", joined(names));
+    } else if (slot.unavailable) {
+      registration = fail(*slot.unavailable);
+    }
+    region.slots.emplace_back(fail(ErrorCode::not_found, "a region has nic_atomics"));
+  }
+  for (const std::string& name : names) {
+    if (std::ranges::count(known, lowered(name), lowered) > 0) continue;
+    return fail(ErrorCode::invalid_argument,
+                "backends: this engine has no '{:.64}'; choose from {}", name, joined(known));
+  }
+  return {};
+}
+
 Status Regions::prepare(RegionState& region, bool may_write) {
   Memory& memory = region.memory;
   auto gpu = core_.gpus->locate(memory.address, memory.size);
   RAILIO_TRY(gpu);
   memory.gpu = std::move(*gpu);
   if (memory.gpu) region.reached_by = std::uint64_t{1} << memory.gpu->number;
-  region.slots.assign(core_.backends.size(),
-                      fail(ErrorCode::not_found, "a region has nic_atomics"));
 
   const auto host = memory.gpu ? HostMemory() : inspect_host_memory(memory.address, memory.size);
   RAILIO_TRY(host);
@@ -123,7 +145,7 @@ bool Regions::register_for_nic_atomics(RegionState& region) {
   const Home home = core_.placement.home_of(memory);
   for (std::size_t backend = 0; backend < core_.backends.size(); ++backend) {
     const BackendSlot& slot = core_.backends[backend];
-    if (slot.path != Path::direct) continue;
+    if (slot.path != Path::direct || !region.registrations[backend]) continue;
     const topology::Costs costs = core_.placement.locality().costs(home, slot.rails);
     std::multimap<std::uint8_t, std::uint32_t> rails;
     for (std::uint32_t rail = 0; rail < costs.size(); ++rail) rails.emplace(costs[rail], rail);
@@ -131,10 +153,9 @@ bool Regions::register_for_nic_atomics(RegionState& region) {
       memory.atomic_rail = rail;
       auto registration = slot.backend->register_memory(memory);
       if (!registration || !(*registration)->atomics) continue;
-      for (std::size_t other = 0; other < core_.backends.size(); ++other) {
-        region.registrations.emplace_back(fail(ErrorCode::unsupported,
-                                               "it has nic_atomics, so only {} serves it",
-                                               slot.rails[rail].name));
+      for (auto& other : region.registrations) {
+        other = fail(ErrorCode::unsupported, "it has nic_atomics, so only {} serves it",
+                     slot.rails[rail].name);
       }
       region.registrations[backend] = std::move(registration);
       return true;
@@ -151,26 +172,35 @@ Status Regions::register_with_backends(RegionState& region) {
   bool served_across_hosts = false;
   for (std::size_t backend = 0; backend < core_.backends.size(); ++backend) {
     const BackendSlot& slot = core_.backends[backend];
-    if (slot.unavailable) {
-      region.registrations.emplace_back(fail(*slot.unavailable));
+    auto& registration = region.registrations[backend];
+    if (!registration) {
+      if (slot.unavailable) reasons.push_back(about(slot.name, registration.error()).message);
       continue;
     }
-    auto registration = slot.backend->register_memory(region.memory);
-    if (registration && slot.path == Path::packed && region.memory.gpu) {
-      const auto stages = core_.gpus->stages(*region.memory.gpu, [&](const auto& allocate) {
-        core_.placement.run_near(core_.placement.home_of(region.memory), allocate);
-      });
-      region.stages = stages.value_or(nullptr);
+    Memory memory = region.memory;
+    topology::Costs costs;
+    if (slot.rails.size() > 1) {
+      memory.rail_costs = costs =
+          core_.placement.locality().costs(core_.placement.home_of(memory), slot.rails);
+    }
+    registration = slot.backend->register_memory(memory);
+    if (registration && (*registration)->lost_nearest && !*core_.options.fallback) {
+      return fail(ErrorCode::unsupported,
+                  "{}: its nearest NIC cannot serve it: {}; fallback is off", slot.name,
+                  joined((*registration)->lost_rails, "; "));
+    }
+    if (registration && slot.path == Path::packed && memory.gpu) {
       // Whatever the cause, other backends can still serve the region.
-      if (!stages) registration = fail(ErrorCode::unsupported, "{}", stages.error().message);
+      if (const Status prepared = prepare_gpu(region, slot); !prepared) {
+        registration = fail(ErrorCode::unsupported, "{}", prepared.error().message);
+      }
     }
     // Slots also serve GPU memory that no NIC can register, which is a fall-back unless asked for.
     const bool may_pack =
         registration || (region.memory.gpu && registration.error().code == ErrorCode::unsupported &&
                          (*core_.options.fallback || *core_.options.packing == true));
     if (slot.path == Path::direct && may_pack) {
-      region.slots[backend] =
-          core_.slots->prepare(backend, region.memory, registration.has_value());
+      region.slots[backend] = core_.slots->prepare(backend, memory, registration.has_value());
     }
     const bool serves = registration || region.slots[backend];
     if (!serves) {
@@ -182,10 +212,34 @@ Status Regions::register_with_backends(RegionState& region) {
     }
     served |= serves;
     served_across_hosts |= serves && !slot.shares_memory;
-    region.registrations.push_back(std::move(registration));
   }
   if (!served) return fail(ErrorCode::unsupported, "{}", joined(reasons, "; "));
   return {};
+}
+
+// Now, since allocating and loading code can hold up the application's own GPU work later.
+Status Regions::prepare_gpu(RegionState& region, const BackendSlot& slot) {
+  const Memory::Gpu& gpu = *region.memory.gpu;
+  const auto stages = core_.gpus->stages(gpu, [&](const auto& allocate) {
+    core_.placement.run_near(core_.placement.home_of(region.memory), allocate);
+  });
+  RAILIO_TRY(stages);
+  region.stages = *stages;
+  // A session that needs these tries again, and reports the failure as its fall-back.
+  if (slot.shares_memory && *core_.options.gpu_mapping) std::ignore = core_.gpus->copiers(gpu);
+  return {};
+}
+
+void Regions::report_lost_rails(const RegionState& region) {
+  for (const auto& registration : region.registrations) {
+    if (!registration || (*registration)->lost_rails.empty()) continue;
+    const bool falls_back = (*registration)->lost_nearest;
+    core_.counters.fallbacks += falls_back ? 1 : 0;
+    if (std::exchange(falls_back ? logged_lost_nearest_ : logged_lost_rail_, true)) continue;
+    core_.log(LogLevel::warning, "{} will not use {}",
+              falls_back ? "falling back to a farther NIC, since some memory" : "some memory",
+              joined((*registration)->lost_rails, "; "));
+  }
 }
 
 Result<RegionPtr> Regions::find(std::uint64_t id) const {

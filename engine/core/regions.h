@@ -8,6 +8,7 @@
 
 namespace railio::detail {
 
+struct BackendSlot;
 class Core;
 using RegionPtr = std::shared_ptr<RegionState>;
 
@@ -36,9 +37,12 @@ class Regions {
 
  private:
   Status check_name(const std::string& name) const;
+  Status choose_backends(RegionState& region, const std::vector<std::string>& names) const;
   Status prepare(RegionState& region, bool may_write);
   bool register_for_nic_atomics(RegionState& region);
   Status register_with_backends(RegionState& region);
+  Status prepare_gpu(RegionState& region, const BackendSlot& slot);
+  void report_lost_rails(const RegionState& region);
   void finish_closing(const RegionPtr& region);
 
   Core& core_;
@@ -46,6 +50,8 @@ class Regions {
   std::map<std::string, RegionPtr, std::less<>> by_name_;
   std::size_t closing_ = 0;
   std::uint64_t last_id_ = 0;
+  bool logged_lost_rail_ = false;
+  bool logged_lost_nearest_ = false;
 };
 
 }  // namespace railio::detail

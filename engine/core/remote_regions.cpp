@@ -76,8 +76,11 @@ Result<RemotePtr> RemoteRegions::learn(const control::RegionInfo& info) {
       keys->push_back(to_keys(rail));
       sound &= rail.keys.empty() || covers(keys->back(), info.size);
     }
-    if (!backend.unavailable.empty())
-      keys = fail(ErrorCode::unsupported, "{}", backend.unavailable);
+    if (backend.unavailable.empty()) continue;
+    // That its owner has left the backend out is no fall-back.
+    const bool left_out = backend.unavailable.starts_with(to_string(ErrorCode::not_found));
+    keys =
+        fail(left_out ? ErrorCode::not_found : ErrorCode::unsupported, "{}", backend.unavailable);
   }
   if (!sound) return protocol_error("it described a region that cannot be");
   by_id_[info.id] = region;

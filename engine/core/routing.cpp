@@ -214,6 +214,7 @@ void Routing::use(std::size_t backend, const std::vector<LanePtr>& lanes, bool f
   speed_ = {};
   std::set<std::uint32_t> counted;
   for (const OutboundLane* lane : ready_) {
+    speed_.reads += lane->reads();
     if (!counted.insert(lane->route().rail).second) continue;
     const RailInfo& rail = core_.backends[backend].rails[lane->route().rail];
     speed_.bytes_per_second += rail.bytes_per_second;

@@ -53,6 +53,8 @@ class Routing : public std::enable_shared_from_this<Routing> {
   struct Speed {
     double bytes_per_second = 0;
     double requests_per_second = 0;
+    /// Those that all its lanes execute at once.
+    unsigned reads = 0;
   };
 
   Routing(Core& core, std::shared_ptr<PeerState> peer, Key key);

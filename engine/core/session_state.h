@@ -69,6 +69,8 @@ struct SessionState : Outcome {
   /// This engine's: the local ones, and the others too if it was made from two sets of them.
   std::vector<std::shared_ptr<RegionState>> own_regions;
   std::vector<PairBounds> bounds;
+  /// A bit for the number of each GPU that holds some of `own_regions`.
+  std::uint64_t local_gpus = 0;
   Bindings bindings;
   std::shared_ptr<Routing> routing;
 

@@ -75,6 +75,8 @@ Status Sessions::set_up(const SessionPtr& session, std::vector<SessionState::Pai
     local->sessions.add(session);
     remote->sessions.add(session);
   }
+  for (const RegionPtr& region : session->own_regions)
+    session->local_gpus |= gpu_bit(region->gpu());
   session->routing = session->peer->routing(bind_session(*session, core_));
   if (may_be_mapped(*session, core_)) session->mapping.step = MappingStep::due;
   ++core_.counters.sessions;

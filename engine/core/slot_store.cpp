@@ -18,7 +18,7 @@ Result<SlotPools*> SlotStore::prepare(std::size_t backend, const Memory& memory,
   if (!pools_.contains(key)) {
     Result<SlotPools> made;
     core_.placement.run_near(core_.placement.home_of(memory), [&] {
-      made = make(*core_.backends[backend].backend, memory.gpu, registered);
+      made = make(*core_.backends[backend].backend, memory, registered);
     });
     if (!made) {
       made = fail(ErrorCode::unsupported, "it has no slots for packing: {}", made.error().message);
@@ -30,8 +30,8 @@ Result<SlotPools*> SlotStore::prepare(std::size_t backend, const Memory& memory,
   return pools_.at(key).map([](SlotPools& pools) { return &pools; });
 }
 
-Result<SlotPools> SlotStore::make(Backend& backend, const std::optional<Memory::Gpu>& gpu,
-                                  bool registered) const {
+Result<SlotPools> SlotStore::make(Backend& backend, const Memory& memory, bool registered) const {
+  const std::optional<Memory::Gpu>& gpu = memory.gpu;
   const Options& options = core_.options;
   const std::size_t count = *options.slots / 2;
   // A whole number of the widest words that a GPU copies.
@@ -45,7 +45,7 @@ Result<SlotPools> SlotStore::make(Backend& backend, const std::optional<Memory::
       RAILIO_TRY(stages);
       auto made = SlotPool::create(backend, std::move(*stages),
                                    where == StageMemory::on_gpu ? gpu : std::nullopt, access,
-                                   *options.slots_per_peer);
+                                   *options.slots_per_peer, memory.rail_costs);
       RAILIO_TRY(made);
       *pool = std::move(*made);
     }

@@ -27,8 +27,7 @@ class SlotStore {
   void release();
 
  private:
-  Result<SlotPools> make(Backend& backend, const std::optional<Memory::Gpu>& gpu,
-                         bool registered) const;
+  Result<SlotPools> make(Backend& backend, const Memory& memory, bool registered) const;
 
   Core& core_;
   /// Held while pools are made, which the other must never be.

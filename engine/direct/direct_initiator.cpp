@@ -131,9 +131,19 @@ class DirectInitiator final : public LaneDriver {
     pace_.observe(now, queue_.ledger().outstanding() > 0, !harvest.completed.empty(),
                   moving_before - moving_bytes_ + slots_.take_moved_bytes());
     pace_.allow_silence(moved_ < after_last_atomic_ ? atomic_patience_ : Duration::zero());
-    stalled_ = pace_.is_stalled(now, moving_bytes_ + packed_bytes_);
-    return stalled_ ? Status(stall_error(pace_.silence(now))) : Status();
+    return check_for_stall(now);
   }
+
+  /// If a lane's last packet is lost, its NIC waits out `qp_timeout`. One more request shows the
+  /// peer's NIC the gap, and that asks for the packet at once.
+  Status check_for_stall(TimePoint now) {
+    const bool was_suspect = pace_.is_suspect();
+    stalled_ = pace_.is_stalled(now, moving_bytes_ + packed_bytes_);
+    if (stalled_) return stall_error(pace_.silence(now));
+    return pace_.is_suspect() && !was_suspect && queue_.has_room() ? post_probe() : Status();
+  }
+
+  Status post_probe() { return queue_.add_probe(posted_) > 0 ? queue_.post() : Status(); }
 
   Status move_slots(Activity& activity) {
     const Result<Activity> moved = slots_.progress(queue_, posted_);
@@ -164,7 +174,7 @@ class DirectInitiator final : public LaneDriver {
       keepalive_due_ = now + std::max(pace_.patience(), now - awaited_since_) / 2;
     if (now < keepalive_due_) return {};
     keepalive_due_ = never;
-    return queue_.add_probe(posted_) > 0 ? queue_.post() : Status();
+    return post_probe();
   }
 
   bool build_chain() {
@@ -197,8 +207,10 @@ class DirectInitiator final : public LaneDriver {
         WorkRequest& request =
             queue_.add(posted_, read ? WorkRequest::Kind::read : WorkRequest::Kind::write);
         const DirectLimits& limits = queue_.limits();
-        bytes += builder_.next(request,
-                               entries.first(read ? limits.read_entries : limits.write_entries));
+        const std::uint64_t moves = builder_.next(
+            request, entries.first(read ? limits.read_entries : limits.write_entries));
+        queue_.count_bytes(moves);
+        bytes += moves;
         entries = entries.subspan(request.local.size());
       }
       if (builder_.done()) finish(chunk);

@@ -40,6 +40,12 @@ std::uint64_t SendQueue::add_probe(std::uint64_t chunk) {
   return chain_.emplace_back(*probe).local.front().length;
 }
 
+void SendQueue::signal_last() {
+  chain_.back().signalled = true;
+  ledger_.signal_newest();
+  unsignalled_bytes_ = 0;
+}
+
 Status SendQueue::post() {
   if (!messages_.empty()) {
     // Only now do the messages stop moving.
@@ -50,8 +56,7 @@ Status SendQueue::post() {
       ++message;
     }
   }
-  chain_.back().signalled = true;
-  ledger_.signal_newest();
+  signal_last();
   const Posted posted = lane_->post(chain_);
   const std::size_t refused = chain_.size() - std::min(posted.accepted, chain_.size());
   ledger_.withdraw(refused);

@@ -37,6 +37,13 @@ class SendQueue {
     request.kind = kind;
     return request;
   }
+  /// For the request just added. It is signalled if much has gone since the last that was, so a
+  /// slow lane still shows its progress, and is not taken for stalled.
+  void count_bytes(std::uint64_t bytes) {
+    constexpr std::uint64_t most_unsignalled = 256 << 10;
+    unsignalled_bytes_ += bytes;
+    if (unsignalled_bytes_ >= most_unsignalled) signal_last();
+  }
   /// The initiator sends requests, and the target answers each. No more are unanswered than either
   /// end has receives, so none ever finds a queue empty.
   bool may_request() const { return has_room() && unanswered_ < limits_.messages; }
@@ -53,7 +60,7 @@ class SendQueue {
   void add_bare_message(std::uint64_t chunk, ByteView bytes);
   /// Gives its bytes: 0 if the lane has no probe, and nothing was added.
   std::uint64_t add_probe(std::uint64_t chunk);
-  /// Posts the chain, which is not empty, with only its last request signalled.
+  /// Posts the chain, which is not empty, with its last request signalled.
   Status post();
 
   /// Settles what has completed. The harvest stands until the next call.
@@ -63,6 +70,7 @@ class SendQueue {
   Result<Received> open_answer(const LaneMessage& message);
 
  private:
+  void signal_last();
   void add_message(std::uint64_t chunk, LaneHeader header, ByteView text);
   Result<Received> open(const LaneMessage& message);
 
@@ -74,15 +82,11 @@ class SendQueue {
   std::vector<WorkRequest> chain_;
   std::vector<LaneMessage> messages_;
   Harvest harvest_;
+  std::uint64_t unsignalled_bytes_ = 0;
   std::uint32_t sent_ = 0;
   std::uint32_t received_ = 0;
   std::uint32_t unanswered_ = 0;
 };
-
-/// For a GPU's number, or -1.
-inline std::uint64_t gpu_bit(int gpu) {
-  return gpu < 0 ? 0 : std::uint64_t{1} << static_cast<unsigned>(gpu);
-}
 
 /// Waits, without blocking, until what a lane's NIC has written to some GPUs is visible to them.
 class GpuBarrier {

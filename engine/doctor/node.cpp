@@ -36,7 +36,8 @@ class NodeCheck {
   Options only(const std::string& backend) const {
     Options options = options_;
     options.backends = {backend};
-    if (backend != backend_with_nics_) options.gpu_nics = std::vector<std::string>();
+    if (backend != backend_with_nics_)
+      options.host_nics = options.gpu_nics = std::vector<std::string>();
     return options;
   }
 
@@ -66,7 +67,7 @@ class NodeCheck {
     backend->reset();
     for (const RailInfo& rail : rails) {
       Options options = only(factory.name);
-      options.gpu_nics = std::vector<std::string>();
+      options.host_nics = options.gpu_nics = std::vector<std::string>();
       options.topology = "";
       if (has_nics) options.nics = {rail.name};
       add_transfer("loopback", rail.name, loop_back(options, platforms_));

@@ -46,7 +46,7 @@ Result<Topology> survey(topology::Machine machine, const Options& options,
     result.gpus.push_back(row(gpu, locality->home_of(gpu.pci)));
   }
   for (const topology::NumaNode& node : locality->machine().nodes) {
-    result.numa_nodes.push_back(row(node.place, {.nodes = {node.place.numa}}));
+    result.numa_nodes.push_back(row(node.place, {.nodes = {node.place.numa}, .on_host = true}));
   }
   return result;
 }
@@ -75,6 +75,7 @@ BackendContext bare_context(const Options& options, const Platform& platform) {
   context.now = [clock = platform.clock] { return clock->now(); };
   context.defer = [](Seconds, const std::function<void()>&) {};
   context.skip = [](const std::string&, const Error&) {};
+  context.run_all = [executor = platform.executor](auto tasks) { executor->run_all(tasks); };
   return context;
 }
 

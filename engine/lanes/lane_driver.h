@@ -25,6 +25,11 @@ enum class Activity : std::uint8_t {
 
 inline Activity& operator|=(Activity& a, Activity b) { return a = std::max(a, b); }
 
+/// For a GPU's number, or -1.
+inline std::uint64_t gpu_bit(int gpu) {
+  return gpu < 0 ? 0 : std::uint64_t{1} << static_cast<unsigned>(gpu);
+}
+
 /// Runs one end of a lane, and owns it. One worker calls it; a helper thread destroys it.
 class LaneDriver {
  public:

@@ -76,7 +76,7 @@ bool Pace::is_stalled(TimePoint now, std::uint64_t moving_bytes) {
   if (now < due(moving_bytes)) return false;
   if (verdict_due_ != never) return true;
   // It may be this thread that has been away, from just before it posted.
-  verdict_due_ = now + limits_.patience / 8;
+  verdict_due_ = now + limits_.grace;
   return false;
 }
 

@@ -16,6 +16,8 @@ class Pace {
     std::uint64_t most_window = 0;
     /// The least silence that is a stall. With 0, none is.
     Duration patience{};
+    /// Between suspecting a stall and declaring it.
+    Duration grace{};
   };
 
   explicit Pace(Limits limits) : limits_(limits) {}
@@ -34,6 +36,8 @@ class Pace {
   /// When to ask is_stalled() next, for a lane with this much in flight.
   TimePoint due(std::uint64_t moving_bytes) const;
   bool is_stalled(TimePoint now, std::uint64_t moving_bytes);
+  /// Whether is_stalled() has found it silent for too long, and is giving it its grace.
+  bool is_suspect() const { return verdict_due_ != never; }
   Seconds silence(TimePoint now) const { return now - heard_at_; }
   Duration patience() const { return limits_.patience; }
 

@@ -78,8 +78,14 @@ Result<RegionPtr> Exporter::find(std::uint64_t region) {
     lend(*found);
   }
   const auto loan = lent_.find(region);
-  if (loan != lent_.end() && loan->second.region) return loan->second.region;
-  return fail(ErrorCode::closed, "region {} is closed, or was not offered", region);
+  if (loan == lent_.end() || !loan->second.region) {
+    return fail(ErrorCode::closed, "region {} is closed, or was not offered", region);
+  }
+  const RegionPtr& found = loan->second.region;
+  for (std::size_t backend = 0; backend < found->registrations.size(); ++backend) {
+    if (core_.backends[backend].shares_memory && found->registrations[backend]) return found;
+  }
+  return fail(ErrorCode::denied, "{} is not registered for shared memory", found->label());
 }
 
 void Exporter::on(const control::AskShares& ask) {

@@ -24,11 +24,10 @@ Result<std::vector<Stage>> make_gpu_stages(const Memory::Gpu& gpu, StageMemory w
                                            std::size_t count, std::size_t bytes,
                                            const Options& options) {
   // The buffer is one more page, in a segment of its own.
-  constexpr std::size_t layout_bytes =
-      Slice::table_bytes(Slice::Use::frame) + sizeof(Segment) + sizeof(std::uint64_t);
+  const GpuCopierSpec spec{count, Slice::max_segments + 1, Slice::max_indices(SliceUse::frame) + 1,
+                           bytes, static_cast<unsigned>(*options.gpu_blocks)};
   GpuRuntime& runtime = *gpu.runtime;
-  auto copiers = runtime.make_copiers(gpu.device, count, layout_bytes,
-                                      static_cast<unsigned>(*options.gpu_blocks));
+  auto copiers = runtime.make_copiers(gpu.device, spec);
   RAILIO_TRY(copiers);
   const auto memory = where == StageMemory::on_gpu
                           ? runtime.allocate(gpu.device, count * bytes)

@@ -28,10 +28,6 @@ struct Slice {
   static constexpr std::size_t max_encoded_bytes(Use use) {
     return std::size_t{10} * (3 + max_indices(use) + 15 * max_segments);
   }
-  /// The most that GpuPages::layout_bytes() can be.
-  static constexpr std::size_t table_bytes(Use use) {
-    return max_segments * sizeof(Segment) + max_indices(use) * sizeof(std::uint64_t);
-  }
 
   /// Gives the end of the last byte of any of a segment's pages. Segments in a row that share their
   /// indices cost one search.

@@ -8,6 +8,29 @@
 #include "topology/sources.h"
 
 namespace railio::detail {
+namespace {
+
+bool is_position(const std::string& nic) {
+  return nic.find_first_not_of("0123456789") == std::string::npos;
+}
+
+Status check_is_rail(const std::string& nic, const std::vector<std::string>& names) {
+  if (std::ranges::any_of(names, [&](auto& name) { return names_rail(nic, name); })) return {};
+  return fail(ErrorCode::invalid_argument, "{} is not among the rails, which are: {}", nic,
+              joined(names));
+}
+
+/// 0 for the chosen rails, and forbidden for the others; or empty, if none is chosen.
+template <class IsChosen>
+topology::Costs only(const std::vector<RailInfo>& rails, IsChosen is_chosen) {
+  topology::Costs costs;
+  for (std::size_t rail = 0; rail < rails.size(); ++rail) {
+    costs.push_back(is_chosen(rail) ? 0 : forbidden);
+  }
+  return std::ranges::count(costs, 0) > 0 ? costs : topology::Costs();
+}
+
+}  // namespace
 
 Result<topology::Machine> machine_for(const Options& options, topology::Machine seen) {
   if (options.topology->empty()) return seen;
@@ -31,6 +54,11 @@ Result<Locality> Locality::create(topology::Machine machine, const Options& opti
       return fail(about(fmt::format("option gpu_nics: {}", entry), added.error()));
     }
   }
+  locality.host_nics_ = *options.host_nics;
+  for (const std::string& nic : locality.host_nics_) {
+    const Status known = is_position(nic) ? Status() : check_is_rail(nic, names);
+    if (!known) return fail(about("option host_nics", known.error()));
+  }
   return locality;
 }
 
@@ -48,10 +76,7 @@ Status Locality::add_mapping(std::string_view entry, const std::vector<std::stri
                 to_string(*gpu));
   }
   for (const std::string& nic : nics) {
-    if (std::ranges::none_of(names, [&](auto& name) { return names_rail(nic, name); })) {
-      return fail(ErrorCode::invalid_argument, "{} is not among the rails, which are: {}", nic,
-                  joined(names));
-    }
+    RAILIO_TRY(check_is_rail(nic, names));
     mapped_[*gpu].push_back(nic);
   }
   return {};
@@ -107,14 +132,20 @@ topology::Costs Locality::mapped(const std::optional<topology::PciAddress>& gpu,
                                  const std::vector<RailInfo>& rails) const {
   const auto entry = gpu ? mapped_.find(*gpu) : mapped_.end();
   if (entry == mapped_.end()) return {};
-  topology::Costs costs;
-  for (const RailInfo& rail : rails)
-    costs.push_back(any_names_rail(entry->second, rail.name) ? 0 : forbidden);
-  return std::ranges::count(costs, 0) > 0 ? costs : topology::Costs();
+  return only(rails,
+              [&](std::size_t rail) { return any_names_rail(entry->second, rails[rail].name); });
+}
+
+topology::Costs Locality::pinned(const std::vector<RailInfo>& rails) const {
+  return only(rails, [&](std::size_t rail) {
+    return std::ranges::any_of(host_nics_, [&](const std::string& nic) {
+      return is_position(nic) ? read_size(nic) == rail : names_rail(nic, rails[rail].name);
+    });
+  });
 }
 
 topology::Costs Locality::costs(const Home& home, const std::vector<RailInfo>& rails) const {
-  const topology::Costs given = mapped(home.gpu, rails);
+  const topology::Costs given = home.on_host ? pinned(rails) : mapped(home.gpu, rails);
   return given.empty() ? ranked(home, rails) : given;
 }
 

@@ -17,13 +17,15 @@ struct Home {
   std::optional<topology::PciAddress> gpu{};
   /// In rising order. Empty if they are not known.
   std::vector<int> nodes{};
+  bool on_host = false;
 };
 
-/// A machine and the user's map from GPUs to NICs: all that decides what a rail costs some memory.
+/// A machine and the user's choice of NICs for GPUs and for the host: all that decides what a rail
+/// costs some memory.
 class Locality {
  public:
-  /// `names` are all that the option `gpu_nics` may name. They include ports that were skipped, or
-  /// one bad cable would stop every process of a node.
+  /// `names` are all that `gpu_nics` and `host_nics` may name. They include ports that were
+  /// skipped, or one bad cable would stop every process of a node.
   static Result<Locality> create(topology::Machine machine, const Options& options,
                                  const std::vector<std::string>& names);
 
@@ -33,6 +35,8 @@ class Locality {
   topology::Place place_of(const RailInfo& rail) const;
   /// For the rails of one backend.
   topology::Costs costs(const Home& home, const std::vector<RailInfo>& rails) const;
+  /// Empty unless `host_nics` picks one of these rails.
+  topology::Costs pinned(const std::vector<RailInfo>& rails) const;
 
  private:
   Status add_mapping(std::string_view entry, const std::vector<std::string>& names);
@@ -43,6 +47,7 @@ class Locality {
 
   topology::Machine machine_;
   std::map<topology::PciAddress, std::vector<std::string>> mapped_;
+  std::vector<std::string> host_nics_;
 };
 
 /// What hwloc has `seen`, corrected by the file that the option `topology` names.

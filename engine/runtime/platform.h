@@ -39,6 +39,10 @@ class Executor {
 
   /// Never runs the task before it returns.
   virtual void post(Kind kind, std::function<void()> task) = 0;
+  /// BackendContext::run_all.
+  virtual void run_all(std::span<const std::function<void()>> tasks) {
+    for (const auto& task : tasks) task();
+  }
 };
 
 /// A profiler's ranges, which may end on another thread than they start on.

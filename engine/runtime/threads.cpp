@@ -44,6 +44,20 @@ class HelperThreads final : public Executor {
     changed_.notify_one();
   }
 
+  // On threads of their own, which a caller's registration need not wait for behind other work.
+  void run_all(std::span<const std::function<void()>> tasks) override {
+    std::vector<std::thread> others;
+    for (const auto& task : tasks) {
+      auto thread = &task != &tasks.back() ? start_thread("railio-helper", task) : std::thread();
+      if (thread && thread->joinable()) {
+        others.push_back(std::move(*thread));
+      } else {
+        task();
+      }
+    }
+    for (std::thread& thread : others) thread.join();
+  }
+
  private:
   static constexpr std::chrono::seconds longest_idle{1};
 

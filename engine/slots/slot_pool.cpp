@@ -16,7 +16,8 @@ bool SlotKeys::serves(std::size_t rail) const {
 
 Result<std::unique_ptr<SlotPool>> SlotPool::create(Backend& backend, std::vector<Stage> stages,
                                                    const std::optional<Memory::Gpu>& gpu,
-                                                   Access access, std::size_t cap) {
+                                                   Access access, std::size_t cap,
+                                                   std::span<const std::uint8_t> rail_costs) {
   const auto count = static_cast<std::uint32_t>(stages.size());
   const std::span<std::byte> first = stages.front().buffer;
   std::unique_ptr<SlotPool> pool(new SlotPool);
@@ -28,8 +29,9 @@ Result<std::unique_ptr<SlotPool>> SlotPool::create(Backend& backend, std::vector
     pool->slots_.push_back({number, head, std::move(stages[number])});
   }
   for (const Memory& memory :
-       {Memory{first.data(), count * first.size(), access, true, gpu},
-        Memory{pool->heads_.get(), count * SlotKeys::head_bytes, access, true, std::nullopt}}) {
+       {Memory{first.data(), count * first.size(), access, true, gpu, {}, rail_costs},
+        Memory{
+            pool->heads_.get(), count * SlotKeys::head_bytes, access, true, {}, {}, rail_costs}}) {
     auto registration = backend.register_memory(memory);
     RAILIO_TRY(registration);
     pool->registrations_.push_back(std::move(*registration));

@@ -73,7 +73,8 @@ class SlotPool {
   /// `access` says so. May block.
   static Result<std::unique_ptr<SlotPool>> create(Backend& backend, std::vector<Stage> stages,
                                                   const std::optional<Memory::Gpu>& gpu,
-                                                  Access access, std::size_t cap);
+                                                  Access access, std::size_t cap,
+                                                  std::span<const std::uint8_t> rail_costs = {});
 
   const SlotKeys& local_keys() const { return local_; }
   const SlotKeys& remote_keys() const { return remote_; }

@@ -136,6 +136,7 @@ bool SlotSender::post_until(Parcel& parcel, std::uint64_t end, SendQueue& queue,
     request.remote_address = remote.address;
     request.remote_key = remote.key;
     request.local = {&local, 1};
+    queue.count_bytes(local.length);
     if (parcel.posted_bytes == 0) parcel.first_request = request.id;
     parcel.end_request = request.id + 1;
     parcel.posted_bytes += local.length;

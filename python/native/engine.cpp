@@ -23,13 +23,14 @@ Engine create_engine(std::string_view name, const std::map<std::string, std::str
 
 Held<Region> register_memory(const Engine& engine, nb::handle address, nb::handle size,
                              std::string name, std::uint8_t access, bool leased, nb::handle info,
-                             bool nic_atomics, bool writable, nb::object owner) {
+                             bool nic_atomics, std::vector<std::string> backends, bool writable,
+                             nb::object owner) {
   auto* start = reinterpret_cast<void*>(number_of(address, "address"));
   const std::size_t bytes = number_of(size, "size");
   const BytesOf geometry(info, "info");
   RegionOptions options{
-      std::move(name), Access{access}, leased, geometry.bytes(), keep_alive(std::move(owner)),
-      nic_atomics};
+      std::move(name), Access{access},     leased, geometry.bytes(), keep_alive(std::move(owner)),
+      nic_atomics,     std::move(backends)};
   auto region = without_gil([&] {
     return writable ? engine->register_address(start, bytes, options)
                     : engine->register_address(static_cast<const void*>(start), bytes, options);
@@ -108,7 +109,8 @@ void bind_engine(nb::module_& module) {
       .def("port", [](Self self) { return self->port(); })
       .def("endpoint", [](Self self) { return self->endpoint(); })
       .def("has_workers", [](Self self) { return *self->options().workers > 0; })
-      .def("register", register_memory, any, any, typed, typed, typed, any, typed, typed, any)
+      .def("register", register_memory, any, any, typed, typed, typed, any, typed, typed, typed,
+           any)
       .def(
           "connect",
           [](Self self, std::string_view endpoint, Timeout timeout) {

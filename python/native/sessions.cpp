@@ -132,10 +132,11 @@ std::vector<Region> regions_in(const nb::list& regions) {
   return handles;
 }
 
-std::optional<After> after_of(nb::handle pair) {
-  if (pair.is_none()) return std::nullopt;
-  auto* handle = reinterpret_cast<void*>(number_of(pair[1], "after"));
-  return nb::cast<bool>(pair[0]) ? After::event(handle) : After::stream(handle);
+std::optional<After> after_of(nb::handle work) {
+  if (work.is_none()) return std::nullopt;
+  auto* handle = reinterpret_cast<void*>(number_of(work[1], "after"));
+  const auto device = optional_number<std::uint16_t>(work[2], "the device in after");
+  return nb::cast<bool>(work[0]) ? After::event(handle, device) : After::stream(handle, device);
 }
 
 void bind_sessions(nb::module_& module) {

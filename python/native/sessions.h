@@ -18,6 +18,6 @@ struct Pairing {
 /// From a list of native regions.
 std::vector<Region> regions_in(const nb::list& regions);
 /// From None, or a pair: whether it is an event, and its handle.
-std::optional<After> after_of(nb::handle pair);
+std::optional<After> after_of(nb::handle work);
 
 }  // namespace railio::python

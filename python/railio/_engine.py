@@ -50,6 +50,13 @@ def _listed(regions: object) -> list[Any]:
     return list(regions) if isinstance(regions, Iterable) and not is_buffer else [regions]
 
 
+def _backend_names(backends: object) -> list[str]:
+    listed = ",".join(text(name, "a backend's name") for name in _listed(backends))
+    if names := listed.replace(",", " ").split():
+        return names
+    raise invalid("backends is empty; give None for all")
+
+
 def _natives(regions: list[Any], kind: type[R], side: str) -> list[Any]:
     for region in regions:
         if not isinstance(region, kind):
@@ -130,6 +137,7 @@ class IOEngine:
         info: Bytes = b"",
         *,
         nic_atomics: bool = False,
+        backends: str | Iterable[str] | None = None,
     ) -> Region:
         """Registers an array, a tensor, or anything with DLPack or the buffer protocol.
 
@@ -140,9 +148,10 @@ class IOEngine:
         `access` is what peers may do: "write" (and read), "read", or nothing ("local"). By default
         it is "write", or "read" for read-only memory. `leased` refuses transfers that name no
         lease. `info` is for the caller's own geometry, and peers see it. `nic_atomics` has one NIC
-        serve the region and execute its atomics.
+        serve the region and execute its atomics. `backends` limits those that register it, and so
+        those that its sessions use.
         """
-        return self._register(memory_of(buffer), name, access, leased, info, nic_atomics)
+        return self._register(memory_of(buffer), name, access, leased, info, nic_atomics, backends)
 
     def register_address(
         self,
@@ -154,6 +163,7 @@ class IOEngine:
         info: Bytes = b"",
         *,
         nic_atomics: bool = False,
+        backends: str | Iterable[str] | None = None,
         owner: object = None,
     ) -> Region:
         """As `register`, for raw host or GPU memory.
@@ -161,7 +171,7 @@ class IOEngine:
         It must stay allocated until the region has closed. `owner` is kept alive for that long.
         """
         memory = Memory(address, size, True, owner)
-        return self._register(memory, name, access, leased, info, nic_atomics)
+        return self._register(memory, name, access, leased, info, nic_atomics, backends)
 
     @overload
     def connect(
@@ -389,6 +399,7 @@ class IOEngine:
         leased: bool,
         info: Bytes,
         nic_atomics: bool,
+        backends: str | Iterable[str] | None,
     ) -> Region:
         if access is None:
             access = "write" if memory.writable else "read"
@@ -402,6 +413,7 @@ class IOEngine:
             bool(leased),
             info,
             bool(nic_atomics),
+            [] if backends is None else _backend_names(backends),
             memory.writable,
             memory.owner,
         )

@@ -33,20 +33,25 @@ class Pages:
 
 @dataclass(frozen=True, slots=True)
 class After:
-    """A raw HIP or CUDA handle for `after=`. PyTorch's and CuPy's objects need none."""
+    """A raw HIP or CUDA handle for `after=`. PyTorch's and CuPy's objects need none.
+
+    Each GPU has a default stream with the same handle. With no `device`, that stands for the work
+    on each GPU whose memory the session, or else the engine, has.
+    """
 
     is_event: bool
     handle: int
+    device: int | None = None
 
     @classmethod
-    def event(cls, handle: int) -> "After":
+    def event(cls, handle: int, device: int | None = None) -> "After":
         """From a `hipEvent_t` or a `cudaEvent_t`."""
-        return cls(True, handle)
+        return cls(True, handle, device)
 
     @classmethod
-    def stream(cls, handle: int) -> "After":
+    def stream(cls, handle: int, device: int | None = None) -> "After":
         """From a `hipStream_t` or a `cudaStream_t`."""
-        return cls(False, handle)
+        return cls(False, handle, device)
 
 
 class How(TypedDict, total=False):
@@ -80,11 +85,21 @@ def text(value: object, what: str) -> str:
     return value
 
 
-def native_after(after: Any) -> tuple[bool, int] | None:
+def native_after(after: Any) -> tuple[bool, int, int | None] | None:
     if after is None:
         return None
     if isinstance(after, After):
-        return after.is_event, after.handle
+        return after.is_event, after.handle, after.device
+    return *_handle_of(after), _device_of(after)
+
+
+def _device_of(work: Any) -> int | None:
+    """PyTorch's objects have a `device.index`. CuPy's streams have a `device_id`, or -1."""
+    number = getattr(getattr(work, "device", None), "index", getattr(work, "device_id", None))
+    return number if isinstance(number, int) and number >= 0 else None
+
+
+def _handle_of(after: Any) -> tuple[bool, int]:
     if hasattr(after, "__cuda_stream__"):
         return False, after.__cuda_stream__()[1]
     for name in ("cuda_stream", "native_handle"):

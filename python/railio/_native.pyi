@@ -152,6 +152,7 @@ class Engine:
         leased: bool,
         info: object,
         nic_atomics: bool,
+        backends: list[str],
         writable: bool,
         owner: object,
         /,

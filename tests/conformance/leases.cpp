@@ -1,5 +1,5 @@
 // Leases, on every bed.
-#include "tests/gpu/application_stream.h"
+#include "tests/gpu/application.h"
 #include "tests/support/bed.h"
 
 namespace railio::test {
@@ -200,7 +200,7 @@ TEST_CASE("holders wait for the owner's GPU work, and nobody else does", "[gpu-c
   Bed bed;
   Pairing p(bed, {.bytes = 3 * mib, .kinds = {{Kind::gpu, Kind::gpu}}});
   const std::size_t size = GENERATE(100UL, 2 * mib);
-  ApplicationStream stream(bed);
+  Application stream(bed);
   const auto release = stream.block();
   const Lease lease = must(p.target.lease({.after = stream.work(After::Kind::stream)}));
   const Transfer held =

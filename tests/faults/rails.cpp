@@ -189,12 +189,25 @@ TEST_CASE("a destroy that fails is counted, and tried until it works", "[faults]
   CapturedLog log;
   Simulation s = on_rails({0}, {.backends = {"rdma"}, .qps_per_nic = 1});
   const std::size_t objects = s.world.fabric().counts().objects();
-  s.world.fabric().fail(GENERATE("destroy_qp", "destroy_cq", "dereg_mr"), EBUSY, 0, 6);
+  s.world.fabric().fail(GENERATE("destroy_qp", "dereg_mr"), EBUSY, 0, 6);
   s.world.fabric().kill_queue_pair({0, 0});
   check_both_ways(s.p);
   CHECK((s.p.initiator.stats().undestroyed > 0 && log.lines_with("Stats::undestroyed") > 0));
   s.world.run_for(Seconds(30));
   CHECK((s.p.initiator.stats().undestroyed == 0 && s.world.fabric().counts().objects() == objects));
+}
+
+TEST_CASE("a completion queue that could not be destroyed is left to its device", "[faults]") {
+  Simulation s =
+      on_rails({0}, {.backends = {"rdma"}, .log_level = LogLevel::off, .qps_per_nic = 1});
+  s.world.fabric().fail("destroy_cq", EIO, 0, 2);
+  s.world.fabric().kill_queue_pair({0, 0});
+  check_both_ways(s.p);
+  s.world.run_for(Seconds(30));
+  CHECK(s.p.initiator.stats().undestroyed == 1);
+  s.p.initiator.close();
+  s.p.target.close();
+  CHECK(s.world.fabric().counts().objects() == 0);
 }
 
 TEST_CASE("a number that a device gives out again is kept unused for a time", "[faults]") {

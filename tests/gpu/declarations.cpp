@@ -43,6 +43,7 @@ SAME(Calls::stream_create, cuStreamCreateWithPriority);
 SAME(Calls::stream_destroy, cuStreamDestroy_v2);
 SAME(Calls::stream_synchronize, cuStreamSynchronize);
 SAME(Calls::stream_wait_event, cuStreamWaitEvent);
+SAME(Calls::stream_is_capturing, cuStreamIsCapturing);
 SAME(Calls::event_create, cuEventCreate);
 SAME(Calls::event_destroy, cuEventDestroy_v2);
 SAME(Calls::event_record, cuEventRecord);
@@ -127,6 +128,7 @@ SAME(Calls::stream_create, hipStreamCreateWithPriority);
 SAME(Calls::stream_destroy, hipStreamDestroy);
 SAME(Calls::stream_synchronize, hipStreamSynchronize);
 SAME(Calls::stream_wait_event, hipStreamWaitEvent);
+SAME(Calls::stream_is_capturing, hipStreamIsCapturing);
 SAME(Calls::event_create, hipEventCreateWithFlags);
 SAME(Calls::event_destroy, hipEventDestroy);
 SAME(Calls::event_record, hipEventRecord);
@@ -178,10 +180,12 @@ static_assert(sizeof(Calls::AccessRule) == sizeof(hipMemAccessDesc) &&
 static_assert(hip::memory_type_host == hipMemoryTypeHost);
 static_assert(offsetof(hip::PointerAttributes, device_pointer) ==
               offsetof(hipPointerAttribute_t, devicePointer));
-#if HIP_VERSION_MAJOR >= 7
-SAME(hip::OwnCalls::export_range, hipMemGetHandleForAddressRange);
-static_assert(hip::handle_type_dmabuf == hipMemRangeHandleTypeDmaBufFd);
-#endif
+SAME(hip::OwnCalls::allocate_with_flags, hipExtMallocWithFlags);
+static_assert(hip::allocate_uncached == hipDeviceMallocUncached);
+static_assert(hip::invalid_context == hipErrorInvalidContext &&
+              hip::capture_unsupported == hipErrorStreamCaptureUnsupported);
+static_assert(hip::version(HIP_VERSION_MAJOR, HIP_VERSION_MINOR) ==
+              HIP_VERSION - HIP_VERSION_PATCH);
 static_assert(Calls::not_ready == hipErrorNotReady && hip::no_device == hipErrorNoDevice);
 static_assert(Calls::stream_non_blocking == hipStreamNonBlocking);
 static_assert(Calls::event_without_timing == hipEventDisableTiming);

@@ -1,104 +1,133 @@
-#include <bit>
+// Runs kernels from their real source, thread by thread, and checks each of their accesses.
+#include <algorithm>
+#include <array>
 #include <cstring>
+#include <tuple>
 
-#include "engine/plan/runs.h"
+#include "backends/gpu/copy_work.h"
+#include "backends/gpu/kernels.h"
 #include "tests/gpu/machine.h"
 
-// What a GPU compiler provides, under its names.
-#define __device__
-#define __global__
-#define __launch_bounds__(threads)
+namespace railio::gpu {
 namespace {
-struct Dimension {
-  unsigned x = 0;
+
+/// What would fault on a GPU, where the CPU would let it pass.
+struct Fault {
+  const char* what;
 };
-thread_local Dimension gridDim, blockDim, blockIdx, threadIdx;
+
+/// The kernel that is running. Its machine is locked.
+struct Grid {
+  struct Window {
+    std::uintptr_t start = 0;
+    std::size_t size = 0;
+    std::byte* bytes = nullptr;
+  };
+
+  const test::Machine* machine = nullptr;
+  int device = 0;
+  unsigned blocks = 0;
+  unsigned block = 0;
+  unsigned thread = 0;
+  /// Memory that it is known to reach.
+  std::array<Window, 4> windows{};
+  std::size_t next_window = 0;
+
+  std::byte* reach(std::uintptr_t address, std::size_t size, std::size_t alignment) {
+    if (address % alignment != 0) throw Fault{"a kernel made a misaligned access"};
+    for (const Window& window : windows) {
+      const std::uintptr_t offset = address - window.start;
+      if (offset < window.size && size <= window.size - offset) return window.bytes + offset;
+    }
+    return open_window(address, size);
+  }
+
+  std::byte* open_window(std::uintptr_t address, std::size_t size) {
+    if (!machine->reaches(device, address, size)) {
+      throw Fault{"a kernel ran on memory that its device cannot reach"};
+    }
+    auto [start, end] = machine->pinned_at(address);
+    if (const auto* found = machine->allocation_at(address)) {
+      start = found->first;
+      end = start + found->second.size;
+    }
+    std::byte* const bytes = machine->reach(reinterpret_cast<void*>(start));
+    windows[next_window++ % windows.size()] = {start, end - start, bytes};
+    return bytes + (address - start);
+  }
+};
+
+Grid grid;
+
+// What device_code.h provides on a GPU.
+#define RAILIO_DEVICE inline
+#define RAILIO_KERNEL(threads) inline
+#define RAILIO_UNROLL
+#define RAILIO_NO_UNROLL
+
+struct alignas(16) WideWord {
+  std::uint64_t low, high;
+};
+
+unsigned block_count() { return grid.blocks; }
+unsigned block_number() { return grid.block; }
+unsigned thread_number() { return grid.thread; }
+unsigned uniform(unsigned value) { return value; }
+unsigned multiply_high(unsigned a, unsigned b) { return static_cast<unsigned>(1UL * a * b >> 32U); }
+
+template <class T>
+T& at(unsigned long address) {
+  return *reinterpret_cast<T*>(grid.reach(address, sizeof(T), alignof(T)));
+}
+template <class T>
+const T& constant_at(unsigned long address) {
+  return at<T>(address);
+}
+
 }  // namespace
+}  // namespace railio::gpu
+
 #include "backends/gpu/copy_kernel.cu"
+#include "tests/gpu/test_kernels.cu"
 
 namespace railio::test {
 namespace {
 
-template <class T>
-T argument(void** arguments, int position) {
-  T value;
-  std::memcpy(&value, arguments[position], sizeof value);
-  return value;
+template <auto Kernel, unsigned Threads, class... Arguments>
+std::function<bool()> prepare_call(Machine& machine, unsigned blocks, void** places,
+                                   void (* /*signature*/)(Arguments...)) {
+  std::tuple<Arguments...> arguments;
+  std::apply([&](auto&... each) { (std::memcpy(&each, *places++, sizeof each), ...); }, arguments);
+  return [&machine, blocks, device = machine.device(), arguments] {
+    if (machine.kernels_held) return false;
+    gpu::Grid& grid = gpu::grid = {&machine, device, blocks};
+    try {
+      for (grid.block = 0; grid.block < blocks; ++grid.block) {
+        for (grid.thread = 0; grid.thread < Threads; ++grid.thread) std::apply(Kernel, arguments);
+      }
+    } catch (const gpu::Fault& fault) {
+      machine.violations.emplace_back(fault.what);
+    }
+    return true;
+  };
 }
 
-/// Four of the kernel's arguments.
-struct KernelSide {
-  KernelSide(void** arguments, int first)
-      : table(argument<std::uintptr_t>(arguments, first)),
-        count(argument<unsigned>(arguments, first + 1)),
-        indices(argument<std::uintptr_t>(arguments, first + 2)),
-        skip(argument<Word>(arguments, first + 3)) {}
-
-  detail::Slice read(const Machine& machine, Word length) const {
-    detail::Slice slice{std::vector<Segment>(count), {}, skip, length};
-    std::memcpy(slice.segments.data(), machine.resolve(table), count * sizeof(Segment));
-    for (const Segment& segment : slice.segments) {
-      slice.indices.resize(
-          std::max<std::size_t>(slice.indices.size(), segment.first + segment.count));
-    }
-    std::memcpy(slice.indices.data(), machine.resolve(indices),
-                slice.indices.size() * sizeof(Word));
-    return slice;
-  }
-
-  std::uintptr_t table;
-  unsigned count;
-  std::uintptr_t indices;
-  Word skip;
-};
-
-/// What would fault on a GPU, where the CPU would let it pass; or null.
-const char* fault_in(const detail::Slice& slice, const Machine& machine, int device,
-                     unsigned word_bytes) {
-  for (detail::Runs runs(slice); runs.left() > 0;) {
-    const detail::Run run = runs.next(runs.left());
-    if ((run.start | run.length) % word_bytes != 0) {
-      return "the kernel was given a word size that its layout does not allow";
-    }
-    if (!machine.reaches(device, run.start, run.length)) {
-      return "the kernel ran on memory that its device cannot reach";
-    }
-  }
-  return nullptr;
+template <auto Kernel, unsigned Threads>
+constexpr CpuKernel on_cpu(std::string_view name) {
+  return {name, Threads, [](Machine& machine, unsigned blocks, void** arguments) {
+            return prepare_call<Kernel, Threads>(machine, blocks, arguments, Kernel);
+          }};
 }
 
 }  // namespace
 
-std::function<bool()> prepare_kernel(Machine& machine, unsigned blocks, unsigned threads,
-                                     void** arguments) {
-  return [&machine, blocks, threads, device = machine.device(), source = KernelSide(arguments, 0),
-          target = KernelSide(arguments, 4), length = argument<Word>(arguments, 8),
-          word_bytes = argument<unsigned>(arguments, 9)] {
-    if (machine.kernels_held) return false;
-    detail::Slice from = source.read(machine, length);
-    detail::Slice to = target.read(machine, length);
-    for (detail::Slice* slice : {&from, &to}) {
-      if (const char* fault = fault_in(*slice, machine, device, word_bytes)) {
-        machine.violations.emplace_back(fault);
-        return true;
-      }
-      for (Segment& segment : slice->segments) {
-        if (machine.resolve(segment.base + slice->indices[segment.first] * segment.stride)) {
-          segment.base += std::bit_cast<std::uintptr_t>(machine.backing) - machine.device_base;
-        }
-      }
-    }
-    gridDim.x = blocks;
-    blockDim.x = threads;
-    for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
-      for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) {
-        railio_copy(from.segments.data(), source.count, from.indices.data(), from.skip,
-                    to.segments.data(), target.count, to.indices.data(), to.skip, length,
-                    word_bytes);
-      }
-    }
-    return true;
-  };
+const CpuKernel* find_kernel(std::string_view name) {
+  static constexpr std::array kernels = {
+      on_cpu<gpu::railio_copy, gpu::block_threads>(gpu::copy_kernel_name),
+      on_cpu<gpu::read_words, 256>("read_words"),
+      on_cpu<gpu::reference_copy, 1024>("reference_copy")};
+  const auto* found = std::ranges::find(kernels, name, &CpuKernel::name);
+  return found != kernels.end() ? found : nullptr;
 }
 
 }  // namespace railio::test

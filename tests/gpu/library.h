@@ -16,7 +16,7 @@ inline constexpr int not_supported = 801;
 /// The machine, locked for one call.
 struct Locked {
   Machine& machine = Machine::get();
-  std::lock_guard<std::mutex> guard{machine.mutex};
+  std::unique_lock<std::mutex> guard{machine.mutex};
   Machine* operator->() const { return &machine; }
 };
 
@@ -36,5 +36,12 @@ int give(T* place, Value value) {
 
 /// IPC, virtual memory and peer access.
 void add_sharing(Table& table);
+void add_streams(Table& table);
+
+int copy_async(void* to, const void* from, std::size_t size, void* stream);
+/// Whether the calling thread has said that its calls are no part of a graph capture.
+bool is_relaxed();
+/// For a call that a capture on any thread may not survive.
+void spoil_captures_unless(Machine& machine, bool is_safe);
 
 }  // namespace railio::test::library

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <list>
 #include <map>
@@ -15,14 +16,19 @@ namespace railio::test {
 /// The inside of the stand-in GPUs. Device memory is one file, mapped once with no rights, which
 /// gives the device addresses, and once more for the stand-in's own use.
 struct Machine {
-  static constexpr std::size_t arena_bytes = std::size_t{1} << 30U;
   static constexpr int devices = 2;
   static constexpr std::uintptr_t page_bytes = 4096;
 
+  /// In the vendors' numbers.
+  enum class Capture : std::uint8_t { none, active, spoiled };
   struct Stream {
     /// Each says whether it has ended.
     std::deque<std::function<bool()>> work;
     int device = 0;
+    int priority = 0;
+    Capture capture = Capture::none;
+    bool has_kernels = false;
+    int host_functions = 0;
   };
   struct Event {
     std::shared_ptr<Stream> stream;
@@ -31,6 +37,8 @@ struct Machine {
   };
   /// Where an allocation lies, for any process.
   struct Origin {
+    /// First, so that a descriptor of it is a dma-buf too.
+    std::uintptr_t address = 0;
     int pid = 0;
     int file = 0;
     std::uint64_t offset = 0;
@@ -47,6 +55,9 @@ struct Machine {
     /// For a mapping of another.
     std::optional<Origin> origin{};
     std::uint64_t id = 0;
+    bool is_uncached = false;
+    /// The driver has moved it to host memory.
+    bool is_evicted = false;
   };
 
   explicit Machine(StandInGpu::Traits chosen);
@@ -60,7 +71,9 @@ struct Machine {
 
   /// The current device, which there must be.
   int device();
+  /// Null if there is none. A default stream is the current device's.
   std::shared_ptr<Stream> stream(void* handle);
+  void* add_stream(int on, int priority);
   /// Runs the stream's next piece of work, and says whether that has ended.
   static bool advance(Stream& stream);
   std::byte* resolve(std::uintptr_t address) const;
@@ -76,6 +89,7 @@ struct Machine {
   void free(std::uintptr_t start);
 
   const StandInGpu::Traits traits;
+  const std::size_t arena_bytes = traits.memory_bytes;
   int file = -1;
   std::uintptr_t device_base = 0;
   std::byte* backing = nullptr;
@@ -88,10 +102,13 @@ struct Machine {
   /// Each device with a peer that it has access to.
   std::set<std::pair<int, int>> peers;
   std::map<void*, std::shared_ptr<Stream>> streams;
+  std::array<void*, devices> default_streams{};
   std::map<void*, std::unique_ptr<Event>> events;
   std::function<void()> on_flush;
   std::uint64_t last_allocation = 0;
   int failing_launches = 0;
+  int refused_queries = 0;
+  bool closes_held = false;
   bool kernels_held = false;
   StandInGpu::Counts counts;
   std::vector<std::string> violations;
@@ -100,8 +117,17 @@ struct Machine {
 /// The stand-in libraries of both vendors.
 void* stand_in_symbol(const char* name);
 
-/// Runs the kernel's source on the CPU. `arguments` are as a launch gives them, read at the call.
-std::function<bool()> prepare_kernel(Machine& machine, unsigned blocks, unsigned threads,
-                                     void** arguments);
+/// The system's files, as far as the product reads them for a GPU.
+std::optional<std::string> stand_in_file(const std::string& path);
+
+struct CpuKernel {
+  std::string_view name;
+  unsigned threads = 0;
+  /// Gives the work for a stream. `arguments` are as a launch gives them, and are read at the call.
+  std::function<bool()> (*prepare)(Machine& machine, unsigned blocks, void** arguments) = nullptr;
+};
+
+/// Null if there is none.
+const CpuKernel* find_kernel(std::string_view name);
 
 }  // namespace railio::test

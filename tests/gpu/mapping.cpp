@@ -1,4 +1,6 @@
 // The mapped path, on the stand-in GPU.
+#include <future>
+
 #include "backends/gpu/cuda_abi.h"
 #include "tests/support/bed.h"
 #include "tests/support/layouts.h"
@@ -80,6 +82,39 @@ TEST_CASE("a mapping of freed memory never serves a new allocation at its addres
               must(gpu.start_mapping(0, 4096))->add(must(gpu.share(0, address))));
 }
 
+TEST_CASE("a mapping that waits to be closed holds up no other", "[gpu]") {
+  const StandInGpu stand_in({.vendor = "hip"});
+  GpuRuntime& gpu = *stand_in.runtime();
+  const auto map = [&](const std::shared_ptr<void>& memory) {
+    auto mapping = must(gpu.start_mapping(0, 4096));
+    must(mapping->add(must(gpu.share(0, memory.get()))));
+    return mapping;
+  };
+  const std::array memories = {must(gpu.allocate(0, 4096)), must(gpu.allocate(0, 4096))};
+  std::unique_ptr<GpuMapping> first = map(memories[0]);
+  StandInGpu::hold_closes(true);
+  const auto closed = std::async(std::launch::async, [&] { first.reset(); });
+  CHECK(eventually([] { return StandInGpu::counts().closing == 1; }));
+  auto other = std::async(std::launch::async, map, memories[1]);
+  auto same = std::async(std::launch::async, map, memories[0]);
+  CHECK(other.wait_for(patience) == std::future_status::ready);
+  StandInGpu::hold_closes(false);
+  CHECK(same.get()->address() != nullptr);
+}
+
+TEST_CASE("a first mapped session loads and allocates nothing", "[gpu]") {
+  Bed bed("shm", StandInGpu::Traits{});
+  const std::array engines = {bed.engine(Bed::Role::initiator), bed.engine(Bed::Role::target)};
+  const Region local = bed.buffer(4096, Kind::gpu).register_with(engines[0]);
+  const Region owned = bed.buffer(4096, Kind::gpu).register_with(engines[1]);
+  const StandInGpu::Counts before = StandInGpu::counts();
+  const Session session =
+      must(engines[0].session(local, must(engines[0].attach(owned.descriptor()))));
+  REQUIRE((finish(session.write(0, 0, 4096)) && session.path() == Path::mapped));
+  const StandInGpu::Counts after = StandInGpu::counts();
+  CHECK((after.objects == before.objects + after.imports && after.modules_loaded == 1));
+}
+
 TEST_CASE("an engine that is not being stepped keeps no neighbour from closing", "[gpu]") {
   Bed bed("shm", StandInGpu::Traits{});
   bed.share_process();
@@ -149,10 +184,11 @@ TEST_CASE("where no mapping can be had, the packed path serves, and says so", "[
     Options target;
     const char* reason;
   };
-  const Case c =
-      GENERATE(Case{{.peer_access = false}, Kind::second_gpu, {}, "opening an IPC handle failed"},
-               Case{{.virtual_handles = 0}, Kind::virtual_gpu, {}, "exporting virtual memory"},
-               Case{{}, Kind::gpu, {.gpu_mapping = false}, "gpu_mapping is off"});
+  const Case c = GENERATE(
+      Case{{.peer_access = false}, Kind::second_gpu, {}, "opening an IPC handle failed"},
+      Case{{.virtual_handles = 0}, Kind::virtual_gpu, {}, "exporting virtual memory"},
+      Case{{.vendor = "hip", .refuses_handles_of_own_pid = true}, Kind::gpu, {}, "same PID"},
+      Case{{}, Kind::gpu, {.gpu_mapping = false}, "gpu_mapping is off"});
   CAPTURE(c.reason);
   Bed bed("shm", c.traits);
   CapturedLog log;

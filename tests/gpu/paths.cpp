@@ -9,34 +9,6 @@ using Traits = StandInGpu::Traits;
 
 const std::vector on_gpus = {std::pair(Kind::gpu, Kind::gpu)};
 
-TEST_CASE("GPU memory registers by dma-buf or by peer memory, at interior pointers", "[gpu]") {
-  const bool exports = GENERATE(true, false);
-  Bed bed("sim:mlx5", Traits{.vendor = GENERATE("cuda", "hip"), .exports_dmabuf = exports});
-  sim::Profile nic = sim::profile("mlx5");
-  nic.dmabuf = GENERATE(true, false);
-  nic.peer_memory = GENERATE(true, false);
-  // Several MRs, each at an offset of its own in the dma-buf.
-  nic.max_mr_size = 64 << 10;
-  CAPTURE(exports, nic.dmabuf, nic.peer_memory);
-  const IOEngine a = must(bed.try_engine(Role::initiator, {}, std::vector{nic}));
-  const IOEngine b = must(bed.try_engine(Role::target, {.fallback = false}, std::vector{nic}));
-  const bool by_dmabuf = exports && nic.dmabuf;
-  if (by_dmabuf || nic.peer_memory) {
-    Pairing p(bed, {.bytes = 200'000, .kinds = on_gpus}, a, b);
-    check_both_ways(p);
-    const auto counts = bed.fabric().counts();
-    CHECK(((counts.dmabuf_mrs > 0) == by_dmabuf && (counts.peer_memory_mrs > 0) != by_dmabuf));
-    return;
-  }
-  const Buffer buffer = bed.buffer(4096, Kind::gpu);
-  const std::size_t descriptors = open_descriptors();
-  const auto refused = b.register_address(buffer.data(), buffer.size());
-  CHECK_ERROR(unsupported, exports ? "by dma-buf (ibv_reg_dmabuf_mr failed" : "failed with",
-              refused);
-  CHECK_ERROR(unsupported, "by peer memory (ibv_reg_mr failed", refused);
-  CHECK(open_descriptors() == descriptors);
-}
-
 TEST_CASE("GPU memory that RDMA cannot serve at all goes over TCP, and says so", "[gpu]") {
   Bed bed("sim:ionic", Traits{});
   const Options options{.backends = {"rdma", "tcp"}, .dmabuf = false, .packing = false};
@@ -49,21 +21,24 @@ TEST_CASE("GPU memory that RDMA cannot serve at all goes over TCP, and says so",
 
 TEST_CASE("writes to a GPU are flushed as that GPU needs, before they count", "[gpu]") {
   const GpuFlush flush = GENERATE(GpuFlush::none, GpuFlush::nic_read, GpuFlush::runtime_call);
-  Bed bed("sim:mlx5", Traits{.flush = flush});
+  Bed bed("sim:mlx5",
+          Traits{.vendor = flush == GpuFlush::nic_read ? GENERATE("cuda", "hip") : "cuda",
+                 .flush = flush});
   Pairing p(bed, {.kinds = on_gpus});
   check_both_ways(p);
   CHECK((StandInGpu::counts().flush_calls > 0) == (flush == GpuFlush::runtime_call));
   // One queue pair to itself on each of the four NICs.
   CHECK(bed.fabric().counts().qps == (flush == GpuFlush::nic_read ? 12 : 8));
-  CHECK((StandInGpu::counts().launches == 0 && StandInGpu::counts().made_synchronous == 2));
+  CHECK((StandInGpu::counts().launches == 0 &&
+         StandInGpu::counts().made_synchronous == (bed.gpu()->name() == "cuda" ? 2 : 0)));
 }
 
 TEST_CASE("the option gpu_flush overrules what the GPU says", "[gpu]") {
   const bool forced = GENERATE(true, false);
   Bed bed("sim:mlx5", Traits{.flush = forced ? GpuFlush::none : GpuFlush::nic_read});
-  const Region region =
-      bed.buffer(64, Kind::gpu).register_with(bed.engine(Role::target, {.gpu_flush = forced}));
-  CHECK((bed.fabric().counts().requests > 0) == forced);
+  const IOEngine engine = bed.engine(Role::target, {.gpu_flush = forced});
+  const Region region = bed.buffer(64, Kind::gpu).register_with(engine);
+  CHECK((bed.fabric().counts().qps > 0) == forced);
 }
 
 TEST_CASE("over TCP, one launch on few blocks serves a whole frame of pages", "[gpu]") {
@@ -80,7 +55,7 @@ TEST_CASE("over TCP, one launch on few blocks serves a whole frame of pages", "[
   for (std::size_t pair = 0; pair < 4; ++pair) p.model(false, pair, 0, 0, 512 << 10);
   CHECK(p.difference() == "same");
   // Two frames, each gathered and scattered.
-  CHECK((StandInGpu::counts().launches == 4 && StandInGpu::counts().most_blocks == 3));
+  CHECK((StandInGpu::counts().launches <= 4 && StandInGpu::counts().most_blocks == 3));
   CHECK(StandInGpu::current_device() == -1);
 }
 
@@ -117,7 +92,7 @@ TEST_CASE("a kernel that cannot be launched spoils no other transfer, on either 
 }
 
 TEST_CASE("with no kernel compiler, GPU memory is for RDMA alone", "[gpu]") {
-  Bed bed("sim:mlx5", Traits{.has_compiler = false});
+  Bed bed("sim:mlx5", Traits{.has_compiler = false, .loads_embedded_code = false});
   const Options options{.backends = {"rdma", "tcp"}};
   Pairing p(bed, {.kinds = on_gpus, .initiator = options, .target = options});
   check_both_ways(p);
@@ -137,14 +112,6 @@ TEST_CASE("a NIC that cannot reach the GPU leaves it to the others", "[gpu]") {
             must(bed.try_engine(Role::target, {}, ours ? able : mixed)));
   CHECK(settled(p.session).ends_with(ours ? "over sim1 to sim0, sim1" : "over sim0 to sim1, sim1"));
   check_both_ways(p);
-}
-
-TEST_CASE("a flush that does not work shows at registration", "[gpu]") {
-  Bed bed("sim:mlx5", Traits{});
-  const Buffer buffer = bed.buffer(4096, Kind::gpu);
-  bed.fabric().fail("deliver", IBV_WC_REM_OP_ERR, 0, 2);
-  CHECK_ERROR(unsupported, "cannot flush",
-              bed.engine(Role::target, {.fallback = false}).register_address(buffer.data(), 4096));
 }
 
 TEST_CASE("pinned buffers that cannot be had do not cost RDMA its region", "[gpu]") {

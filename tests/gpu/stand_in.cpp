@@ -13,8 +13,8 @@
 namespace railio::test {
 namespace {
 
-std::unique_ptr<Machine>& instance() {
-  static std::unique_ptr<Machine> machine;
+Machine*& instance() {
+  static Machine* machine = nullptr;
   return machine;
 }
 
@@ -24,12 +24,14 @@ std::unique_lock<std::mutex> lock() { return std::unique_lock(Machine::get().mut
 
 Machine::Machine(StandInGpu::Traits chosen)
     : traits(std::move(chosen)), file(memfd_create("stand-in-gpu", MFD_CLOEXEC)) {
-  if (ftruncate(file, arena_bytes) != 0) throw std::runtime_error("no memory for the stand-in GPU");
+  if (ftruncate(file, static_cast<off_t>(arena_bytes)) != 0)
+    throw std::runtime_error("no memory for the stand-in GPU");
   device_base =
       std::bit_cast<std::uintptr_t>(mmap(nullptr, arena_bytes, PROT_NONE, MAP_SHARED, file, 0));
   backing = static_cast<std::byte*>(
       mmap(nullptr, arena_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
-  streams[nullptr] = std::make_shared<Stream>();
+  for (int number = 0; number < devices; ++number)
+    default_streams.at(number) = add_stream(number, 0);
 }
 
 Machine::~Machine() {
@@ -51,7 +53,19 @@ int Machine::device() {
   return 0;
 }
 
-std::shared_ptr<Machine::Stream> Machine::stream(void* handle) { return streams.at(handle); }
+std::shared_ptr<Machine::Stream> Machine::stream(void* handle) {
+  if (std::bit_cast<std::uintptr_t>(handle) <= gpu::Calls::per_thread_stream) {
+    handle = default_streams.at(device());
+  }
+  const auto found = streams.find(handle);
+  return found != streams.end() ? found->second : nullptr;
+}
+
+void* Machine::add_stream(int on, int priority) {
+  const auto made = std::make_shared<Stream>(Stream{{}, on, priority});
+  streams[made.get()] = made;
+  return made.get();
+}
 
 bool Machine::advance(Stream& stream) {
   if (stream.work.empty() || !stream.work.front()()) return false;
@@ -122,27 +136,32 @@ void Machine::free(std::uintptr_t start) {
   counts.objects -= allocations.erase(start);
 }
 
-StandInGpu::StandInGpu(Traits traits) {
-  const gpu::LazySymbols compiler = [present = traits.has_compiler]() -> Result<detail::Symbols> {
-    if (!present) return detail::fail(ErrorCode::unsupported, "the compiler is missing");
-    return stand_in_symbol;
-  };
-  const auto make = traits.vendor == "hip" ? gpu::make_hip : gpu::make_cuda;
-  instance() = std::make_unique<Machine>(std::move(traits));
-  runtime_ = gpu::make_runtime(make(stand_in_symbol, compiler).value());
+StandInGpu::StandInGpu(Traits traits)
+    : compiler_(traits.vendor == "hip" ? gpu::hiprtc : gpu::nvrtc,
+                [present = traits.has_compiler]() -> Result<detail::Symbols> {
+                  if (!present)
+                    return detail::fail(ErrorCode::unsupported, "the compiler is missing");
+                  return stand_in_symbol;
+                }) {
+  vendor_ = (traits.vendor == "hip" ? gpu::make_hip(stand_in_symbol, compiler_, stand_in_file)
+                                    : gpu::make_cuda(stand_in_symbol, compiler_))
+                .value();
+  instance() = new Machine(std::move(traits));
+  runtime_ = gpu::make_runtime(vendor_);
 }
 
 StandInGpu::~StandInGpu() {
   runtime_.reset();
-  instance().reset();
+  vendor_.reset();
+  delete std::exchange(instance(), nullptr);
 }
 
 void* StandInGpu::make_stream() {
   const auto guard = lock();
-  auto stream = std::make_shared<Machine::Stream>();
-  Machine::get().streams[stream.get()] = stream;
-  return stream.get();
+  return Machine::get().add_stream(0, 0);
 }
+
+void* StandInGpu::default_stream(int device) { return Machine::get().default_streams.at(device); }
 
 void* StandInGpu::record_event(void* stream) {
   const auto guard = lock();
@@ -187,6 +206,35 @@ std::byte* StandInGpu::resolve(std::uintptr_t address) { return Machine::get().r
 std::uintptr_t StandInGpu::dmabuf_start(int fd) {
   std::uintptr_t start = 0;
   return pread(fd, &start, sizeof start, 0) == sizeof start ? start : 0;
+}
+
+// CUDA's flush takes the two locks in the other order, and these concern only HIP.
+void StandInGpu::pin_dmabuf(std::uintptr_t address) {
+  Machine& machine = Machine::get();
+  if (machine.traits.vendor != "hip") return;
+  const auto guard = lock();
+  machine.allocations.at(machine.allocation_at(address)->first).is_evicted = true;
+}
+
+bool StandInGpu::is_cached(std::uintptr_t address) {
+  if (Machine::get().traits.vendor != "hip") return false;
+  const auto guard = lock();
+  return !Machine::get().allocation_at(address)->second.is_uncached;
+}
+
+bool StandInGpu::is_evicted(const void* address) {
+  const auto guard = lock();
+  return Machine::get().allocation_at(std::bit_cast<std::uintptr_t>(address))->second.is_evicted;
+}
+
+void StandInGpu::hold_closes(bool held) {
+  const auto guard = lock();
+  Machine::get().closes_held = held;
+}
+
+void StandInGpu::refuse_queries(int count) {
+  const auto guard = lock();
+  Machine::get().refused_queries = count;
 }
 
 void StandInGpu::on_flush(std::function<void()> action) {

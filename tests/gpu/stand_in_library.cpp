@@ -7,10 +7,10 @@
 #include <cstring>
 #include <string_view>
 
-#include "backends/gpu/compiler.h"
 #include "backends/gpu/cuda_abi.h"
 #include "backends/gpu/hip_abi.h"
 #include "backends/gpu/vendor.h"
+#include "engine/base/text.h"
 #include "tests/gpu/library.h"
 #include "topology/numa.h"
 
@@ -22,122 +22,15 @@ namespace hip = gpu::hip;
 
 constexpr std::uintptr_t page_bytes = Machine::page_bytes;
 
-int stream_create(void** handle, unsigned flags, int /*priority*/) {
+int allocate_with_flags(void** memory, std::size_t size, unsigned flags) {
   const Locked m;
-  if (flags != gpu::Calls::stream_non_blocking)
-    m->violations.emplace_back("a blocking stream was made");
-  auto stream = std::make_shared<Machine::Stream>();
-  stream->device = m->device();
-  m->streams[*handle = stream.get()] = stream;
-  ++m->counts.objects;
-  return 0;
-}
-
-int stream_destroy(void* handle) {
-  const Locked m;
-  const auto stream = m->stream(handle);
-  while (Machine::advance(*stream)) {
-  }
-  // HIP waits here for the stream's work.
-  if (!stream->work.empty()) m->violations.emplace_back("a stream was destroyed while it waited");
-  m->counts.objects -= m->streams.erase(handle);
-  return 0;
-}
-
-int stream_synchronize(void* handle) {
-  const Locked m;
-  if (handle != nullptr) m->kernels_held = false;
-  const auto stream = m->stream(handle);
-  while (Machine::advance(*stream)) {
-  }
-  if (!stream->work.empty())
-    m->violations.emplace_back("a thread was parked on the application's work");
-  return 0;
-}
-
-int stream_wait_event(void* stream, void* event, unsigned /*flags*/) {
-  const Locked m;
-  if (!m->events.contains(event)) return invalid_value;
-  m->stream(stream)->work.emplace_back([awaited = *m->events.at(event)] {
-    while (!*awaited.fired && Machine::advance(*awaited.stream)) {
-    }
-    return *awaited.fired;
-  });
-  return 0;
-}
-
-int event_create(void** handle, unsigned /*flags*/) {
-  const Locked m;
-  auto event = std::make_unique<Machine::Event>();
-  event->device = m->device();
-  *handle = event.get();
-  m->events[*handle] = std::move(event);
-  ++m->counts.objects;
-  return 0;
-}
-
-int event_destroy(void* handle) {
-  const Locked m;
-  m->counts.objects -= m->events.erase(handle);
-  return 0;
-}
-
-int event_record(void* handle, void* stream) {
-  const Locked m;
-  Machine::Event& event = *m->events.at(handle);
-  if (!m->streams.contains(stream) || m->stream(stream)->device != event.device)
-    return invalid_value;
-  event.stream = m->stream(stream);
-  event.fired = std::make_shared<bool>(false);
-  event.stream->work.emplace_back([fired = event.fired] { return *fired = true; });
-  return 0;
-}
-
-int event_query(void* handle) {
-  const Locked m;
-  const Machine::Event& event = *m->events.at(handle);
-  // Fewer steps than a copy takes, so that none has ended when it is first asked about.
-  for (int step = 0; step < 2 && !*event.fired; ++step) Machine::advance(*event.stream);
-  return *event.fired ? 0 : gpu::Calls::not_ready;
-}
-
-int module_load(void** handle, const void* /*code*/) {
-  const Locked m;
-  *handle = &m.machine;
-  ++m->counts.objects;
-  return 0;
-}
-
-int module_unload(void* /*handle*/) {
-  --Locked()->counts.objects;
-  return 0;
-}
-
-int module_function(void** function, void* module, const char* name) {
-  *function = module;
-  return std::string_view(name) == gpu::kernel_name ? 0 : invalid_value;
-}
-
-int launch(void* /*function*/, unsigned blocks, unsigned /*y*/, unsigned /*z*/, unsigned threads,
-           unsigned /*y*/, unsigned /*z*/, unsigned /*shared*/, void* stream, void** arguments,
-           void** /*extra*/) {
-  const Locked m;
-  if (m->failing_launches > 0) {
-    --m->failing_launches;
-    return launch_failed;
-  }
-  if (m->stream(stream)->device != m->device()) return invalid_value;
-  ++m->counts.launches;
-  m->counts.most_blocks = std::max(m->counts.most_blocks, blocks);
-  m->stream(stream)->work.push_back(prepare_kernel(m.machine, blocks, threads, arguments));
-  return 0;
-}
-
-int allocate(void** memory, std::size_t size) {
-  const Locked m;
+  spoil_captures_unless(m.machine, is_relaxed());
   const std::uintptr_t start = m->find_room(size);
   if (start == 0) return out_of_memory;
-  m->allocations[start] = {.size = size, .device = m->device(), .id = ++m->last_allocation};
+  m->allocations[start] = {.size = size,
+                           .device = m->device(),
+                           .id = ++m->last_allocation,
+                           .is_uncached = flags == hip::allocate_uncached};
   ++m->counts.objects;
   *memory = std::bit_cast<void*>(start);
   return 0;
@@ -150,7 +43,7 @@ int free_memory(void* memory) {
 
 int host_allocate(void** memory, std::size_t size, unsigned /*flags*/) {
   const Locked m;
-  if (posix_memalign(memory, page_bytes, size) != 0) return out_of_memory;
+  if (size > m->arena_bytes || posix_memalign(memory, page_bytes, size) != 0) return out_of_memory;
   m->pinned[std::bit_cast<std::uintptr_t>(*memory)] = size;
   ++m->counts.objects;
   m->counts.pinning_cpus = topology::allowed_cpus();
@@ -164,20 +57,15 @@ int host_free(void* memory) {
   return 0;
 }
 
-int copy_async(void* to, const void* from, std::size_t size, void* stream) {
+/// A dma-buf is a file of its length, which starts with the device address of its first byte.
+int export_from(std::uintptr_t start, std::size_t size, int* fd) {
   const Locked m;
-  m->stream(stream)->work.emplace_back([to = m->reach(to), from = m->reach(from), size] {
-    std::memcpy(to, from, size);
-    return true;
-  });
-  return 0;
-}
-
-/// A dma-buf is a file that holds the device address of its first byte.
-int export_from(std::uintptr_t start, int* fd) {
-  if (!Machine::get().traits.exports_dmabuf) return not_supported;
+  if (!m->traits.exports_dmabuf) return not_supported;
+  ++m->counts.dmabufs;
   *fd = memfd_create("stand-in-dmabuf", MFD_CLOEXEC);
-  return write(*fd, &start, sizeof start) == sizeof start ? 0 : invalid_value;
+  const bool made = ftruncate(*fd, static_cast<off_t>(size)) == 0 &&
+                    write(*fd, &start, sizeof start) == sizeof start;
+  return made ? 0 : invalid_value;
 }
 
 int cuda_attribute(int* value, int attribute, int /*device*/) {
@@ -278,35 +166,28 @@ int hip_address_range(void** start, std::size_t* size, void* pointer) {
   return give(size, found.size);
 }
 
-// Unlike CUDA, HSA exports the whole allocation, and says where in it the range starts.
+// Unlike CUDA, HSA exports the whole allocation, and says where in it the range starts. It does not
+// know virtual memory.
 int hsa_export(const void* pointer, std::size_t /*size*/, int* fd, std::uint64_t* offset) {
-  const Locked m;
   const auto address = std::bit_cast<std::uintptr_t>(pointer);
-  *offset = address - m->allocation_at(address)->first;
-  return export_from(address - *offset, fd);
+  const auto [start, allocation] = *Locked()->allocation_at(address);
+  *offset = address - start;
+  if (allocation.is_virtual) return invalid_value;
+  return export_from(start, (allocation.size + page_bytes - 1) / page_bytes * page_bytes, fd);
 }
 
 void* context_of(int device) { return std::bit_cast<void*>(std::intptr_t{device} + 1); }
 
+void note_use_of(int device) {
+  Locked()->counts.devices_used |= 1U << static_cast<unsigned>(device);
+}
+
 void add_common(Table& t) {
-  add(t, {"cuStreamCreateWithPriority", "hipStreamCreateWithPriority"}, stream_create);
-  add(t, {"cuStreamDestroy_v2", "hipStreamDestroy"}, stream_destroy);
-  add(t, {"cuStreamSynchronize", "hipStreamSynchronize"}, stream_synchronize);
-  add(t, {"cuStreamWaitEvent", "hipStreamWaitEvent"}, stream_wait_event);
-  add(t, {"cuEventCreate", "hipEventCreateWithFlags"}, event_create);
-  add(t, {"cuEventDestroy_v2", "hipEventDestroy"}, event_destroy);
-  add(t, {"cuEventRecord", "hipEventRecord"}, event_record);
-  add(t, {"cuEventQuery", "hipEventQuery"}, event_query);
-  add(t, {"cuModuleLoadData", "hipModuleLoadData"}, module_load);
-  add(t, {"cuModuleUnload", "hipModuleUnload"}, module_unload);
-  add(t, {"cuModuleGetFunction", "hipModuleGetFunction"}, module_function);
-  add(t, {"cuLaunchKernel", "hipModuleLaunchKernel"}, launch);
-  add(t, {"cuMemAlloc_v2", "hipMalloc"}, allocate);
+  add(t, {"cuMemAlloc_v2", "hipMalloc"},
+      [](void** memory, std::size_t size) { return allocate_with_flags(memory, size, 0); });
   add(t, {"cuMemFree_v2", "hipFree"}, free_memory);
   add(t, {"cuMemHostAlloc", "hipHostMalloc"}, host_allocate);
   add(t, {"cuMemFreeHost", "hipHostFree"}, host_free);
-  add(t, {"cuThreadExchangeStreamCaptureMode", "hipThreadExchangeStreamCaptureMode"},
-      [](int*) { return 0; });
   add(t, {"cuDeviceGetPCIBusId", "hipDeviceGetPCIBusId"}, [](char* text, int length, int device) {
     Machine::get()
         .traits.pci_addresses.at(static_cast<std::size_t>(device))
@@ -322,6 +203,7 @@ void add_common(Table& t) {
       });
   add(t, {"nvrtcDestroyProgram", "hiprtcDestroyProgram"}, [](void**) { return 0; });
   add(t, {"nvrtcCompileProgram", "hiprtcCompileProgram"}, [](void*, int, const char* const* flags) {
+    ++Locked()->counts.compilations;
     const std::string_view target = flags[0];
     return target == "--gpu-architecture=sm_90" || target == "--offload-arch=gfx942"
                ? 0
@@ -337,11 +219,16 @@ void add_common(Table& t) {
 
 void add_cuda(Table& t) {
   add(t, {"cuInit"}, [](unsigned) { return 0; });
+  add(t, {"cuDriverGetVersion"}, [](int* version) { return give(version, 13'000); });
+  add(t, {"nvrtcVersion"}, [](int* major, int* minor) { return give(major, 13) + give(minor, 0); });
   add(t, {"cuGetErrorName"},
       [](int, const char** name) { return give(name, "CUDA_ERROR_STAND_IN"); });
   add(t, {"cuDeviceGetAttribute"}, cuda_attribute);
-  add(t, {"cuDevicePrimaryCtxRetain"},
-      [](void** context, int device) { return give(context, context_of(device)); });
+  add(t, {"cuDevicePrimaryCtxRetain"}, [](void** context, int device) {
+    if (device < 0 || device >= Machine::devices) return cuda::invalid_device;
+    note_use_of(device);
+    return give(context, context_of(device));
+  });
   add(t, {"cuDevicePrimaryCtxRelease_v2"}, [](int) { return 0; });
   add(t, {"cuCtxPushCurrent_v2"}, [](void* context) {
     Machine::current().push_back(static_cast<int>(std::bit_cast<std::intptr_t>(context) - 1));
@@ -351,9 +238,13 @@ void add_cuda(Table& t) {
     Machine::current().pop_back();
     return 0;
   });
-  add(t, {"cuCtxGetDevice"}, [](int* device) { return give(device, Locked()->device()); });
-  add(t, {"cuStreamGetCtx"}, [](void* stream, void** context) {
-    return give(context, context_of(Locked()->stream(stream)->device));
+  add(t, {"cuCtxGetDevice"}, [](int* device) {
+    return Machine::current().empty() ? hip::invalid_context
+                                      : give(device, Machine::current().back());
+  });
+  add(t, {"cuStreamGetCtx"}, [](void* handle, void** context) {
+    const auto stream = Locked()->stream(handle);
+    return stream ? give(context, context_of(stream->device)) : invalid_value;
   });
   add(t, {"cuPointerGetAttributes"}, cuda_pointer_attributes);
   add(t, {"cuPointerSetAttribute"}, [](const void*, int attribute, void*) {
@@ -364,7 +255,7 @@ void add_cuda(Table& t) {
   add(t, {"cuMemGetHandleForAddressRange"},
       [](void* fd, void* pointer, std::size_t size, int, unsigned long long) {
         const auto start = std::bit_cast<std::uintptr_t>(pointer);
-        return (start | size) % page_bytes == 0 ? export_from(start, static_cast<int*>(fd))
+        return (start | size) % page_bytes == 0 ? export_from(start, size, static_cast<int*>(fd))
                                                 : invalid_value;
       });
   add(t, {"cuFlushGPUDirectRDMAWrites"}, cuda_flush);
@@ -384,8 +275,15 @@ void add_hip(Table& t) {
                                     properties->architecture.size());
     return 0;
   });
-  add(t, {"hipStreamGetDevice"},
-      [](void* stream, int* device) { return give(device, Locked()->stream(stream)->device); });
+  add(t, {"hipStreamGetDevice"}, [](void* handle, int* device) {
+    const Locked m;
+    if (std::bit_cast<std::uintptr_t>(handle) == gpu::Calls::legacy_stream) {
+      m->violations.emplace_back("HIP would take the legacy stream's handle for an address");
+    }
+    const auto stream = m->stream(handle);
+    return stream ? give(device, stream->device) : invalid_value;
+  });
+  add(t, {"hipExtMallocWithFlags"}, allocate_with_flags);
   add(t, {"hipPointerGetAttributes"}, hip_pointer_attributes);
   add(t, {"hipPointerGetAttribute"}, [](void* id, int, void* pointer) {
     return give(static_cast<std::uint32_t*>(id),
@@ -410,10 +308,26 @@ void* stand_in_symbol(const char* name) {
     library::add_cuda(made);
     library::add_hip(made);
     library::add_sharing(made);
+    library::add_streams(made);
     return made;
   }();
   const auto found = table.find(std::string_view(name));
   return found == table.end() ? nullptr : found->second;
+}
+
+std::optional<std::string> stand_in_file(const std::string& path) {
+  const library::Locked m;
+  if (path.starts_with("/boot/config-")) return m->traits.kernel_configuration;
+  for (int device = 0; m->traits.has_sysfs && device < Machine::devices; ++device) {
+    const std::string address = detail::lowered(m->traits.pci_addresses.at(device));
+    if (path != "/sys/bus/pci/devices/" + address + "/mem_info_gtt_used") continue;
+    std::size_t bytes = 12 << 20;
+    for (const auto& [start, allocation] : m->allocations) {
+      if (allocation.device == device && allocation.is_evicted) bytes += allocation.size;
+    }
+    return std::to_string(bytes) + "\n";
+  }
+  return std::nullopt;
 }
 
 }  // namespace railio::test

@@ -6,7 +6,9 @@
 
 #include <bit>
 #include <cstring>
+#include <thread>
 
+#include "backends/gpu/hip_abi.h"
 #include "backends/gpu/vendor.h"
 #include "tests/gpu/library.h"
 
@@ -20,7 +22,9 @@ constexpr int peer_access_unsupported = 217;
 
 Origin origin_of(const Machine& machine, std::uintptr_t start) {
   const Machine::Allocation& allocation = machine.allocations.at(start);
-  return {getpid(), machine.file, start - machine.device_base, allocation.size, allocation.device};
+  if (allocation.origin) return *allocation.origin;
+  return {start,           getpid(),         machine.file, start - machine.device_base,
+          allocation.size, allocation.device};
 }
 
 int lay_over(Machine& machine, std::uintptr_t start, const Origin& origin) {
@@ -61,11 +65,21 @@ int ipc_export(Calls::IpcHandle* handle, void* memory) {
   return 0;
 }
 
-// Unlike a driver, it opens the handles of its own process too, so that a test can do with one.
+int ipc_close(void* memory) {
+  for (bool first = true, held = true; held; first = false, std::this_thread::yield()) {
+    const Locked m;
+    held = m->closes_held;
+    m->counts.closing += (first ? 1 : 0) - (held ? 0 : 1);
+  }
+  return take_off(memory);
+}
+
 int ipc_open(void** memory, Calls::IpcHandle handle, unsigned /*flags*/) {
   const Locked m;
   Origin origin;
   std::memcpy(static_cast<void*>(&origin), &handle, sizeof origin);
+  if (m->traits.refuses_handles_of_own_pid && origin.pid == getpid())
+    return gpu::hip::invalid_context;
   for (const auto& [start, allocation] : m->allocations) {
     if (allocation.origin == origin && allocation.device == m->device()) return invalid_value;
   }
@@ -79,8 +93,24 @@ int retain_part(void** part, void* address) {
   const Locked m;
   const auto* found = m->allocation_at(std::bit_cast<std::uintptr_t>(address));
   if (found == nullptr || !found->second.is_virtual) return invalid_value;
+  // HSA knows a part only by its start.
+  if (m->traits.vendor == "hip" && found->first != std::bit_cast<std::uintptr_t>(address)) {
+    return invalid_value;
+  }
   ++m->counts.objects;
   return give(part, new Origin(origin_of(m.machine, found->first)));
+}
+
+/// Its memory is never used again.
+int create_part(void** part, std::size_t size, const void* /*properties*/,
+                unsigned long long /*flags*/) {
+  const Locked m;
+  const std::uintptr_t start = m->find_room(size);
+  if (start == 0) return out_of_memory;
+  m->reserved[start] = size;
+  ++m->counts.objects;
+  return give(part,
+              new Origin{start, getpid(), m->file, start - m->device_base, size, m->device()});
 }
 
 int release_part(void* part) {
@@ -94,7 +124,9 @@ int export_part(void* fd, void* part, int type, unsigned long long /*flags*/) {
   if (type != Calls::handle_type_fd)
     return give(static_cast<Origin*>(fd), *static_cast<Origin*>(part));
   const int file = *static_cast<int*>(fd) = memfd_create("stand-in-part", MFD_CLOEXEC);
-  return write(file, part, sizeof(Origin)) == sizeof(Origin) ? 0 : invalid_value;
+  const bool made = ftruncate(file, static_cast<off_t>(static_cast<Origin*>(part)->size)) == 0 &&
+                    write(file, part, sizeof(Origin)) == sizeof(Origin);
+  return made ? 0 : invalid_value;
 }
 
 int import_part(void** part, void* fd, int type) {
@@ -164,7 +196,8 @@ int enable_peer_access(int peer) {
 void add_sharing(Table& t) {
   add(t, {"cuIpcGetMemHandle", "hipIpcGetMemHandle"}, ipc_export);
   add(t, {"cuIpcOpenMemHandle_v2", "hipIpcOpenMemHandle"}, ipc_open);
-  add(t, {"cuIpcCloseMemHandle", "hipIpcCloseMemHandle"}, take_off);
+  add(t, {"cuIpcCloseMemHandle", "hipIpcCloseMemHandle"}, ipc_close);
+  add(t, {"cuMemCreate", "hipMemCreate"}, create_part);
   add(t, {"cuMemRetainAllocationHandle", "hsa_amd_vmem_retain_alloc_handle"}, retain_part);
   add(t, {"cuMemRelease", "hipMemRelease", "hsa_amd_vmem_handle_release"}, release_part);
   add(t, {"cuMemExportToShareableHandle"}, export_part);

@@ -1,5 +1,6 @@
 // What the real HIP and CUDA libraries can show with no GPU at hand.
-#include "backends/gpu/compiler.h"
+#include <cstdlib>
+
 #include "backends/gpu/runtimes.h"
 #include "tests/support/bed.h"
 
@@ -14,14 +15,23 @@ void check_code(const Result<Bytes>& compiled, unsigned machine) {
   const std::string_view code = as_text(*compiled);
   REQUIRE((code.size() > 64 && code.starts_with("\177ELF")));
   CHECK(static_cast<unsigned char>(code[18]) == machine);
-  CHECK(has(code, gpu::kernel_name));
+  CHECK(has(code, gpu::copy_kernel_name));
 }
 
 TEST_CASE("hipRTC compiles the kernel for gfx942", "[real-hip]") {
-  const auto compiled =
-      gpu::compile_kernel(must(gpu::load_hiprtc()), gpu::hiprtc, "gfx942:sramecc+:xnack-");
+  gpu::KernelCompiler compiler(gpu::hiprtc, gpu::load_hiprtc);
+  const auto& compiled = compiler.compile(gpu::copy_kernel_code(), "gfx942:sramecc+:xnack-");
   check_code(compiled, machine_amdgpu);
   CHECK(has(as_text(*compiled), "gfx942"));
+}
+
+TEST_CASE("hipRTC's silence about its temporary folder is explained", "[real-hip]") {
+  // NOLINTBEGIN(concurrency-mt-unsafe): no other thread runs
+  setenv("TMPDIR", "/proc/none", 1);
+  gpu::KernelCompiler compiler(gpu::hiprtc, gpu::load_hiprtc);
+  CHECK_ERROR(unsupported, "TMPDIR", compiler.compile(gpu::copy_kernel_code(), "gfx942"));
+  unsetenv("TMPDIR");
+  // NOLINTEND(concurrency-mt-unsafe)
 }
 
 TEST_CASE("the real HIP runtime binds, and takes host memory for what it is", "[real-hip]") {
@@ -37,9 +47,9 @@ TEST_CASE("the real HIP runtime binds, and takes host memory for what it is", "[
 }
 
 TEST_CASE("NVRTC compiles the kernel for sm_90", "[real-nvrtc]") {
-  const detail::Symbols compiler = must(gpu::load_nvrtc());
-  check_code(gpu::compile_kernel(compiler, gpu::nvrtc, "sm_90"), machine_cuda);
-  CHECK_ERROR(unsupported, "sm_1 (error", gpu::compile_kernel(compiler, gpu::nvrtc, "sm_1"));
+  gpu::KernelCompiler compiler(gpu::nvrtc, gpu::load_nvrtc);
+  check_code(compiler.compile(gpu::copy_kernel_code(), "sm_90"), machine_cuda);
+  CHECK_ERROR(unsupported, "sm_1 (error", compiler.compile(gpu::copy_kernel_code(), "sm_1"));
 }
 
 }  // namespace

@@ -186,7 +186,7 @@ TEST_CASE("a fork during a transfer harms nothing, and the child keeps nothing",
   Bed bed;
   const std::size_t without_engine = open_descriptors();
   std::optional<Writer> w(std::in_place, bed);
-  std::optional<Lease> lease = must(w->engine.lease());
+  std::optional<Lease> lease = must(w->engine.lease({.ttl = forever}));
   const std::vector<Transfer> transfers = w->start_many();
   for (int i = 0; i < 5; ++i) {
     const pid_t child = fork_for_a_while();

@@ -209,6 +209,17 @@ def test_variables_become_options(monkeypatch):
     railio.IOEngine("accepts them", **options).close()
 
 
+def test_the_choice_of_nics_maps_and_other_variables_are_logged_once(monkeypatch, caplog):
+    monkeypatch.setenv("MORI_IO_RAIL_AFFINITY", "1")
+    monkeypatch.setenv("MORI_IO_RDMA_NIC_IDX", " 2")
+    monkeypatch.setenv("MORI_IO_SQ_BACKOFF_TIMEOUT_US", "5")
+    for _ in range(2):
+        options = options_for(mori.IOEngineConfig(), mori.RdmaBackendConfig())
+    assert (options["rail_affinity"], options["host_nics"]) == ("1", "2")
+    assert [record.args for record in caplog.records] == [("MORI_IO_SQ_BACKOFF_TIMEOUT_US",)]
+    railio.IOEngine("accepts them", **options).close()
+
+
 def test_with_no_nic_it_falls_back_and_says_so(monkeypatch, caplog):
     monkeypatch.setenv("MORI_RDMA_DEVICES", "absent_0")
     prefill, decode = rank("prefill", fill=True), rank("decode")

@@ -140,3 +140,16 @@ def test_raw_memory_and_what_peers_see(link):
         link.owner.register(memory, access="everything")
     with fails("invalid_argument"):
         link.owner.register_address(4096, 4096)
+
+
+@pytest.mark.parametrize("backends", ["tcp", ["TCP"], ("rdma", "tcp"), " rdma, tcp"])
+def test_backends_limits_those_of_a_region(engine, backends):
+    regions = engine.register(bytearray(64), backends=backends), engine.register(bytearray(64))
+    assert engine.session(*regions).backend != "shm"
+    assert engine.session(regions[1], regions[1]).backend == "shm"
+
+
+@pytest.mark.parametrize(("backends", "cause"), [([], "empty"), ("ucx", "no 'ucx'"), (1, "str")])
+def test_wrong_backends_name_the_cause(engine, backends, cause):
+    with fails("invalid_argument", cause):
+        engine.register(bytearray(64), backends=backends)

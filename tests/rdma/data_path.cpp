@@ -21,7 +21,8 @@ Values scattered(std::uint64_t count) {
   return pages;
 }
 
-TEST_CASE("a large batch takes at most one doorbell and completion for 16 requests", "[rdma]") {
+TEST_CASE("a large batch takes one doorbell for 16 requests, and a completion for those or 256 KiB",
+          "[rdma]") {
   const std::uint64_t size = GENERATE(256, 4096, 72 << 10, 128 << 10);
   const bool read = GENERATE(false, true);
   CAPTURE(size, read);
@@ -40,7 +41,7 @@ TEST_CASE("a large batch takes at most one doorbell and completion for 16 reques
   const auto counts = s.world.fabric().counts();
   CHECK(counts.requests >= count);
   CHECK(counts.doorbells * 16 <= count);
-  CHECK(counts.completions * 16 <= count);
+  CHECK(counts.completions <= count / 16 + (size > 4096 ? size * count >> 18U : 0));
   CHECK(s.rail().work_requests - warm_up == counts.requests - counts.messages / 2);
 }
 

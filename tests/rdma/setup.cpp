@@ -72,7 +72,7 @@ TEST_CASE("path and queue options reach both ends", "[rdma]") {
   Pairing p(bed, {.initiator = options, .target = options});
   settled(p.session);
   REQUIRE(bed.fabric().connections().size() == 8);
-  for (const auto& [nic, a, cap] : bed.fabric().connections()) {
+  for (const auto& [nic, a, cap, ece] : bed.fabric().connections()) {
     CHECK(
         (a.ah_attr.sl == 3 && a.ah_attr.grh.traffic_class == 104 && a.ah_attr.grh.hop_limit == 9));
     CHECK((a.timeout == 18 && a.retry_cnt == 5 && a.pkey_index == 1 && a.path_mtu == IBV_MTU_2048));
@@ -92,7 +92,7 @@ TEST_CASE("MTU, message size and READ depth are agreed with the peer", "[rdma]")
   Pairing p = pair_on(bed, {profile(small_is_target ? "mlx5" : "minimal")},
                       {profile(small_is_target ? "minimal" : "mlx5")});
   check_both_ways(p);
-  for (const auto& [nic, a, cap] : bed.fabric().connections()) {
+  for (const auto& [nic, a, cap, ece] : bed.fabric().connections()) {
     CHECK((a.path_mtu == IBV_MTU_256 && a.max_rd_atomic + a.max_dest_rd_atomic == 1));
   }
   CHECK(bed.fabric().counts().longest_request == 3000);
@@ -113,7 +113,7 @@ TEST_CASE("InfiniBand goes by LID, with a route header only where a port wants o
   far.needs_grh = GENERATE(false, true);
   Pairing p = pair_on(bed, {profile("mlx5"), profile("infiniband")}, {far});
   CHECK(has(p.session.explain(), "lanes over sim1"));
-  for (const auto& [nic, a, cap] : bed.fabric().connections()) {
+  for (const auto& [nic, a, cap, ece] : bed.fabric().connections()) {
     CHECK((a.ah_attr.dlid != 0 && (a.ah_attr.is_global != 0) == far.needs_grh));
   }
   check_both_ways(p);
@@ -155,6 +155,32 @@ TEST_CASE("a fall-back is explained, logged once, counted, and can be forbidden"
   const RemoteRegion remote = must(engine.attach(p.target_regions[0].descriptor()));
   CHECK(has(describe(engine.session(local, remote)), "fallback is off"));
   CHECK(has(describe(finish(engine.write(local, 0, remote, 0, 8))), reason));
+}
+
+TEST_CASE("a region registers only with the backends that it names", "[rdma]") {
+  Bed bed("sim:mlx5");
+  const Options strict{.backends = {"shm", "rdma", "tcp"}, .fallback = false};
+  const IOEngine a = bed.engine(Role::initiator, strict);
+  const IOEngine b = bed.engine(Role::target, strict);
+  const Buffer buffer = bed.buffer(4096, GENERATE(Kind::host, Kind::gpu));
+  const std::size_t mrs = bed.fabric().counts().mrs;
+  const Region for_tcp = buffer.register_with(a, {.backends = {"TCP"}});
+  CHECK(bed.fabric().counts().mrs == mrs);
+  const Region for_all = bed.buffer(4096, Kind::gpu).register_with(b);
+  const Region for_rdma = bed.buffer(4096).register_with(b, {.backends = {"rdma"}});
+  for (const Session& session : {must(a.session(for_tcp, must(a.attach(for_all.descriptor())))),
+                                 must(b.session(for_all, must(b.attach(for_tcp.descriptor()))))}) {
+    CHECK((session.backend() == "tcp" && has(session.explain(), "registered only with TCP")));
+    CHECK_OK(finish(session.write(0, 0, 4096)));
+  }
+  CHECK(a.stats().fallbacks + b.stats().fallbacks == 0);
+  CHECK_ERROR(unsupported, "registered only with rdma",
+              a.session(for_tcp, must(a.attach(for_rdma.descriptor()))));
+  CHECK_ERROR(invalid_argument, "no 'ucx'; choose from shm, rdma, tcp",
+              a.register_address(buffer.data(), 4096, {.backends = {"ucx"}}));
+  const IOEngine no_nics = must(bed.try_engine(Role::target, strict, Nics()));
+  CHECK_ERROR(unsupported, "no RDMA device",
+              no_nics.register_address(buffer.data(), 4096, {.backends = {"rdma"}}));
 }
 
 TEST_CASE("TCP on a node with no RDMA device is no fall-back", "[rdma]") {

@@ -161,6 +161,11 @@ void Fabric::clear_failures() {
   state_->failures.clear();
 }
 
+void Fabric::lose_next_tail() {
+  const std::lock_guard lock(state_->mutex);
+  state_->loses_next_tail = true;
+}
+
 void Fabric::set_link(NicId nic, Link link) {
   const std::lock_guard lock(state_->mutex);
   Nic& device = state_->nic(nic);

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
@@ -29,6 +30,10 @@ class Fabric {
     std::function<std::byte*(std::uintptr_t)> resolve;
     /// The device address at which a dma-buf starts.
     std::function<std::uintptr_t(int fd)> dmabuf_start;
+    /// Told of each dma-buf that a NIC pins, by a device address in it.
+    std::function<void(std::uintptr_t)> pin_dmabuf;
+    /// Whether a write and a read there fail to flush the writes before them.
+    std::function<bool(std::uintptr_t)> is_cached;
     /// Otherwise writes stay invisible until they are flushed.
     bool ordered = false;
   };
@@ -46,6 +51,7 @@ class Fabric {
     std::uint64_t relaxed_mrs = 0;
     std::uint64_t dmabuf_mrs = 0;
     std::uint64_t peer_memory_mrs = 0;
+    std::set<std::thread::id> registering_threads;
     std::uint64_t longest_request = 0;
     std::uint64_t sleeps_ended = 0;
     /// Those that landed after their sender had stopped.
@@ -65,11 +71,12 @@ class Fabric {
     std::size_t objects() const { return contexts + pds + mrs + windows + channels + cqs + qps; }
   };
 
-  /// A queue pair as it was set up.
+  /// A queue pair as it was set up, unless it is connected to itself.
   struct Connection {
     std::string nic;
     ibv_qp_attr attributes{};
     ibv_qp_cap capacity{};
+    std::uint32_t ece = 0;
   };
 
   /// Hosts and their NICs count from 0, in the order in which they were added.
@@ -120,6 +127,8 @@ class Fabric {
   /// Every request of this length fails, with this status.
   void refuse_length(std::uint64_t length, int status);
   void clear_failures();
+  /// The next request that has none behind it loses its last packet. It needs a clock.
+  void lose_next_tail();
   void set_link(NicId nic, Link link);
   void set_rate(NicId nic, double bytes_per_second);
   /// One of its connected queue pairs stops, with an event and no completion.

@@ -1,5 +1,6 @@
 // The simulated fabric's verbs: the objects that a provider makes, and the checks on their use.
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -46,6 +47,15 @@ class Host final : public rdma::Verbs {
     return found;
   }
 
+  rdma::KernelPort kernel_port(const std::string& device, unsigned /*port*/) override {
+    const Profile& p = profile_named(device);
+    return {p.gigabits * 1e9 / 8, p.traffic_class};
+  }
+
+  double interface_speed(const std::string& interface) override {
+    return profile_named(interface.substr(interface.find('_') + 1)).interface_gigabits * 1e9 / 8;
+  }
+
   ibv_fork_status is_fork_initialized() override {
     const auto guard = lock();
     return state_.injected("is_fork_initialized") != 0 ? IBV_FORK_DISABLED : IBV_FORK_UNNEEDED;
@@ -89,6 +99,8 @@ class Host final : public rdma::Verbs {
     const Profile& p = profile_of(context);
     *attributes = {};
     attributes->max_mr_size = p.max_mr_size;
+    attributes->vendor_id = p.vendor;
+    p.firmware.copy(attributes->fw_ver, sizeof attributes->fw_ver - 1);
     attributes->max_qp_wr = p.max_qp_wr;
     attributes->max_sge = p.max_sge;
     attributes->max_sge_rd = p.max_sge_rd;
@@ -109,9 +121,7 @@ class Host final : public rdma::Verbs {
     attributes->state = context_of(context).nic->is_port_down() ? IBV_PORT_DOWN : p.port_state;
     attributes->active_mtu = p.mtu;
     attributes->max_mtu = IBV_MTU_4096;
-    attributes->active_speed = p.speed;
-    attributes->active_width = 2;
-    attributes->gid_tbl_len = 16;
+    attributes->gid_tbl_len = p.gid_table_length;
     attributes->max_msg_sz = p.max_message;
     attributes->lid = context_of(context).nic->lid(port);
     attributes->link_layer = p.infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
@@ -121,6 +131,7 @@ class Host final : public rdma::Verbs {
 
   ssize_t query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t most) override {
     const auto guard = lock();
+    if (most * sizeof *entries > 0xffff) return -EINVAL;
     std::size_t count = 0;
     for (int port = 1; port <= profile_of(context).ports; ++port) {
       for (const ibv_gid_entry& entry : context_of(context).nic->gids(port)) {
@@ -184,9 +195,16 @@ class Host final : public rdma::Verbs {
   ibv_mr* register_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length,
                              std::uint64_t iova, int fd, unsigned access) override {
     const auto guard = lock();
-    if (!profile_of(pd->context).dmabuf) return refuse(EOPNOTSUPP);
-    if (offset % page_bytes != iova % page_bytes) return refuse(EINVAL);
+    const Profile& p = profile_of(pd->context);
+    if (!p.dmabuf) return refuse(EOPNOTSUPP);
+    struct stat dmabuf {};
+    if (fstat(fd, &dmabuf) != 0 || std::cmp_greater(offset + length, dmabuf.st_size) ||
+        offset % page_bytes != iova % page_bytes) {
+      return refuse(EINVAL);
+    }
     ++state_.counts.dmabuf_mrs;
+    if (p.pins_dmabufs) state_.gpu.pin_dmabuf(iova);
+    if (p.ignores_dmabuf_offsets) offset %= page_bytes;
     // The offset alone says which bytes these are; the address is only a name for them.
     return add_mr(pd, iova, state_.gpu.resolve(state_.gpu.dmabuf_start(fd) + offset), length,
                   access, true);
@@ -270,15 +288,12 @@ class Host final : public rdma::Verbs {
     auto guard = lock();
     auto* cq = static_cast<Cq*>(raw);
     auto* channel = static_cast<Channel*>(cq->channel);
+    // bnxt_re unmaps one of its pages at each try.
+    state_.expect(!std::exchange(cq->asked_to_go, true) && cq->users == 0,
+                  "a completion queue was destroyed twice, or before its queue pair");
     if (channel != nullptr) std::erase(channel->events, cq);
     state_.changed.wait(guard, [cq] { return cq->unacknowledged == 0; });
-    return destroy(cq, "destroy_cq", cq->users, [this, cq, channel] {
-      if (channel != nullptr) std::erase(channel->events, cq);
-      if (channel != nullptr) --channel->refcnt;
-      --context_of(cq->context).children;
-      --state_.counts.cqs;
-      delete cq;
-    });
+    return destroy(cq, "destroy_cq", cq->users, [this, cq] { reclaim(cq); });
   }
 
   int req_notify_cq(ibv_cq* cq) override {
@@ -374,6 +389,16 @@ class Host final : public rdma::Verbs {
     return move_to_next_state(state_, qp, *attributes, mask);
   }
 
+  int query_ece(ibv_qp* raw, ibv_ece* ece) override {
+    const auto guard = lock();
+    return query_ece_of(*static_cast<Qp*>(raw), *ece);
+  }
+
+  int set_ece(ibv_qp* raw, ibv_ece* ece) override {
+    const auto guard = lock();
+    return set_ece_of(state_, *static_cast<Qp*>(raw), *ece);
+  }
+
   int destroy_qp(ibv_qp* raw) override {
     auto guard = lock();
     Qp& qp = *static_cast<Qp*>(raw);
@@ -381,13 +406,13 @@ class Host final : public rdma::Verbs {
                   "a queue pair was destroyed without being stopped first");
     Context& context = context_of(qp.context);
     state_.changed.wait(guard, [&] { return context.unacknowledged == 0; });
-    return destroy(&qp, "destroy_qp", 0, [this, &qp, &context] {
+    auto* const cq = static_cast<Cq*>(qp.send_cq);
+    const int code = destroy(&qp, "destroy_qp", 0, [this, &qp, &context, cq] {
       state_.kill(qp);
       state_.busy.erase(qp.serial);
       std::erase_if(context.events, [&](auto& e) {
         return e.event_type == IBV_EVENT_QP_FATAL && e.element.qp == &qp;
       });
-      auto* cq = static_cast<Cq*>(qp.send_cq);
       if (qp.nic->profile.purges)
         std::erase_if(cq->entries, [&](auto& e) { return e.qpn == qp.qp_num; });
       qp.nic->responder_slots_used -= qp.attributes.max_dest_rd_atomic;
@@ -395,6 +420,12 @@ class Host final : public rdma::Verbs {
       --static_cast<Pd*>(qp.pd)->children;
       qp.nic->qps.erase(std::uint32_t{qp.qp_num});
     });
+    // Its completion queue has to stay too, until the device is closed if need be.
+    if (code != 0 &&
+        std::ranges::none_of(context.undestroyed, [cq](auto& e) { return e.first == cq; })) {
+      context.undestroyed.emplace_back(cq, [this, cq] { reclaim(cq); });
+    }
+    return code;
   }
 
   int post_send(ibv_qp* raw, ibv_send_wr* chain, ibv_send_wr** refused) override {
@@ -433,6 +464,21 @@ class Host final : public rdma::Verbs {
  private:
   std::unique_lock<std::mutex> lock() { return std::unique_lock(state_.mutex); }
 
+  void reclaim(Cq* cq) {
+    if (auto* channel = static_cast<Channel*>(cq->channel)) {
+      std::erase(channel->events, cq);
+      --channel->refcnt;
+    }
+    --context_of(cq->context).children;
+    --state_.counts.cqs;
+    delete cq;
+  }
+
+  const Profile& profile_named(const std::string& device) const {
+    return static_cast<const Nic*>(*std::ranges::find(devices_, device, &ibv_device::name))
+        ->profile;
+  }
+
   int refusal(ibv_context* context, const char* call) {
     return context_of(context).nic->removed ? EIO : state_.injected(call);
   }
@@ -468,7 +514,9 @@ class Host final : public rdma::Verbs {
     const std::uint32_t key = ++state_.last_number * 2;
     ++static_cast<Pd*>(pd)->children;
     const ibv_mr base{pd->context, pd, nullptr, length, 0, key, key + 1};
-    return (state_.mrs[key] = std::make_unique<Mr>(Mr{base, iova, backing, access, on_gpu})).get();
+    state_.counts.registering_threads.insert(std::this_thread::get_id());
+    const Mr made{base, iova, backing, access, on_gpu, on_gpu && state_.gpu.is_cached(iova)};
+    return (state_.mrs[key] = std::make_unique<Mr>(made)).get();
   }
 
   std::shared_ptr<State> owner_;

@@ -10,18 +10,22 @@ Profile profile(std::string_view name) {
   if (name == "mlx5" || name == "infiniband") {
     p.rounds_up = p.purges = p.scatters_to_cqe = p.peer_memory = true;
     p.infiniband = name == "infiniband";
+    p.vendor = 0x2c9;
+    p.ece = 0x3;
   } else if (name == "bnxt_re") {
     p.max_sge = p.max_sge_rd = 6;
     p.max_inline = 96;
     p.purges = p.negative_codes = true;
     p.windows = false;
   } else if (name == "ionic") {
-    p.max_sge = p.max_sge_rd = 2;
+    p.vendor = 0x1dd8;
+    p.max_sge = p.max_sge_rd = 8;
+    p.true_max_sge = 2;
     p.max_qp_wr = 65535;
     p.true_max_qp_wr = 32767;
     p.max_cqe = 65435;
     p.max_mr_size = std::uint64_t{2} << 30U;
-    p.max_res_rd_atom = p.true_responder_slots = 16;
+    p.max_res_rd_atom = 16;
     p.purges = p.reuses_numbers = true;
     p.takes_atomic_flag = false;
   } else if (name == "irdma") {

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,8 @@ namespace railio::sim {
 /// measurements.
 struct Profile {
   std::string name;
+  std::uint32_t vendor = 0;
+  std::string firmware;
   ibv_transport_type transport = IBV_TRANSPORT_IB;
   bool has_rc = true;
   bool infiniband = false;
@@ -24,8 +27,11 @@ struct Profile {
   /// "sim0", "sim1" and so on, unless given.
   std::string device_name;
   std::string pci;
-  /// One lane's, as ibv_port_attr has it; there are four. 128 is 100 Gb/s.
-  std::uint8_t speed = 128;
+  /// As sysfs has it for the port, and for its network interface; 0 if that does not say.
+  double gigabits = 400;
+  double interface_gigabits = 0;
+  std::optional<std::uint8_t> traffic_class = 106;
+  int gid_table_length = 16;
   /// What it really moves, where the fabric has a clock; 0 for no limit.
   double bytes_per_second = 0;
   unsigned bond_members = 0;
@@ -41,7 +47,9 @@ struct Profile {
   /// The errno of opening its device file.
   int access_error = 0;
 
+  /// As advertised, and as really taken.
   int max_sge = 30;
+  int true_max_sge = 30;
   int max_sge_rd = 30;
   std::uint32_t max_inline = 512;
   /// As advertised, and as really granted.
@@ -71,6 +79,12 @@ struct Profile {
   bool windows = true;
   bool dmabuf = true;
   bool peer_memory = false;
+  /// It cannot follow a dma-buf that moves, so amdgpu gives it one in host memory.
+  bool pins_dmabufs = false;
+  /// It takes each MR of a dma-buf to start at the first page of that.
+  bool ignores_dmabuf_offsets = false;
+  /// The options of enhanced connection establishment that it has; with none, it lacks the calls.
+  std::uint32_t ece = 0;
 };
 
 /// mlx5, bnxt_re, ionic, irdma, infiniband and minimal; and efa and iwarp, which cannot serve.

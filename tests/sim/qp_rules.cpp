@@ -7,6 +7,8 @@
 namespace railio::sim {
 namespace {
 
+constexpr std::uint32_t ece_vendor = 0x15b3;
+
 int mask_for(ibv_qp_state state) {
   if (state == IBV_QPS_INIT)
     return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
@@ -54,7 +56,7 @@ int apply(State& state, Qp& qp, const ibv_qp_attr& given) {
     kept.retry_cnt = given.retry_cnt;
     kept.max_rd_atomic = given.max_rd_atomic;
     state.trace(given.sq_psn);
-    state.connections.push_back({qp.nic->name, kept, qp.capacity});
+    if (!qp.is_loopback()) state.connections.push_back({qp.nic->name, kept, qp.capacity, qp.ece});
   }
   return 0;
 }
@@ -70,6 +72,7 @@ int accept(State& state, Qp& qp, const ibv_send_wr& request) {
   bool sound = qp.state >= IBV_QPS_RTS && (request.num_sge > 0 || binds) &&
                (p.atomics || !is_atomic(request)) &&
                send.entries.size() <= qp.capacity.max_send_sge &&
+               request.num_sge <= p.true_max_sge &&
                (request.opcode != IBV_WR_RDMA_READ || request.num_sge <= p.max_sge_rd);
   for (const ibv_sge& entry : send.entries) {
     send.length += entry.length;
@@ -96,6 +99,7 @@ int accept(State& state, Qp& qp, const ibv_send_wr& request) {
     const auto* bytes = std::bit_cast<const std::byte*>(entry.addr);
     send.inline_bytes.insert(send.inline_bytes.end(), bytes, bytes + entry.length);
   }
+  if (std::exchange(qp.lost_tail, false)) qp.next_try = {};
   ++qp.sends_posted;
   qp.sends.push_back(std::move(send));
   if (binds && qp.state == IBV_QPS_RTS) state.bind_window(qp);
@@ -124,6 +128,21 @@ int move_to_next_state(State& state, Qp& qp, const ibv_qp_attr& attributes, int 
   }
   if (const int code = apply(state, qp, attributes)) return code;
   qp.state = attributes.qp_state;
+  return 0;
+}
+
+int query_ece_of(const Qp& qp, ibv_ece& ece) {
+  const std::uint32_t offered = qp.nic->profile.ece;
+  ece = {ece_vendor, qp.state < IBV_QPS_RTR ? offered : qp.ece, 0};
+  return offered != 0 ? 0 : EOPNOTSUPP;
+}
+
+int set_ece_of(State& state, Qp& qp, const ibv_ece& ece) {
+  if (qp.nic->profile.ece == 0) return EOPNOTSUPP;
+  if (const int code = state.injected("set_ece")) return code;
+  state.expect(qp.state == IBV_QPS_INIT, "ECE was set after the move to RTR");
+  if (ece.vendor_id != ece_vendor || ece.comp_mask != 0) return EINVAL;
+  qp.ece = ece.options & qp.nic->profile.ece;
   return 0;
 }
 

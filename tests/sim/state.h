@@ -75,6 +75,7 @@ struct Mr : ibv_mr {
   std::byte* backing = nullptr;
   unsigned access = 0;
   bool on_gpu = false;
+  bool is_cached = false;
   int windows = 0;
 };
 
@@ -105,6 +106,7 @@ struct Cq : ibv_cq {
   bool armed = false;
   int users = 0;
   std::size_t promised = 0;
+  bool asked_to_go = false;
   unsigned unacknowledged = 0;
 };
 
@@ -150,6 +152,11 @@ struct Qp : ibv_qp {
   /// After a loss, it waits out its timeout.
   detail::TimePoint next_try{};
   unsigned tries = 0;
+  /// Only its last packet was lost, which the responder asks for as soon as another follows.
+  bool lost_tail = false;
+  std::uint32_t ece = 0;
+
+  bool is_loopback() const { return peer_nic == nic && attributes.dest_qp_num == qp_num; }
 };
 
 /// Requests that were on their way when their queue pair stopped.
@@ -210,6 +217,7 @@ struct State {
   bool drops_writes = false;
   bool stopping = false;
   bool corrupt_next = false;
+  bool loses_next_tail = false;
   std::pair<std::uint64_t, int> refused_length;
   std::map<std::string, Failure> failures;
   Fabric::Counts counts;

@@ -20,6 +20,10 @@ class Transport {
   /// Moves part of the oldest request of the queue pair.
   void advance(Qp& qp) {
     Qp::Send& send = qp.sends.front();
+    if (qp.sends.size() == 1 && std::exchange(state_.loses_next_tail, false)) {
+      qp.lost_tail = true;
+      return wait_out_timeout(qp);
+    }
     Qp* peer = fits_switches(qp, send) ? peer_of(qp) : nullptr;
     if (peer != nullptr && qp.nic->link == Fabric::Link::acks_lost) {
       if (is_atomic(send.request)) execute(*peer, send);
@@ -27,8 +31,7 @@ class Transport {
       peer = nullptr;
     }
     if (peer == nullptr && state_.clock && qp.tries++ <= qp.attributes.retry_cnt) {
-      qp.next_try = state_.now() + std::chrono::nanoseconds(4096UL << qp.attributes.timeout);
-      return;
+      return wait_out_timeout(qp);
     }
     qp.tries = 0;
     int status = peer == nullptr ? IBV_WC_RETRY_EXC_ERR : IBV_WC_SUCCESS;
@@ -54,7 +57,8 @@ class Transport {
     const bool was_connected = qp.state == IBV_QPS_RTR || qp.state == IBV_QPS_RTS;
     qp.state = IBV_QPS_ERR;
     State::place(qp.bound_for_host);
-    if (was_connected && state_.clock) qp.nic->closed_at[qp.qp_num] = state_.now();
+    if (was_connected && state_.clock && !qp.is_loopback())
+      qp.nic->closed_at[qp.qp_num] = state_.now();
   }
 
   /// Some of what it had to send has left already, and sits in a switch.
@@ -107,6 +111,10 @@ class Transport {
   }
 
  private:
+  void wait_out_timeout(Qp& qp) const {
+    qp.next_try = state_.now() + std::chrono::nanoseconds(4096UL << qp.attributes.timeout);
+  }
+
   static Qp* addressee(const Nic& nic, std::uint32_t qpn, std::uint32_t psn) {
     const auto found = nic.qps.find(qpn);
     if (found == nic.qps.end()) return nullptr;
@@ -123,7 +131,7 @@ class Transport {
     Qp* const peer = addressee(*nic, qp.attributes.dest_qp_num, qp.attributes.sq_psn);
     if (peer == nullptr || !reaches(qp, *peer) || !reaches(*peer, qp)) return nullptr;
     const bool sound = peer->attributes.dest_qp_num == qp.qp_num &&
-                       peer->attributes.path_mtu == qp.attributes.path_mtu;
+                       peer->attributes.path_mtu == qp.attributes.path_mtu && peer->ece == qp.ece;
     state_.expect(sound, "a request went to a queue pair that does not match");
     return sound ? peer : nullptr;
   }
@@ -320,13 +328,16 @@ class Transport {
                                    std::make_move_iterator(end));
     nic.bound_for_gpu.erase(nic.bound_for_gpu.begin(), end);
     State::place(visible);
+    if ((mr.access & IBV_ACCESS_RELAXED_ORDERING) == 0) State::place(nic.bound_for_gpu, mr.lkey);
   }
 
   void store(Qp& receiver, const Mr& mr, std::byte* to, ByteView bytes, bool may_linger) const {
     if (mr.on_gpu && !state_.gpu.ordered) {
       Nic& nic = *receiver.nic;
       nic.bound_for_gpu.push_back({to, {bytes.begin(), bytes.end()}, mr.lkey});
-      if ((mr.access & IBV_ACCESS_RELAXED_ORDERING) == 0) nic.pushed = nic.bound_for_gpu.size();
+      if ((mr.access & IBV_ACCESS_RELAXED_ORDERING) == 0 && !mr.is_cached) {
+        nic.pushed = nic.bound_for_gpu.size();
+      }
     } else if (may_linger) {
       if (receiver.bound_for_host.size() == most_held_placements)
         State::place(receiver.bound_for_host);

@@ -60,7 +60,8 @@ Bed::Bed(std::string name, std::optional<StandInGpu::Traits> gpu)
   if (!name_.starts_with("sim:")) return;
   const bool ordered = gpu && gpu->vendor == "cuda" && gpu->flush == GpuFlush::none;
   sim::Fabric& fabric = fabric_.emplace(
-      1, sim::Fabric::GpuBus{StandInGpu::resolve, StandInGpu::dmabuf_start, ordered});
+      1, sim::Fabric::GpuBus{StandInGpu::resolve, StandInGpu::dmabuf_start, StandInGpu::pin_dmabuf,
+                             StandInGpu::is_cached, ordered});
   fabric.run_in_background();
   StandInGpu::on_flush([&fabric] { fabric.flush_gpu_writes(); });
 }

@@ -56,6 +56,8 @@ class Bed {
   /// The backend that its sessions use.
   const std::string& backend() const { return backend_; }
   const std::shared_ptr<GpuRuntime>& gpu() const { return gpu_; }
+  /// Nothing, on a real GPU.
+  const std::optional<StandInGpu>& stand_in() const { return stand_in_; }
   /// For a simulated bed.
   sim::Fabric& fabric() { return *fabric_; }
 

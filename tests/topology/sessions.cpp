@@ -12,18 +12,6 @@
 namespace railio::test {
 namespace {
 
-/// Those of two-sockets.xml. With `rail_only`, each has a subnet and a network of its own.
-std::vector<sim::Profile> two_socket_nics(bool rail_only = false) {
-  std::vector<sim::Profile> nics;
-  for (const topology::Nic& nic : machine_in("two-sockets.xml").nics) {
-    sim::Profile& made = nics.emplace_back(sim::profile("mlx5"));
-    made.device_name = nic.name;
-    made.pci = to_string(nic.place.pci.value_or(topology::PciAddress()));
-    if (rail_only) made.network = made.subnet = static_cast<std::uint8_t>(nics.size());
-  }
-  return nics;
-}
-
 std::string rails_between(Bed& bed, Kind local, Kind remote, const Options& options = {},
                           const std::vector<sim::Profile>& nics = two_socket_nics()) {
   Pairing p(bed, {.bytes = 1 << 16, .kinds = {{local, remote}}},
@@ -52,6 +40,33 @@ TEST_CASE("a GPU is known by its PCI address, whatever its number", "[rdma]") {
   bed.use_machine(machine_in("two-sockets.xml"));
   CHECK(rails_between(bed, Kind::gpu, Kind::gpu) == "nic3");
   CHECK(rails_between(bed, Kind::second_gpu, Kind::second_gpu) == "nic1");
+}
+
+TEST_CASE("host memory can be pinned to NICs, by name or by position", "[rdma]") {
+  Bed bed("sim:mlx5");
+  bed.use_machine(machine_in("two-sockets.xml"), {0});
+  CHECK(rails_between(bed, Kind::host, Kind::host, {.host_nics = {"nic3"}}) == "nic3");
+  // By name, mgmt comes first.
+  CHECK(rails_between(bed, Kind::host, Kind::host, {.host_nics = {"3"}}) == "nic2");
+  CHECK(rails_between(bed, Kind::gpu, Kind::gpu, {.host_nics = {"nic3"}}) == "nic0");
+  CHECK_ERROR(invalid_argument, "nic9 is not among the rails",
+              bed.try_engine(Bed::Role::target, {.host_nics = {"nic9"}}));
+  CapturedLog log;
+  bed.engine(Bed::Role::target, {.log_level = LogLevel::warning, .host_nics = {"2"}});
+  CHECK(log.lines_with("host_nics is ignored") == 1);
+}
+
+TEST_CASE("rail affinity at either end pairs only NICs at one position", "[rdma]") {
+  Bed bed("sim:mlx5");
+  bed.use_machine(machine_in("two-sockets.xml"));
+  const bool at_target = GENERATE(false, true);
+  const auto engine = [&](bool affinity) {
+    return must(bed.try_engine(Bed::Role::target, {.rail_affinity = affinity}, two_socket_nics()));
+  };
+  Pairing p(bed, {.bytes = 1 << 16, .kinds = {{Kind::gpu, Kind::second_gpu}}}, engine(!at_target),
+            engine(at_target));
+  check_both_ways(p);
+  CHECK(settled(p.session).ends_with("over nic0, nic2"));
 }
 
 TEST_CASE("the lists and the map override the choice of NICs", "[rdma]") {

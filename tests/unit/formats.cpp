@@ -171,7 +171,7 @@ TEST_CASE("version 1 of a frame's header and layout, and of a queue pair's addre
         "0007ac020a"
         "000201"
         "0414");
-  CHECK(hex(rdma::QpAddress{1, 1, 0, 5, 2, 3, 4, 5, 6, 7, {0xfe}, 8, 9, 10}.encode()) ==
+  CHECK(hex(rdma::QpAddress{1, 1, 0, 5, 2, 3, 4, 5, 6, 7, {0xfe}, 8, 9, 10, 11, 12}.encode()) ==
         "01010005"
         "02000300"
         "04000000"
@@ -182,7 +182,9 @@ TEST_CASE("version 1 of a frame's header and layout, and of a queue pair's addre
             std::string(30, '0') +
             "0800000000000000"
             "09000000"
-            "0a000000");
+            "0a000000"
+            "0b000000"
+            "0c000000");
 }
 
 TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[unit]") {

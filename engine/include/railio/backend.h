@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,9 @@ struct Memory {
   std::optional<Gpu> gpu;
   /// Asks for this rail alone to serve it, and to execute peers' atomics on it.
   std::optional<std::uint32_t> atomic_rail{};
+  /// For each rail, if they are known: the lower, the nearer. The others are spares, whose errors
+  /// should not fail the registration.
+  std::span<const std::uint8_t> rail_costs{};
 };
 
 /// A backend's hold on a region. It is destroyed on a helper thread, before the backend.
@@ -56,6 +60,9 @@ struct Registration {
   std::vector<RailKeys> remote;
   /// It is as Memory::atomic_rail asked.
   bool atomics = false;
+  /// Why some rails cannot serve it, and whether all of its nearest are among those.
+  std::vector<std::string> lost_rails;
+  bool lost_nearest = false;
 };
 
 /// A local port.
@@ -197,6 +204,8 @@ struct BackendContext {
   std::function<void(Seconds, std::function<void()>)> defer;
   /// While it starts, for each device or port that it passes over.
   std::function<void(const std::string& name, const Error& why)> skip;
+  /// Runs tasks that may block side by side, and returns when all have ended.
+  std::function<void(std::span<const std::function<void()>>)> run_all{};
 };
 
 struct BackendFactory {

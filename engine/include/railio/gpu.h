@@ -21,9 +21,16 @@ struct After {
   enum class Kind : std::uint8_t { event, stream };
   Kind kind = Kind::stream;
   void* handle = nullptr;
+  /// The GPU's number. Each GPU has a default stream with the same handle, and without this, the
+  /// work is that on each GPU whose memory the session, or else the engine, has.
+  std::optional<int> device{};
 
-  static After event(void* event) { return {Kind::event, event}; }
-  static After stream(void* stream) { return {Kind::stream, stream}; }
+  static After event(void* event, std::optional<int> device = {}) {
+    return {Kind::event, event, device};
+  }
+  static After stream(void* stream, std::optional<int> device = {}) {
+    return {Kind::stream, stream, device};
+  }
 };
 
 /// A point in a GPU's work.
@@ -39,15 +46,24 @@ struct GpuPages {
   std::span<const Segment> segments;
   std::span<const std::uint64_t> indices;
   std::uint64_t skip = 0;
+};
 
-  std::size_t layout_bytes() const { return segments.size_bytes() + indices.size_bytes(); }
+/// A set of copiers, and the most that each of their copies has, on both sides together.
+struct GpuCopierSpec {
+  std::size_t count = 0;
+  std::size_t segments = 0;
+  std::size_t indices = 0;
+  std::uint64_t bytes = 0;
+  /// 0 for GpuTraits::blocks.
+  unsigned blocks = 0;
 };
 
 /// The means to run one copy at a time on a GPU. One thread uses it at a time.
 class GpuCopier {
  public:
   virtual ~GpuCopier() = default;
-  /// Starts a copy and returns. The lists need not outlive the call. After an error nothing runs.
+  /// Starts a copy and returns. A short one may wait for the next call of finished(), to share a
+  /// launch with others. The lists need not outlive the call. After an error nothing runs.
   virtual Status start(const GpuPages& from, const GpuPages& to, std::uint64_t length) = 0;
   /// True once the copy has ended and its bytes are visible. Never waits.
   virtual Result<bool> finished() = 0;
@@ -74,11 +90,13 @@ class GpuMapping {
   virtual std::byte* address() const = 0;
 };
 
-/// A range of GPU memory as a dma-buf. The receiver closes `fd`.
+/// The start of a range of GPU memory, as a dma-buf. The receiver closes `fd`.
 struct DmaBuf {
   int fd = -1;
   /// Where the range's first byte lies in the dma-buf.
   std::uint64_t offset = 0;
+  /// How much of the range it holds. Virtual memory may need one for each of its parts.
+  std::uint64_t size = 0;
 };
 
 /// What it takes before GPU work can see bytes that a NIC has reported as written.
@@ -86,6 +104,15 @@ enum class GpuFlush : std::uint8_t {
   none,
   nic_read,      ///< The same NIC reads from the GPU.
   runtime_call,  ///< GpuRuntime::flush_writes.
+};
+
+/// What sets one vendor's GPUs apart.
+struct GpuTraits {
+  /// The defaults of the options `gpu_blocks` and `gpu_gather_rate`.
+  unsigned blocks = 0;
+  std::uint64_t gather_rate = 0;
+  /// Its driver may serve a NIC's dma-buf by moving the whole allocation to host memory.
+  bool dmabuf_may_evict = false;
 };
 
 /// What railio needs of HIP or CUDA. Every call is safe from any thread, and leaves that thread's
@@ -96,6 +123,7 @@ class GpuRuntime {
 
   /// "hip" or "cuda".
   virtual std::string_view name() const = 0;
+  virtual GpuTraits traits() const = 0;
   virtual Result<int> device_count() = 0;
   /// Such as "0000:05:00.0". Unlike a device's number, it is the same in every process.
   virtual Result<std::string> pci_address(int device) = 0;
@@ -104,19 +132,19 @@ class GpuRuntime {
   virtual Result<std::optional<int>> locate(const void* address, std::size_t size) = 0;
 
   virtual Result<std::shared_ptr<void>> allocate(int device, std::size_t size) = 0;
+  /// Device memory that no cache of the GPU holds, where the vendor has such.
+  virtual Result<std::shared_ptr<void>> allocate_uncached(int device, std::size_t size) = 0;
   /// Host memory that the device reaches at the same address.
   virtual Result<std::shared_ptr<void>> allocate_pinned(int device, std::size_t size) = 0;
-  /// Copies between host and device memory, either way, and waits for the end.
+  /// Copies between host and device memory, either way, and waits for the end. It is ordered with
+  /// none of the application's streams.
   virtual Status copy(int device, void* to, const void* from, std::size_t size) = 0;
 
-  /// Their copies run in the order started, on at most `blocks` blocks, and each takes two layouts
-  /// of `layout_bytes` together. May take long.
+  /// May take long.
   virtual Result<std::vector<std::unique_ptr<GpuCopier>>> make_copiers(int device,
-                                                                       std::size_t count,
-                                                                       std::size_t layout_bytes,
-                                                                       unsigned blocks) = 0;
-  /// `near` is a device that the caller uses, if one is known. Dropping the result never waits.
-  virtual Result<std::unique_ptr<GpuEvent>> capture(After after, std::optional<int> near) = 0;
+                                                                       GpuCopierSpec spec) = 0;
+  /// `near` are the devices that the caller is known to use. Dropping the result never waits.
+  virtual Result<std::unique_ptr<GpuEvent>> capture(After after, std::span<const int> near) = 0;
 
   /// Lets the device's copies use a range of this process: of a GPU, or pinned. Or says why not.
   virtual Status reach(int device, const void* address, std::size_t size) = 0;
@@ -129,6 +157,9 @@ class GpuRuntime {
   virtual Result<std::unique_ptr<GpuMapping>> start_mapping(int device, std::uint64_t bytes) = 0;
 
   virtual Result<DmaBuf> export_dmabuf(int device, const void* address, std::size_t size) = 0;
+  /// With GpuTraits::dmabuf_may_evict: the host memory that holds the device's buffers now, those
+  /// of all processes.
+  virtual Result<std::uint64_t> host_memory_used(int device) = 0;
   virtual Result<GpuFlush> flush_needed(int device) = 0;
   virtual Status flush_writes(int device) = 0;
 };

@@ -124,6 +124,8 @@ struct DirectLimits {
   std::uint32_t read_entries = 0;
   std::uint32_t request_bytes = 0;
   bool atomics = false;
+  /// Reads that it executes at once; 0 if that limits nothing.
+  std::uint32_t reads = 0;
 };
 
 /// For a lane that carries a channel.

@@ -90,6 +90,8 @@ struct Options {
   // Which NICs, and where.
   Names exclude_nics{};
   Names gpu_nics{};
+  Names host_nics{};
+  Flag rail_affinity = Flag::defaulted(false);
   Text topology{};
   Flag numa = Flag::defaulted(true);
 
@@ -118,11 +120,13 @@ struct Options {
   Number pkey_index{};
   Number mtu = Number::defaulted(4096);
   Number service_level{};
-  Number traffic_class{};
+  /// Unset, it is NCCL_IB_TC, or else the port's own.
+  Option<std::optional<std::uint64_t>> traffic_class{};
   Number hop_limit = Number::defaulted(64);
   Number qp_timeout = Number::defaulted(17);
   Number qp_retries = Number::defaulted(6);
   Flag ring_windows = Flag::defaulted(false);
+  Flag ece = Flag::defaulted(true);
 
   // Shared memory.
   Names shm_dirs = Names::defaulted({"/dev/shm"});
@@ -131,7 +135,8 @@ struct Options {
   Number tcp_connections = Number::defaulted(2);
   Number frame_bytes = Number::defaulted(1 << 20);
   Number gpu_staging_bytes = Number::defaulted(32 << 20);
-  Number gpu_blocks = Number::defaulted(16);
+  /// With 0, for this and `gpu_gather_rate`, each vendor has its own.
+  Number gpu_blocks{};
 
   // Packing over RDMA.
   /// Whether transfers are always packed, or never. Unset, those with small pieces are.
@@ -140,7 +145,7 @@ struct Options {
   Number slots_per_peer = Number::defaulted(16);
   Number posting_rate{};
   Number gather_rate = Number::defaulted(5'000'000'000);
-  Number gpu_gather_rate = Number::defaulted(100'000'000'000);
+  Number gpu_gather_rate{};
 
   // The mapped path.
   Flag gpu_mapping = Flag::defaulted(true);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "railio/completion.h"
 #include "railio/types.h"
@@ -36,6 +37,8 @@ struct RegionOptions {
   /// region, and its atomics are not atomic against this process's own. Where no NIC can, this
   /// does nothing.
   bool nic_atomics = false;
+  /// The names of the backends that register it; with none, all. Sessions use no other for it.
+  std::vector<std::string> backends{};
 };
 
 /// Registered memory. Copies refer to the same region, which sessions and transfers keep open too.

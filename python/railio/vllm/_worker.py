@@ -59,18 +59,32 @@ class _Reader:
     def __init__(self, session: Session, read: Read) -> None:
         local, remote = zip(*read.pairs, strict=True)
         self.block_bytes = len(read.pairs) * math.prod(read.rows) * read.size
-        self._session, self._read = session, read
+        self.session, self._read = session, read
         self._local = _geometry(local, read.local_row_stride)
         self._remote = _geometry(remote, read.remote_row_stride)
 
     def start(self, local: list[int], remote: list[int], how: How) -> Transfer:
         sides = Pages(local, *self._local), Pages(remote, *self._remote)
-        return self._session.read_pages(*sides, self._read.size, self._read.rows, **how)
+        return self.session.read_pages(*sides, self._read.size, self._read.rows, **how)
 
 
 class _Source(NamedTuple):
     peer: Peer
     readers: list[_Reader]
+
+
+class _GpuWork:
+    """What a step's loads wait for. They wait once for all, since each wait takes a GPU stream."""
+
+    def __init__(self, event: object) -> None:
+        self._event = event
+        self._lock = asyncio.Lock()
+
+    async def wait(self, session: Session, deadline: float) -> None:
+        async with self._lock:
+            if self._event is not None:
+                await session.read(0, 0, 0, after=self._event, deadline=deadline)
+                self._event = None
 
 
 class Worker:
@@ -158,8 +172,9 @@ class Worker:
     def _start(self, orders: Orders, after: object) -> None:
         for ticket in orders.queued:
             self._renewals[ticket.lease] = self._spawn(self._renew(ticket))
+        earlier_work = _GpuWork(after)
         for load in orders.loads:
-            self._spawn(self._load(load, after))
+            self._spawn(self._load(load, earlier_work))
         for ticket in orders.unwanted:
             self._spawn(self._give_back(ticket))
 
@@ -194,11 +209,11 @@ class Worker:
                 peer = await self.engine.connect(endpoint, wait=False)
                 peer.notify(lease=ticket.lease, error=error, expect=expect)
 
-    async def _load(self, load: Load, after: object) -> None:
+    async def _load(self, load: Load, earlier_work: _GpuWork) -> None:
         try:
             if isinstance(load.source, Error):
                 raise load.source
-            size = await self._read(load.source, load, after)
+            size = await self._read(load.source, load, earlier_work)
         except Exception as error:
             logger.error("The KV cache of request %s was not loaded: %s", load.request, error)
             self._ended_loads.append((load.request, None))
@@ -208,18 +223,19 @@ class Worker:
             self._stop_renewing(load.source)
             self._ended_loads.append((load.request, size))
 
-    async def _read(self, ticket: Ticket, load: Load, after: object) -> int:
+    async def _read(self, ticket: Ticket, load: Load, earlier_work: _GpuWork) -> int:
         """It ends only once every transfer is final. Gives the count of bytes."""
         sources = await self._sources_for(ticket)
         blocks = ticket.blocks[load.first : load.first + len(load.blocks)]
         transfers: list[Transfer] = []
-        how: How = {"lease": ticket.lease, "deadline": self._load_timeout, "after": after}
+        how: How = {"lease": ticket.lease, "deadline": self._load_timeout}
         size = 0
         try:
             for (peer, readers), expect in zip(
                 sources, self._partners(ticket).values(), strict=True
             ):
                 for reader in readers:
+                    await earlier_work.wait(reader.session, self._load_timeout)
                     transfers.append(reader.start(load.blocks, blocks, how))
                     size += len(blocks) * reader.block_bytes
                 # It follows the reads. They are good whatever becomes of it, so it is not awaited.

@@ -1,5 +1,6 @@
 """Turns MORI's configs and variables into railio's options."""
 
+import functools
 import logging
 import os
 
@@ -18,6 +19,7 @@ _SAME = {
     "relaxed_ordering": ["MORI_IB_ENABLE_RELAXED_ORDERING"],
     "dmabuf": ["MORI_ENABLE_DMABUF_REG"],
     "inline_bytes": ["MORI_IO_QP_MAX_INLINE_DATA"],
+    "rail_affinity": ["MORI_IO_RAIL_AFFINITY"],
 }
 # railio's option, the most that it takes, the config's field, and the variables that win over that.
 _COUNTS = [
@@ -31,6 +33,17 @@ _COUNTS = [
     ("max_sge", 64, "max_msg_sge", ["MORI_IO_QP_MAX_MSG_SGE", "MORI_IO_QP_MAX_SGE"]),
     ("chunk_bytes", 1 << 30, "chunk_bytes", ["MORI_IO_CHUNK_BYTES"]),
     ("max_chunks", 1 << 20, "max_chunks_per_transfer", ["MORI_IO_MAX_CHUNKS"]),
+]
+# Those of MORI-IO's that the code below reads by name.
+_OTHERS = [
+    "MORI_IO_CP_TIMEOUT_MS",
+    "MORI_IO_ENABLE_CHUNKING",
+    "MORI_IO_ENABLE_NOTIFICATION",
+    "MORI_IO_LOG_LEVEL",
+    "MORI_IO_POLL_CQ_MODE",
+    "MORI_IO_QP_MAX_RD_ATOMIC",
+    "MORI_IO_RDMA_NIC_IDX",
+    "MORI_IO_TC_DISABLE",
 ]
 _LEVELS = {
     "trace": logging.DEBUG,
@@ -77,8 +90,21 @@ def notifies(config: RdmaBackendConfig) -> bool:
     return _flag("MORI_IO_ENABLE_NOTIFICATION", config.enable_notification)
 
 
+@functools.cache
+def _log_ignored(variable: str) -> None:
+    log.warning("%s is ignored: railio has nothing that it would set", variable)
+
+
+def _log_all_ignored() -> None:
+    known = {*_OTHERS}.union(*_SAME.values(), *(names for *_, names in _COUNTS))
+    for variable in sorted(os.environ.keys() - known):
+        if variable.startswith("MORI_IO_"):
+            _log_ignored(variable)
+
+
 def options_for(engine: IOEngineConfig, config: RdmaBackendConfig) -> dict[str, object]:
     """As in MORI, a variable wins over the config. A RAILIO_ variable wins over both."""
+    _log_all_ignored()
     options: dict[str, object] = {option: _text(*names) for option, names in _SAME.items()}
     defaults = RdmaBackendConfig()
     for option, most, field, names in _COUNTS:
@@ -98,6 +124,10 @@ def options_for(engine: IOEngineConfig, config: RdmaBackendConfig) -> dict[str, 
         options["gid_index"] = None
     if (milliseconds := _number("MORI_IO_CP_TIMEOUT_MS")) is not None:
         options["connect_timeout"] = f"{milliseconds}ms"
+    if (position := _number("MORI_IO_RDMA_NIC_IDX")) is not None and position >= 0:
+        options["host_nics"] = str(position)
+    if (depth := _number("MORI_IO_QP_MAX_RD_ATOMIC") or 0) > 0:
+        options["read_depth"] = min(depth, 255)
     if devices := _text("MORI_RDMA_DEVICES"):
         options["exclude_nics" if devices.startswith("^") else "nics"] = devices.lstrip("^")
     options["host"] = engine.host or None

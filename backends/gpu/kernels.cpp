@@ -1,15 +1,15 @@
-#include "backends/gpu/compiler.h"
+#include "backends/gpu/kernels.h"
 
 #include <array>
 #include <memory>
 
 #include "engine/base/errors.h"
-#include "kernel_source.h"
 
 namespace railio::gpu {
+namespace {
 
-Result<Bytes> compile_kernel(const detail::Symbols& compiler, const CompilerDialect& dialect,
-                             const std::string& architecture) {
+Result<Bytes> compile_with(const detail::Symbols& compiler, const CompilerDialect& dialect,
+                           const std::string& source, const std::string& architecture) {
   int (*create)(void**, const char*, const char*, int, const char* const*, const char* const*) =
       nullptr;
   int (*destroy)(void**) = nullptr;
@@ -30,7 +30,7 @@ Result<Bytes> compile_kernel(const detail::Symbols& compiler, const CompilerDial
   RAILIO_TRY(bind.check(prefix));
 
   void* program = nullptr;
-  int status = create(&program, kernel_source, "copy_kernel.cu", 0, nullptr, nullptr);
+  int status = create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
   const std::unique_ptr<void*, decltype(destroy)> owner(status == 0 ? &program : nullptr, destroy);
   const std::string target = fmt::format("{}{}", dialect.architecture_flag, architecture);
   const std::array flags = {target.c_str(), "-std=c++17"};
@@ -46,9 +46,25 @@ Result<Bytes> compile_kernel(const detail::Symbols& compiler, const CompilerDial
     log.resize(size + 1);
     get_log(program, log.data());
   }
+  // hipRTC says nothing when it cannot write its files.
+  const char* const why =
+      log.c_str()[0] != '\0' ? log.c_str() : "it gives no reason; check that TMPDIR can be written";
   return detail::fail(ErrorCode::unsupported,
                       "{} cannot compile the copy kernel for {} (error {}): {}", prefix,
-                      architecture, status, log.c_str());
+                      architecture, status, why);
+}
+
+}  // namespace
+
+const Result<Bytes>& KernelCompiler::compile(const KernelCode& code, const std::string& target) {
+  const std::lock_guard lock(mutex_);
+  const auto [entry, is_new] = results_.try_emplace({&code, target});
+  if (is_new) {
+    entry->second = load_().and_then([&](const detail::Symbols& compiler) {
+      return compile_with(compiler, dialect_, std::string(code.source), target);
+    });
+  }
+  return entry->second;
 }
 
 }  // namespace railio::gpu

@@ -1,0 +1,146 @@
+#include "backends/rdma/gpu_access.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/loopback.h"
+#include "engine/base/bytes.h"
+#include "engine/base/time.h"
+#include "engine/plan/request_builder.h"
+
+namespace railio::rdma {
+namespace {
+
+/// Large enough to be an allocation of its own, and to show in the driver's counts.
+constexpr std::size_t trial_block_bytes = 4 << 20;
+/// Past the start of the block, and of a page, as a tensor lies.
+constexpr std::size_t trial_offset = (64 << 10) + 512;
+constexpr std::size_t pattern_bytes = 256;
+
+Result<DeviceMemory> register_by(GpuMethod method, const Device& device, const Memory& memory,
+                                 DmaBufs& exported, const Options& options, bool relaxed_ordering) {
+  return method == GpuMethod::dmabuf
+             ? register_by_dmabuf(device, memory, exported, options, relaxed_ordering)
+             : register_by_address(device, memory, options, relaxed_ordering);
+}
+
+/// A little of a new block of GPU memory, registered.
+struct Sample {
+  std::shared_ptr<void> block;
+  Memory memory;
+  DeviceMemory keys;
+};
+
+Result<Sample> make_sample(const Port& port, const Options& options, const Memory::Gpu& gpu,
+                           GpuMethod method) {
+  auto block = gpu.runtime->allocate(gpu.device, trial_block_bytes);
+  RAILIO_TRY(block);
+  const Memory memory{static_cast<std::byte*>(block->get()) + trial_offset, pattern_bytes,
+                      Access::write, true, gpu};
+  DmaBufs exported(memory);
+  auto keys = register_by(method, *port.device, memory, exported, options, false);
+  RAILIO_TRY(keys);
+  return Sample{std::move(*block), memory, std::move(*keys)};
+}
+
+/// The bytes would still be right, but every kernel would read them over PCIe.
+Status check_dmabuf_stays(const Port& port, const Options& options, const Memory::Gpu& gpu) {
+  // The count is the whole GPU's, so trials take turns, and a rise has to come twice.
+  static std::mutex turn;
+  const std::lock_guard lock(turn);
+  std::array<Sample, 2> samples;
+  for (Sample& sample : samples) {
+    const auto before = gpu.runtime->host_memory_used(gpu.device);
+    if (!before) {
+      return fail(detail::about("it is not known to stay on the GPU", before.error()));
+    }
+    auto made = make_sample(port, options, gpu, GpuMethod::dmabuf);
+    RAILIO_TRY(made);
+    sample = std::move(*made);
+    if (gpu.runtime->host_memory_used(gpu.device).value_or(0) < *before + trial_block_bytes) {
+      return {};
+    }
+  }
+  return fail(ErrorCode::unsupported, "it moves the memory from the GPU to the host");
+}
+
+/// A port that is down, or that has no way to itself, shows nothing, and passes.
+Status check_pattern(const Port& port, const BackendContext& backend, Sample& sample) {
+  const Memory::Gpu& gpu = *sample.memory.gpu;
+  Bytes pattern(pattern_bytes);
+  RAILIO_TRY(gpu.runtime->copy(gpu.device, sample.memory.address, pattern.data(), pattern_bytes));
+  std::ranges::generate(pattern, [next = 0]() mutable { return std::byte(++next % 251); });
+  const auto host = PinnedBuffer::create(*port.device, pattern_bytes);
+  RAILIO_TRY(host);
+  detail::copy_bytes(pattern, host->data());
+  auto loopback = Loopback::create(port, backend);
+  if (!loopback) return {};
+  const Result<bool> ended =
+      loopback
+          ->start_write_and_read(host->entry(0, pattern_bytes),
+                                 detail::entry_at(sample.keys.remote, 0, pattern_bytes))
+          .and_then(
+              [&] { return ends_within(loopback_timeout, [&] { return loopback->has_ended(); }); });
+  if (loopback->was_refused()) return fail(detail::about("a trial write failed", ended.error()));
+  if (!ended.value_or(false)) return {};
+
+  Bytes landed(pattern_bytes);
+  RAILIO_TRY(gpu.runtime->copy(gpu.device, landed.data(), sample.memory.address, pattern_bytes));
+  if (landed == pattern) return {};
+  return fail(ErrorCode::unsupported,
+              "a trial write did not reach its place on the GPU, which the IOMMU or PCIe ACS can "
+              "cause");
+}
+
+}  // namespace
+
+Status try_gpu_method(const Port& port, const BackendContext& backend, const Memory::Gpu& gpu,
+                      GpuMethod method) {
+  if (method == GpuMethod::dmabuf) {
+    if (!*backend.options.dmabuf) return fail(ErrorCode::unsupported, "the option dmabuf is off");
+    if (gpu.runtime->traits().dmabuf_may_evict) {
+      RAILIO_TRY(check_dmabuf_stays(port, backend.options, gpu));
+    }
+  }
+  auto sample = make_sample(port, backend.options, gpu, method);
+  RAILIO_TRY(sample);
+  return check_pattern(port, backend, *sample);
+}
+
+Status Trials::once(unsigned key, const std::function<Status()>& trial) {
+  const std::lock_guard lock(mutex_);
+  const auto known = outcomes_.find(key);
+  if (known != outcomes_.end() && backend_.now() < known->second.expires) {
+    return known->second.status;
+  }
+  Status status = trial();
+  outcomes_[key] = {status, status ? detail::never : backend_.now() + std::chrono::minutes(1)};
+  return status;
+}
+
+Result<DeviceMemory> GpuAccess::register_memory(const Memory& memory, DmaBufs& exported,
+                                                bool relaxed_ordering) {
+  const Memory::Gpu& gpu = *memory.gpu;
+  std::array methods = {GpuMethod::dmabuf, GpuMethod::peer_memory};
+  if (gpu.runtime->traits().dmabuf_may_evict) std::ranges::reverse(methods);
+  std::map<GpuMethod, std::string> reasons;
+  for (const GpuMethod method : methods) {
+    auto made = trials_
+                    .once(2 * gpu.number + static_cast<unsigned>(method),
+                          [&] { return try_gpu_method(port_, backend_, gpu, method); })
+                    .and_then([&] {
+                      return register_by(method, *port_.device, memory, exported, backend_.options,
+                                         relaxed_ordering);
+                    });
+    if (made) return made;
+    reasons[method] = made.error().message;
+  }
+  return fail(
+      ErrorCode::unsupported,
+      "it cannot register GPU memory by dma-buf ({}) or by peer memory ({}); check that the "
+      "kernel and the GPU driver have dma-buf support, or load the peer-memory module",
+      reasons[GpuMethod::dmabuf], reasons[GpuMethod::peer_memory]);
+}
+
+}  // namespace railio::rdma

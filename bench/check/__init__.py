@@ -1,0 +1,1 @@
+"""The `check` command of the bundle that scripts/bundle makes."""

@@ -1,0 +1,62 @@
+"""GPU memory with no framework, through NVIDIA's driver or the stand-in for it."""
+
+import asyncio
+import ctypes
+from types import SimpleNamespace
+
+import pytest
+import railio
+from railio.vllm._worker import _GpuWork
+from support import fails
+
+SIZE = 1 << 16
+
+
+@pytest.fixture(scope="module")
+def cuda():
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        pytest.skip("there is no CUDA driver")
+    context, memory = ctypes.c_void_p(), ctypes.c_void_p()
+    assert driver.cuInit(0) == 0
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    assert driver.cuCtxPushCurrent_v2(context) == 0
+    assert driver.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(SIZE)) == 0
+    yield memory.value
+    assert driver.cuMemFree_v2(memory) == 0
+    assert driver.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
+
+
+def test_bytes_go_through_gpu_memory(cuda, link):
+    on_gpu = link.owner.register_address(cuda, SIZE)
+    assert on_gpu.on_gpu
+    link.writer.write(link.local, 0, link.writer.attach(on_gpu.descriptor), 0, SIZE).wait()
+    after = railio.After.stream(0)
+    link.owner.session(on_gpu, link.region).write(0, 0, SIZE, after=after).wait()
+    assert (link.target == link.source).all()
+
+
+def torch_stream(index):
+    return SimpleNamespace(cuda_stream=0, device=SimpleNamespace(index=index))
+
+
+def cupy_stream(number):
+    return type("Stream", (), {"ptr": 0, "device_id": number})()
+
+
+@pytest.mark.parametrize("make", [torch_stream, cupy_stream, lambda n: railio.After.stream(0, n)])
+def test_a_default_stream_keeps_its_device(cuda, link, make):
+    link.session.write(0, 0, 8, after=make(0)).wait()
+    with fails("invalid_argument", "no GPU 99"):
+        link.session.write(0, 0, 8, after=make(99))
+    with fails("invalid_argument", "no GPU 99"):
+        link.owner.lease(after=make(99))
+
+
+def test_the_loads_of_a_vllm_step_wait_once(cuda, link):
+    async def three_loads(work):
+        await asyncio.gather(*(work.wait(link.session, 60) for _ in range(3)))
+
+    asyncio.run(three_loads(_GpuWork(cupy_stream(-1))))
+    assert link.writer.stats()["transfers_submitted"] == 1
