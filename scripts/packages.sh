@@ -57,8 +57,10 @@ need_gpu_compilers() {
   need_python_packages gpu-compilers "${packages[@]}"
   PATH+=:$(echo "${python_bin%/bin}"/lib/*/site-packages/nvidia/cu13/bin)
   # Clang knows gfx950 from version 20 on.
-  for clang in 22 21 20; do command -v "ld.lld-$clang" >/dev/null && break; done ||
-    update_package_lists
+  for clang in 22 21 20; do
+    if command -v "clang++-$clang" >/dev/null && command -v "ld.lld-$clang" >/dev/null; then return; fi
+  done
+  if command -v apt-get >/dev/null; then update_package_lists; fi
   for clang in 22 21 20 19; do
     if apt-cache show "lld-$clang" >/dev/null 2>&1; then break; fi
   done

@@ -17,7 +17,7 @@ struct Pairing {
 
 /// From a list of native regions.
 std::vector<Region> regions_in(const nb::list& regions);
-/// From None, or a pair: whether it is an event, and its handle.
+/// From None, or a tuple: whether it is an event, its handle, and its device or None.
 std::optional<After> after_of(nb::handle work);
 
 }  // namespace railio::python

@@ -111,7 +111,8 @@ int event_query(void* handle) {
     if (m->refused_queries > 0 && m->refused_queries-- > 0) return gpu::hip::capture_unsupported;
   }
   // Fewer steps than a copy takes, so that none has ended when it is first asked about.
-  if (!*event.fired) Machine::advance(*event.stream);
+  while (!*event.fired && Machine::advance(*event.stream) && !event.stream->has_kernels) {
+  }
   return *event.fired ? 0 : Calls::not_ready;
 }
 

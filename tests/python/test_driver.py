@@ -2,6 +2,9 @@
 
 import asyncio
 import ctypes
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -35,6 +38,26 @@ def test_bytes_go_through_gpu_memory(cuda, link):
     after = railio.After.stream(0)
     link.owner.session(on_gpu, link.region).write(0, 0, SIZE, after=after).wait()
     assert (link.target == link.source).all()
+
+
+RENAMED_HIP = """
+import ctypes, sys, railio
+hip, memory = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p()
+assert hip.hipMalloc(ctypes.byref(memory), ctypes.c_size_t(4096)) == 0
+with railio.IOEngine("engine", backends="tcp") as engine:
+    assert engine.register_address(memory.value, 4096).on_gpu
+"""
+
+
+def test_hip_is_found_under_the_name_that_a_framework_gave_it(cuda, tmp_path):
+    if not hasattr(ctypes.CDLL("libcuda.so.1"), "hipMalloc"):
+        pytest.skip("the driver is not the stand-in")
+    maps = Path("/proc/self/maps").read_text().splitlines()
+    stand_in = next(line.split(maxsplit=5)[5] for line in maps if "/libcuda.so" in line)
+    renamed = tmp_path / "libamdhip64-5e1c9a.so.8"
+    # Its own name goes too, or it would also be taken for NVIDIA's driver.
+    renamed.write_bytes(Path(stand_in).read_bytes().replace(b"libcuda.so.1", b"librename.so"))
+    subprocess.run([sys.executable, "-c", RENAMED_HIP, renamed], check=True)
 
 
 def torch_stream(index):

@@ -1,5 +1,7 @@
-// The stand-in as a library that is loaded in place of NVIDIA's driver, so that unchanged programs
-// run on it. A process that has misused it says so, and fails, as it ends.
+// The stand-in as a library that is loaded in place of NVIDIA's driver, or under HIP's name in
+// place of that, so that unchanged programs run on it. A process that has misused it fails as it
+// ends.
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -11,8 +13,14 @@ namespace {
 using railio::test::StandInGpu;
 
 [[gnu::constructor]] void start() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(start), &self);
+  const bool is_hip =
+      std::string_view(self.dli_fname).find("libamdhip64") != std::string_view::npos;
   // It is never destroyed, since engines may close while static objects are being destroyed.
-  new StandInGpu({.flush = railio::GpuFlush::none, .memory_bytes = std::size_t{128} << 30U});
+  new StandInGpu({.vendor = is_hip ? "hip" : "cuda",
+                  .flush = railio::GpuFlush::none,
+                  .memory_bytes = std::size_t{128} << 30U});
 }
 
 [[gnu::destructor]] void report() {
