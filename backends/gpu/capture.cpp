@@ -76,8 +76,11 @@ Result<std::vector<int>> Captures::devices_for(After after, std::span<const int>
                         "after: there is no GPU {}; the process has {}", *after.device, count);
   }
   std::vector<int> devices(near.begin(), near.end());
-  const std::optional<int> chosen = vendor_->chosen_device();
-  if (chosen && std::ranges::count(devices, *chosen) == 0) devices.push_back(*chosen);
+  const auto chosen = vendor_->chosen_device();
+  if (chosen && (chosen->is_certain || !near.empty()) &&
+      std::ranges::count(near, chosen->device) == 0) {
+    devices.push_back(chosen->device);
+  }
   if (devices.empty() && vendor_->device_count() == 1) devices.push_back(0);
   if (devices.empty()) {
     return detail::fail(ErrorCode::invalid_argument,

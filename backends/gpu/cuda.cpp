@@ -112,14 +112,14 @@ class Cuda final : public Vendor {
     if (own_.stream_context(stream, &context) != 0 || own_.push_context(context) != 0) {
       return std::nullopt;
     }
-    const std::optional<int> device = chosen_device();
+    const std::optional<Choice> choice = chosen_device();
     own_.pop_context(&context);
-    return device;
+    return choice ? std::optional(choice->device) : std::nullopt;
   }
 
-  std::optional<int> chosen_device() override {
+  std::optional<Choice> chosen_device() override {
     int device = 0;
-    return own_.context_device(&device) == 0 ? std::optional(device) : std::nullopt;
+    return own_.context_device(&device) == 0 ? std::optional(Choice{device}) : std::nullopt;
   }
 
   Result<int> enter(int device) override {

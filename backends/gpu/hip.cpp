@@ -65,6 +65,7 @@ class Hip final : public Vendor {
     bind(own_.device_count, "hipGetDeviceCount");
     bind(own_.get_device, "hipGetDevice");
     bind(own_.set_device, "hipSetDevice");
+    bind(own_.context_state, "hipDevicePrimaryCtxGetState");
     // Only ROCm 6 and later have this name, so it also keeps out the older ABI.
     bind(own_.device_properties, "hipGetDevicePropertiesR0600");
     bind(own_.stream_device, "hipStreamGetDevice");
@@ -115,11 +116,21 @@ class Hip final : public Vendor {
     return quietly(own_.stream_device(stream, &device)) == 0 ? std::optional(device) : std::nullopt;
   }
 
-  // A thread that has chosen none is said to have device 0.
-  std::optional<int> chosen_device() override {
-    int device = 0;
-    if (quietly(own_.get_device(&device)) != 0) return std::nullopt;
-    return device != 0 || device_count() == 1 ? std::optional(device) : std::nullopt;
+  // A thread that has chosen none is said to have device 0, which counts only if it has had work.
+  std::optional<Choice> chosen_device() override {
+    Choice choice;
+    if (quietly(own_.get_device(&choice.device)) != 0) return std::nullopt;
+    if (choice.device != 0) return choice;
+    const auto has_had_work = [this](int device) {
+      unsigned flags = 0;
+      int active = 0;
+      return quietly(own_.context_state(device, &flags, &active)) == 0 && active != 0;
+    };
+    if (!has_had_work(0)) return std::nullopt;
+    for (int other = device_count().value_or(0) - 1; other > 0 && choice.is_certain; --other) {
+      choice.is_certain = !has_had_work(other);
+    }
+    return choice;
   }
 
   // It was mended in ROCm 7.2.1, which the version does not tell from 7.2.0.

@@ -42,6 +42,7 @@ struct OwnCalls {
   int (*device_count)(int* count) = nullptr;
   int (*get_device)(int* device) = nullptr;
   int (*set_device)(int device) = nullptr;
+  int (*context_state)(int device, unsigned* flags, int* active) = nullptr;
   int (*device_properties)(DeviceProperties* properties, int device) = nullptr;
   int (*stream_device)(void* stream, int* device) = nullptr;
   int (*pointer_attributes)(PointerAttributes* attributes, const void* pointer) = nullptr;

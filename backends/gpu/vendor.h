@@ -119,8 +119,13 @@ class Vendor {
   virtual std::optional<Allocation> allocation_at(std::uintptr_t address) = 0;
   /// The device that a stream runs on, if that can be told. It is not a default stream.
   virtual std::optional<int> device_of(void* stream) = 0;
-  /// The calling thread's device, if the application has chosen one.
-  virtual std::optional<int> chosen_device() = 0;
+  struct Choice {
+    int device = 0;
+    /// False if the thread may have chosen none, and mean another that the process uses.
+    bool is_certain = true;
+  };
+  /// The calling thread's device, if the application may have chosen one.
+  virtual std::optional<Choice> chosen_device() = 0;
   /// Whether asking about an event can spoil a graph capture on the stream that recorded it.
   virtual bool queries_disturb_captures() { return false; }
   /// Whether the result of asking about an event means "not yet".

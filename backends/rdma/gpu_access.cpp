@@ -46,23 +46,30 @@ Result<Sample> make_sample(const Port& port, const Options& options, const Memor
 
 /// The bytes would still be right, but every kernel would read them over PCIe.
 Status check_dmabuf_stays(const Port& port, const Options& options, const Memory::Gpu& gpu) {
-  // The count is the whole GPU's, so trials take turns, and a rise has to come twice.
+  // The count is the whole GPU's, so trials take turns, and either answer has to come twice.
   static std::mutex turn;
   const std::lock_guard lock(turn);
-  std::array<Sample, 2> samples;
+  const auto unknown = [](const Error& why) {
+    return fail(detail::about("it is not known to stay on the GPU", why));
+  };
+  std::array<Sample, 8> samples;
+  int stayed = 0;
+  int moved = 0;
   for (Sample& sample : samples) {
     const auto before = gpu.runtime->host_memory_used(gpu.device);
-    if (!before) {
-      return fail(detail::about("it is not known to stay on the GPU", before.error()));
-    }
+    if (!before) return unknown(before.error());
     auto made = make_sample(port, options, gpu, GpuMethod::dmabuf);
     RAILIO_TRY(made);
     sample = std::move(*made);
-    if (gpu.runtime->host_memory_used(gpu.device).value_or(0) < *before + trial_block_bytes) {
-      return {};
+    const auto after = gpu.runtime->host_memory_used(gpu.device);
+    if (!after) return unknown(after.error());
+    // A fall shows that others freed memory meanwhile, which could hide a rise.
+    if (*after >= *before && *after < *before + trial_block_bytes / 4 && ++stayed == 2) return {};
+    if (*after >= *before + trial_block_bytes && ++moved == 2) {
+      return fail(ErrorCode::unsupported, "it moves the memory from the GPU to the host");
     }
   }
-  return fail(ErrorCode::unsupported, "it moves the memory from the GPU to the host");
+  return unknown({ErrorCode::unsupported, "the GPU's use of host memory keeps changing"});
 }
 
 /// A port that is down, or that has no way to itself, shows nothing, and passes.

@@ -22,13 +22,21 @@ from .parts import NEEDS, ROOT, Part, parts
 from .report import Report, Result
 
 MOST_OUTPUT_BYTES = 20_000
+# An engine refuses these if it has no such NICs, as in the parts that leave RDMA out.
+NIC_CHOICES = ("RAILIO_GPU_NICS", "RAILIO_HOST_NICS")
 
 
-def run(command: list[str], seconds: float) -> tuple[int | None, str]:
+def run(command: list[str], seconds: float, with_nics: bool = False) -> tuple[int | None, str]:
     """Its status, or None if its time ran out; and its output. Its children end with it."""
+    settings = {key: os.environ[key] for key in os.environ if with_nics or key not in NIC_CHOICES}
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
         child = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=settings,
+            start_new_session=True,
         )
         status = None
         try:
@@ -76,7 +84,7 @@ class Check:
         start, seconds = time.monotonic(), min(part.seconds, self._left())
         if seconds < 1:
             return out_of_time
-        status, output = run(part.command, seconds)
+        status, output = run(part.command, seconds, part.uses_nics)
         lines = output.splitlines()
         figures = [Figure(**json.loads(line)) for line in lines if line.startswith('{"name":')]
         if self._stand_in:

@@ -16,6 +16,10 @@ class Part:
     needs: tuple[str, ...]
     command: list[str]
 
+    @property
+    def uses_nics(self) -> bool:
+        return "nic" in self.needs or self.name in ("doctor", "topology")
+
 
 def python_test(program: str) -> list[str]:
     return [sys.executable, "-c", f"import sys; sys.exit({program})"]
@@ -50,6 +54,7 @@ def parts(small: bool) -> list[Part]:
     main_job = [RAILIO, "bench", "--workload", "llama70b", "--memory", "gpu", "--rounds", "2"]
     mapped, rdma = "--bed shm --memory gpu", "--bed rdma"
     return [
+        Part("hardware", 20, (), [sys.executable, "-m", "check.hardware"]),
         Part("doctor", 60, (), [RAILIO, "doctor"]),
         Part("topology", 15, (), [RAILIO, "topo"]),
         Part("llama70b", 60, ("gpu",), [*main_job, "--quiet"]),

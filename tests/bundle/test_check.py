@@ -8,6 +8,7 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 FOLDER, PYTHON = Path(sys.argv[1]), sys.argv[2]
 
@@ -58,6 +59,11 @@ class Trouble(unittest.TestCase):
         self.assertEqual((status, parts["topology"]["status"]), (1, "timed out"))
         state = Path(f"/proc/{int(parts['topology']['output'])}/stat")
         self.assertTrue(not state.exists() or state.read_text().split()[2] == "Z")
+
+    def test_a_choice_of_nics_reaches_only_the_parts_that_use_them(self):
+        self.enterContext(mock.patch.dict(os.environ, RAILIO_HOST_NICS="nic7"))
+        _, parts = self.check("echo $RAILIO_HOST_NICS", "--stand-in", "doctor", "llama70b")
+        self.assertEqual([part["output"] for part in parts.values()], ["nic7", ""])
 
     def test_the_whole_keeps_to_its_time(self):
         _, parts = self.check("sleep 600", "--seconds", "3", "doctor", "topology")

@@ -39,6 +39,17 @@ TEST_CASE("a default stream is that of each GPU of the session, unless one is na
   CHECK_ERROR(invalid_argument, "there is no GPU 2", write(2));
 }
 
+TEST_CASE("HIP's GPU 0 counts as the thread's once it has had work", "[gpu]") {
+  Bed bed("tcp", StandInGpu::Traits{.vendor = "hip"});
+  const Kind kind = GENERATE(Kind::second_gpu, Kind::host);
+  const Pairing p(bed, {.bytes = 4096, .kinds = {{kind, Kind::host}}});
+  const auto write = [&] { return p.session.write(0, 0, 64, {.after = After::stream(nullptr)}); };
+  const auto release = StandInGpu::block(StandInGpu::default_stream(0));
+  CHECK(waits_for(release, write()));
+  StandInGpu::block(StandInGpu::default_stream(1))();
+  if (kind == Kind::host) CHECK_ERROR(invalid_argument, "which GPU", write());
+}
+
 TEST_CASE("a lease waits on the engine's GPU, and never guesses one", "[gpu]") {
   Bed bed("tcp", StandInGpu::Traits{.vendor = GENERATE("hip", "cuda")});
   const Pairing p(bed, {.bytes = 4096, .kinds = {{Kind::host, Kind::second_gpu}}});

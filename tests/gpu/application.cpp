@@ -79,10 +79,15 @@ std::function<void()> Application::block() {
 
 Bytes Application::read_by_kernel(const Buffer& buffer) {
   const auto scope = device_.enter();
-  const gpu::Object module = objects_.emplace_back(must(device_.module(gpu::test_kernel_code())));
-  const gpu::Object seen = objects_.emplace_back(must(device_.pinned_memory(buffer.size())));
-  must(gpu::launch(device_, must(device_.function(module, "read_words")), 64, 256, stream_.get(),
-                   buffer.data(), seen.get(), static_cast<unsigned>(buffer.size() / 4)));
+  // Loading code or pinning memory may empty the caches, so only the first read does that.
+  if (reader_ == nullptr) {
+    const gpu::Object module = objects_.emplace_back(must(device_.module(gpu::test_kernel_code())));
+    reader_ = must(device_.function(module, "read_words"));
+  }
+  gpu::Object& seen = seen_[buffer.size()];
+  if (!seen) seen = must(device_.pinned_memory(buffer.size()));
+  must(gpu::launch(device_, reader_, 64, 256, stream_.get(), buffer.data(), seen.get(),
+                   static_cast<unsigned>(buffer.size() / 4)));
   REQUIRE(device_.calls().stream_synchronize(stream_.get()) == 0);
   const auto* bytes = static_cast<const std::byte*>(seen.get());
   return {bytes, bytes + buffer.size()};

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <deque>
 #include <functional>
+#include <map>
 
 #include "backends/gpu/device_objects.h"
 #include "tests/support/bed.h"
@@ -42,6 +43,9 @@ class Application {
   const gpu::DeviceObjects device_;
   std::deque<std::atomic<bool>> blocks_;
   std::vector<gpu::Object> objects_;
+  void* reader_ = nullptr;
+  /// Where the reader puts what it saw, by size.
+  std::map<std::size_t, gpu::Object> seen_;
   gpu::Object stream_;
 };
 

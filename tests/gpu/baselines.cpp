@@ -26,6 +26,8 @@ constexpr std::size_t regions = 160;
 constexpr std::size_t region_bytes = 8 << 20;
 constexpr std::size_t request_bytes = regions * region_bytes / 4;
 constexpr unsigned all_blocks = 1056;
+/// As many requests as bench/gpu_targets.py gives the engine at once.
+constexpr std::size_t in_flight = 8;
 
 class Baselines {
  public:
@@ -88,10 +90,12 @@ class Baselines {
       return std::byte(random() % 256);
     });
     copy(last_region(from_), expected, region_bytes);
-    const double measured = rate(regions * count_ * page_bytes_, [&] {
-      copy(list_on_gpu_.get(), list_.get(), sizeof(unsigned) * 2 * count_);
-      must(gpu::launch(device_, kernel_, blocks, 1024, stream_.get(), from_.get(), to_.get(),
-                       list_on_gpu_.get(), count_, static_cast<unsigned>(page_bytes_ / 16)));
+    const double measured = rate(in_flight * regions * count_ * page_bytes_, [&] {
+      for (std::size_t request = 0; request < in_flight; ++request) {
+        copy(list_on_gpu_.get(), list_.get(), sizeof(unsigned) * 2 * count_);
+        must(gpu::launch(device_, kernel_, blocks, 1024, stream_.get(), from_.get(), to_.get(),
+                         list_on_gpu_.get(), count_, static_cast<unsigned>(page_bytes_ / 16)));
+      }
     });
     copy(landed, last_region(to_), region_bytes);
     wait();

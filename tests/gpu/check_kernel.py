@@ -107,9 +107,7 @@ def main(target):
     bare = len(bare_loop) / WORDS
     print(f"{target}: {code.registers} registers, {code.scratch} uses of scratch")
     print(f"loads in flight in each loop of 16-byte words: {in_flight}")
-    print(
-        f"instructions for 16 bytes: pages {plain}, rows {with_rows}, the bare kernel {bare}"
-    )
+    print(f"instructions for 16 bytes: pages {plain}, rows {with_rows}, the bare kernel {bare}")
     assert code.scratch == 0
     assert code.registers <= code.most_registers
     assert in_flight == [WORDS] * 5

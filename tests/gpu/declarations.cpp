@@ -148,6 +148,7 @@ SAME(hip::OwnCalls::take_last_error, hipGetLastError);
 SAME(hip::OwnCalls::device_count, hipGetDeviceCount);
 SAME(hip::OwnCalls::get_device, hipGetDevice);
 SAME(hip::OwnCalls::set_device, hipSetDevice);
+SAME(hip::OwnCalls::context_state, hipDevicePrimaryCtxGetState);
 SAME(hip::OwnCalls::device_properties, hipGetDevicePropertiesR0600);
 SAME(hip::OwnCalls::stream_device, hipStreamGetDevice);
 SAME(hip::OwnCalls::pointer_attributes, hipPointerGetAttributes);

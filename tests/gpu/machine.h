@@ -89,6 +89,7 @@ struct Machine {
   void free(std::uintptr_t start);
 
   const StandInGpu::Traits traits;
+  std::size_t held_by_others = traits.freed_by_others;
   const std::size_t arena_bytes = traits.memory_bytes;
   int file = -1;
   std::uintptr_t device_base = 0;

@@ -51,6 +51,7 @@ TEST_CASE("a dma-buf never moves a region out of an AMD GPU's memory", "[gpu]") 
   StandInGpu::Traits traits{.vendor = "hip"};
   const char* reason = "it moves the memory from the GPU to the host";
   SECTION("by a trial") { traits.kernel_configuration = "CONFIG_PCI_P2PDMA=y\n"; }
+  SECTION("while others free memory") { traits.freed_by_others = GENERATE(4U, 64U) << 20U; }
   SECTION("by the kernel's configuration") {
     traits.kernel_configuration = "CONFIG_PCI_P2PDMA=y\n# CONFIG_DMABUF_MOVE_NOTIFY is not set\n";
     reason = "this kernel lacks CONFIG_DMABUF_MOVE_NOTIFY";

@@ -58,6 +58,7 @@ std::shared_ptr<Machine::Stream> Machine::stream(void* handle) {
     handle = default_streams.at(device());
   }
   const auto found = streams.find(handle);
+  if (found != streams.end()) counts.devices_used |= 1U << unsigned(found->second->device);
   return found != streams.end() ? found->second : nullptr;
 }
 

@@ -42,6 +42,8 @@ class StandInGpu {
     /// What /boot has of the kernel's configuration, and whether sysfs has amdgpu's counts.
     std::optional<std::string> kernel_configuration{};
     bool has_sysfs = true;
+    /// Host memory that another process gives back just after the first look at those counts.
+    std::size_t freed_by_others = 0;
     /// The GPUs' memory together, and the most that can be pinned at once.
     std::size_t memory_bytes = std::size_t{1} << 30U;
   };
@@ -57,7 +59,7 @@ class StandInGpu {
     std::uint64_t dmabufs = 0;
     /// Calls that wait in hipIpcCloseMemHandle now.
     unsigned closing = 0;
-    /// A bit for each device that has ever been made current.
+    /// A bit for each device that has been given a context, or whose streams have been used.
     unsigned devices_used = 0;
     unsigned most_blocks = 0;
     /// IPC handles and parts of virtual memory that have been mapped.

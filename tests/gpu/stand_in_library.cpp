@@ -270,6 +270,9 @@ void add_hip(Table& t) {
     Machine::current().assign(device == 0 ? 0 : 1, device);
     return 0;
   });
+  add(t, {"hipDevicePrimaryCtxGetState"}, [](int device, unsigned*, int* active) {
+    return give(active, (Locked()->counts.devices_used >> static_cast<unsigned>(device)) & 1U);
+  });
   add(t, {"hipGetDevicePropertiesR0600"}, [](hip::DeviceProperties* properties, int) {
     std::string_view("gfx942").copy(properties->architecture.data(),
                                     properties->architecture.size());
@@ -321,7 +324,7 @@ std::optional<std::string> stand_in_file(const std::string& path) {
   for (int device = 0; m->traits.has_sysfs && device < Machine::devices; ++device) {
     const std::string address = detail::lowered(m->traits.pci_addresses.at(device));
     if (path != "/sys/bus/pci/devices/" + address + "/mem_info_gtt_used") continue;
-    std::size_t bytes = 12 << 20;
+    std::size_t bytes = (12 << 20) + std::exchange(m->held_by_others, 0);
     for (const auto& [start, allocation] : m->allocations) {
       if (allocation.device == device && allocation.is_evicted) bytes += allocation.size;
     }

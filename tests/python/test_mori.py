@@ -209,6 +209,12 @@ def test_variables_become_options(monkeypatch):
     railio.IOEngine("accepts them", **options).close()
 
 
+def test_a_disabled_traffic_class_is_not_taken_from_elsewhere(monkeypatch):
+    monkeypatch.setenv("MORI_IO_TC", "104")
+    monkeypatch.setenv("MORI_IO_TC_DISABLE", "1")
+    assert options_for(mori.IOEngineConfig(), mori.RdmaBackendConfig())["traffic_class"] == 0
+
+
 def test_the_choice_of_nics_maps_and_other_variables_are_logged_once(monkeypatch, caplog):
     monkeypatch.setenv("MORI_IO_RAIL_AFFINITY", "1")
     monkeypatch.setenv("MORI_IO_RDMA_NIC_IDX", " 2")

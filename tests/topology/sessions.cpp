@@ -69,6 +69,21 @@ TEST_CASE("rail affinity at either end pairs only NICs at one position", "[rdma]
   CHECK(settled(p.session).ends_with("over nic0, nic2"));
 }
 
+TEST_CASE("with rail affinity, an end follows the other's pin, unless it has its own", "[rdma]") {
+  Bed bed("sim:mlx5");
+  bed.use_machine(machine_in("two-sockets.xml"), {0});
+  const auto explanation = [&](const Options& target) {
+    const Options initiator{.host_nics = {"nic3"}, .rail_affinity = true};
+    Pairing p(bed, {.bytes = 1 << 16},
+              must(bed.try_engine(Bed::Role::initiator, initiator, two_socket_nics())),
+              must(bed.try_engine(Bed::Role::target, target, two_socket_nics())));
+    check_both_ways(p);
+    return settled(p.session);
+  };
+  CHECK(explanation({}).ends_with("over nic3"));
+  CHECK_THROWS_WITH(explanation({.host_nics = {"nic1"}}), ContainsText("no pair of its rails"));
+}
+
 TEST_CASE("the lists and the map override the choice of NICs", "[rdma]") {
   Bed bed("sim:mlx5");
   bed.use_machine(machine_in("two-sockets.xml"), {0});

@@ -60,6 +60,8 @@ def test_a_cache_moves_between_two_processes(device, expandable):
 
     with start(OWNER) as owner, start(WRITER) as writer:
         explanation, _ = writer.communicate(owner.stdout.readline())
+        if writer.returncode != 0:
+            owner.kill()
         assert (writer.returncode, owner.stdout.readline()) == (0, "seen\n")
     assert ("mapped path" if device == "cuda" else "packed path") in explanation
 

@@ -119,7 +119,7 @@ def options_for(engine: IOEngineConfig, config: RdmaBackendConfig) -> dict[str, 
     mode = _text("MORI_IO_POLL_CQ_MODE") or PollCqMode(config.poll_cq_mode).name
     options["poll_mode"] = {"0": "polling", "1": "event"}.get(mode, mode).lower()
     if _flag("MORI_IO_TC_DISABLE", False):
-        options["traffic_class"] = None
+        options["traffic_class"] = 0
     if options["gid_index"] == "-1":
         options["gid_index"] = None
     if (milliseconds := _number("MORI_IO_CP_TIMEOUT_MS")) is not None:
