@@ -20,7 +20,8 @@ class Targets:
     def __init__(self, build: Path, small: bool = False) -> None:
         self._build, self._small = build, small
         self._shapes = WORKLOADS[:1] if small else WORKLOADS
-        self._ceilings = functools.cache(lambda piece: baselines.gpu(build, piece))
+        self._depth = 1 if small else 8
+        self._ceilings = functools.cache(lambda piece: baselines.gpu(build, piece, self._depth))
 
     def _cases(self) -> Iterator[tuple[str, Shape]]:
         """All the writes come first, so a run that is cut short has covered each workload."""
@@ -41,7 +42,7 @@ class Targets:
 
     def mapped(self) -> Iterator[Figure]:
         """Between two processes, against a bare kernel. Eight requests are in flight."""
-        shared = "--backend shm --memory gpu --transfers 8 --depth 8"
+        shared = f"--backend shm --memory gpu --transfers {self._depth} --depth {self._depth}"
         for op, shape in self._cases():
             ceilings = self._ceilings(shape.piece)
             for limit, option, ceiling, least in (

@@ -14,7 +14,23 @@ tl::unexpected<Fault> not_railio() {
   return fault(Reason::malformed, "the other end does not speak railio's protocol");
 }
 
+Expected<void> check_features(const Introduction& dialler, const Introduction& listener) {
+  const std::uint64_t missing = (dialler.required_features & ~listener.features) |
+                                (listener.required_features & ~dialler.features);
+  if (missing == 0) return {};
+  return fault(Reason::unsupported,
+               fmt::format("one end needs the protocol features {:#x}, which the other lacks; "
+                           "upgrade the older one",
+                           missing));
+}
+
 }  // namespace
+
+Fault fault_of(const Refusal& refusal) {
+  const auto reason = static_cast<Reason>(refusal.reason);
+  const bool known = reason >= Reason::malformed && reason <= Reason::exhausted;
+  return {known ? reason : Reason::malformed, refusal.text.substr(0, 512)};
+}
 
 Handshake::Handshake(Awaiting first, std::string key, Introduction self, std::uint64_t connection)
     : awaiting_(first), key_(std::move(key)), self_(std::move(self)), connection_(connection) {}
@@ -22,7 +38,7 @@ Handshake::Handshake(Awaiting first, std::string key, Introduction self, std::ui
 Handshake Handshake::dialler(std::string key, Introduction self, std::uint64_t incarnation,
                              std::uint64_t joins, const Random& random) {
   Handshake handshake(Awaiting::challenge, std::move(key), std::move(self), joins);
-  handshake.hello_ = {std::string(protocol_name), oldest_version, newest_version, incarnation,
+  handshake.hello_ = {std::string(protocol_name), protocol_version, protocol_version, incarnation,
                       random_bytes(random, nonce_bytes)};
   return handshake;
 }
@@ -35,11 +51,8 @@ Handshake Handshake::listener(std::string key, Introduction self, std::uint64_t 
 }
 
 Expected<std::optional<Message>> Handshake::receive(const Message& message) {
-  if (const auto* refusal = std::get_if<Refusal>(&message)) {
-    const auto reason = static_cast<Reason>(refusal->reason);
-    const bool known = reason >= Reason::malformed && reason <= Reason::exhausted;
-    return fault(known ? reason : Reason::malformed, refusal->text.substr(0, 512));
-  }
+  if (const auto* refusal = std::get_if<Refusal>(&message))
+    return tl::unexpected(fault_of(*refusal));
   switch (awaiting_) {
     case Awaiting::hello:
       if (const auto* hello = std::get_if<Hello>(&message)) return on_hello(*hello);
@@ -59,12 +72,12 @@ Expected<std::optional<Message>> Handshake::receive(const Message& message) {
 
 Expected<std::optional<Message>> Handshake::on_hello(const Hello& hello) {
   if (hello.protocol != protocol_name || hello.nonce.size() != nonce_bytes) return not_railio();
-  challenge_.version = std::min(hello.newest, newest_version);
-  if (challenge_.version < std::max(hello.oldest, oldest_version)) {
+  challenge_.version = protocol_version;
+  if (hello.newest < protocol_version || hello.oldest > protocol_version) {
     return fault(Reason::unsupported,
-                 fmt::format("the dialler speaks protocol versions {} to {}, and the listener {} "
-                             "to {}; upgrade the older one",
-                             hello.oldest, hello.newest, oldest_version, newest_version));
+                 fmt::format("the dialler speaks protocol version {}, and the listener version {}; "
+                             "upgrade the older one",
+                             hello.newest, protocol_version));
   }
   if (hello.incarnation != 0 && hello.incarnation != self_.incarnation) {
     return fault(Reason::stale,
@@ -77,8 +90,7 @@ Expected<std::optional<Message>> Handshake::on_hello(const Hello& hello) {
 }
 
 Expected<std::optional<Message>> Handshake::on_challenge(const Challenge& challenge) {
-  if (challenge.version < oldest_version || challenge.version > newest_version ||
-      challenge.nonce.size() != nonce_bytes) {
+  if (challenge.version != protocol_version || challenge.nonce.size() != nonce_bytes) {
     return not_railio();
   }
   challenge_ = challenge;
@@ -91,7 +103,9 @@ Expected<std::optional<Message>> Handshake::on_proof(const Proof& proof) {
     return fault(Reason::denied,
                  "wrong key; use the engine's whole endpoint, or the same secret on both sides");
   }
-  party_ = Party{proof.dialler, challenge_.version, proof.joins};
+  if (auto known = check_features(proof.dialler, self_); !known)
+    return tl::unexpected(known.error());
+  party_ = Party{proof.dialler, proof.joins};
   return Welcome{mac("listener"), self_, connection_};
 }
 
@@ -102,7 +116,7 @@ Expected<std::optional<Message>> Handshake::on_welcome(const Welcome& welcome) {
   if (hello_.incarnation != 0 && hello_.incarnation != welcome.listener.incarnation) {
     return not_railio();
   }
-  party_ = Party{welcome.listener, challenge_.version, welcome.connection};
+  party_ = Party{welcome.listener, welcome.connection};
   return std::nullopt;
 }
 

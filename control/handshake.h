@@ -11,12 +11,13 @@ namespace railio::control {
 /// The other end of a connection, once it has proved the key.
 struct Party {
   Introduction introduction;
-  std::uint32_t version = 0;
   /// From a dialler, Proof::joins; from a listener, Welcome::connection.
   std::uint64_t connection = 0;
 };
 
-/// Agrees on a version, and has each end prove the key to the other without showing it. A pure
+Fault fault_of(const Refusal& refusal);
+
+/// Checks the version, and has each end prove the key to the other without showing it. A pure
 /// state machine: Hello, Challenge, Proof, Welcome.
 class Handshake {
  public:

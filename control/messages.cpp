@@ -1,6 +1,7 @@
 #include "control/messages.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <msgpack/object.hpp>
 #include <msgpack/pack.hpp>
@@ -23,7 +24,7 @@ class ByteSink {
 };
 
 using Packer = msgpack::packer<ByteSink>;
-using Type = msgpack::type::object_type;
+using Kind = msgpack::type::object_type;
 
 template <class T>
 concept Record = requires(T value) { value.fields(); };
@@ -56,9 +57,9 @@ void pack(Packer& packer, const T& value) {
 
 template <std::integral T>
 bool unpack_integer(const msgpack::object& object, T& value) {
-  if (object.type == Type::POSITIVE_INTEGER && std::in_range<T>(object.via.u64)) {
+  if (object.type == Kind::POSITIVE_INTEGER && std::in_range<T>(object.via.u64)) {
     value = static_cast<T>(object.via.u64);
-  } else if (object.type == Type::NEGATIVE_INTEGER && std::in_range<T>(object.via.i64)) {
+  } else if (object.type == Kind::NEGATIVE_INTEGER && std::in_range<T>(object.via.i64)) {
     value = static_cast<T>(object.via.i64);
   } else {
     return false;
@@ -69,22 +70,22 @@ bool unpack_integer(const msgpack::object& object, T& value) {
 template <class T>
 bool unpack(const msgpack::object& object, T& value) {
   if constexpr (std::same_as<T, bool>) {
-    if (object.type != Type::BOOLEAN) return false;
+    if (object.type != Kind::BOOLEAN) return false;
     value = object.via.boolean;
     return true;
   } else if constexpr (std::integral<T>) {
     return unpack_integer(object, value);
   } else if constexpr (std::same_as<T, std::string>) {
-    if (object.type != Type::STR) return false;
+    if (object.type != Kind::STR) return false;
     value = std::string_view(object.via.str.ptr, object.via.str.size);
     return true;
   } else if constexpr (std::same_as<T, Bytes>) {
-    if (object.type != Type::BIN) return false;
+    if (object.type != Kind::BIN) return false;
     const auto* bytes = reinterpret_cast<const std::byte*>(object.via.bin.ptr);
     value.assign(bytes, bytes + object.via.bin.size);
     return true;
   } else {
-    if (object.type != Type::ARRAY) return false;
+    if (object.type != Kind::ARRAY) return false;
     const std::span items(object.via.array.ptr, object.via.array.size);
     if constexpr (Record<T>) {
       // Fields that a newer peer added are skipped, and those an older one lacks keep their
@@ -103,18 +104,27 @@ bool unpack(const msgpack::object& object, T& value) {
 }
 
 template <std::size_t... Index>
-bool unpack_message(std::size_t type, const msgpack::object& body, Message& message,
+bool unpack_message(Type type, const msgpack::object& body, Message& message,
                     std::index_sequence<Index...> /*types*/) {
-  return ((type == Index && unpack(body, message.emplace<Index>())) || ...);
+  return ((type == std::variant_alternative_t<Index, Message>::type &&
+           unpack(body, message.emplace<Index>())) ||
+          ...);
 }
+
+template <class... Bodies>
+constexpr bool types_differ(const std::variant<Bodies...>* /*messages*/) {
+  constexpr std::array types = {Bodies::type...};
+  return ((std::ranges::count(types, Bodies::type) == 1) && ...);
+}
+static_assert(types_differ(static_cast<Message*>(nullptr)));
 
 }  // namespace
 
 void encode(const Message& message, Bytes& out) {
   ByteSink sink(out);
   Packer packer(sink);
-  packer.pack_array(2).pack_uint64(message.index());
-  std::visit([&](const auto& body) { pack(packer, body); }, message);
+  std::visit([&](const auto& body) { pack(packer.pack_array(2).pack_uint64(body.type), body); },
+             message);
 }
 
 Expected<Message> decode(ByteView bytes) {
@@ -126,9 +136,9 @@ Expected<Message> decode(ByteView bytes) {
     const msgpack::object_handle handle = msgpack::unpack(
         reinterpret_cast<const char*>(bytes.data()), bytes.size(), used, nullptr, nullptr, limit);
     const msgpack::object& root = handle.get();
-    std::size_t type = 0;
+    Type type = 0;
     Message message;
-    if (used == bytes.size() && root.type == Type::ARRAY && root.via.array.size == 2 &&
+    if (used == bytes.size() && root.type == Kind::ARRAY && root.via.array.size == 2 &&
         unpack(root.via.array.ptr[0], type) &&
         unpack_message(type, root.via.array.ptr[1], message,
                        std::make_index_sequence<std::variant_size_v<Message>>())) {

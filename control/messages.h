@@ -10,11 +10,13 @@
 #include "control/types.h"
 
 /// The control plane's messages; docs/wire-protocol.md describes them. fields() lists what travels,
-/// in order. A field or a message may be added at the end, and nowhere else.
+/// in order. A field may be added at the end. A new message takes a new `type`, and goes only to
+/// peers that have its feature.
 namespace railio::control {
 
-inline constexpr std::uint32_t oldest_version = 1;
-inline constexpr std::uint32_t newest_version = 1;
+inline constexpr std::uint32_t protocol_version = 2;
+
+using Type = std::uint16_t;
 
 /// The engine's error code and its text. Code 0 is success.
 struct Verdict {
@@ -42,12 +44,18 @@ struct Introduction {
   std::vector<BackendOffer> backends;
   /// A line on each of its ports that was out of order when it started.
   std::vector<std::string> faults{};
+  /// A bit for each addition to the protocol that it knows, and for each that its peers must know.
+  std::uint64_t features = 0;
+  std::uint64_t required_features = 0;
   auto fields() {
-    return std::tie(name, incarnation, frame_bytes, notifications, backends, faults);
+    return std::tie(name, incarnation, frame_bytes, notifications, backends, faults, features,
+                    required_features);
   }
 };
 
+/// Every version keeps this and Refusal as they are, so that any two can tell what they speak.
 struct Hello {
+  static constexpr Type type = 0;
   std::string protocol;
   std::uint32_t oldest = 0;
   std::uint32_t newest = 0;
@@ -57,12 +65,14 @@ struct Hello {
 };
 
 struct Challenge {
+  static constexpr Type type = 1;
   std::uint32_t version = 0;
   Bytes nonce;
   auto fields() { return std::tie(version, nonce); }
 };
 
 struct Proof {
+  static constexpr Type type = 2;
   Bytes mac;
   Introduction dialler;
   /// 0 for a control connection. A lane's connection names the control connection it belongs to.
@@ -71,6 +81,7 @@ struct Proof {
 };
 
 struct Welcome {
+  static constexpr Type type = 3;
   Bytes mac;
   Introduction listener;
   /// The listener's number for this connection.
@@ -79,17 +90,38 @@ struct Welcome {
 };
 
 struct Refusal {
+  static constexpr Type type = 4;
   std::uint8_t reason = 0;
   std::string text;
   auto fields() { return std::tie(reason, text); }
 };
 
 struct Goodbye {
+  static constexpr Type type = 5;
   static auto fields() { return std::tie(); }
+};
+
+/// The dialler's first message of a conversation. It ends the same engine's earlier one.
+struct Begin {
+  static constexpr Type type = 41;
+  /// Counts up over all that the dialler begins.
+  std::uint64_t conversation = 0;
+  /// Those whose keys it has from an earlier one.
+  std::vector<std::uint64_t> regions{};
+  auto fields() { return std::tie(conversation, regions); }
+};
+
+/// The fence of the earlier conversation: none of its lanes touches the listener's memory again.
+struct Begun {
+  static constexpr Type type = 42;
+  /// Those of Begin::regions that have closed.
+  std::vector<std::uint64_t> closed;
+  auto fields() { return std::tie(closed); }
 };
 
 /// Asks for the region `id`, else the one called `name`, else all named ones.
 struct FindRegions {
+  static constexpr Type type = 6;
   std::uint64_t request = 0;
   std::uint64_t id = 0;
   std::string name;
@@ -117,8 +149,8 @@ struct SlotTable {
 };
 
 struct RegionKeys {
-  /// Why this backend does not have the region, or empty. Its slots may still serve it.
-  std::string unavailable;
+  /// Why this backend does not have the region, if so. Its slots may still serve it.
+  Verdict unavailable;
   std::vector<KeyTable> rails;
   /// A byte for each rail: what it costs this memory to use it.
   Bytes costs;
@@ -138,16 +170,17 @@ struct RegionInfo {
   std::vector<RegionKeys> backends;
   /// Transfers that name no lease are refused.
   bool leased = false;
-  /// Its address, modulo 8.
-  std::uint8_t misalignment = 0;
+  /// In its owner, which shows regions that overlap, and words that are not aligned.
+  std::uint64_t address = 0;
   /// Atomics go to its one rail, and not to its owner.
   bool nic_atomics = false;
   auto fields() {
-    return std::tie(id, name, size, access, gpu, info, backends, leased, misalignment, nic_atomics);
+    return std::tie(id, name, size, access, gpu, info, backends, leased, address, nic_atomics);
   }
 };
 
 struct RegionList {
+  static constexpr Type type = 7;
   std::uint64_t request = 0;
   Verdict verdict;
   std::vector<RegionInfo> regions;
@@ -155,12 +188,14 @@ struct RegionList {
 };
 
 struct RegionClosed {
+  static constexpr Type type = 8;
   std::uint64_t region = 0;
   auto fields() { return std::tie(region); }
 };
 
 /// The holder has dropped the region's keys, and has nothing in flight under them.
 struct RegionReleased {
+  static constexpr Type type = 9;
   std::uint64_t region = 0;
   auto fields() { return std::tie(region); }
 };
@@ -174,6 +209,7 @@ struct LaneName {
 };
 
 struct OpenLane {
+  static constexpr Type type = 10;
   LaneName lane;
   std::string backend;
   std::uint32_t dialler_rail = 0;
@@ -184,6 +220,7 @@ struct OpenLane {
 };
 
 struct LaneOpened {
+  static constexpr Type type = 11;
   LaneName lane;
   Verdict verdict;
   Bytes address;
@@ -191,18 +228,21 @@ struct LaneOpened {
 };
 
 struct CloseLane {
+  static constexpr Type type = 12;
   LaneName lane;
   auto fields() { return std::tie(lane); }
 };
 
 /// The fence: nothing of this lane touches the listener's memory again.
 struct LaneClosed {
+  static constexpr Type type = 13;
   LaneName lane;
   Verdict verdict;
   auto fields() { return std::tie(lane, verdict); }
 };
 
 struct Notify {
+  static constexpr Type type = 14;
   std::uint64_t transfer = 0;
   std::uint64_t lease = 0;
   /// Counts from 1 in each conversation, over the notifications of its lanes too.
@@ -215,6 +255,7 @@ struct Notify {
 };
 
 struct Notified {
+  static constexpr Type type = 15;
   std::uint64_t transfer = 0;
   Verdict verdict;
   /// What an atomic found.
@@ -225,6 +266,7 @@ struct Notified {
 /// Asks, after a lane has been fenced, what became of a notification that went down it. The answer
 /// is Notified, with `not_found` if it never came.
 struct Inquire {
+  static constexpr Type type = 16;
   std::uint64_t transfer = 0;
   std::uint64_t number = 0;
   auto fields() { return std::tie(transfer, number); }
@@ -233,6 +275,7 @@ struct Inquire {
 /// `received` counts the other end's messages since the first handshake, but for Heartbeat and
 /// Resume.
 struct Heartbeat {
+  static constexpr Type type = 17;
   std::uint64_t received = 0;
   bool wants_answer = false;
   auto fields() { return std::tie(received, wants_answer); }
@@ -240,42 +283,58 @@ struct Heartbeat {
 
 /// Each end's first message on a connection that takes over from a broken one.
 struct Resume {
+  static constexpr Type type = 18;
   std::uint64_t received = 0;
   auto fields() { return std::tie(received); }
 };
 
 /// Answered by LeaseClaimed or LeaseEnded.
 struct ClaimLease {
+  static constexpr Type type = 19;
   std::uint64_t lease = 0;
   auto fields() { return std::tie(lease); }
 };
 
 struct LeaseClaimed {
+  static constexpr Type type = 20;
   std::uint64_t lease = 0;
-  auto fields() { return std::tie(lease); }
+  bool read_only = false;
+  /// A layout of all that it covers, or empty if it has no scope.
+  Bytes scope{};
+  auto fields() { return std::tie(lease, read_only, scope); }
 };
 
 /// Answered by LeaseReleased.
 struct LeaseEnded {
+  static constexpr Type type = 21;
   std::uint64_t lease = 0;
   auto fields() { return std::tie(lease); }
 };
 
 /// The holder has nothing in flight under the lease, and will start nothing.
 struct LeaseReleased {
+  static constexpr Type type = 22;
   std::uint64_t lease = 0;
   auto fields() { return std::tie(lease); }
 };
 
-/// Answered by LeaseEnded.
+/// Answered by LeaseEnded, or for a shared lease by LeaseStands.
 struct FailLease {
+  static constexpr Type type = 23;
   std::uint64_t lease = 0;
   Verdict verdict;
   auto fields() { return std::tie(lease, verdict); }
 };
 
+struct LeaseStands {
+  static constexpr Type type = 43;
+  std::uint64_t lease = 0;
+  auto fields() { return std::tie(lease); }
+};
+
 /// Answered by Notified.
 struct RenewLeases {
+  static constexpr Type type = 24;
   std::uint64_t transfer = 0;
   std::vector<std::uint64_t> leases;
   std::uint64_t microseconds = 0;
@@ -284,6 +343,7 @@ struct RenewLeases {
 
 /// A rail of the listener has come back, or its addresses have changed.
 struct RailsChanged {
+  static constexpr Type type = 25;
   /// In the order of its Introduction::backends.
   std::vector<Bytes> descriptions;
   auto fields() { return std::tie(descriptions); }
@@ -291,6 +351,7 @@ struct RailsChanged {
 
 /// Answered by Notified.
 struct RunAtomic {
+  static constexpr Type type = 26;
   std::uint64_t transfer = 0;
   std::uint64_t lease = 0;
   std::uint64_t region = 0;
@@ -304,6 +365,7 @@ struct RunAtomic {
 
 /// The dialler numbers its channels. Answered by ChannelOpened or ChannelClosed.
 struct OpenChannel {
+  static constexpr Type type = 27;
   std::uint64_t channel = 0;
   std::string name;
   std::uint64_t ring_bytes = 0;
@@ -314,6 +376,7 @@ struct OpenChannel {
 };
 
 struct ChannelOpened {
+  static constexpr Type type = 28;
   std::uint64_t channel = 0;
   std::uint64_t ring_bytes = 0;
   std::uint64_t max_message = 0;
@@ -324,6 +387,7 @@ struct ChannelOpened {
 
 /// A link is the lane of one channel. Its generation counts up from 1, and ends all earlier ones.
 struct OpenLink {
+  static constexpr Type type = 29;
   std::uint64_t channel = 0;
   std::uint32_t generation = 0;
   std::string backend;
@@ -338,6 +402,7 @@ struct OpenLink {
 };
 
 struct LinkOpened {
+  static constexpr Type type = 30;
   std::uint64_t channel = 0;
   std::uint32_t generation = 0;
   Bytes address;
@@ -346,22 +411,19 @@ struct LinkOpened {
 
 /// One end's inbound ring, for a link that it has connected. The listener's comes first.
 struct RingToken {
-  static constexpr std::uint32_t present_version = 1;
-
+  static constexpr Type type = 31;
   std::uint64_t channel = 0;
   std::uint32_t generation = 0;
-  std::uint32_t version = 0;
   std::uint64_t ring_bytes = 0;
   std::uint64_t max_message = 0;
   KeyTable keys;
   /// The position from which the other end is to send.
   std::uint64_t arrived = 0;
-  auto fields() {
-    return std::tie(channel, generation, version, ring_bytes, max_message, keys, arrived);
-  }
+  auto fields() { return std::tie(channel, generation, ring_bytes, max_message, keys, arrived); }
 };
 
 struct LinkClosed {
+  static constexpr Type type = 32;
   std::uint64_t channel = 0;
   std::uint32_t generation = 0;
   Verdict verdict;
@@ -370,6 +432,7 @@ struct LinkClosed {
 
 /// Its sender's messages end at position `end`.
 struct EndChannel {
+  static constexpr Type type = 33;
   std::uint64_t channel = 0;
   std::uint64_t end = 0;
   /// It reads no more either, and waits for ChannelClosed.
@@ -380,6 +443,7 @@ struct EndChannel {
 
 /// Its sender has forgotten the channel.
 struct ChannelClosed {
+  static constexpr Type type = 34;
   std::uint64_t channel = 0;
   Verdict verdict;
   std::uint64_t arrived = 0;
@@ -389,6 +453,7 @@ struct ChannelClosed {
 /// Asks the listener to map each of the dialler's `sources`, for writes to its own region of the
 /// same position. Answered by RegionsMapped.
 struct MapRegions {
+  static constexpr Type type = 35;
   std::uint64_t request = 0;
   std::vector<std::uint64_t> sources;
   std::vector<std::uint64_t> destinations;
@@ -396,6 +461,7 @@ struct MapRegions {
 };
 
 struct RegionsMapped {
+  static constexpr Type type = 36;
   std::uint64_t request = 0;
   Verdict verdict;
   auto fields() { return std::tie(request, verdict); }
@@ -403,6 +469,7 @@ struct RegionsMapped {
 
 /// Asks for the allocations under a region, from `offset` bytes into them. Answered by Shares.
 struct AskShares {
+  static constexpr Type type = 37;
   std::uint64_t region = 0;
   std::uint64_t offset = 0;
   /// Where an engine of the same process leaves the region itself, or 0.
@@ -422,6 +489,7 @@ struct Share {
 
 /// The region is `size` bytes, from `lead` into allocations of `bytes` in all.
 struct Shares {
+  static constexpr Type type = 38;
   static constexpr std::size_t most = 64;
 
   std::uint64_t region = 0;
@@ -436,11 +504,13 @@ struct Shares {
 
 /// Answered by Unmapped.
 struct Unmap {
+  static constexpr Type type = 39;
   std::uint64_t region = 0;
   auto fields() { return std::tie(region); }
 };
 
 struct Unmapped {
+  static constexpr Type type = 40;
   std::uint64_t region = 0;
   auto fields() { return std::tie(region); }
 };
@@ -448,14 +518,14 @@ struct Unmapped {
 template <class T>
 concept AboutChannel = requires(T message) { message.channel; };
 
-/// A message's position here is its type on the wire.
 using Message =
     std::variant<Hello, Challenge, Proof, Welcome, Refusal, Goodbye, FindRegions, RegionList,
                  RegionClosed, RegionReleased, OpenLane, LaneOpened, CloseLane, LaneClosed, Notify,
                  Notified, Inquire, Heartbeat, Resume, ClaimLease, LeaseClaimed, LeaseEnded,
                  LeaseReleased, FailLease, RenewLeases, RailsChanged, RunAtomic, OpenChannel,
                  ChannelOpened, OpenLink, LinkOpened, RingToken, LinkClosed, EndChannel,
-                 ChannelClosed, MapRegions, RegionsMapped, AskShares, Shares, Unmap, Unmapped>;
+                 ChannelClosed, MapRegions, RegionsMapped, AskShares, Shares, Unmap, Unmapped,
+                 Begin, Begun, LeaseStands>;
 
 /// Appends the message as MessagePack.
 void encode(const Message& message, Bytes& out);

@@ -32,7 +32,10 @@ class Transcript {
   /// Counts one of theirs, and says whether it is time to tell them.
   bool count(const Message& message) {
     constexpr std::uint64_t most_untold = 32;
-    return ++received_ - told_ >= most_untold || std::holds_alternative<RegionList>(message);
+    const auto* claimed = std::get_if<LeaseClaimed>(&message);
+    const bool may_be_long = std::holds_alternative<RegionList>(message) ||
+                             (claimed != nullptr && claimed->scope.size() > 1 << 16);
+    return ++received_ - told_ >= most_untold || may_be_long;
   }
   std::uint64_t tell_received() { return told_ = received_; }
 

@@ -44,6 +44,7 @@ subdir('gpu/driver')
 simulators = static_library(
   'simulators',
   files(
+    'fuzz/channels.cpp',
     'fuzz/lanes.cpp',
     'fuzz/parsers.cpp',
     'sim/channel_scenario.cpp',
@@ -55,6 +56,7 @@ simulators = static_library(
     'sim/profile.cpp',
     'sim/qp_rules.cpp',
     'sim/request.cpp',
+    'sim/retry_scenario.cpp',
     'sim/scenario.cpp',
     'sim/transport.cpp',
     'sim/world.cpp',
@@ -104,7 +106,10 @@ suite = executable(
     'conformance/gpu_memory.cpp',
     'conformance/leases.cpp',
     'conformance/lifetimes.cpp',
+    'conformance/mapped_files.cpp',
     'conformance/notifications.cpp',
+    'conformance/outages.cpp',
+    'conformance/scopes.cpp',
     'conformance/transfers.cpp',
     'faults/peers.cpp',
     'faults/rails.cpp',
@@ -138,6 +143,7 @@ suite = executable(
     'unit/formats.cpp',
     'unit/interleavings.cpp',
     'unit/options.cpp',
+    'unit/overlap.cpp',
     'unit/planner.cpp',
     'unit/ring_stores.cpp',
     'unit/slots.cpp',
@@ -157,9 +163,10 @@ other_process = executable(
   dependencies: internals_dep,
   override_options: unoptimised,
 )
+# A program of its own, since it replaces operator new.
 allocations = executable(
   'railio-allocation-tests',
-  'unit/allocations.cpp',
+  ['faults/exceptions.cpp', 'support/allocator.cpp', 'unit/allocations.cpp'],
   dependencies: harness_dep,
   override_options: unoptimised,
 )

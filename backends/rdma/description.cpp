@@ -46,6 +46,7 @@ Bytes encode(std::span<const RailDescription> rails) {
   for (const RailDescription& rail : rails) {
     const std::size_t count = std::min(rail.gids.size(), RailDescription::most_gids);
     put(rail.bond_members);
+    put(rail.keeps_position ? 1 : 0);
     put(count);
     for (const Gid& gid : std::span(rail.gids).first(count)) {
       put(gid.type);
@@ -53,7 +54,6 @@ Bytes encode(std::span<const RailDescription> rails) {
       std::ranges::for_each(gid.subnet.address, put);
     }
   }
-  if (std::ranges::any_of(rails, &RailDescription::keeps_position)) put(1);
   return bytes;
 }
 
@@ -68,8 +68,9 @@ Result<std::vector<RailDescription>> decode_rails(ByteView bytes) {
   std::vector<RailDescription> rails(take());
   if (rails.size() > limits::rails) return malformed();
   for (RailDescription& rail : rails) {
-    if (bytes.size() < 2) return malformed();
+    if (bytes.size() < 3) return malformed();
     rail.bond_members = take();
+    rail.keeps_position = take() != 0;
     rail.gids.resize(take());
     if (bytes.size() < rail.gids.size() * encoded_gid_bytes) return malformed();
     for (Gid& gid : rail.gids) {
@@ -80,8 +81,6 @@ Result<std::vector<RailDescription>> decode_rails(ByteView bytes) {
       std::ranges::generate(gid.subnet.address, take);
     }
   }
-  const bool keep_positions = !bytes.empty() && take() == 1;
-  for (RailDescription& rail : rails) rail.keeps_position = keep_positions;
   return rails;
 }
 

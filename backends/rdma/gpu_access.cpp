@@ -6,6 +6,7 @@
 #include "backends/rdma/diagnosis.h"
 #include "backends/rdma/loopback.h"
 #include "engine/base/bytes.h"
+#include "engine/base/process_mutex.h"
 #include "engine/base/time.h"
 #include "engine/plan/request_builder.h"
 
@@ -47,8 +48,7 @@ Result<Sample> make_sample(const Port& port, const Options& options, const Memor
 /// The bytes would still be right, but every kernel would read them over PCIe.
 Status check_dmabuf_stays(const Port& port, const Options& options, const Memory::Gpu& gpu) {
   // The count is the whole GPU's, so trials take turns, and either answer has to come twice.
-  static std::mutex turn;
-  const std::lock_guard lock(turn);
+  const std::lock_guard turn(detail::process_mutex<Sample>());
   const auto unknown = [](const Error& why) {
     return fail(detail::about("it is not known to stay on the GPU", why));
   };

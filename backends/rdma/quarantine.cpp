@@ -22,12 +22,15 @@ Seconds term_for(const Options& options) {
 Quarantine::Quarantine(const BackendContext& backend)
     : backend_(backend), term_(term_for(backend.options)) {}
 
-void Quarantine::retire(std::uint32_t number) {
+void Quarantine::retire(std::uint32_t number) noexcept try {
   const std::lock_guard lock(mutex_);
   // A fence waits for this, so it destroys nothing.
   if (held_ == 0) forget_expired();
   terms_.emplace_back(detail::later(backend_.now(), term_), number);
   retired_.try_emplace(number);
+} catch (const std::bad_alloc&) {
+  // The random PSN is then all that keeps old packets out, as it is between processes.
+  return;
 }
 
 Result<bool> Quarantine::hold(OwnedQueues& queues) {

@@ -19,7 +19,7 @@ class Quarantine : public std::enable_shared_from_this<Quarantine> {
   explicit Quarantine(const BackendContext& backend);
 
   /// Before the queue pair is destroyed.
-  void retire(std::uint32_t number);
+  void retire(std::uint32_t number) noexcept;
   /// If a new queue pair has a retired number, takes it and its completion queue, so that the
   /// driver has to give out another. Says whether it did.
   Result<bool> hold(OwnedQueues& queues);

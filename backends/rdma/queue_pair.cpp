@@ -34,10 +34,8 @@ Bytes QpAddress::encode() const {
 
 Result<QpAddress> QpAddress::decode(ByteView bytes) {
   QpAddress address;
-  // Fields are only ever added at the end, and those that a peer does not send are 0.
-  if (bytes.size() >= offsetof(QpAddress, ece_vendor)) {
-    std::memcpy(&address, bytes.data(), std::min(bytes.size(), sizeof address));
-  }
+  // Fields are only ever added at the end.
+  if (bytes.size() >= sizeof address) std::memcpy(&address, bytes.data(), sizeof address);
   if (address.version == 0 || address.mtu < IBV_MTU_256 || address.mtu > IBV_MTU_4096 ||
       address.qpn > sequence_mask || address.psn > sequence_mask || address.read_depth == 0 ||
       address.receive_depth == 0 || address.gid_type > IBV_GID_TYPE_ROCE_V2 ||

@@ -31,9 +31,9 @@ def host_ceiling(build: Path, carrier: str, *sizes: int) -> float:
     return float(max(json.loads(output_of(build / "bench/host-ceiling", carrier, *sizes)).values()))
 
 
-def gpu(build: Path, argument: object) -> dict[str, float]:
-    """tests/gpu/baselines.cpp has the argument."""
-    return dict(json.loads(output_of(build / "tests/railio-gpu-baselines", argument)))
+def gpu(build: Path, *arguments: object) -> dict[str, float]:
+    """tests/gpu/baselines.cpp has the arguments."""
+    return dict(json.loads(output_of(build / "tests/railio-gpu-baselines", *arguments)))
 
 
 @contextlib.contextmanager

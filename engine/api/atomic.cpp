@@ -18,7 +18,7 @@ Status check_atomic(const detail::SessionState& session, std::size_t pair, std::
                         pair, session.pairs.size() - 1);
   }
   const detail::RemoteRegionState& remote = *session.pairs[pair].second;
-  const detail::AtomicTarget target{remote.label(), remote.size,     remote.misalignment,
+  const detail::AtomicTarget target{remote.label(), remote.size,     remote.address,
                                     remote.access,  remote.gpu >= 0, remote.leased};
   return target.check(offset, how.lease.has_value()).map_error([&](const Error& error) {
     return detail::about(session.peer->label(), error);

@@ -27,11 +27,11 @@ class Patience {
   /// time is up. `is_ready` says whether another try is worth it.
   template <class Attempt, class Ready>
   auto persist(Attempt attempt, Ready is_ready) {
-    if (use_.core->is_inherited()) [[unlikely]] {
-      return decltype(attempt(std::declval<Aftermath&>()))(
-          fail(use_.core->check_not_inherited().error()));
-    }
     for (unsigned tries = 0;; ++tries) {
+      if (use_.core->is_defunct()) [[unlikely]] {
+        return decltype(attempt(std::declval<Aftermath&>()))(
+            fail(use_.core->check_not_defunct().error()));
+      }
       Aftermath after;
       auto result = attempt(after);
       use_.state->follow_up(after);
@@ -130,7 +130,7 @@ Message lend(const ChannelUse& use, const Inbox::Record& record) {
 }
 
 Status end_reservation(const std::shared_ptr<ChannelUse>& use, std::optional<std::size_t> size) {
-  RAILIO_TRY(use->core->check_not_inherited());
+  RAILIO_TRY(use->core->check_not_defunct());
   Aftermath after;
   Status committed = use->state->outbox().commit(size, after);
   use->state->follow_up(after);
@@ -139,7 +139,6 @@ Status end_reservation(const std::shared_ptr<ChannelUse>& use, std::optional<std
 
 }  // namespace
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only if memory or threads fail, with no way to go on
 [[gnu::flatten]] void Message::give_back() const noexcept {
   if (use_->core->is_inherited()) return;
   std::shared_ptr<void> kept;
@@ -164,12 +163,11 @@ Status Reservation::commit(std::size_t size) {
   return end_reservation(std::exchange(use_, nullptr), size);
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): as above
 Reservation::~Reservation() {
-  if (use_) std::ignore = end_reservation(use_, std::nullopt);
+  if (use_)
+    use_->core->unless_defunct([this] { std::ignore = end_reservation(use_, std::nullopt); });
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): as above
 detail::ChannelHandle::~ChannelHandle() {
   if (use->core->is_inherited()) {
     // Messages may point to it, and a child frees nothing of its parent's engine.
@@ -178,8 +176,10 @@ detail::ChannelHandle::~ChannelHandle() {
   }
   if (use->state->opening.done() && !use->state->opening.error())
     use->state->inbox().keep_owner_while_lent();
-  const auto lock = use->core->lock();
-  use->state->close({ErrorCode::closed, "its handle was dropped"});
+  use->core->unless_defunct([this] {
+    const auto lock = use->core->lock();
+    use->state->close({ErrorCode::closed, "its handle was dropped"});
+  });
 }
 
 const std::string& Channel::name() const { return handle_->use->state->name(); }
@@ -190,7 +190,7 @@ std::size_t Channel::max_message() const { return handle_->use->state->geometry(
 
 std::string Channel::backend() const {
   const auto& [core, state] = *handle_->use;
-  if (core->is_inherited()) return "";
+  if (core->is_defunct()) return "";
   const auto lock = core->lock();
   return core->backends[state->backend()].name;
 }
@@ -198,7 +198,7 @@ std::string Channel::backend() const {
 [[gnu::flatten]] Status Channel::send(ByteView data, Seconds timeout) const {
   using Quick = detail::Outbox::Quick;
   const auto& [core, state] = *handle_->use;
-  if (!core->is_inherited() && data.size() <= state->geometry().max_message) [[likely]] {
+  if (!core->is_defunct() && data.size() <= state->geometry().max_message) [[likely]] {
     const Quick quick = state->outbox().send_quickly(data);
     if (quick == Quick::sent_and_ring) state->follow_up({.ring_bell = true});
     if (quick != Quick::declined) return {};
@@ -234,7 +234,7 @@ Result<Reservation> Channel::reserve(std::size_t size, Seconds timeout) const {
 [[gnu::flatten]] Received Channel::recv(Seconds timeout) const {
   const ChannelUse& use = *handle_->use;
   const auto slowly = [&] { return receive_one(use, timeout); };
-  if (use.core->is_inherited()) return slowly();
+  if (use.core->is_defunct()) return slowly();
   return use.state->inbox().take_quickly(
       [&](const Inbox::Record& record) { return Received(tl::in_place, lend(use, record)); },
       [&] { return must_wait(*use.core, timeout) ? slowly() : no_message(); }, slowly);
@@ -266,17 +266,17 @@ Result<std::size_t> Channel::read(std::span<std::byte> into, Seconds timeout) co
 
 int Channel::fileno() const {
   const auto& [core, state] = *handle_->use;
-  return core->is_inherited() ? -1 : state->inbox().fd();
+  return core->is_defunct() ? -1 : state->inbox().fd();
 }
 
 int Channel::send_fileno() const {
   const auto& [core, state] = *handle_->use;
-  return core->is_inherited() ? -1 : state->outbox().fd();
+  return core->is_defunct() ? -1 : state->outbox().fd();
 }
 
 void Channel::close_send() const {
   const auto& [core, state] = *handle_->use;
-  if (core->is_inherited()) return;
+  if (core->is_defunct()) return;
   const auto lock = core->lock();
   state->close_send();
 }
@@ -285,7 +285,7 @@ Status Channel::close() const { return close_async().wait(); }
 
 Completion Channel::close_async() const {
   const auto& [core, state] = *handle_->use;
-  if (core->is_inherited()) return Handles::watch(core, state);
+  if (core->is_defunct()) return Handles::watch(core, state);
   const auto lock = core->lock();
   state->close({ErrorCode::closed, "it is closed"});
   return Handles::watch(core, state);

@@ -10,10 +10,11 @@ namespace railio {
 using detail::fail;
 using detail::Handles;
 
-bool Completion::done() const { return outcome_->done() || core_->is_inherited(); }
+bool Completion::done() const { return outcome_->done() || core_->has_stopped(); }
 
 std::optional<Error> Completion::error() const {
-  return outcome_->done() ? outcome_->error() : detail::error_of(core_->check_not_inherited());
+  if (outcome_->done()) return outcome_->error();
+  return core_->has_stopped() ? std::optional(core_->stop_error()) : std::nullopt;
 }
 
 Status Completion::wait(Seconds timeout) const {
@@ -27,14 +28,17 @@ void Completion::on_done(std::function<void()> wake) const {
   if (!wake) return;
   if (!done()) {
     const auto lock = core_->lock();
-    if (!outcome_->done()) return outcome_->watch(std::move(wake));
+    if (!done()) {
+      core_->remember_watched(outcome_);
+      return outcome_->watch(std::move(wake));
+    }
   }
   wake();
 }
 
 void Transfer::cancel() const {
-  if (done()) return;
   detail::Core& core = *Handles::core(*this);
+  if (done() || core.is_defunct()) return;
   const auto lock = core.lock();
   core.transfers->stop(static_cast<detail::TransferState&>(Handles::outcome(*this)),
                        {ErrorCode::cancelled, "the transfer was cancelled"});

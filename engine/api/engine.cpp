@@ -19,7 +19,7 @@ namespace {
 
 Result<Region> open_region(const CorePtr& core, void* address, std::size_t size, bool may_write,
                            const RegionOptions& options) {
-  RAILIO_TRY(core->check_not_inherited());
+  RAILIO_TRY(core->check_not_defunct());
   auto region = core->regions->open(static_cast<std::byte*>(address), size, may_write, options);
   RAILIO_TRY(region);
   return Handles::make<Region>(std::make_shared<detail::RegionHandle>(core, std::move(*region)));
@@ -37,7 +37,7 @@ template <class Planner>
 Result<Transfer> submit_cached(const CorePtr& core, std::span<const Region> local,
                                std::span<const RemoteRegion> remote, Op op, const How& how,
                                Planner plan) {
-  RAILIO_TRY(core->check_not_inherited());
+  RAILIO_TRY(core->check_not_defunct());
   const auto session = pair_up(core, local, remote).and_then([&](auto pairs) {
     const auto lock = core->lock();
     return core->sessions->cached(std::move(pairs));
@@ -100,7 +100,7 @@ Result<Peer> IOEngine::connect(std::string_view endpoint, std::optional<Seconds>
 Pending<Peer> IOEngine::connect_async(std::string_view endpoint,
                                       std::optional<Seconds> timeout) const {
   const CorePtr& core = handle_->core;
-  if (const Status own = core->check_not_inherited(); !own)
+  if (const Status own = core->check_not_defunct(); !own)
     return detail::refused<Peer>(core, own.error());
   auto parsed = control::parse_endpoint(endpoint);
   if (!parsed) return detail::refused<Peer>(core, detail::to_error(parsed.error()));
@@ -121,7 +121,7 @@ Result<RemoteRegion> IOEngine::attach(ByteView descriptor) const {
 
 Pending<RemoteRegion> IOEngine::attach_async(ByteView descriptor) const {
   const CorePtr& core = handle_->core;
-  if (const Status own = core->check_not_inherited(); !own)
+  if (const Status own = core->check_not_defunct(); !own)
     return detail::refused<RemoteRegion>(core, own.error());
   auto parsed = control::parse_descriptor(descriptor);
   if (!parsed) return detail::refused<RemoteRegion>(core, detail::to_error(parsed.error()));
@@ -147,7 +147,7 @@ Result<Session> IOEngine::session(OneOrMany<Region> local, OneOrMany<Region> oth
 
 Pending<Session> IOEngine::session_async(OneOrMany<Region> local, OneOrMany<Region> other) const {
   const CorePtr& core = handle_->core;
-  Status status = core->check_not_inherited().and_then(
+  Status status = core->check_not_defunct().and_then(
       [&] { return detail::check_lengths(local.size(), other.size()); });
   detail::BothSides<std::vector<detail::RegionPtr>> states;
   for (const detail::Side side : {detail::local_side, detail::remote_side}) {
@@ -169,7 +169,7 @@ Pending<Session> IOEngine::session_async(OneOrMany<Region> local, OneOrMany<Regi
 Pending<Session> IOEngine::session_async(OneOrMany<Region> local,
                                          OneOrMany<RemoteRegion> remote) const {
   const CorePtr& core = handle_->core;
-  if (const Status own = core->check_not_inherited(); !own)
+  if (const Status own = core->check_not_defunct(); !own)
     return detail::refused<Session>(core, own.error());
   const auto session = pair_up(core, local, remote).and_then([&](auto pairs) {
     const auto lock = core->lock();
@@ -243,7 +243,7 @@ std::vector<Event> IOEngine::poll(Seconds timeout) const {
 }
 
 int IOEngine::fileno() const {
-  if (handle_->core->is_inherited()) return -1;
+  if (handle_->core->is_defunct()) return -1;
   const auto lock = handle_->core->lock();
   return handle_->core->notifications->fd();
 }
@@ -251,7 +251,7 @@ int IOEngine::fileno() const {
 bool IOEngine::step() const { return handle_->core->step(); }
 
 Stats IOEngine::stats() const {
-  if (handle_->core->is_inherited()) return {};
+  if (handle_->core->is_defunct()) return {};
   const auto lock = handle_->core->lock();
   return detail::take_snapshot(*handle_->core);
 }
@@ -259,7 +259,7 @@ Stats IOEngine::stats() const {
 void IOEngine::close() const { handle_->core->close(); }
 
 bool IOEngine::closed() const {
-  if (handle_->core->is_inherited()) return true;
+  if (handle_->core->is_defunct()) return true;
   const auto lock = handle_->core->lock();
   return !handle_->core->is_open();
 }

@@ -20,7 +20,6 @@ struct EngineHandle {
   explicit EngineHandle(CorePtr engine) : core(std::move(engine)) {}
   EngineHandle(const EngineHandle&) = delete;
   EngineHandle& operator=(const EngineHandle&) = delete;
-  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory or threads fail, with no way to go on
   ~EngineHandle() { core->close(); }
 
   const CorePtr core;
@@ -50,13 +49,11 @@ struct SessionHandle : Hold<SessionState> {
 
 struct LeaseHandle : Hold<LeaseState> {
   using Hold::Hold;
-  // NOLINTNEXTLINE(bugprone-exception-escape): as above
   ~LeaseHandle();
 };
 
 struct ListenerHandle : Hold<ListenerState> {
   using Hold::Hold;
-  // NOLINTNEXTLINE(bugprone-exception-escape): as above
   ~ListenerHandle();
 };
 
@@ -70,7 +67,6 @@ struct ChannelHandle {
       : use(std::make_shared<ChannelUse>(std::move(core), std::move(channel))) {}
   ChannelHandle(const ChannelHandle&) = delete;
   ChannelHandle& operator=(const ChannelHandle&) = delete;
-  // NOLINTNEXTLINE(bugprone-exception-escape): as above
   ~ChannelHandle();
 
   const std::shared_ptr<ChannelUse> use;

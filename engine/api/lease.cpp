@@ -4,6 +4,7 @@
 #include "engine/core/gpus.h"
 #include "engine/core/leases.h"
 #include "engine/lanes/lane_header.h"
+#include "engine/plan/planner.h"
 #include "railio/limits.h"
 
 namespace railio {
@@ -11,29 +12,107 @@ namespace railio {
 using detail::fail;
 using detail::Handles;
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only if memory or threads fail, with no way to go on
-detail::LeaseHandle::~LeaseHandle() {
-  if (state->done() || core->is_inherited()) return;
-  {
-    const auto lock = core->lock();
-    core->leases->revoke(state, Error{ErrorCode::revoked, "the lease's handle was dropped"});
-    if (state->watched) return;
+namespace detail {
+namespace {
+
+Result<Plan> plan_scope(const Scope& scope, std::span<const PairBounds> bounds) {
+  std::array<std::uint64_t, 1> rows{};
+  if (scope.rows.size() == 1) std::ignore = scope.rows.copy_to(rows);
+  if (scope.size ? !scope.pages : rows[0] != 1) {
+    return fail(ErrorCode::invalid_argument, "rows goes with size, and size with pages");
   }
-  core->wait([this] { return state->done(); }, forever);
+  if (const std::optional<Pages>& pages = scope.pages)
+    return plan_pages(bounds, *pages, *pages, scope.size.value_or(pages->stride), scope.rows, {});
+  std::vector<std::uint64_t> sizes;
+  for (const PairBounds& region : bounds) sizes.push_back(region.size[local_side]);
+  const Pages first{{0}, 0};
+  return plan_pages(bounds, first, first, sizes, 1, {});
 }
+
+Status add_scope(const CorePtr& core, const Scope& scope, Slice& all) {
+  std::vector<PairBounds> bounds;
+  for (const Region& region : scope.regions) {
+    const auto& [owner, state] = Handles::of(region);
+    if (owner != core)
+      return fail(ErrorCode::invalid_argument, "{} belongs to another engine", state->label());
+    bounds.push_back({{state->memory.size, state->memory.size}, {state->name, state->name}});
+  }
+  const Result<Plan> plan = plan_scope(scope, bounds);
+  RAILIO_TRY(plan);
+  if (plan->blocks.empty()) return {};
+  const std::vector<std::uint64_t>& indices = plan->indices[local_side];
+  if (all.indices.size() + indices.size() > limits::scope_pages ||
+      all.segments.size() + plan->blocks.size() > limits::scope_regions) {
+    return fail(ErrorCode::exhausted, "a lease's scopes list at most {} pages and {} regions",
+                limits::scope_pages, limits::scope_regions);
+  }
+  for (const Plan::Block& block : plan->blocks) {
+    Segment& segment = all.segments.emplace_back(shape_of(*plan, block, local_side, block.size));
+    segment.region = Handles::of(scope.regions[block.pair]).state->id;
+    segment.first = static_cast<unsigned>(all.indices.size());
+    segment.count = block.count;
+  }
+  all.indices.insert(all.indices.end(), indices.begin(), indices.end());
+  return {};
+}
+
+Status set_scope(const CorePtr& core, const std::vector<Scope>& scopes, LeaseState& lease) {
+  Slice all;
+  for (const Scope& scope : scopes) RAILIO_TRY(add_scope(core, scope, all));
+  all.encode(lease.scope);
+  lease.scope.shrink_to_fit();
+  return ScopeSet::decode(lease.scope).map([&](ScopeSet set) {
+    lease.terms.scope = std::move(set);
+  });
+}
+
+/// The engine's own tokens end with a part of its id. So one that comes back is known for used, and
+/// they need not be remembered.
+Status set_token(const Core& core, const std::string& given, LeaseState& lease) {
+  constexpr std::size_t random_digits = 24;
+  const std::string mark = fmt::format("{:08x}", core.self.incarnation & 0xffffffffU);
+  if (given.size() == random_digits + mark.size() && given.ends_with(mark))
+    return fail(reused_token());
+  lease.has_callers_token = !given.empty();
+  lease.token = given.empty()
+                    ? control::make_key(core.platform.random).substr(0, random_digits) + mark
+                    : given;
+  return lease_id(lease.token).map([&](std::uint64_t id) { lease.id = id; });
+}
+
+}  // namespace
+
+LeaseHandle::~LeaseHandle() {
+  if (state->done()) return;
+  core->unless_defunct([this] {
+    {
+      const auto lock = core->lock();
+      core->leases->revoke(state, Error{ErrorCode::revoked, "the lease's handle was dropped"});
+      if (state->watched) return;
+    }
+    core->wait([this] { return state->done(); }, forever);
+  });
+}
+
+}  // namespace detail
 
 Result<Lease> IOEngine::lease(const LeaseOptions& options) const {
   const detail::CorePtr& core = handle_->core;
-  RAILIO_TRY(core->check_not_inherited());
+  RAILIO_TRY(core->check_not_defunct());
   if (options.expect == 0U || options.expect > limits::lease_notifications) {
     return fail(ErrorCode::invalid_argument, "a lease expects 1 to {} notifications",
                 limits::lease_notifications);
   }
+  if (options.access != Access::read && options.access != Access::write)
+    return fail(ErrorCode::invalid_argument, "a lease's access is read or write");
   auto lease = std::make_shared<detail::LeaseState>();
-  lease->token = options.token.empty() ? control::make_key(core->platform.random) : options.token;
-  const auto id = detail::lease_id(lease->token);
-  RAILIO_TRY(id);
-  lease->id = *id;
+  RAILIO_TRY(detail::set_token(*core, options.token, *lease));
+  if (options.scope) {
+    const Status set = detail::set_scope(core, *options.scope, *lease);
+    if (!set) return fail(detail::about("scope", set.error()));
+  }
+  lease->shared = options.shared;
+  lease->terms.read_only = options.shared || options.access == Access::read;
   lease->expect = options.expect;
   lease->tag = options.tag;
   lease->watched = options.tag.has_value();
@@ -56,7 +135,7 @@ Result<std::vector<Notification>> Lease::wait(Seconds timeout) const {
 }
 
 Status Lease::renew(Seconds ttl) const {
-  RAILIO_TRY(handle_->core->check_not_inherited());
+  RAILIO_TRY(handle_->core->check_not_defunct());
   const auto lock = handle_->core->lock();
   RAILIO_TRY(handle_->core->check_open());
   if (handle_->state->ending) return fail(detail::unknown_lease());
@@ -66,7 +145,7 @@ Status Lease::renew(Seconds ttl) const {
 void Lease::revoke() const { std::ignore = revoke_async().wait(); }
 
 Completion Lease::revoke_async() const {
-  if (done()) return end_;
+  if (done() || handle_->core->is_defunct()) return end_;
   const auto lock = handle_->core->lock();
   handle_->state->watched = true;
   handle_->core->leases->revoke(handle_->state, Error{ErrorCode::revoked, "the lease was revoked"});

@@ -23,13 +23,13 @@ Result<detail::Geometry> geometry_from(const ChannelOptions& options) {
 
 /// For one that is open.
 Channel channel_for(const std::shared_ptr<detail::ChannelHandle>& handle) {
-  if (!handle->use->core->is_inherited()) handle->use->state->inbox().set_owner(handle->use);
+  if (!handle->use->core->is_defunct()) handle->use->state->inbox().set_owner(handle->use);
   return Handles::make<Channel>(handle);
 }
 
 Result<detail::ChannelPtr> open_channel(detail::Core& core, detail::PeerState& peer,
                                         std::string_view name, const ChannelOptions& options) {
-  RAILIO_TRY(core.check_not_inherited());
+  RAILIO_TRY(core.check_not_defunct());
   RAILIO_TRY(detail::check_channel_name(name));
   const auto geometry = geometry_from(options);
   RAILIO_TRY(geometry);
@@ -56,7 +56,7 @@ Pending<Channel> Peer::channel_async(std::string_view name, const ChannelOptions
 
 Result<Listener> IOEngine::listen(std::string_view name, const ListenerOptions& options) const {
   const detail::CorePtr& core = handle_->core;
-  RAILIO_TRY(core->check_not_inherited());
+  RAILIO_TRY(core->check_not_defunct());
   const auto listener = [&] {
     const auto lock = core->lock();
     return core->channels->listen(name, options);
@@ -65,11 +65,11 @@ Result<Listener> IOEngine::listen(std::string_view name, const ListenerOptions& 
   return Handles::make<Listener>(std::make_shared<detail::ListenerHandle>(core, *listener));
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only if memory or threads fail, with no way to go on
 detail::ListenerHandle::~ListenerHandle() {
-  if (core->is_inherited()) return;
-  const auto lock = core->lock();
-  core->channels->close(*state, {ErrorCode::closed, "the listener's handle was dropped"});
+  core->unless_defunct([this] {
+    const auto lock = core->lock();
+    core->channels->close(*state, {ErrorCode::closed, "the listener's handle was dropped"});
+  });
 }
 
 const std::string& Listener::name() const { return handle_->state->name; }
@@ -77,7 +77,7 @@ const std::string& Listener::name() const { return handle_->state->name; }
 Result<Channel> Listener::accept(Seconds timeout) const {
   const detail::CorePtr& core = handle_->core;
   detail::ListenerState& listener = *handle_->state;
-  RAILIO_TRY(core->check_not_inherited());
+  RAILIO_TRY(core->check_not_defunct());
   detail::ChannelPtr channel;
   std::optional<Error> closed;
   // The condition takes it, so that of several callers only the one that has it wakes.
@@ -90,13 +90,14 @@ Result<Channel> Listener::accept(Seconds timeout) const {
       timeout);
   if (channel) return channel_for(std::make_shared<detail::ChannelHandle>(core, channel));
   if (closed) return fail(*closed);
+  RAILIO_TRY(core->check_not_defunct());
   return fail(ErrorCode::timeout, "no channel came to '{}' in {} s", listener.name,
               timeout.count());
 }
 
 int Listener::fileno() const {
   const auto& [core, state] = *handle_;
-  if (core->is_inherited()) return -1;
+  if (core->is_defunct()) return -1;
   const auto lock = core->lock();
   const int fd = state->flag.open();
   state->flag.set(!state->waiting.empty());
@@ -105,7 +106,7 @@ int Listener::fileno() const {
 
 void Listener::close() const {
   const auto& [core, state] = *handle_;
-  if (core->is_inherited()) return;
+  if (core->is_defunct()) return;
   const auto lock = core->lock();
   core->channels->close(
       *state, detail::make_error(ErrorCode::closed, "listener '{}' is closed", state->name));

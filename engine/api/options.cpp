@@ -50,6 +50,7 @@ constexpr std::array entries = {
     Entry{"connect_timeout", &Options::connect_timeout, 0.001, 86400},
     Entry{"fence_timeout", &Options::fence_timeout, 0.001, 3600},
     Entry{"peer_timeout", &Options::peer_timeout, 0.01, 86400 * 365},
+    Entry{"linger", &Options::linger, 0, 86400 * 365},
     Entry{"stall_timeout", &Options::stall_timeout, 0, 3600},
     Entry{"max_peers", &Options::max_peers, 1, mib},
     Entry{"max_leases", &Options::max_leases, 1, gib},

@@ -4,15 +4,28 @@
 #include "engine/core/regions.h"
 
 namespace railio {
+namespace {
+
+Completion start_closing(const detail::CorePtr& core, const detail::RegionPtr& region) {
+  if (!core->is_defunct()) {
+    const auto lock = core->lock();
+    region->closed_by_caller = true;
+    core->regions->close({region});
+  }
+  return detail::Handles::watch(core, region);
+}
+
+}  // namespace
 
 detail::RegionHandle::~RegionHandle() {
-  if (core->is_inherited()) return;
-  {
-    const auto lock = core->lock();
-    core->regions->release(state);
-    if (!state->is_abandoned()) return;
-  }
-  core->wait([this] { return state->done(); }, forever);
+  core->unless_defunct([this] {
+    {
+      const auto lock = core->lock();
+      core->regions->release(state);
+      if (!state->is_abandoned()) return;
+    }
+    core->wait([this] { return state->done(); }, forever);
+  });
 }
 
 const std::string& Region::name() const { return handle_->state->name; }
@@ -27,12 +40,14 @@ Bytes Region::descriptor() const {
 
 void Region::close() const { std::ignore = close_async().wait(); }
 
-Completion Region::close_async() const {
-  if (handle_->core->is_inherited()) return detail::Handles::watch(handle_->core, handle_->state);
-  const auto lock = handle_->core->lock();
-  handle_->state->closed_by_caller = true;
-  handle_->core->regions->close({handle_->state});
-  return detail::Handles::watch(handle_->core, handle_->state);
+Completion Region::close_async() const { return start_closing(handle_->core, handle_->state); }
+
+std::function<void()> Region::closer() const {
+  return [weak_core = std::weak_ptr(handle_->core), weak_state = std::weak_ptr(handle_->state)] {
+    const auto core = weak_core.lock();
+    const auto state = weak_state.lock();
+    if (core && state) std::ignore = start_closing(core, state).wait();
+  };
 }
 
 }  // namespace railio

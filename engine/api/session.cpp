@@ -7,6 +7,7 @@
 #include "engine/core/peer_state.h"
 #include "engine/core/sessions.h"
 #include "engine/core/transfers.h"
+#include "engine/plan/overlap.h"
 #include "railio/limits.h"
 
 namespace railio {
@@ -32,7 +33,7 @@ Status check_rights(const SessionState& session, Op op, const Plan& plan, const 
 }
 
 Status apply(const How& how, Core& core, TransferState& transfer) {
-  RAILIO_TRY(core.check_not_inherited());
+  RAILIO_TRY(core.check_not_defunct());
   if (how.notify) {
     if (how.notify->size() > limits::notification_bytes) {
       return fail(ErrorCode::exhausted, "the notification has {} bytes, and the limit is {}",
@@ -65,17 +66,18 @@ Status apply(const How& how, Core& core, TransferState& transfer) {
 }  // namespace
 
 SessionHandle::~SessionHandle() {
-  if (core->is_inherited()) return;
-  std::vector<RegionState*> closing;
-  {
-    const auto lock = core->lock();
-    core->sessions->release(*state);
-    for (const auto& region : state->own_regions) {
-      if (region->is_abandoned()) closing.push_back(region.get());
+  core->unless_defunct([this] {
+    std::vector<RegionState*> closing;
+    {
+      const auto lock = core->lock();
+      core->sessions->release(*state);
+      for (const auto& region : state->own_regions) {
+        if (region->is_abandoned()) closing.push_back(region.get());
+      }
     }
-  }
-  if (!closing.empty())
-    core->wait([&] { return std::ranges::all_of(closing, &Outcome::done); }, forever);
+    if (!closing.empty())
+      core->wait([&] { return std::ranges::all_of(closing, &Outcome::done); }, forever);
+  });
 }
 
 Status check_lengths(std::size_t local, std::size_t remote) {
@@ -118,7 +120,7 @@ Result<std::vector<SessionState::Pair>> pair_up(const CorePtr& core, std::span<c
 
 tl::unexpected<Error> refuse(const CorePtr& core, PeerState& peer, const How& how,
                              const Error& error) {
-  if (core->is_inherited()) return fail(error);
+  if (core->is_defunct()) return fail(error);
   const auto lease = lease_id(how.lease.value_or(""));
   const auto lock = core->lock();
   ++core->counters.errors[error.code];
@@ -137,8 +139,12 @@ Result<Transfer> submit(const CorePtr& core, const TransferPtr& transfer, const 
 
 Result<Transfer> submit(const CorePtr& core, const SessionPtr& session, Op op, Result<Plan> plan,
                         const How& how) {
-  const Status allowed =
-      plan.and_then([&](const Plan& made) { return check_rights(*session, op, made, how); });
+  const Status allowed = plan.and_then([&](const Plan& made) -> Status {
+    RAILIO_TRY(check_rights(*session, op, made, how));
+    if (how.allow_overlap) return {};
+    return check_overlap(session->bounds, made, op == Op::write ? remote_side : local_side,
+                         session->peer->id() == core->self.incarnation);
+  });
   if (!allowed) return refuse(core, *session->peer, how, allowed.error());
   auto transfer = std::make_shared<TransferState>();
   transfer->job.op = op;
@@ -157,28 +163,29 @@ Peer Session::peer() const {
 }
 
 std::string Session::backend() const {
-  if (handle_->core->is_inherited()) return "";
+  if (handle_->core->is_defunct()) return "";
   const auto lock = handle_->core->lock();
   return handle_->core->backends[handle_->state->routing->backend()].name;
 }
 
 Path Session::path() const {
-  if (handle_->core->is_inherited()) return {};
+  if (handle_->core->is_defunct()) return {};
   const auto lock = handle_->core->lock();
   return path_of(*handle_->state, *handle_->core);
 }
 
 std::string Session::explain() const {
-  if (const Status own = handle_->core->check_not_inherited(); !own) return own.error().message;
+  if (const Status own = handle_->core->check_not_defunct(); !own) return own.error().message;
   const auto lock = handle_->core->lock();
   const detail::SessionState& session = *handle_->state;
-  return session.ended ? session.ended->message : detail::explain(session, *handle_->core);
+  const std::optional<Error>& ended = session.ended ? session.ended : session.peer->ended();
+  return ended ? ended->message : detail::explain(session, *handle_->core);
 }
 
 bool Session::alive() const {
-  if (handle_->core->is_inherited()) return false;
+  if (handle_->core->is_defunct()) return false;
   const auto lock = handle_->core->lock();
-  return !handle_->state->ended;
+  return !handle_->state->ended && !handle_->state->peer->ended();
 }
 
 Result<Transfer> Session::write(std::uint64_t local_offset, std::uint64_t remote_offset,

@@ -17,6 +17,26 @@ std::string to_string(const Error& error) {
   return fmt::format("{}: {}", to_string(error.code), error.message);
 }
 
+const char* detail::current_exception_text() noexcept {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "an exception of an unknown type";
+  }
+}
+
+Error detail::current_exception_error() {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::exhausted, "out of memory"};
+  } catch (...) {
+    return make_error(ErrorCode::device, "an exception was thrown: {}", current_exception_text());
+  }
+}
+
 std::optional<Error> detail::peer_error(std::uint8_t code, std::string_view text) {
   if (code == 0) return std::nullopt;
   // `timeout` would tell the caller that the work goes on.

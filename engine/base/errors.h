@@ -34,6 +34,20 @@ inline std::optional<Error> error_of(const Status& status) {
   return status ? std::nullopt : std::optional(status.error());
 }
 
+/// Within a catch block: what was thrown, as text that lasts as long as that block.
+const char* current_exception_text() noexcept;
+Error current_exception_error();
+
+/// For a call that gives a Result, and may throw as well, as a plug-in's may.
+template <class Call>
+auto catching(Call call) -> decltype(call()) {
+  try {
+    return call();
+  } catch (...) {
+    return fail(current_exception_error());
+  }
+}
+
 /// An error as a peer reported it, with an unknown code or an overlong text made safe. Code 0 is
 /// no error.
 std::optional<Error> peer_error(std::uint8_t code, std::string_view text);

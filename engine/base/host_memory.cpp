@@ -1,8 +1,13 @@
 #include "engine/base/host_memory.h"
 
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <array>
+#include <cerrno>
 #include <charconv>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -18,10 +23,30 @@ struct MapsEntry {
   std::uintptr_t end = 0;
   bool readable = false;
   bool writable = false;
-  bool from_gpu_driver = false;
+  /// Until the next is asked for.
+  std::string_view path;
 };
 
-/// The process's mappings, in rising order.
+/// struct procmap_query of Linux 6.11, which older headers lack.
+struct MapsQuery {
+  static constexpr std::uint64_t readable = 1;
+  static constexpr std::uint64_t writable = 2;
+
+  std::uint64_t size = sizeof(MapsQuery);
+  std::uint64_t query_flags = 0;
+  std::uint64_t address = 0;
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+  std::uint64_t flags = 0;
+  std::array<std::uint64_t, 4> unused{};
+  std::uint32_t name_bytes = 0;
+  std::uint32_t build_id_bytes = 0;
+  char* name = nullptr;
+  char* build_id = nullptr;
+};
+static_assert(sizeof(MapsQuery) == 104);
+
+/// The process's mappings.
 class Mappings {
  public:
   Mappings() : file_(std::fopen("/proc/self/maps", "re")) {}
@@ -34,7 +59,25 @@ class Mappings {
 
   bool available() const { return file_ != nullptr; }
 
-  /// A line reads "begin-end rwxp ...".
+  /// Addresses are asked for in rising order.
+  std::optional<MapsEntry> at(std::uintptr_t address) {
+    MapsQuery query{.address = address, .name_bytes = PATH_MAX, .name = name_.data()};
+    if (ioctl(fileno(file_), _IOWR('f', 17, MapsQuery), &query) == 0) {
+      return MapsEntry{query.begin, query.end, (query.flags & MapsQuery::readable) != 0,
+                       (query.flags & MapsQuery::writable) != 0,
+                       query.name_bytes > 0 ? name_.data() : ""};
+    }
+    if (errno == ENOENT) return std::nullopt;
+    // An older kernel can only list them from the start.
+    std::optional<MapsEntry> mapping;
+    do {
+      mapping = next();
+    } while (mapping && mapping->end <= address);
+    return mapping && mapping->begin <= address ? mapping : std::nullopt;
+  }
+
+ private:
+  /// A line reads "begin-end rwxp offset device inode path".
   std::optional<MapsEntry> next() {
     const ssize_t length = getline(&line_, &capacity_, file_);
     if (length <= 0) return std::nullopt;
@@ -45,16 +88,22 @@ class Mappings {
     if (end - at < 3) return std::nullopt;
     mapping.readable = at[1] == 'r';
     mapping.writable = at[2] == 'w';
-    mapping.from_gpu_driver =
-        std::string_view(at, end).find(" /dev/dri/") != std::string_view::npos;
+    mapping.path = {std::find_if(at, end, [](char c) { return c == '/' || c == '['; }), end};
     return mapping;
   }
 
- private:
   std::FILE* file_;
   char* line_ = nullptr;
   std::size_t capacity_ = 0;
+  std::array<char, PATH_MAX> name_{};
 };
+
+/// Devices, and shared memory that has no name to be opened by, keep their size.
+bool can_shrink(std::string_view path) {
+  if (path.starts_with("/dev/"))
+    return path.starts_with("/dev/shm/") || path.starts_with("/dev/hugepages");
+  return path.starts_with('/') && !path.starts_with("/SYSV") && !path.starts_with("/anon_hugepage");
+}
 
 }  // namespace
 
@@ -66,16 +115,16 @@ Result<HostMemory> inspect_host_memory(const void* address, std::size_t size) {
   std::uintptr_t checked = begin;
   HostMemory memory;
   while (checked < begin + size) {
-    const std::optional<MapsEntry> mapping = mappings.next();
-    if (mapping && mapping->end <= checked) continue;
-    if (!mapping || mapping->begin > checked || !mapping->readable) {
+    const std::optional<MapsEntry> mapping = mappings.at(checked);
+    if (!mapping || !mapping->readable) {
       return fail(ErrorCode::invalid_argument,
                   "byte {} of the {} at {} is neither readable host memory nor memory of a GPU "
                   "runtime that this process has loaded",
                   checked - begin, size, address);
     }
     memory.writable &= mapping->writable;
-    memory.from_gpu_driver |= mapping->from_gpu_driver;
+    memory.from_gpu_driver |= mapping->path.starts_with("/dev/dri/");
+    memory.from_file |= can_shrink(mapping->path);
     checked = mapping->end;
   }
   return memory;

@@ -12,6 +12,8 @@ struct HostMemory {
   bool writable = true;
   /// Some of it is mapped from an AMD GPU's driver, and so may be the GPU's own memory.
   bool from_gpu_driver = false;
+  /// Some of it is mapped from a file that can shrink.
+  bool from_file = false;
 };
 
 /// It is an error if this process cannot read the range, which would otherwise show as a crash at

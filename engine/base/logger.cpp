@@ -5,14 +5,15 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
+
+#include "engine/base/process_mutex.h"
 
 namespace railio {
 namespace {
 
 struct Output {
-  std::mutex mutex;
-  LogSink sink;
+  /// It changes in one store, so a fork never finds it half set.
+  std::unique_ptr<LogSink> sink;
   // Not in spdlog's registry, which belongs to the application.
   spdlog::logger standard_error{"railio", std::make_shared<spdlog::sinks::stderr_sink_st>()};
 
@@ -28,11 +29,12 @@ Output& output() {
 }  // namespace
 
 void set_log_sink(LogSink sink) {
-  const std::lock_guard lock(output().mutex);
-  std::swap(output().sink, sink);
+  auto held = sink ? std::make_unique<LogSink>(std::move(sink)) : nullptr;
+  const std::lock_guard lock(detail::process_mutex<Output>());
+  output().sink.swap(held);
 }
 
-void detail::Logger::write(LogLevel level, std::string_view text) const {
+void detail::Logger::write(LogLevel level, std::string_view text) const noexcept try {
   static constexpr std::array levels = {spdlog::level::debug, spdlog::level::info,
                                         spdlog::level::warn, spdlog::level::err};
   if (level < threshold_ || level >= LogLevel::off) return;
@@ -41,12 +43,15 @@ void detail::Logger::write(LogLevel level, std::string_view text) const {
   std::ranges::replace_if(
       line, [](unsigned char c) { return c < ' '; }, ' ');
   Output& out = output();
-  const std::lock_guard lock(out.mutex);
+  const std::lock_guard lock(process_mutex<Output>());
   if (out.sink) {
-    out.sink(level, line);
+    (*out.sink)(level, line);
   } else {
     out.standard_error.log(levels[static_cast<std::size_t>(level)], spdlog::string_view_t(line));
   }
+} catch (...) {
+  // A sink that throws, or a lack of memory, costs this line alone.
+  return;
 }
 
 }  // namespace railio

@@ -15,7 +15,7 @@ class Logger {
   Logger(std::string engine, LogLevel threshold)
       : engine_(std::move(engine)), threshold_(threshold) {}
 
-  void write(LogLevel level, std::string_view text) const;
+  void write(LogLevel level, std::string_view text) const noexcept;
 
   template <class... Args>
   void operator()(LogLevel level, fmt::format_string<Args...> format, Args&&... args) const {

@@ -130,8 +130,7 @@ void ChannelLink::connected() {
 void ChannelLink::send_token() {
   RailKeys keys;
   if (backend_.path == Path::direct) keys = static_cast<DirectLane&>(*lane_).ring_keys()->inbound;
-  channel_->send(control::RingToken{channel_->id(), plan_.generation,
-                                    control::RingToken::present_version, rings_.geometry.ring_bytes,
+  channel_->send(control::RingToken{channel_->id(), plan_.generation, rings_.geometry.ring_bytes,
                                     rings_.geometry.max_message, to_table(keys),
                                     rings_.inbound.counts->committed.get()});
 }
@@ -143,10 +142,6 @@ void ChannelLink::on(const control::RingToken& token) {
 }
 
 Result<Relay> ChannelLink::accept(const control::RingToken& token) const {
-  if (token.version != control::RingToken::present_version) {
-    return fail(ErrorCode::unsupported, "the peer's ring is of version {}, and this one of {}",
-                token.version, control::RingToken::present_version);
-  }
   if (Geometry{token.ring_bytes, token.max_message} != rings_.geometry) {
     return protocol_error("its ring is not of the agreed geometry");
   }

@@ -38,9 +38,11 @@ void ChannelState::act_on(const Aftermath& after) {
   if (after.ring_bell && is_shared()) shared_bell_();
   if (is_shared() && !after.wake_callers && after.fault == nullptr) return;
   // Letting go of the lock has waiting callers look again.
-  const auto lock = core_.lock();
-  if (after.fault != nullptr) abort(protocol_error(after.fault).value());
-  if (after.ring_bell && link_) link_->wake();
+  core_.unless_defunct([&] {
+    const auto lock = core_.lock();
+    if (after.fault != nullptr) abort(protocol_error(after.fault).value());
+    if (after.ring_bell && link_) link_->wake();
+  });
 }
 
 void ChannelState::dial(PeerState& peer, Seconds timeout) {
@@ -214,14 +216,27 @@ void ChannelState::close_send() {
   send(control::EndChannel{id_, end, false, 0});
 }
 
-void ChannelState::close(const Error& why, Seconds patience) {
+std::uint64_t ChannelState::undelivered_bytes() const {
+  if (!is_open() || is_shared()) return 0;
+  auto& counts = *rings_.outbound.counts;
+  const std::uint64_t sent = counts.committed.get();
+  return sent - std::min(sent, std::max(delivered_, counts.released.get()));
+}
+
+void ChannelState::close_in_time(const Error& why) {
+  close(why);
+  if (ended_ || close_timer_ != Timers::Id()) return;
+  // With nothing to deliver, it only waits for the peer's answer.
+  const Seconds time =
+      undelivered_bytes() > 0 ? *core_.options.linger : *core_.options.fence_timeout;
+  close_timer_ = core_.timers.at(later(core_.now(), time), [this] {
+    abort({ErrorCode::closed, "it was closed before all that was sent had arrived"});
+  });
+}
+
+void ChannelState::close(const Error& why) {
   const ChannelPtr self = shared_from_this();
   if (!is_open()) return abort(why);
-  if (!ended_ && close_timer_ == Timers::Id()) {
-    close_timer_ = core_.timers.at(later(core_.now(), patience), [this] {
-      abort({ErrorCode::closed, "it was closed before all that was sent had arrived"});
-    });
-  }
   if (std::exchange(closed_, true)) return;
   sending_ended_ = true;
   const std::uint64_t end = outbox_->stop(about(label_, why));
@@ -257,6 +272,7 @@ void ChannelState::end_if_drained() {
 
 void ChannelState::on(const control::ChannelClosed& closed) {
   const std::optional<Error> error = error_of(closed.verdict);
+  delivered_ = closed.arrived;
   if (!error && closed_) return end_well(closed.arrived);
   const Error why =
       about(label_, about("the peer", error.value_or(Error{ErrorCode::closed, "closed"})));
@@ -264,6 +280,7 @@ void ChannelState::on(const control::ChannelClosed& closed) {
 }
 
 void ChannelState::end_well(std::uint64_t peer_arrived) {
+  delivered_ = peer_arrived;
   const Error why = about(label_, {ErrorCode::closed, "the peer has closed it"});
   if (outbox_->stop(why) <= peer_arrived) return end(why, std::nullopt);
   end(why, Error{why.code, why.message + " before all that was sent had arrived"});
@@ -283,6 +300,12 @@ void ChannelState::end(const Error& why, std::optional<Error> failure) {
   core_.timers.cancel(close_timer_);
   requested_link_.reset();
   if (is_open()) outbox_->stop(why);
+  // Its sender may have dropped the handle, or be closing the whole engine.
+  if (const std::uint64_t bytes = undelivered_bytes(); failure_ && bytes > 0) {
+    ++core_.counters.channels_cut_short;
+    core_.log(LogLevel::warning, "{}; up to {} bytes that were sent may not have arrived",
+              failure_->message, bytes);
+  }
   if (link_) return link_->close(std::nullopt);
   // Not at once: the caller may be its pilot, or be walking the table.
   core_.monitor.soon([self = shared_from_this()] { self->conclude(); });

@@ -50,8 +50,10 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   std::size_t backend() const { return backend_; }
 
   void close_send();
-  /// For good. Its own callers get `why`. What they have sent has `patience` to arrive.
-  void close(const Error& why, Seconds patience = forever);
+  /// For good. Its own callers get `why`.
+  void close(const Error& why);
+  /// The same, and what they have sent has the option `linger` to arrive.
+  void close_in_time(const Error& why);
   /// Ends it at once, and tells the peer.
   void abort(const Error& why);
   /// The peer's lanes have changed.
@@ -92,6 +94,8 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   void await_link(const ChannelLink& last);
   std::uint64_t arrived() const { return is_open() ? rings_.inbound.counts->committed.get() : 0; }
   void end_if_drained();
+  /// Of the ring, which the peer is not known to have.
+  std::uint64_t undelivered_bytes() const;
   void end_well(std::uint64_t peer_arrived);
   /// `why` is for callers, and `failure` becomes its outcome.
   void end(const Error& why, std::optional<Error> failure);
@@ -129,6 +133,8 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
 
   bool sending_ended_ = false;
   bool closed_ = false;
+  /// As far as the peer has said.
+  std::uint64_t delivered_ = 0;
   std::optional<control::EndChannel> peers_end_;
   std::optional<Error> ended_;
   std::optional<Error> failure_;

@@ -69,7 +69,7 @@ void ChannelTable::steer_all() {
 }
 
 void ChannelTable::close_all(const Error& why) {
-  for (const auto& [id, channel] : channels_) channel->close(why, *core_.options.fence_timeout);
+  for (const auto& [id, channel] : channels_) channel->close_in_time(why);
 }
 
 void ChannelTable::abort_all(const Error& why) {

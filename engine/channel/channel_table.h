@@ -30,7 +30,6 @@ class ChannelTable {
   }
 
   void steer_all();
-  /// What they have sent gets `fence_timeout` to arrive.
   void close_all(const Error& why);
   void abort_all(const Error& why);
   void forget(std::uint64_t id);

@@ -49,6 +49,7 @@ Result<ListenerPtr> Channels::find_room(std::string_view name) const {
 
 void Channels::opened(const ChannelPtr& channel, const ListenerPtr& listener) {
   unclosed_.insert(channel);
+  channel->outbox().hold(held_.contains(channel->peer_id()));
   if (!listener) return;
   --listener->opening;
   if (listener->closed) return turn_away(*channel);
@@ -70,6 +71,24 @@ void Channels::close(ListenerState& listener, const Error& why) {
   listener.flag.close();
   for (const ChannelPtr& channel : std::exchange(listener.waiting, {})) turn_away(*channel);
   listeners_.erase(std::string(listener.name));
+}
+
+void Channels::hold(std::uint64_t peer, bool held) {
+  if (held ? !held_.insert(peer).second : held_.erase(peer) == 0) return;
+  for (const ChannelPtr& channel : unclosed_) {
+    if (channel->peer_id() == peer) channel->outbox().hold(held);
+  }
+}
+
+void Channels::fail_all(const Error& why) {
+  for (const auto& [name, listener] : listeners_) {
+    listener->closed = why;
+    listener->flag.close();
+  }
+  for (const ChannelPtr& channel : unclosed_) {
+    channel->outbox().stop(why);
+    channel->inbox().fail(why);
+  }
 }
 
 void Channels::close_all() {

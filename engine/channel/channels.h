@@ -43,12 +43,18 @@ class Channels {
   void opened(const ChannelPtr& channel, const ListenerPtr& listener);
   void closed(const ChannelPtr& channel) { unclosed_.erase(channel); }
 
+  /// Has sends to that engine wait, or go on. A message must not overtake an abandoned write.
+  void hold(std::uint64_t peer, bool held);
+
   void close_all();
+  /// For an engine that has failed. It only has callers stop waiting.
+  void fail_all(const Error& why);
 
  private:
   Core& core_;
   std::map<std::string, ListenerPtr, std::less<>> listeners_;
   std::set<ChannelPtr> unclosed_;
+  std::set<std::uint64_t> held_;
 };
 
 Status check_channel_name(std::string_view name);

@@ -32,7 +32,7 @@ class Outbox {
   /// The usual case of send(), in the fewest instructions. It declines any other.
   Quick send_quickly(ByteView message) {
     const std::lock_guard lock(mutex_);
-    if (stopped_ || reserved_ || refused_ || !producer_.has_room(message.size()))
+    if (stopped_ || reserved_ || refused_ || held_ || !producer_.has_room(message.size()))
       return Quick::declined;
     producer_.add(message);
     return producer_.publish() ? Quick::sent_and_ring : Quick::sent;
@@ -50,6 +50,8 @@ class Outbox {
   /// Whether a send of this size would return. If not, the bell will ring when it would.
   bool await(std::size_t size);
 
+  /// While it is held, sends wait as they do for credit.
+  void hold(bool held);
   /// The first reason stays. Gives the position at which its messages end.
   std::uint64_t stop(const Error& why);
   int fd();
@@ -66,6 +68,7 @@ class Outbox {
   std::optional<std::size_t> reserved_;
   std::thread::id reserver_;
   bool reservation_awaited_ = false;
+  bool held_ = false;
   /// The size of the last send, if it was refused.
   std::optional<std::size_t> refused_;
   ReadyFlag flag_;

@@ -4,7 +4,7 @@
 namespace railio::detail {
 
 Result<bool> Outbox::admit(std::size_t size, Aftermath& after) {
-  if (!stopped_ && !reserved_ && producer_.has_room(size)) [[likely]] {
+  if (!stopped_ && !reserved_ && !held_ && producer_.has_room(size)) [[likely]] {
     if (std::exchange(refused_, std::nullopt)) flag_.set(true);
     return true;
   }
@@ -65,12 +65,18 @@ Status Outbox::commit(std::optional<std::size_t> size, Aftermath& after) {
 bool Outbox::is_ready(std::size_t size) {
   if (stopped_) return true;
   reservation_awaited_ |= reserved_.has_value();
-  return !reserved_ && (producer_.await_room(size) || producer_.fault() != nullptr);
+  return !reserved_ && !held_ && (producer_.await_room(size) || producer_.fault() != nullptr);
 }
 
 bool Outbox::await(std::size_t size) {
   const std::lock_guard lock(mutex_);
   return is_ready(size);
+}
+
+void Outbox::hold(bool held) {
+  const std::lock_guard lock(mutex_);
+  held_ = held;
+  if (flag_.is_open()) flag_.set(!refused_ || is_ready(*refused_));
 }
 
 std::uint64_t Outbox::stop(const Error& why) {

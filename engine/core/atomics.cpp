@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "engine/base/checked.h"
+#include "engine/base/mapped_files.h"
 #include "engine/core/core.h"
 #include "engine/core/leases.h"
 #include "engine/core/regions.h"
@@ -39,7 +40,12 @@ Result<std::uint64_t> run_atomic(Core& core, const Client& client,
   RAILIO_TRY(target.check(request.offset, request.lease != 0));
   if (region.nic_atomics)
     return fail(ErrorCode::denied, "{} takes only its NIC's atomics", target.label);
-  if (request.lease != 0) RAILIO_TRY(core.leases->enter(client, request.lease));
+  if (request.lease != 0) {
+    const auto lease = core.leases->enter(client, request.lease);
+    RAILIO_TRY(lease);
+    RAILIO_TRY((*lease)->terms.check_atomic(region.id, request.offset, target.label));
+  }
+  if (region.may_vanish) RAILIO_TRY(check_present(memory.address + request.offset));
 
   const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(memory.address + request.offset));
   if (!request.swaps) return word.fetch_add(request.operand);

@@ -13,7 +13,6 @@ class Core;
 struct AtomicTarget {
   std::string label;
   std::uint64_t size = 0;
-  /// Its address, or anything that is the same modulo 8.
   std::uint64_t address = 0;
   Access access = Access::local;
   bool on_gpu = false;

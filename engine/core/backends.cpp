@@ -55,7 +55,7 @@ Status check_choice(const std::vector<BackendFactory>& factories,
 }  // namespace
 
 Result<std::vector<RailPair>> BackendSlot::pairs(const control::BackendOffer& offer) const {
-  auto found = backend->pairs({offer.rails, offer.description});
+  auto found = catching([&] { return backend->pairs({offer.rails, offer.description}); });
   RAILIO_TRY(found);
   std::erase_if(*found, [&](const RailPair& pair) {
     return pair.rail >= rails.size() || pair.peer_rail >= offer.rails.size() || pair.lanes == 0 ||
@@ -93,7 +93,7 @@ Result<std::unique_ptr<Lane>> BackendSlot::open_lane(LaneSpec spec) const {
   const bool as_stream = shares_memory && spec.shared_bytes == 0;
   if (as_stream) spec.shared_bytes = RingStream::shared_bytes();
   const bool initiator = spec.initiator;
-  auto lane = backend->open_lane(std::move(spec));
+  auto lane = catching([&] { return backend->open_lane(std::move(spec)); });
   RAILIO_TRY(lane);
   const bool fits = path == Path::direct ? dynamic_cast<DirectLane*>(lane->get()) != nullptr
                     : shares_memory      ? dynamic_cast<SharedLane*>(lane->get()) != nullptr
@@ -120,7 +120,7 @@ Result<std::unique_ptr<SharedLane>> BackendSlot::open_for_descriptors(
 }
 
 Status connect_lane(Lane& lane, ByteView peer_address) {
-  RAILIO_TRY(lane.connect(peer_address));
+  RAILIO_TRY(catching([&] { return lane.connect(peer_address); }));
   if (const auto* direct = dynamic_cast<const DirectLane*>(&lane)) {
     const DirectLimits l = direct->limits();
     if (std::min({l.send_slots, l.messages, l.write_entries, l.read_entries, l.request_bytes}) ==
@@ -154,7 +154,7 @@ Result<std::vector<BackendSlot>> start_backends(const std::vector<BackendFactory
   for (const BackendFactory& factory : *allowed) {
     BackendSlot& slot = slots.emplace_back();
     slot.name = factory.name;
-    auto backend = factory.create(context);
+    auto backend = catching([&] { return factory.create(context); });
     const std::size_t rails = backend && *backend ? (*backend)->rails().size() : 0;
     if (backend && (rails == 0 || rails > limits::rails)) {
       backend = fail(ErrorCode::unsupported, "it has {} rails, and may have 1 to {}", rails,

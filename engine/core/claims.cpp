@@ -23,22 +23,46 @@ void Claims::add(TransferState& transfer) {
   Claim& claim = claims_[transfer.job.lease];
   claim.transfers[transfer.job.id] = &transfer;
   if (transfer.note != TransferState::Note::none) claim.notifiers.insert(transfer.job.id);
-  transfer.failure = claim.failure;
-  if (core_.peers->failed_leases.contains({peer_.id(), transfer.job.lease})) {
-    transfer.failure = about(peer_.label(), {ErrorCode::revoked,
-                                             "an earlier transfer under this token failed, so the "
-                                             "lease cannot end well; use a new one"});
+  if (claim.ended) {
+    transfer.failure = claim.failure;
+  } else if (core_.peers->failed_leases.contains({peer_.id(), transfer.job.lease})) {
+    fail(transfer.job.lease,
+         {ErrorCode::revoked, "an earlier transfer under this token failed; use a new one"});
   }
 }
 
 bool Claims::may_move(const TransferState& transfer, Path path) {
   Claim& claim = claims_.at(transfer.job.lease);
-  if (!claim.notifiers.empty() && *claim.notifiers.begin() < transfer.job.id) return false;
+  if (claim.failure || (!claim.notifiers.empty() && *claim.notifiers.begin() < transfer.job.id))
+    return false;
   if (claim.state != Claim::State::none) return claim.state == Claim::State::granted;
   if (path == Path::packed && !claim.must_ask) return true;
   claim.state = Claim::State::asked;
   peer_.send(control::ClaimLease{transfer.job.lease});
   return false;
+}
+
+Status Claims::check_terms(TransferState& transfer) {
+  const Job& job = transfer.job;
+  const std::optional<LeaseTerms>& terms = claims_.at(job.lease).terms;
+  if (!terms || std::exchange(transfer.is_within_lease, true)) return {};
+  const std::vector<SessionState::Pair>& pairs = transfer.session->pairs;
+  if (const AtomicOp* atomic = job.atomic) {
+    const RemoteRegionState& region = *pairs[atomic->pair].second;
+    return terms->check_atomic(region.id, atomic->offset, region.label());
+  }
+  const auto label = [&](std::uint64_t id) {
+    return std::ranges::find(pairs, id, [](auto& pair) { return pair.second->id; })
+        ->second->label();
+  };
+  for (Range range; range.end < job.plan.bytes;) {
+    range = cut(job.plan, range.end, job.plan.bytes, SliceUse::mapped);
+    scratch_.assign(job.plan, range, remote_side);
+    for (Segment& segment : scratch_.segments)
+      segment.region = job.bindings->remote_id[segment.region];
+    RAILIO_TRY(terms->check(job.op, scratch_, label));
+  }
+  return {};
 }
 
 // It must not overtake a request for the claim that it ends.
@@ -48,15 +72,11 @@ bool Claims::may_notify(const TransferState& transfer) const {
          !claim.failure;
 }
 
-void Claims::remove(std::uint64_t lease, std::uint64_t transfer,
-                    const std::optional<Error>& failure) {
+void Claims::remove(std::uint64_t lease, std::uint64_t transfer, bool succeeded) {
   Claim& claim = claims_.at(lease);
   claim.transfers.erase(transfer);
-  const bool notified = claim.notifiers.erase(transfer) > 0;
-  if (failure) {
-    fail(lease, *failure);
-  } else if (notified) {
-    claim.state = Claim::State::none;
+  if (claim.notifiers.erase(transfer) > 0) {
+    if (succeeded) claim.state = Claim::State::none;
     claim.must_ask = false;
     resume(lease);
   } else if (!claim.notifiers.empty() &&
@@ -78,7 +98,6 @@ void Claims::fail(std::uint64_t lease, const Error& cause) {
   ++reports_;
   claim.failure = make_error(ErrorCode::revoked,
                              "the lease has ended, since this failed under it: {}", cause.message);
-  stop_all(lease, false);
 }
 
 void Claims::write_off() {
@@ -90,7 +109,17 @@ void Claims::write_off() {
 void Claims::on(const control::LeaseClaimed& claimed) {
   const auto found = claims_.find(claimed.lease);
   if (found == claims_.end() || found->second.state != Claim::State::asked) return;
-  found->second.state = Claim::State::granted;
+  Claim& claim = found->second;
+  if (!claim.terms && (claimed.read_only || !claimed.scope.empty())) {
+    LeaseTerms terms{claimed.read_only};
+    if (!claimed.scope.empty()) {
+      Result<ScopeSet> scope = ScopeSet::decode(claimed.scope);
+      if (!scope) return peer_.lose(protocol_error("a lease's scope is malformed").value());
+      terms.scope = std::move(*scope);
+    }
+    claim.terms = std::move(terms);
+  }
+  claim.state = Claim::State::granted;
   resume(claimed.lease);
 }
 
@@ -100,12 +129,23 @@ void Claims::on(const control::LeaseEnded& ended) {
   Claim& claim = found->second;
   if (!std::exchange(claim.ended, true) && claim.reported) --reports_;
   if (!claim.failure) claim.failure = about(peer_.label(), unknown_lease());
-  stop_all(ended.lease, true);
+  stop_all(ended.lease);
   forget_if_idle(ended.lease);
 }
 
+void Claims::on(const control::LeaseStands& answer) {
+  core_.peers->failed_leases.erase({peer_.id(), answer.lease});
+  const auto found = claims_.find(answer.lease);
+  if (found == claims_.end() || found->second.ended || !found->second.reported) return;
+  found->second.reported = false;
+  found->second.failure.reset();
+  --reports_;
+  resume(answer.lease);
+  forget_if_idle(answer.lease);
+}
+
 // Ending one transfer can end others, and the claim, so these work on copies.
-void Claims::stop_all(std::uint64_t lease, bool even_if_under_way) {
+void Claims::stop_all(std::uint64_t lease) {
   const Claim& claim = claims_.at(lease);
   const Error why = claim.failure.value_or(unknown_lease());
   std::vector<TransferPtr> transfers;
@@ -115,8 +155,7 @@ void Claims::stop_all(std::uint64_t lease, bool even_if_under_way) {
   for (const TransferPtr& transfer : transfers) {
     // A notification that has left may have arrived, and then its transfer has succeeded. An atomic
     // that is executed must not seem to have been refused.
-    if (transfer->has_sent_note() || transfer->atomic ||
-        (!even_if_under_way && transfer->note == TransferState::Note::none)) {
+    if (transfer->has_sent_note() || transfer->atomic) {
       core_.transfers->stop(*transfer, why);
     } else {
       core_.transfers->fail_with(*transfer, transfer->stopped.value_or(why));

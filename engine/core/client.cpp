@@ -25,7 +25,7 @@ class LaneHost final : public TargetHost {
     return core_.regions->find(id);
   }
 
-  Result<std::shared_ptr<Gate>> enter_lease(std::uint64_t lease) override {
+  Result<std::shared_ptr<LeaseEntry>> enter_lease(std::uint64_t lease) override {
     const auto lock = core_.lock();
     return core_.leases->enter(*client_, lease);
   }
@@ -61,7 +61,7 @@ control::RegionInfo describe(const RegionState& region) {
                            region.info,
                            {},
                            region.leased,
-                           static_cast<std::uint8_t>(region.address() % sizeof(std::uint64_t)),
+                           region.address(),
                            region.nic_atomics};
   for (std::size_t backend = 0; backend < region.registrations.size(); ++backend) {
     const auto& registration = region.registrations[backend];
@@ -72,7 +72,7 @@ control::RegionInfo describe(const RegionState& region) {
       keys.slots.failure = slots.error().message;
     if (registration || slots) keys.costs = to_bytes(region.costs[backend]);
     if (!registration) {
-      keys.unavailable = to_string(registration.error());
+      keys.unavailable = to_verdict(registration.error());
       continue;
     }
     for (const RailKeys& rail : (*registration)->remote) keys.rails.push_back(to_table(rail));
@@ -90,22 +90,27 @@ struct Client::Opening {
   std::atomic<bool> abandoned = false;
 };
 
-Client::Client(Core& core, ConnectionId connection, control::Introduction introduction)
+Client::Client(Core& core, ConnectionId connection, control::Introduction introduction,
+               std::uint64_t conversation)
     : core_(core),
       id_(connection),
       introduction_(std::move(introduction)),
-      link_(core, connection,
+      conversation_(conversation),
+      link_(core,
             [this](unsigned beats) {
               if (ControlLink::is_timeout(beats)) end(link_.timeout_error());
             }),
       channels_(core, introduction_, std::bind_front(&Client::send, this)),
       importer_(
           std::make_shared<Importer>(core, introduction_, std::bind_front(&Client::send, this))),
-      exporter_(std::make_shared<Exporter>(core, true, std::bind_front(&Client::send, this))) {}
+      exporter_(std::make_shared<Exporter>(core, true, std::bind_front(&Client::send, this))) {
+  link_.open(connection);
+}
 
 void Client::received(ConnectionId /*id*/, control::Message message) {
   const Result<bool> is_ours = link_.receive(message);
   if (!is_ours) return end(is_ours.error());
+  silent_ = false;
   if (*is_ours) std::visit([this](const auto& body) { this->on(body); }, message);
 }
 
@@ -218,6 +223,14 @@ void Client::on(const control::RenewLeases& renewal) {
                          to_verdict(ended > 0 ? std::optional(some_ended) : std::nullopt)});
 }
 
+std::vector<std::uint64_t> Client::hold_again(const std::vector<std::uint64_t>& regions) {
+  std::vector<std::uint64_t> closed;
+  for (const std::uint64_t region : regions) {
+    core_.regions->find(region) ? void(held_.insert(region)) : closed.push_back(region);
+  }
+  return closed;
+}
+
 bool Client::recall(std::uint64_t region) {
   if (!holds(region)) return false;
   send(control::RegionClosed{region});
@@ -225,6 +238,7 @@ bool Client::recall(std::uint64_t region) {
 }
 
 void Client::fence(std::string_view cause, std::function<void()> fenced) {
+  silent_ = true;
   // On the packed path we make the copies ourselves, and a gate has stopped those.
   std::set<control::LaneName> open;
   for (auto& [name, lane] : lanes_) {
@@ -352,6 +366,11 @@ void Client::send(const control::Message& message) {
   });
 }
 
+void Client::supersede() {
+  superseded_ = true;
+  end(Error{ErrorCode::peer_lost, "it gave up its connection, and has made a new one"});
+}
+
 void Client::end(std::optional<Error> error) {
   if (!std::exchange(connected_, false)) return;
   const auto self = shared_from_this();
@@ -372,15 +391,16 @@ void Client::end(std::optional<Error> error) {
   core_.leases->client_left(
       *this, error.value_or(make_error(ErrorCode::peer_lost,
                                        "peer '{}' disconnected while it held the lease", name)));
-  core_.monitor.when([self] { return self->ended(); },
-                     [self, &core = core_, error = std::move(error)] {
-                       core.leases->client_fenced(self->id_);
-                       core.server->forget(self->id_);
-                       if (!error) return;
-                       core.log(LogLevel::warning, "{}", error->message);
-                       core.notifications->peer_lost(
-                           {self->introduction_.name, self->introduction_.incarnation, *error});
-                     });
+  core_.monitor.when(
+      [self] { return self->ended(); },
+      [self, &core = core_, error = std::move(error)] {
+        core.leases->client_fenced(self->id_);
+        core.server->forget(*self);
+        if (!error) return;
+        core.log(self->superseded_ ? LogLevel::info : LogLevel::warning, "{}", error->message);
+        if (self->superseded_ || self->link_.is_loss_reported()) return;
+        core.report_loss({self->introduction_.name, self->introduction_.incarnation, *error});
+      });
 }
 
 }  // namespace railio::detail

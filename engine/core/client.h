@@ -22,11 +22,14 @@ struct BackendSlot;
 /// engine's lock.
 class Client final : public Observer, public std::enable_shared_from_this<Client> {
  public:
-  Client(Core& core, ConnectionId connection, control::Introduction introduction);
+  Client(Core& core, ConnectionId connection, control::Introduction introduction,
+         std::uint64_t conversation);
 
   /// That of its first connection.
   std::uint64_t id() const { return id_; }
   const control::Introduction& introduction() const { return introduction_; }
+  /// As its Begin numbered it.
+  std::uint64_t conversation() const { return conversation_; }
 
   void opened(ConnectionId /*id*/, control::Party /*party*/) override {}
   void received(ConnectionId id, control::Message message) override;
@@ -39,6 +42,8 @@ class Client final : public Observer, public std::enable_shared_from_this<Client
   void open_lane(const control::OpenLane& request, ConnectionId side);
   Status deliver(const control::Notify& notify);
 
+  /// For regions whose keys it has from an earlier conversation. Gives those that have closed.
+  std::vector<std::uint64_t> hold_again(const std::vector<std::uint64_t>& regions);
   /// Tells it that a region has closed, if it was ever given the keys. Says whether it was.
   bool recall(std::uint64_t region);
   bool holds(std::uint64_t region) const { return !ended() && held_.contains(region); }
@@ -46,11 +51,15 @@ class Client final : public Observer, public std::enable_shared_from_this<Client
   /// For one that has not let go in time: closes the lanes on which its NIC could still reach our
   /// memory, and then calls `fenced`. Lanes that it opens later come after our word of the cause.
   void fence(std::string_view cause, std::function<void()> fenced);
+  /// It had to be fenced, and has said nothing since, so it is not worth another wait.
+  bool is_silent() const { return silent_; }
 
   /// Hangs up and closes its lanes and channels. With an `error`, the application hears of the
   /// loss.
   void end(std::optional<Error> error);
-  const char* link_state() const { return link_.state(); }
+  /// The same, for one that has begun a new conversation, and so is not lost.
+  void supersede();
+  ControlLink& link() { return link_; }
   std::size_t lane_count() const { return lanes_.size(); }
   bool connected() const { return connected_; }
   bool ended() const { return !connected_ && lanes_.empty() && channels_.empty(); }
@@ -101,7 +110,10 @@ class Client final : public Observer, public std::enable_shared_from_this<Client
   Core& core_;
   const std::uint64_t id_;
   const control::Introduction introduction_;
+  const std::uint64_t conversation_;
   bool connected_ = true;
+  bool silent_ = false;
+  bool superseded_ = false;
   ControlLink link_;
   /// While the link has no connection.
   Timers::Id grace_timer_;

@@ -5,10 +5,15 @@
 
 namespace railio::detail {
 
-ControlLink::ControlLink(Core& core, ConnectionId connection, std::function<void(unsigned)> silent)
-    : core_(core), connection_(connection), silent_(std::move(silent)) {
+void ControlLink::open(ConnectionId connection) {
+  connection_ = connection;
+  resuming_ = false;
+  silent_beats_ = 0;
+  loss_reported_ = never;
   await_beat();
 }
+
+void ControlLink::note_reported_loss() { loss_reported_ = core_.now(); }
 
 bool ControlLink::send(const control::Message& message) {
   const Bytes* framed = transcript_.add(message);
@@ -20,6 +25,10 @@ Result<bool> ControlLink::receive(const control::Message& message) {
   const auto* heartbeat = std::get_if<control::Heartbeat>(&message);
   const auto* resume = std::get_if<control::Resume>(&message);
   if (std::holds_alternative<control::Refusal>(message)) return true;
+  // What comes at first may have been on its way when the peer died.
+  if (is_loss_reported() && core_.now() > later(loss_reported_, *core_.options.fence_timeout)) {
+    loss_reported_ = never;
+  }
   if (resuming_ != (resume != nullptr)) return protocol_error("it resumed out of turn");
   if (heartbeat == nullptr && resume == nullptr) {
     if (transcript_.count(message)) {

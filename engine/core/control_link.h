@@ -16,7 +16,11 @@ class ControlLink {
   static constexpr unsigned beats_in_timeout = 5;
 
   /// `silent` is called at each beat that has heard nothing, with the count of such beats in a row.
-  ControlLink(Core& core, ConnectionId connection, std::function<void(unsigned)> silent);
+  ControlLink(Core& core, std::function<void(unsigned)> silent)
+      : core_(core), silent_(std::move(silent)) {}
+
+  /// Starts a conversation.
+  void open(ConnectionId connection);
 
   /// 0 between connections.
   ConnectionId connection() const { return connection_; }
@@ -34,23 +38,29 @@ class ControlLink {
   /// Gives up the connection, and starts on another if there is one. The conversation goes on there
   /// once the other end's Resume has come.
   void move_to(ConnectionId connection);
-  /// For good. It must be called before the link is destroyed.
+  /// Ends the conversation. It must be called before the link is destroyed.
   void close();
 
   static bool is_timeout(unsigned silent_beats) { return silent_beats + 1 >= beats_in_timeout; }
   Error timeout_error() const;
+
+  /// Two engines may have a conversation in each direction, and one report stands for both, until
+  /// the peer is heard from again.
+  void note_reported_loss();
+  bool is_loss_reported() const { return loss_reported_ != never; }
 
  private:
   void beat();
   void await_beat();
 
   Core& core_;
-  ConnectionId connection_;
+  ConnectionId connection_ = 0;
   const std::function<void(unsigned)> silent_;
   control::Transcript transcript_;
   bool resuming_ = false;
   std::pair<ConnectionId, std::uint64_t> last_signs_;
   unsigned silent_beats_ = 0;
+  TimePoint loss_reported_ = never;
   Timers::Id timer_;
 };
 

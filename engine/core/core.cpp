@@ -1,9 +1,11 @@
 #include "engine/core/core.h"
 
 #include "engine/channel/channels.h"
+#include "engine/core/client.h"
 #include "engine/core/gpus.h"
 #include "engine/core/leases.h"
 #include "engine/core/notification_manager.h"
+#include "engine/core/peer_state.h"
 #include "engine/core/peers.h"
 #include "engine/core/regions.h"
 #include "engine/core/server.h"
@@ -38,7 +40,9 @@ Result<std::shared_ptr<Core>> Core::create(std::string_view name, const Options&
   RAILIO_TRY(resolved);
   const std::shared_ptr<Core> core(new Core(name, std::move(*resolved), std::move(platform)),
                                    [](Core* own) {
-                                     if (!own->is_inherited()) delete own;
+                                     if (own->is_inherited()) return;
+                                     // Destroying what is half changed is not safe.
+                                     own->monitor.has_failed() ? own->release() : delete own;
                                    });
   RAILIO_TRY(core->start());
   return core;
@@ -49,6 +53,9 @@ Core::Core(std::string_view engine_name, Options resolved, Platform host_platfor
       options(std::move(resolved)),
       platform(std::move(host_platform)),
       log(name, *options.log_level),
+      monitor([this] {
+        for (const auto& worker : workers) worker->kick();
+      }),
       gpus(std::make_unique<Gpus>(options, platform.gpu_runtimes)),
       slots(std::make_unique<SlotStore>(*this)),
       placement(*this),
@@ -135,6 +142,12 @@ control::Introduction Core::introduce() const {
   return introduction;
 }
 
+void Core::report_loss(PeerLost event) {
+  if (PeerState* peer = peers->in_conversation(event.id)) peer->link().note_reported_loss();
+  if (Client* client = server->client_of(event.id)) client->link().note_reported_loss();
+  notifications->peer_lost(std::move(event));
+}
+
 void Core::rail_is_back() {
   if (introductions_due_++ == 0) introduce_anew();
 }
@@ -161,13 +174,17 @@ Status Core::start_workers() {
   }
   if (*options.workers == 0) {
     Worker* only = workers.front().get();
-    monitor.set_driver({[only](const auto& stop, TimePoint deadline) { only->run(stop, deadline); },
+    monitor.set_driver({[this, only](const auto& stop, TimePoint deadline) {
+                          drive(*only, [&] { only->run(stop, deadline); });
+                        },
                         [only] { only->kick(); }});
     return {};
   }
+  threads_.reserve(workers.size());
   for (const auto& worker : workers) {
-    auto thread =
-        start_thread("railio-worker", [this, own = worker.get()] { own->run(stopping_, never); });
+    auto thread = start_thread("railio-worker", [this, own = worker.get()] {
+      drive(*own, [&] { own->run(stopping_, never); });
+    });
     RAILIO_TRY(thread);
     const auto guard = lock();
     placement.add_worker(threads_.emplace_back(std::move(*thread)));
@@ -180,18 +197,26 @@ bool Core::wait(const Condition& condition, Seconds timeout) {
 }
 
 bool Core::step() {
-  return !is_inherited() && monitor.try_drive([this] { return workers.front()->step(now()); });
+  return !is_inherited() && monitor.try_drive([this] {
+    bool worked = false;
+    drive(*workers.front(), [&] { worked = workers.front()->step(now()); });
+    return worked;
+  });
 }
 
-void Core::close() {
+void Core::close() noexcept {
   if (is_inherited()) return;
   const std::lock_guard only_closer(close_mutex_);
   if (stopping_) return;
+  unless_defunct([this] { wind_down(); });
+  release();
+}
+
+void Core::wind_down() {
   {
     const auto guard = lock();
     closing_ = true;
     notifications->stop();
-    switchboard.plane().stop_listening();
     channels->close_all();
     server->close_channels_and_mappings();
     peers->close_all();
@@ -205,12 +230,12 @@ void Core::close() {
                counters.channels == 0 && counters.mappings == 0;
       },
       forever);
+  if (is_defunct()) return;
   {
     const auto guard = lock();
     server->close_all();
   }
   wait([this] { return server->empty() && errands_ == 0 && counters.lanes == 0; }, forever);
-  release();
 }
 
 void Core::release() {
@@ -219,6 +244,8 @@ void Core::release() {
   for (const auto& worker : workers) worker->kick();
   for (std::thread& thread : threads_) thread.join();
   platform.executor.reset();
+  // The backends stay, since what is left of the bookkeeping points to them.
+  if (monitor.has_failed()) return regions->drop_all();
 
   std::vector<std::unique_ptr<Backend>> ending;
   {
@@ -241,27 +268,33 @@ Status Core::check_open() const {
   return {};
 }
 
-Status Core::check_not_inherited() const {
-  if (!is_inherited()) return {};
-  return fail(ErrorCode::closed, "engine '{}' belongs to the process that this one was forked from",
-              name);
-}
-
+// Backends call it from destructors, which may run under the lock while an exception unwinds.
 void Core::defer(Seconds delay, std::function<void()> task) {
-  const auto guard = lock();
-  timers.at(later(now(), delay), [this, task = std::move(task)] {
-    if (!closing_) offload(task);
-  });
+  if (monitor.has_failed() || std::uncaught_exceptions() > 0) return;
+  try {
+    const auto guard = lock();
+    timers.at(later(now(), delay), [this, task = std::move(task)] {
+      if (!closing_) offload(task);
+    });
+  } catch (...) {
+    monitor.fail(current_exception_text());
+  }
 }
 
 void Core::offload(std::function<void()> work, std::function<void()> then, Executor::Kind kind) {
   begin_errand();
-  platform.executor->post(kind, [this, work = std::move(work), then = std::move(then)]() mutable {
-    std::exchange(work, nullptr)();
-    const auto guard = lock();
-    if (then) std::exchange(then, nullptr)();
-    end_errand();
-  });
+  platform.executor->post(
+      kind, [this, token = task_token_, work = std::move(work), then = std::move(then)]() mutable {
+        try {
+          std::exchange(work, nullptr)();
+          const auto guard = lock();
+          if (then && !monitor.has_failed()) std::exchange(then, nullptr)();
+          end_errand();
+        } catch (...) {
+          monitor.fail(current_exception_text());
+        }
+        then = nullptr;
+      });
 }
 
 LaneSpec Core::place_lane(const BackendSlot& backend, Route route, bool initiator) {

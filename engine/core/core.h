@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "control/fork.h"
+#include "engine/base/errors.h"
 #include "engine/base/logger.h"
 #include "engine/core/backends.h"
 #include "engine/core/event_watch.h"
@@ -19,6 +20,7 @@
 #include "engine/runtime/monitor.h"
 #include "engine/runtime/platform.h"
 #include "engine/runtime/timers.h"
+#include "railio/events.h"
 #include "railio/stats.h"
 
 namespace railio::detail {
@@ -48,12 +50,31 @@ class Core {
   TimePoint now() const { return platform.clock->now(); }
   bool wait(const Condition& condition, Seconds timeout);
   bool step();
-  void close();
+  void close() noexcept;
   /// In a forked child, the engine is its parent's. Its lock may be held for ever and its devices
   /// are in use, so nothing there may go past one of these.
   bool is_inherited() const { return fork_generation_ != control::fork_generation(); }
-  Status check_not_inherited() const;
+  /// Likewise, and for an engine that an exception has left half changed. Then this first waits
+  /// until the engine has stopped, so its caller may free memory.
+  bool is_defunct() { return is_inherited() || (monitor.has_failed() && await_stop()); }
+  Status check_not_defunct();
+  /// The same but that it never waits, and so may be called with the lock. All work is final then.
+  bool has_stopped() const { return is_inherited() || stopped_; }
+  /// The outcome of what was under way.
+  Error stop_error() const;
+  /// For a destructor. If `call` throws, the engine fails.
+  template <class Call>
+  void unless_defunct(Call call) noexcept {
+    try {
+      if (!is_defunct()) call();
+    } catch (...) {
+      monitor.fail(current_exception_text());
+      await_stop();
+    }
+  }
 
+  /// Has the outcome's watchers woken too if the engine fails.
+  void remember_watched(const std::shared_ptr<Outcome>& outcome);
   /// An error once close() has begun.
   Status check_open() const;
   bool is_open() const { return !closing_; }
@@ -65,6 +86,8 @@ class Core {
   void begin_errand() { ++errands_; }
   void end_errand() { --errands_; }
 
+  /// Tells the application, for the conversations in both directions.
+  void report_loss(PeerLost event);
   /// Peers are told the rails' present addresses, and failed lanes are tried again.
   void rail_is_back();
   /// A new lane's id, and the worker that will run it.
@@ -109,7 +132,21 @@ class Core {
   /// It may block.
   control::Introduction introduce() const;
   void introduce_anew();
+  void wind_down();
   void release();
+  /// Runs some of a worker's steps, and does its part if the engine fails meanwhile.
+  template <class Steps>
+  void drive(Worker& worker, Steps steps) noexcept {
+    try {
+      if (!monitor.has_failed()) steps();
+    } catch (...) {
+      monitor.fail(current_exception_text());
+    }
+    if (monitor.has_failed() && !stopped_) stop_after_failure(worker);
+  }
+  void stop_after_failure(Worker& worker) noexcept;
+  bool await_stop() noexcept;
+  void nap() const noexcept;
   void defer(Seconds delay, std::function<void()> task);
 
   const unsigned fork_generation_ = control::fork_generation();
@@ -124,6 +161,13 @@ class Core {
   std::mutex close_mutex_;
   std::atomic<bool> stopping_ = false;
   std::vector<std::thread> threads_;
+
+  // For a failure, in which no count above can be trusted.
+  /// Each task that is with the executor holds a copy.
+  const std::shared_ptr<int> task_token_ = std::make_shared<int>();
+  std::atomic<std::size_t> workers_stopped_ = 0;
+  std::atomic<bool> stopped_ = false;
+  std::vector<std::weak_ptr<Outcome>> watched_;
 };
 
 }  // namespace railio::detail

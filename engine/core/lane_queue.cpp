@@ -152,6 +152,11 @@ void LaneQueue::clear() {
   cleared_ = true;
 }
 
+void LaneQueue::cut_off_chunks() {
+  for (std::uint64_t i = in_flight_.head(); i < in_flight_.tail(); ++i)
+    transfers_.chunk_cut_off(*in_flight_[i].transfer);
+}
+
 void LaneQueue::give_back_chunks(const Error& cause) {
   const std::optional<std::size_t> blamed = std::exchange(breakdown_, {}).chunk;
   for (std::size_t i = 0; !in_flight_.empty(); ++i) {

@@ -48,6 +48,8 @@ class LaneQueue final : public ChunkSource {
   bool carries(const TransferState& transfer) const;
   /// Forgets the transfers that wait. Its chunks stay.
   void clear();
+  /// For when our end of the lane has closed, before one of the next two.
+  void cut_off_chunks();
   /// For a lane that has closed: at both ends, for `cause`, or here alone, with its peer lost.
   void give_back_chunks(const Error& cause);
   void abandon_chunks(const Error& loss);

@@ -25,6 +25,12 @@ Error failed_by(const Client& client, const Error& cause) {
 
 }  // namespace
 
+Error reused_token() {
+  return {ErrorCode::invalid_argument,
+          "the token has been used for an earlier lease, whose holders could still act under it; "
+          "give each attempt a token of its own"};
+}
+
 Status check_ttl(Seconds ttl) {
   if (ttl.count() > 0) return {};
   return fail(ErrorCode::invalid_argument, "the ttl is {} s; it must be above 0", ttl.count());
@@ -48,11 +54,13 @@ Status Leases::open(const LeasePtr& lease, Seconds ttl) {
   if (leases_.contains(lease->id)) {
     return fail(ErrorCode::invalid_argument, "the token is that of a lease which has not ended");
   }
+  if (lease->has_callers_token && used_tokens_.contains(lease->id)) return fail(reused_token());
   if (leases_.size() >= *core_.options.max_leases) {
     return fail(ErrorCode::exhausted, "{} leases are open; end some, or raise max_leases",
                 leases_.size());
   }
   if (lease->tag) RAILIO_TRY(core_.notifications->reserve());
+  if (lease->has_callers_token) used_tokens_.insert(lease->id);
   leases_[lease->id] = lease;
   expire_after(lease, ttl);
   if (!lease->after) return {};
@@ -100,30 +108,35 @@ void Leases::claim(Client& client, std::uint64_t id) {
   const LeasePtr lease = standing(id);
   if (!lease) return client.send(control::LeaseEnded{id});
   set_claim(*lease, client.id(), lease->after ? ClaimKind::waiting : ClaimKind::granted);
-  if (!lease->after) client.send(control::LeaseClaimed{id});
+  if (!lease->after) grant(*lease, client);
+}
+
+void Leases::grant(const LeaseState& lease, Client& client) {
+  client.send(control::LeaseClaimed{lease.id, lease.terms.read_only, lease.scope});
 }
 
 void Leases::grant_waiting(const LeasePtr& lease) {
   for (auto& [client, claim] : lease->claimants) {
     if (claim != ClaimKind::waiting) continue;
     claim = ClaimKind::granted;
-    core_.server->client(client).send(control::LeaseClaimed{lease->id});
+    grant(*lease, core_.server->client(client));
   }
 }
 
-Result<std::shared_ptr<Gate>> Leases::enter(const Client& client, std::uint64_t id) {
+Result<std::shared_ptr<LeaseEntry>> Leases::enter(const Client& client, std::uint64_t id) {
   const LeasePtr lease = standing(id);
   if (!lease || !client.connected()) return fail(unknown_lease());
   // Waiting here would hold up the frames of other transfers behind this one.
   if (lease->after) return fail(ErrorCode::deadline, "the lease waits for its owner's GPU work");
   if (!lease->claimants.contains(client.id())) set_claim(*lease, client.id(), ClaimKind::packed);
-  return std::shared_ptr<Gate>(lease, &lease->gate);
+  return lease;
 }
 
 Status Leases::notify(const Client& client, std::uint64_t id, std::uint32_t expect,
                       Notification note) {
   const LeasePtr lease = standing(id);
   if (!lease) return fail(unknown_lease());
+  if (lease->shared) return note.error ? Status() : core_.notifications->deliver(std::move(note));
   // It follows all that its sender had under the lease.
   set_claim(*lease, client.id(), std::nullopt);
   if (note.error) {
@@ -169,6 +182,8 @@ Status Leases::count_note(LeaseState& lease, std::uint32_t expect, Notification 
 }
 
 void Leases::fail_for(Client& client, std::uint64_t id, const Error& cause) {
+  if (const LeasePtr lease = standing(id); lease && lease->shared)
+    return client.send(control::LeaseStands{id});
   if (const auto found = leases_.find(id); found != leases_.end())
     end(LeasePtr(found->second), failed_by(client, cause));
   client.send(control::LeaseEnded{id});
@@ -195,16 +210,18 @@ void Leases::end(const LeasePtr& lease, const std::optional<Error>& verdict) {
   }
   if (lease->claimants.empty()) return finish_if_fenced(lease);
   lease->timer = core_.timers.at(later(core_.now(), *core_.options.fence_timeout),
-                                 [this, lease] { fence_silent(lease); });
+                                 [this, lease] { fence_holders(lease, true); });
+  if (verdict) fence_holders(lease, false);
 }
 
 void Leases::revoke(const LeasePtr& lease, const Error& why) {
   if (!lease->ending) end(lease, why);
 }
 
-void Leases::fence_silent(const LeasePtr& lease) {
+void Leases::fence_holders(const LeasePtr& lease, bool all) {
   for (const auto& [client, claim] : std::map(lease->claimants)) {
     Client& holder = core_.server->client(client);
+    if (!all && !holder.is_silent()) continue;
     end(lease, make_error(ErrorCode::peer_lost,
                           "'{}' held the lease too, and did not say in {} s that it had finished",
                           holder.introduction().name, core_.options.fence_timeout->count()));
@@ -235,11 +252,16 @@ std::vector<LeasePtr> Leases::claimed_by(std::uint64_t client) const {
 }
 
 void Leases::client_left(const Client& client, const Error& why) {
-  for (const LeasePtr& lease : claimed_by(client.id())) end(lease, why);
+  for (const LeasePtr& lease : claimed_by(client.id())) {
+    if (!lease->shared) end(lease, why);
+  }
 }
 
 void Leases::client_fenced(std::uint64_t client) {
-  for (const LeasePtr& lease : claimed_by(client)) released(client, lease->id);
+  for (const LeasePtr& lease : claimed_by(client)) {
+    set_claim(*lease, client, std::nullopt);
+    if (lease->ending) finish_if_fenced(lease);
+  }
 }
 
 void Leases::finish_if_fenced(const LeasePtr& lease) {

@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "engine/base/gate.h"
 #include "engine/core/outcome.h"
+#include "engine/core/token_history.h"
+#include "engine/lanes/lease_terms.h"
 #include "engine/runtime/timers.h"
 #include "railio/events.h"
 #include "railio/gpu.h"
@@ -21,9 +22,10 @@ class Core;
 /// What stands for a token on the wire. Never 0, which is no lease.
 Result<std::uint64_t> lease_id(std::string_view token);
 Status check_ttl(Seconds ttl);
+Error reused_token();
 
 /// A lease of this engine. Its outcome is its end, once that is fenced.
-struct LeaseState : Outcome {
+struct LeaseState : Outcome, LeaseEntry {
   enum class Claim : std::uint8_t {
     /// Through frames, which the gate can stop with no word to their sender.
     packed,
@@ -36,9 +38,11 @@ struct LeaseState : Outcome {
   // Fixed.
   std::uint64_t id = 0;
   std::string token;
+  bool has_callers_token = false;
   std::optional<std::uint64_t> tag;
-
-  Gate gate;
+  bool shared = false;
+  /// As it travels with a claim, or empty.
+  Bytes scope;
 
   // Guarded by the engine's lock. Once it is done, they stay as they are.
   std::optional<std::uint32_t> expect;
@@ -57,8 +61,8 @@ struct LeaseState : Outcome {
 
 using LeasePtr = std::shared_ptr<LeaseState>;
 
-/// The leases that this engine gives, from their opening until they are fenced. Nothing of one is
-/// kept after that. Guarded by the engine's lock.
+/// The leases that this engine gives, from their opening until they are fenced. Only a token of the
+/// caller's own is remembered after that. Guarded by the engine's lock.
 class Leases {
  public:
   explicit Leases(Core& core) : core_(core) {}
@@ -73,7 +77,7 @@ class Leases {
   // The holders' side.
   void claim(Client& client, std::uint64_t id);
   /// For a frame. The error `deadline` says that its sender has to claim the lease, and wait.
-  Result<std::shared_ptr<Gate>> enter(const Client& client, std::uint64_t id);
+  Result<std::shared_ptr<LeaseEntry>> enter(const Client& client, std::uint64_t id);
   /// `expect` is the count that the sender states, or 0.
   Status notify(const Client& client, std::uint64_t id, std::uint32_t expect, Notification note);
   void fail_for(Client& client, std::uint64_t id, const Error& cause);
@@ -95,7 +99,9 @@ class Leases {
   void end(const LeasePtr& lease, const std::optional<Error>& verdict);
   void grant_waiting(const LeasePtr& lease);
   Status count_note(LeaseState& lease, std::uint32_t expect, Notification note);
-  void fence_silent(const LeasePtr& lease);
+  /// Closes the lanes of the holders that have not let go: all, or those known to be silent.
+  void fence_holders(const LeasePtr& lease, bool all);
+  static void grant(const LeaseState& lease, Client& client);
   void finish_if_fenced(const LeasePtr& lease);
 
   Core& core_;
@@ -103,6 +109,7 @@ class Leases {
   /// Each client's id with that of each lease it has claimed.
   std::set<std::pair<std::uint64_t, std::uint64_t>> claims_;
   std::size_t note_bytes_ = 0;
+  TokenHistory used_tokens_{limits::remembered_tokens};
 };
 
 }  // namespace railio::detail

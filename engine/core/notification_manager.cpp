@@ -60,7 +60,7 @@ void NotificationManager::finished(Finished event) {
 }
 
 void NotificationManager::peer_lost(PeerLost event) {
-  if (stopped_ || !lost_.insert(event.id)) return;
+  if (stopped_) return;
   ++counters_.peers_lost;
   // Nobody can be refused here, so a full queue has room left for every present peer.
   if (events_.size() < *options_.max_events + 2 * *options_.max_peers) {

@@ -4,7 +4,6 @@
 
 #include "control/unique_fd.h"
 #include "engine/base/logger.h"
-#include "engine/base/recent_set.h"
 #include "railio/events.h"
 #include "railio/options.h"
 #include "railio/stats.h"
@@ -32,8 +31,6 @@ class NotificationManager {
   Status reserve();
   void finished(Finished event);
 
-  void peer_connected(std::uint64_t id) { lost_.erase(id); }
-  /// Reported once, though there may be a connection in each direction.
   void peer_lost(PeerLost event);
 
   std::vector<Event> take();
@@ -52,8 +49,6 @@ class NotificationManager {
   std::size_t reserved_ = 0;
   bool stopped_ = false;
   bool warned_ = false;
-
-  RecentSet<std::uint64_t> lost_{1024};
 
   control::UniqueFd bell_;
   /// The bell costs two system calls an event, so it rings only for those who asked for it.

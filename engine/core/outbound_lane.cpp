@@ -84,7 +84,7 @@ void OutboundLane::end_back_off() {
 }
 
 void OutboundLane::open() {
-  if (state_ != State::down || peer_->ended() || core_.now() < next_attempt_) return;
+  if (state_ != State::down || !peer_->needs_lanes() || core_.now() < next_attempt_) return;
   ready_since_ = never;
   enter(State::opening);
   ++name_.generation;
@@ -294,6 +294,7 @@ void OutboundLane::our_end_closed(std::optional<Error> failure) {
   if (queue_->has_stalled() && backend_.path == Path::direct) {
     peer_->fail_idle_lanes(backend_index_, route_);
   }
+  queue_->cut_off_chunks();
   if (peers_end_closed_ || peer_->lost()) return fenced();
   // No time is set for the answer. Heartbeats bound the wait, and so does each transfer's deadline.
   peer_->send(control::CloseLane{name_});

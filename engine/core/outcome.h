@@ -18,6 +18,9 @@ struct Outcome {
 
   void finish() {
     done_.store(true, std::memory_order_release);
+    wake_watchers();
+  }
+  void wake_watchers() {
     for (const auto& watcher : std::exchange(watchers_, {})) watcher();
   }
   void finish(const std::optional<Error>& error) {

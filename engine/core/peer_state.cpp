@@ -1,9 +1,10 @@
 #include "engine/core/peer_state.h"
 
+#include "engine/channel/channels.h"
 #include "engine/core/core.h"
-#include "engine/core/notification_manager.h"
 #include "engine/core/outbound_lane.h"
 #include "engine/core/peers.h"
+#include "engine/core/sessions.h"
 #include "engine/core/transfers.h"
 #include "engine/core/wire.h"
 #include "engine/lanes/lane_header.h"
@@ -16,21 +17,37 @@ constexpr Duration first_redial_delay = std::chrono::milliseconds(40);
 
 }  // namespace
 
-PeerState::PeerState(Core& core, ConnectionId connection, control::Endpoint endpoint,
-                     control::Party party)
+PeerState::PeerState(Core& core, control::Endpoint endpoint, control::Party party)
     : regions(core, *this),
       claims(core, *this),
       channels(core, party_.introduction, std::bind_front(&PeerState::send, this)),
-      importer(std::make_shared<Importer>(core, party_.introduction,
-                                          std::bind_front(&PeerState::send, this))),
-      exporter(std::make_shared<Exporter>(core, false, std::bind_front(&PeerState::send, this))),
       core_(core),
-      link_(core, connection, [this](unsigned beats) { on_silence(beats); }),
+      link_(core, [this](unsigned beats) { on_silence(beats); }),
       endpoint_(std::move(endpoint)),
       party_(std::move(party)),
       label_(
-          fmt::format("peer '{}' at {}", party_.introduction.name, to_string(endpoint_.address))),
-      reached_(core.switchboard.plane().dialled(connection).value_or(endpoint_.address)) {}
+          fmt::format("peer '{}' at {}", party_.introduction.name, to_string(endpoint_.address))) {}
+
+void PeerState::begin(ConnectionId connection, const control::Party& party,
+                      const control::Begun& answer) {
+  ended_ = lost_ = std::nullopt;
+  party_.connection = party.connection;
+  reached_ = core_.switchboard.plane().dialled(connection).value_or(endpoint_.address);
+  core_.switchboard.hand_over(connection, shared_from_this());
+  link_.open(connection);
+  const auto send = std::bind_front(&PeerState::send, this);
+  importer = std::make_shared<Importer>(core_, party_.introduction, send);
+  exporter = std::make_shared<Exporter>(core_, false, send);
+  lost_transfers_ = false;
+  hold_channels();
+
+  regions.restore(answer.closed);
+  for (const SessionPtr& session : regions.sessions()) core_.sessions->plan_mapping(*session);
+  control::RailsChanged rails;
+  for (const control::BackendOffer& offer : party.introduction.backends)
+    rails.descriptions.push_back(offer.description);
+  on(rails);
+}
 
 void PeerState::received(ConnectionId /*id*/, control::Message message) {
   const Result<bool> is_ours = link_.receive(message);
@@ -57,7 +74,10 @@ void PeerState::on(const control::LaneClosed& closed) {
 }
 
 void PeerState::on(const control::Goodbye& /*goodbye*/) {
-  disconnect(make_error(ErrorCode::peer_lost, "{} has closed", label_), true);
+  const Error why = make_error(ErrorCode::peer_lost, "{} has closed", label_);
+  closed_ = true;
+  disconnect(why, true);
+  end_sessions(why);
 }
 
 void PeerState::on(const control::Refusal& refusal) {
@@ -79,7 +99,7 @@ void PeerState::on(const control::RailsChanged& change) {
 }
 
 void PeerState::rails_changed() {
-  if (ended_) return;
+  if (!needs_lanes()) return;
   for (const auto& [key, weak] : routings_) {
     if (const auto routing = weak.lock()) routing->survey();
   }
@@ -96,7 +116,7 @@ void PeerState::opened(ConnectionId id, control::Party /*party*/) {
   core_.log(LogLevel::info, "{}: the control connection has been made anew", label_);
 }
 
-// An engine listens for as long as it lives, so a refusal is as good as word of its end.
+// An engine listens for as long as it lives, so a refusal is most likely word of its end.
 void PeerState::failed(ConnectionId id, control::Fault fault) {
   using Reason = control::Reason;
   const bool is_redial = std::erase(redials_, id) > 0;
@@ -237,12 +257,17 @@ void PeerState::send(const control::Message& message) {
 }
 
 ConnectionId PeerState::dial_again(std::shared_ptr<Observer> observer) {
-  return core_.switchboard.dial({reached_, id(), endpoint_.key}, party_.connection,
-                                std::move(observer));
+  return core_.switchboard.dial(reached(), party_.connection, std::move(observer));
 }
 
 void PeerState::close(const Error& why) {
-  if (ended_) return;
+  if (std::exchange(closed_, true)) return;
+  end_sessions(why);
+  if (lost_) {
+    ended_ = why;
+    if (core_.peers->forget_lost(id())) conclude_conversation();
+    return;
+  }
   end(why);
   channels.close_all(why);
   // Either end may free its memory next, which must not be mapped by then.
@@ -255,9 +280,10 @@ void PeerState::close(const Error& why) {
                                            [out_of_time] { *out_of_time = true; });
   core_.monitor.when(
       [self, out_of_time] {
-        const bool all_told = self->notes.empty() && !self->claims.awaits_owner() &&
-                              self->importer->empty() && self->exporter->empty();
-        return self->transfers.empty() && self->channels.empty() &&
+        const bool all_told = self->transfers.empty() && self->notes.empty() &&
+                              !self->claims.awaits_owner() && self->importer->empty() &&
+                              self->exporter->empty();
+        return self->transfers.size() == self->abandoned.size() && self->channels.empty() &&
                (all_told || self->lost_ || *out_of_time);
       },
       [self, why, timer] {
@@ -274,12 +300,20 @@ void PeerState::lose(const Error& cause) {
   disconnect(loss, !ended_);
 }
 
+void PeerState::hold_channels() {
+  core_.channels->hold(id(), abandoned.has_writes() || (lost_transfers_ && !closed_));
+}
+
+void PeerState::end_sessions(const Error& why) {
+  for (const SessionPtr& session : regions.sessions()) core_.sessions->end(session, why);
+}
+
 void PeerState::end(const Error& why) {
   if (ended_) return;
   ended_ = why;
   core_.peers->retire(*this);
   claims.write_off();
-  regions.end(why);
+  regions.interrupt(why);
   for (const auto& [id, transfer] : std::map(transfers)) core_.transfers->stop(*transfer, why);
 }
 
@@ -287,6 +321,8 @@ void PeerState::disconnect(const Error& why, bool report) {
   if (lost_) return;
   const auto self = shared_from_this();
   lost_ = why;
+  lost_transfers_ = !transfers.empty();
+  hold_channels();
   link_.close();
   stop_redialling();
   end(why);
@@ -300,16 +336,29 @@ void PeerState::disconnect(const Error& why, bool report) {
         return self->transfers.empty() && self->channels.empty() &&
                std::ranges::all_of(self->lanes_, [](const auto& lane) { return lane->is_down(); });
       },
-      [self, &core = core_, why, report] {
-        self->cached_sessions.clear();
-        self->claims.clear();
-        self->regions.clear();
-        self->lanes_.clear();
-        self->lanes_by_route_.clear();
-        self->finish();
-        core.peers->forget();
-        if (report) core.notifications->peer_lost({self->introduction().name, self->id(), why});
+      [self, why, report] {
+        if (report && !self->link_.is_loss_reported())
+          self->core_.report_loss({self->introduction().name, self->id(), why});
+        self->conclude_conversation();
       });
+}
+
+// All that points back to the peer goes, so that it lasts no longer than its handles.
+void PeerState::conclude_conversation() {
+  const auto self = shared_from_this();
+  cached_sessions.clear();
+  claims.clear();
+  notes = {};
+  last_notification = 0;
+  regions.set_aside();
+  for (const auto& [key, weak] : routings_) {
+    if (const auto routing = weak.lock()) routing->forget_lanes();
+  }
+  lanes_.clear();
+  lanes_by_route_.clear();
+  hold_channels();
+  core_.peers->concluded(self, !closed_);
+  if (closed_) finish();
 }
 
 }  // namespace railio::detail

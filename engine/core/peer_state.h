@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/channel/channel_table.h"
+#include "engine/core/abandoned_transfers.h"
 #include "engine/core/claims.h"
 #include "engine/core/control_link.h"
 #include "engine/core/note_budget.h"
@@ -19,13 +20,17 @@ namespace railio::detail {
 
 struct BackendSlot;
 
-/// One incarnation of an engine that this one has connected to. Its outcome is its end: by then its
-/// lanes are closed and its transfers final. Guarded by the engine's lock.
+/// One incarnation of an engine that this one has connected to, through all its conversations. Its
+/// outcome is its end for good: by then its lanes are closed and its transfers final. Guarded by
+/// the engine's lock.
 class PeerState final : public Observer,
                         public Outcome,
                         public std::enable_shared_from_this<PeerState> {
  public:
-  PeerState(Core& core, ConnectionId connection, control::Endpoint endpoint, control::Party party);
+  PeerState(Core& core, control::Endpoint endpoint, control::Party party);
+
+  /// Starts its first conversation, or a further one once it has been lost.
+  void begin(ConnectionId connection, const control::Party& party, const control::Begun& answer);
 
   // Fixed, but for the descriptions of its backends.
   const control::Introduction& introduction() const { return party_.introduction; }
@@ -34,17 +39,23 @@ class PeerState final : public Observer,
   const control::Endpoint& endpoint() const { return endpoint_; }
   const std::string& label() const { return label_; }
 
-  /// Why it takes no more work.
+  /// Where it last answered, for that incarnation alone.
+  control::Endpoint reached() const { return {reached_, id(), endpoint_.key}; }
+
+  /// Why it takes no work.
   const std::optional<Error>& ended() const { return ended_; }
   /// Set once the control link is given up, so that no fence can be had.
   const std::optional<Error>& lost() const { return lost_; }
+  /// A closing peer's channels may need new lanes to deliver what they have.
+  bool needs_lanes() const { return !ended_ || (!lost_ && !channels.empty()); }
+  ControlLink& link() { return link_; }
 
-  const char* link_state() const { return link_.state(); }
-
-  /// Stops its transfers and channels, lets them end and notify, and then says goodbye.
+  /// For good. Stops its transfers and channels, lets them end and notify, and then says goodbye.
   void close(const Error& why);
-  /// Closes its lanes and fails its transfers.
+  /// Closes its lanes and fails its transfers. Its sessions wait for the next conversation.
   void lose(const Error& cause);
+  /// After a change in `abandoned`.
+  void hold_channels();
 
   bool try_send(const control::Message& message);
   /// Loses the peer if the message cannot even be queued.
@@ -81,9 +92,11 @@ class PeerState final : public Observer,
   RemoteRegions regions;
   Claims claims;
   ChannelTable channels;
-  const std::shared_ptr<Importer> importer;
-  const std::shared_ptr<Exporter> exporter;
+  std::shared_ptr<Importer> importer;
+  std::shared_ptr<Exporter> exporter;
+  /// Those that are `abandoned` too.
   std::map<std::uint64_t, std::shared_ptr<TransferState>> transfers;
+  AbandonedTransfers abandoned;
   /// By the ids of their regions.
   std::map<std::vector<std::uint64_t>, std::shared_ptr<SessionState>> cached_sessions;
   NoteBudget notes;
@@ -94,6 +107,8 @@ class PeerState final : public Observer,
  private:
   void end(const Error& why);
   void disconnect(const Error& why, bool report);
+  void conclude_conversation();
+  void end_sessions(const Error& why);
   OutboundLane* lane_named(control::LaneName name);
   void reroute();
   void on(const control::RegionList& list) { regions.on(list); }
@@ -104,6 +119,7 @@ class PeerState final : public Observer,
   void on(const control::RailsChanged& change);
   void on(const control::LeaseClaimed& claimed) { claims.on(claimed); }
   void on(const control::LeaseEnded& ended) { claims.on(ended); }
+  void on(const control::LeaseStands& answer) { claims.on(answer); }
   void on(const control::Shares& answer) { importer->on(answer); }
   void on(const control::Unmap& recall) { importer->on(recall); }
   void on(const control::AskShares& ask) { exporter->on(ask); }
@@ -123,9 +139,12 @@ class PeerState final : public Observer,
   control::Party party_;
   const std::string label_;
   /// The address that answered. A name with several must not send lanes to another host.
-  const control::Address reached_;
+  control::Address reached_;
   std::optional<Error> ended_;
   std::optional<Error> lost_;
+  bool closed_ = false;
+  /// Transfers were under way when it was lost, and only the next conversation fences those.
+  bool lost_transfers_ = false;
   /// Attempts at a connection that is to take over the link, oldest first.
   std::deque<ConnectionId> redials_;
   Timers::Id redial_timer_;

@@ -1,8 +1,7 @@
 #include "engine/core/peers.h"
 
+#include "engine/channel/channels.h"
 #include "engine/core/core.h"
-#include "engine/core/notification_manager.h"
-
 #include "engine/core/peer_state.h"
 #include "engine/core/wire.h"
 
@@ -11,8 +10,9 @@ namespace railio::detail {
 /// A connection that is not yet a peer. It lasts as long as somebody waits for it.
 class Peers::Dial final : public Observer, public std::enable_shared_from_this<Dial> {
  public:
-  Dial(Peers& peers, control::Endpoint endpoint)
-      : peers_(peers), core_(peers.core_), endpoint_(std::move(endpoint)) {}
+  /// A redial only brings a lost peer back, and makes no new one.
+  Dial(Peers& peers, control::Endpoint endpoint, bool is_redial)
+      : peers_(peers), core_(peers.core_), endpoint_(std::move(endpoint)), is_redial_(is_redial) {}
 
   void start() { connection_ = core_.switchboard.dial(endpoint_, 0, shared_from_this()); }
 
@@ -30,6 +30,7 @@ class Peers::Dial final : public Observer, public std::enable_shared_from_this<D
   }
 
   void abort(const Error& error) {
+    if (is_over_) return;
     const auto self = shared_from_this();
     hang_up();
     tell(fail(explain(error)));
@@ -39,22 +40,30 @@ class Peers::Dial final : public Observer, public std::enable_shared_from_this<D
     if (!is_sound(party.introduction)) {
       return abort({ErrorCode::peer_lost, "its introduction is malformed"});
     }
-    PeerPtr& peer = peers_.alive_[party.introduction.incarnation];
-    if (peer) {
-      // Reached before, by another name.
-      core_.switchboard.send(connection_, control::Goodbye{});
-      hang_up();
-    } else {
-      peer = std::make_shared<PeerState>(core_, connection_, endpoint_, std::move(party));
-      core_.switchboard.hand_over(connection_, peer);
-      core_.notifications->peer_connected(peer->id());
-      core_.log(LogLevel::info, "connected to {}", peer->label());
-      peers_.dials_.erase(to_string(endpoint_));
-    }
-    tell(PeerPtr(peer));
+    party_ = std::move(party);
+    const auto self = shared_from_this();
+    core_.monitor.when([self] { return self->is_over_ || !self->peers_.is_busy(self->id()); },
+                       [self] { self->begin(); });
   }
 
-  void received(ConnectionId /*id*/, control::Message /*message*/) override {}
+  void received(ConnectionId /*id*/, control::Message message) override {
+    const auto self = shared_from_this();
+    if (const auto* refusal = std::get_if<control::Refusal>(&message))
+      return abort(to_error(fault_of(*refusal)));
+    const auto* answer = std::get_if<control::Begun>(&message);
+    if (answer == nullptr || !has_asked_)
+      return abort({ErrorCode::peer_lost, "it spoke out of turn"});
+    PeerPtr peer = peers_.find_lost(id());
+    core_.log(LogLevel::info, "connected to '{}' at {}{}", party_.introduction.name,
+              to_string(endpoint_.address), peer ? " again" : "");
+    if (!peer) peer = std::make_shared<PeerState>(core_, endpoint_, party_);
+    leave();
+    peers_.forget_lost(id());
+    peers_.alive_[id()] = peer;
+    peer->begin(connection_, party_, *answer);
+    tell(peer);
+  }
+
   void failed(ConnectionId /*id*/, control::Fault fault) override { abort(to_error(fault)); }
 
  private:
@@ -67,9 +76,34 @@ class Peers::Dial final : public Observer, public std::enable_shared_from_this<D
     return about(fmt::format("cannot connect to {}", to_string(endpoint_.address)), error);
   }
 
+  std::uint64_t id() const { return party_.introduction.incarnation; }
+
+  void begin() {
+    if (is_over_) return;
+    if (const auto known = peers_.alive_.find(id()); known != peers_.alive_.end()) {
+      // Reached meanwhile, or by another name.
+      hang_up();
+      return tell(PeerPtr(known->second));
+    }
+    const PeerPtr lost = peers_.find_lost(id());
+    if (is_redial_ && !lost) return abort({ErrorCode::closed, "nothing holds the peer"});
+    control::Begin request{++peers_.last_conversation_};
+    for (const RemotePtr& region : lost ? lost->regions.all() : std::vector<RemotePtr>())
+      request.regions.push_back(region->id);
+    has_asked_ = true;
+    peers_.beginning_.insert(id());
+    core_.switchboard.send(connection_, request);
+  }
+
+  void leave() {
+    is_over_ = true;
+    if (has_asked_) peers_.beginning_.erase(id());
+    if (!is_redial_) peers_.dials_.erase(to_string(endpoint_));
+  }
+
   void hang_up() {
     core_.switchboard.close(connection_);
-    peers_.dials_.erase(to_string(endpoint_));
+    leave();
   }
 
   void tell(const Result<PeerPtr>& result) {
@@ -82,7 +116,11 @@ class Peers::Dial final : public Observer, public std::enable_shared_from_this<D
   Peers& peers_;
   Core& core_;
   const control::Endpoint endpoint_;
+  const bool is_redial_;
   ConnectionId connection_ = 0;
+  control::Party party_;
+  bool has_asked_ = false;
+  bool is_over_ = false;
   std::map<std::uint64_t, Caller> callers_;
   std::uint64_t last_caller_ = 0;
 };
@@ -105,7 +143,7 @@ void Peers::connect(control::Endpoint endpoint, Seconds timeout, Connected conne
   }
   std::shared_ptr<Dial>& dial = dials_[to_string(endpoint)];
   if (!dial) {
-    dial = std::make_shared<Dial>(*this, std::move(endpoint));
+    dial = std::make_shared<Dial>(*this, std::move(endpoint), false);
     dial->start();
   }
   dial->add(timeout, std::move(connected));
@@ -122,9 +160,65 @@ PeerPtr Peers::find(const control::Endpoint& endpoint) const {
   return found->second;
 }
 
-void Peers::retire(const PeerState& peer) {
-  ++ending_;
-  alive_.erase(peer.id());
+PeerPtr Peers::find_lost(std::uint64_t id) const {
+  const auto found = lost_.find(id);
+  return found == lost_.end() ? nullptr : found->second.peer.lock();
+}
+
+PeerState* Peers::in_conversation(std::uint64_t id) const {
+  for (const auto* peers : {&alive_, &ending_}) {
+    if (const auto found = peers->find(id); found != peers->end()) return found->second.get();
+  }
+  return nullptr;
+}
+
+bool Peers::is_busy(std::uint64_t id) const {
+  const PeerPtr lost = find_lost(id);
+  return beginning_.contains(id) || ending_.contains(id) || (lost && !lost->importer->empty());
+}
+
+void Peers::retire(const PeerState& peer) { ending_.insert(alive_.extract(peer.id())); }
+
+void Peers::concluded(const PeerPtr& peer, bool may_return) {
+  ending_.erase(peer->id());
+  if (!may_return) return;
+  lost_[peer->id()] = {peer, core_.now()};
+  redial_later(peer->id());
+}
+
+void Peers::redial_later(std::uint64_t id) {
+  using namespace std::chrono_literals;
+  Lost& lost = lost_.at(id);
+  const Duration absence = core_.now() - lost.since;
+  // Most peers that stay away this long are dead, and an application may hold thousands.
+  const Duration pause = absence > 10min ? 10s : std::clamp<Duration>(absence, 40ms, 1s);
+  lost.timer = core_.timers.at(core_.now() + pause, [this, id] { redial(id); });
+}
+
+void Peers::redial(std::uint64_t id) {
+  const PeerPtr peer = find_lost(id);
+  if (!peer) {
+    forget_lost(id);
+    return core_.channels->hold(id, false);
+  }
+  const auto dial = std::make_shared<Dial>(*this, peer->reached(), true);
+  lost_.at(id).dial = dial;
+  dial->start();
+  dial->add(*core_.options.connect_timeout, [this, id](const Result<PeerPtr>& result) {
+    if (!lost_.contains(id)) return;
+    const PeerPtr lost = find_lost(id);
+    if (!lost || result || result.error().code != ErrorCode::stale) return redial_later(id);
+    lost->close(about(lost->label() + " is gone for good", result.error()));
+  });
+}
+
+bool Peers::forget_lost(std::uint64_t id) {
+  const auto node = lost_.extract(id);
+  if (node.empty()) return false;
+  core_.timers.cancel(node.mapped().timer);
+  if (const auto dial = node.mapped().dial.lock())
+    dial->abort({ErrorCode::closed, "it is not needed"});
+  return true;
 }
 
 void Peers::rails_changed() {
@@ -135,6 +229,12 @@ void Peers::close_all() {
   const Error closed = core_.check_open().error();
   while (!dials_.empty()) dials_.begin()->second->abort(closed);
   while (!alive_.empty()) PeerPtr(alive_.begin()->second)->close(closed);
+  for (const auto& [id, peer] : ending_) peer->close(closed);
+  while (!lost_.empty()) {
+    const std::uint64_t id = lost_.begin()->first;
+    const PeerPtr peer = find_lost(id);
+    peer ? peer->close(closed) : void(forget_lost(id));
+  }
 }
 
 }  // namespace railio::detail

@@ -3,11 +3,13 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "control/address.h"
 #include "engine/base/recent_set.h"
 #include "engine/base/time.h"
+#include "engine/runtime/timers.h"
 #include "railio/error.h"
 #include "railio/limits.h"
 
@@ -18,7 +20,8 @@ class PeerState;
 using PeerPtr = std::shared_ptr<PeerState>;
 
 /// The peers that this engine has connected to, one for each incarnation, and the dials under way.
-/// Guarded by the engine's lock.
+/// A peer that is lost is dialled again for as long as a handle holds it. Guarded by the engine's
+/// lock.
 class Peers {
  public:
   using Connected = std::function<void(Result<PeerPtr>)>;
@@ -28,15 +31,19 @@ class Peers {
   /// Calls `connected` exactly once, perhaps before it returns.
   void connect(control::Endpoint endpoint, Seconds timeout, Connected connected);
 
-  /// A peer that has stopped being alive, and later, one that has ended.
+  /// A peer that has stopped being alive, and later, one whose conversation is over.
   void retire(const PeerState& peer);
-  void forget() { --ending_; }
+  void concluded(const PeerPtr& peer, bool may_return);
+  /// Stops dialling it. False if it was not being dialled.
+  bool forget_lost(std::uint64_t id);
+  /// One whose conversation is not over, or null.
+  PeerState* in_conversation(std::uint64_t id) const;
   void close_all();
   void rails_changed();
 
   std::size_t size() const { return alive_.size(); }
   const std::map<std::uint64_t, PeerPtr>& alive() const { return alive_; }
-  bool empty() const { return alive_.empty() && ending_ == 0; }
+  bool empty() const { return alive_.empty() && ending_.empty(); }
 
   /// The latest leases under which something of ours has failed, with their owners' ids. The owner
   /// may never have heard, if the connection was lost or the lease was not open yet, and a later
@@ -46,11 +53,27 @@ class Peers {
  private:
   class Dial;
 
+  struct Lost {
+    std::weak_ptr<PeerState> peer;
+    TimePoint since;
+    Timers::Id timer{};
+    std::weak_ptr<Dial> dial{};
+  };
+
   PeerPtr find(const control::Endpoint& endpoint) const;
+  PeerPtr find_lost(std::uint64_t id) const;
+  /// Whether a new conversation with it has to wait for another to begin or to end.
+  bool is_busy(std::uint64_t id) const;
+  void redial_later(std::uint64_t id);
+  void redial(std::uint64_t id);
 
   Core& core_;
   std::map<std::uint64_t, PeerPtr> alive_;
-  std::size_t ending_ = 0;
+  std::map<std::uint64_t, PeerPtr> ending_;
+  std::map<std::uint64_t, Lost> lost_;
+  /// Those that have been sent Begin, and have not answered.
+  std::set<std::uint64_t> beginning_;
+  std::uint64_t last_conversation_ = 0;
   /// By endpoint, so that callers who ask for the same one share a connection.
   std::map<std::string, std::shared_ptr<Dial>> dials_;
 };

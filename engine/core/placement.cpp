@@ -50,11 +50,9 @@ Home Placement::home_of(const Memory& memory) const {
 
 void Placement::run_near(const Home& home, const std::function<void()>& work) const {
   if (!binds() || home.nodes.empty()) return work();
-  auto thread = start_thread("railio-helper", [&] {
+  SideThread(work, [&] {
     topology::bind_thread(pthread_self(), cpus_near(locality_.machine(), home.nodes, allowed_));
-    work();
-  });
-  thread ? thread->join() : work();
+  }).join();
 }
 
 void Placement::count_region(const Home& home, int change) {

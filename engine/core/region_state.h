@@ -55,6 +55,8 @@ struct RegionState : Outcome {
   Memory memory;
   Bytes info;
   bool leased = false;
+  /// It is a mapped file, so the CPU touches it only through the checked copies.
+  bool may_vanish = false;
   /// One NIC serves it, and executes peers' atomics.
   bool nic_atomics = false;
   std::shared_ptr<void> owner;

@@ -2,6 +2,7 @@
 
 #include "engine/base/checked.h"
 #include "engine/base/host_memory.h"
+#include "engine/base/mapped_files.h"
 #include "engine/base/text.h"
 #include "engine/core/core.h"
 #include "engine/core/gpus.h"
@@ -53,7 +54,7 @@ Result<RegionPtr> Regions::open(std::byte* address, std::size_t size, bool may_w
   region->info.assign(options.info.begin(), options.info.end());
   region->memory = {address, size, options.access, true, std::nullopt};
   status = choose_backends(*region, options.backends).and_then([&] {
-    return prepare(*region, may_write);
+    return catching([&] { return prepare(*region, may_write); });
   });
   if (status) {
     const auto lock = core_.lock();
@@ -120,6 +121,13 @@ Status Regions::prepare(RegionState& region, bool may_write) {
     return fail(ErrorCode::unsupported,
                 "the memory is mapped from a GPU's driver, and this process has no runtime that "
                 "railio can use; it needs ROCm 6 or later");
+  }
+  region.may_vanish = host->from_file && has_checked_copies();
+  if (host->from_file && !region.may_vanish) {
+    core_.log(LogLevel::warning,
+              "'{}' is a mapped file, and this process may not call process_vm_writev; it will get "
+              "SIGBUS if the file shrinks",
+              region.name);
   }
   memory.writable = host->writable && may_write;
   if (!memory.writable && memory.access == Access::write) {
@@ -314,6 +322,17 @@ void Regions::finish_closing(const RegionPtr& region) {
         --closing_;
         region->finish();
       });
+}
+
+void Regions::seal_all() const {
+  for (const auto& [id, region] : open_) region->gate.seal();
+}
+
+void Regions::drop_all() {
+  for (const auto& [id, region] : open_) {
+    region->registrations.clear();
+    region->owner.reset();
+  }
 }
 
 void Regions::close_all() {

@@ -31,6 +31,9 @@ class Regions {
   /// Starts closing them. Each one's outcome tells when that is through.
   void close(std::vector<RegionPtr> regions);
   void close_all();
+  /// For an engine that has failed, and then for one whose threads have ended too.
+  void seal_all() const;
+  void drop_all();
 
   std::size_t size() const { return open_.size(); }
   bool empty() const { return open_.empty() && closing_ == 0; }

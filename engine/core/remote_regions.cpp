@@ -1,5 +1,7 @@
 #include "engine/core/remote_regions.h"
 
+#include <set>
+
 #include "engine/core/core.h"
 #include "engine/core/peer_state.h"
 #include "engine/core/sessions.h"
@@ -56,7 +58,7 @@ Result<RemotePtr> RemoteRegions::learn(const control::RegionInfo& info) {
   bool sound = info.id != 0 && info.access <= static_cast<std::uint8_t>(Access::write) &&
                info.gpu >= -1 && info.gpu < static_cast<int>(limits::gpus) &&
                info.backends.size() == peer_.introduction().backends.size() &&
-               by_id_.size() < limits::regions;
+               !(Checked(info.address) + info.size).overflowed() && by_id_.size() < limits::regions;
   auto region = std::make_shared<RemoteRegionState>();
   region->peer = peer_.shared_from_this();
   region->id = info.id;
@@ -65,7 +67,7 @@ Result<RemotePtr> RemoteRegions::learn(const control::RegionInfo& info) {
   region->access = static_cast<Access>(info.access);
   region->gpu = info.gpu;
   region->leased = info.leased;
-  region->misalignment = info.misalignment;
+  region->address = info.address;
   region->nic_atomics = info.nic_atomics;
   region->info = info.info;
   for (const control::RegionKeys& backend : info.backends) {
@@ -76,16 +78,20 @@ Result<RemotePtr> RemoteRegions::learn(const control::RegionInfo& info) {
       keys->push_back(to_keys(rail));
       sound &= rail.keys.empty() || covers(keys->back(), info.size);
     }
-    if (backend.unavailable.empty()) continue;
+    const std::optional<Error> absent = error_of(backend.unavailable);
+    if (!absent) continue;
     // That its owner has left the backend out is no fall-back.
-    const bool left_out = backend.unavailable.starts_with(to_string(ErrorCode::not_found));
-    keys =
-        fail(left_out ? ErrorCode::not_found : ErrorCode::unsupported, "{}", backend.unavailable);
+    const bool left_out = absent->code == ErrorCode::not_found;
+    keys = fail(left_out ? ErrorCode::not_found : ErrorCode::unsupported, "{}", to_string(*absent));
   }
   if (!sound) return protocol_error("it described a region that cannot be");
-  by_id_[info.id] = region;
-  if (!info.name.empty()) by_name_[info.name] = region;
+  add(region);
   return region;
+}
+
+void RemoteRegions::add(const RemotePtr& region) {
+  by_id_[region->id] = region;
+  if (!region->name.empty()) by_name_[region->name] = region;
 }
 
 void RemoteRegions::answer(std::uint64_t request, Result<std::vector<RemotePtr>> result) {
@@ -103,23 +109,56 @@ void RemoteRegions::on(const control::RegionClosed& closed) {
   by_name_.erase(region->name);
   region->closed =
       make_error(ErrorCode::closed, "{} has closed its {}", peer_.label(), region->label());
-  core_.monitor.when(core_.sessions->end_all(region->sessions, *region->closed), [region] {
-    region->keys.clear();
-    region->peer->send(control::RegionReleased{region->id});
-  });
+  core_.monitor.when(
+      [region, all_final = core_.sessions->end_all(region->sessions, *region->closed)] {
+        return all_final() && !region->peer->abandoned.has_any();
+      },
+      [region] {
+        region->keys.clear();
+        region->peer->send(control::RegionReleased{region->id});
+      });
 }
 
-void RemoteRegions::end(const Error& error) {
+void RemoteRegions::interrupt(const Error& error) {
   for (auto& [request, lookup] : std::exchange(lookups_, {})) {
     core_.timers.cancel(lookup.timer);
     lookup.found(fail(error));
   }
-  for (const auto& [id, region] : by_id_) core_.sessions->end_all(region->sessions, error);
+  for (const SessionPtr& session : sessions()) {
+    if (!session->done()) core_.sessions->end(session, error);
+  }
 }
 
-void RemoteRegions::clear() {
+void RemoteRegions::set_aside() {
   by_name_.clear();
-  for (const auto& [id, region] : std::exchange(by_id_, {})) region->keys.clear();
+  for (const auto& [id, region] : std::exchange(by_id_, {})) aside_.push_back(region);
+}
+
+void RemoteRegions::restore(const std::vector<std::uint64_t>& closed) {
+  for (const RemotePtr& region : all()) add(region);
+  aside_.clear();
+  for (const std::uint64_t id : closed) on(control::RegionClosed{id});
+}
+
+std::vector<RemotePtr> RemoteRegions::all() const {
+  std::vector<RemotePtr> regions;
+  regions.reserve(by_id_.size() + aside_.size());
+  for (const auto& [id, region] : by_id_) regions.push_back(region);
+  for (const auto& weak : aside_) {
+    if (RemotePtr region = weak.lock()) regions.push_back(std::move(region));
+  }
+  return regions;
+}
+
+std::vector<SessionPtr> RemoteRegions::sessions() const {
+  std::vector<SessionPtr> found;
+  std::set<const SessionState*> seen;
+  for (const RemotePtr& region : all()) {
+    for (SessionPtr& session : region->sessions.alive()) {
+      if (seen.insert(session.get()).second) found.push_back(std::move(session));
+    }
+  }
+  return found;
 }
 
 }  // namespace railio::detail

@@ -28,9 +28,14 @@ class RemoteRegions {
   void on(const control::RegionList& list);
   void on(const control::RegionClosed& closed);
 
-  /// Fails the look-ups under way, and ends the sessions. The keys stay until clear().
-  void end(const Error& error);
-  void clear();
+  /// Fails the look-ups under way, and the sessions that are not set up yet.
+  void interrupt(const Error& error);
+  /// Between conversations, a region is kept only for as long as a handle holds it.
+  void set_aside();
+  void restore(const std::vector<std::uint64_t>& closed);
+
+  std::vector<RemotePtr> all() const;
+  std::vector<std::shared_ptr<SessionState>> sessions() const;
 
  private:
   struct Lookup {
@@ -41,12 +46,14 @@ class RemoteRegions {
 
   RemotePtr cached(const control::FindRegions& request) const;
   Result<RemotePtr> learn(const control::RegionInfo& info);
+  void add(const RemotePtr& region);
   void answer(std::uint64_t request, Result<std::vector<RemotePtr>> result);
 
   Core& core_;
   PeerState& peer_;
   std::map<std::uint64_t, RemotePtr> by_id_;
   std::map<std::string, RemotePtr> by_name_;
+  std::vector<std::weak_ptr<RemoteRegionState>> aside_;
   std::map<std::uint64_t, Lookup> lookups_;
   std::uint64_t last_request_ = 0;
 };

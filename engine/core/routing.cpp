@@ -50,6 +50,11 @@ Routing::Routing(Core& core, std::shared_ptr<PeerState> peer, Key key)
   survey();
 }
 
+void Routing::forget_lanes() {
+  ready_.clear();
+  std::ranges::fill(ways_, Way());
+}
+
 void Routing::survey() {
   for (std::size_t backend = 0; backend < ways_.size(); ++backend) {
     Way& way = ways_[backend];
@@ -113,7 +118,7 @@ bool Routing::update() {
   core_.timers.cancel(timer_);
   due_ = never;
   const std::vector<OutboundLane*> before = std::exchange(ready_, {});
-  if (peer_->ended()) return false;
+  if (!peer_->needs_lanes()) return false;
   passed_over_.clear();
   ErrorCode code = ErrorCode::unsupported;
   bool falls_back = false;

@@ -59,6 +59,8 @@ class Routing : public std::enable_shared_from_this<Routing> {
 
   Routing(Core& core, std::shared_ptr<PeerState> peer, Key key);
 
+  /// For the end of a conversation. The next starts with survey().
+  void forget_lanes();
   /// Finds the pairs of rails anew, after the addresses at either end have changed.
   void survey();
   /// For a new session: if nothing works, failures that are not recent count as untried.

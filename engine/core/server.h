@@ -30,8 +30,10 @@ class Server final : public Observer {
 
   /// One that has not ended.
   Client& client(std::uint64_t id) const { return *clients_.at(id); }
+  /// An engine has one conversation at most with this one. Null if it has none.
+  Client* client_of(std::uint64_t incarnation) const;
   /// For a client that has ended.
-  void forget(ConnectionId id) { clients_.erase(id); }
+  void forget(const Client& client);
   /// For a closing engine: what its clients must hear the end of, before it hangs up.
   void close_channels_and_mappings();
   void close_all();
@@ -41,18 +43,25 @@ class Server final : public Observer {
   bool empty() const { return clients_.empty(); }
 
  private:
-  /// A further connection of a client, until it has said what it is for.
-  struct Joining {
-    std::shared_ptr<Client> client;
+  /// A connection that has proved the key, until it is in use.
+  struct Arrival {
+    control::Party party;
     Timers::Id timer;
+    /// Once it has asked for a conversation, while the earlier one is being fenced.
+    std::optional<control::Begin> request{};
   };
 
-  void join(ConnectionId id, const control::Party& party);
-  std::shared_ptr<Client> take_joining(ConnectionId id);
+  control::Expected<void> check_room(std::uint64_t incarnation) const;
+  void begin(ConnectionId id);
+  void join(ConnectionId id, Client& client, const control::Message& message);
+  /// False if it was none.
+  bool forget_arrival(ConnectionId id);
+  void turn_away(ConnectionId id);
 
   Core& core_;
   std::map<ConnectionId, std::shared_ptr<Client>> clients_;
-  std::map<ConnectionId, Joining> joining_;
+  std::map<std::uint64_t, Client*> by_incarnation_;
+  std::map<ConnectionId, Arrival> arrivals_;
   /// The last announcement, which a handshake that was under way has missed.
   std::optional<control::RailsChanged> rails_;
 };

@@ -26,8 +26,8 @@ struct RemoteRegionState {
   Access access = Access::local;
   int gpu = -1;
   bool leased = false;
-  /// Its address, modulo 8.
-  std::uint8_t misalignment = 0;
+  /// In its owner.
+  std::uint64_t address = 0;
   bool nic_atomics = false;
   Bytes info;
   /// For each of the peer's backends: what each of its rails costs this memory.

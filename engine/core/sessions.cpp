@@ -67,8 +67,10 @@ Status Sessions::set_up(const SessionPtr& session, std::vector<SessionState::Pai
     if (remote->closed) return fail(*remote->closed);
     const auto memory_class =
         static_cast<std::uint32_t>((local->gpu() + 1) * 256 + remote->gpu + 1);
-    session->bounds.push_back(
-        {{local->memory.size, remote->size}, {local->name, remote->name}, memory_class});
+    session->bounds.push_back({{local->memory.size, remote->size},
+                               {local->name, remote->name},
+                               memory_class,
+                               {local->address(), remote->address}});
   }
   session->pairs = std::move(pairs);
   for (const auto& [local, remote] : session->pairs) {
@@ -78,7 +80,7 @@ Status Sessions::set_up(const SessionPtr& session, std::vector<SessionState::Pai
   for (const RegionPtr& region : session->own_regions)
     session->local_gpus |= gpu_bit(region->gpu());
   session->routing = session->peer->routing(bind_session(*session, core_));
-  if (may_be_mapped(*session, core_)) session->mapping.step = MappingStep::due;
+  plan_mapping(*session);
   ++core_.counters.sessions;
   core_.monitor.when(
       [session] {
@@ -124,6 +126,12 @@ void Sessions::start(const SessionPtr& session) {
   session->finish();
 }
 
+void Sessions::plan_mapping(SessionState& session) const {
+  session.mapping = {};
+  session.bindings.sources.clear();
+  if (may_be_mapped(session, core_)) session.mapping.step = MappingStep::due;
+}
+
 void Sessions::map_if_due(const SessionPtr& session) {
   const Routing& routing = *session->routing;
   if (session->mapping.step != MappingStep::due || routing.ready_lanes().empty() ||
@@ -139,7 +147,7 @@ void Sessions::map_if_due(const SessionPtr& session) {
 void Sessions::mapped(const SessionPtr& session) {
   SessionState::Mapped& mapping = session->mapping;
   mapping.step = MappingStep::over;
-  if (session->ended) return;
+  if (session->ended || session->peer->ended()) return;
   if (mapping.falls_back && !*core_.options.fallback) {
     return end(session, make_error(ErrorCode::unsupported,
                                    "GPU memory cannot be mapped between this engine and {}: {}; "

@@ -27,11 +27,14 @@ class Sessions {
                       const std::vector<std::shared_ptr<RegionState>>& other);
   /// Starts mapping its regions, the first time that it is on a backend that shares memory.
   void map_if_due(const SessionPtr& session);
+  /// For a new session, and for one whose mappings went with its peer.
+  void plan_mapping(SessionState& session) const;
 
   /// While anything holds a session, it holds its regions.
   static void hold(SessionState& session);
   void release(SessionState& session);
 
+  void end(const SessionPtr& session, const Error& why);
   /// Ends the sessions and stops their transfers. The condition holds once those are final.
   Condition end_all(const SessionList& sessions, const Error& why);
 
@@ -41,7 +44,6 @@ class Sessions {
   void conclude(const SessionPtr& session);
   void start(const SessionPtr& session);
   void mapped(const SessionPtr& session);
-  void end(const SessionPtr& session, const Error& why);
 
   Core& core_;
 };

@@ -21,13 +21,15 @@ Result<SlotPools*> SlotStore::prepare(std::size_t backend, const Memory& memory,
       made = make(*core_.backends[backend].backend, memory, registered);
     });
     if (!made) {
-      made = fail(ErrorCode::unsupported, "it has no slots for packing: {}", made.error().message);
-      core_.log(LogLevel::info, "{}: {}", core_.backends[backend].name, made.error().message);
+      const Error error = make_error(ErrorCode::unsupported, "it has no slots for packing: {}",
+                                     made.error().message);
+      core_.log(LogLevel::info, "{}: {}", core_.backends[backend].name, error.message);
+      return fail(error);
     }
     const std::lock_guard lock(mutex_);
-    pools_.emplace(key, std::move(made));
+    pools_.emplace(key, std::move(*made));
   }
-  return pools_.at(key).map([](SlotPools& pools) { return &pools; });
+  return &pools_.at(key);
 }
 
 Result<SlotPools> SlotStore::make(Backend& backend, const Memory& memory, bool registered) const {
@@ -59,15 +61,13 @@ Result<SlotPools> SlotStore::make(Backend& backend, const Memory& memory, bool r
 SlotPools* SlotStore::find(std::size_t backend, int gpu) {
   const std::lock_guard lock(mutex_);
   const auto found = pools_.find({backend, gpu});
-  return found != pools_.end() && found->second ? &*found->second : nullptr;
+  return found != pools_.end() ? &found->second : nullptr;
 }
 
 std::size_t SlotStore::in_use() const {
   const std::lock_guard lock(mutex_);
   std::size_t count = 0;
-  for (const auto& [key, pools] : pools_) {
-    if (pools) count += pools->own->in_use() + pools->lent->in_use();
-  }
+  for (const auto& [key, pools] : pools_) count += pools.own->in_use() + pools.lent->in_use();
   return count;
 }
 

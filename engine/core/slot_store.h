@@ -16,8 +16,8 @@ class SlotStore {
   explicit SlotStore(Core& core) : core_(core) {}
 
   /// Makes them at the first call for that kind of memory, and may then block. They last until
-  /// release(), and so does a failure. For GPU memory that is not `registered` with the backend,
-  /// pinned host memory will do.
+  /// release(); after a failure, the next call tries again. For GPU memory that is not `registered`
+  /// with the backend, pinned host memory will do.
   Result<SlotPools*> prepare(std::size_t backend, const Memory& memory, bool registered);
   /// `gpu` is a GPU's number, or -1. Null if there are none.
   SlotPools* find(std::size_t backend, int gpu);
@@ -33,7 +33,7 @@ class SlotStore {
   /// Held while pools are made, which the other must never be.
   std::mutex making_;
   mutable std::mutex mutex_;
-  std::map<std::pair<std::size_t, int>, Result<SlotPools>> pools_;
+  std::map<std::pair<std::size_t, int>, SlotPools> pools_;
 };
 
 }  // namespace railio::detail

@@ -39,10 +39,10 @@ const char* state_by_lanes(const RailStats& rail) {
   return rail.lanes == 0 ? "failed" : "degraded";
 }
 
-PeerStats survey(const PeerState& peer, std::span<RailStats> rails,
+PeerStats survey(PeerState& peer, std::span<RailStats> rails,
                  std::span<const std::size_t> first_rails) {
-  PeerStats stats{peer.introduction().name, peer.id(), true, peer.link_state()};
-  stats.transfers = peer.transfers.size();
+  PeerStats stats{peer.introduction().name, peer.id(), true, peer.link().state()};
+  stats.transfers = peer.transfers.size() - peer.abandoned.size();
   for (const LanePtr& lane : peer.lanes()) {
     RailStats& rail = rails[first_rails[lane->backend()] + lane->route().rail];
     rail.chunks_in_flight += lane->chunks_in_flight();
@@ -82,7 +82,7 @@ Stats take_snapshot(const Core& core) {
     if (!client->connected()) continue;
     const control::Introduction& party = client->introduction();
     stats.peer_states.push_back(
-        {party.name, party.incarnation, false, client->link_state(), client->lane_count()});
+        {party.name, party.incarnation, false, client->link().state(), client->lane_count()});
   }
   for (RailStats& rail : stats.rails) {
     if (rail.state.empty()) rail.state = state_by_lanes(rail);

@@ -34,8 +34,9 @@ struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
   };
 
   Job job;
+  /// Null once the peer has nothing of it left to answer.
   std::shared_ptr<PeerState> peer;
-  /// Null for a notification or a renewal alone.
+  /// Null for a notification or a renewal alone, and once it is final.
   std::shared_ptr<SessionState> session;
   std::optional<std::uint64_t> tag;
   /// Until it has fired.
@@ -48,6 +49,8 @@ struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
   std::uint64_t note_number = 0;
   /// The count that its notification states for the lease, or 0.
   std::uint32_t expect = 0;
+  /// It has been held against the scope of its lease.
+  bool is_within_lease = false;
   /// For a notification alone that reports a failure.
   std::optional<Error> note_error;
   std::unique_ptr<Renewal> renewal;
@@ -64,8 +67,9 @@ struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
   /// What was handed out, and has to be again.
   std::vector<Range> lost;
   std::uint64_t lost_bytes = 0;
-  /// Chunks on lanes.
+  /// Chunks on lanes, and those of them whose lanes are closed at our end.
   std::size_t in_flight = 0;
+  std::size_t unfenced = 0;
   /// Whether lanes have it in their queues. Without this, they drop it.
   bool queued = false;
   /// The lanes that have broken on it since a chunk of it last arrived.
@@ -77,6 +81,11 @@ struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
   std::optional<Error> stopped;
   /// Why it cannot succeed.
   std::optional<Error> failure;
+  /// It is stopped, and waits no longer for the peer.
+  bool out_of_time = false;
+  /// It counts among its peer's AbandonedTransfers, and whether as a write.
+  bool is_abandoned = false;
+  bool may_still_write = false;
 
   std::uint64_t bytes_left() const { return job.plan.bytes - handed_out + lost_bytes; }
   bool wants_lane() const {
@@ -86,6 +95,7 @@ struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
   bool may_be_pulled() const { return queued && wants_lane(); }
   bool has_sent_note() const { return note >= Note::on_lane; }
   bool awaits_answer() const { return note >= Note::in_doubt || atomic_step == AtomicStep::sent; }
+  bool is_under_way() const { return in_flight > 0 || awaits_answer(); }
 };
 
 }  // namespace railio::detail

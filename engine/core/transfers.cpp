@@ -20,6 +20,8 @@ using Note = TransferState::Note;
 
 /// A transfer that breaks this many lanes in a row is itself at fault, and would break them all.
 constexpr unsigned most_strikes = 6;
+/// For a read that its caller has given up. Closing its lanes fits in the rest of 50 ms.
+constexpr Seconds read_drain_time{0.02};
 
 std::string what_it_awaits(const TransferState& transfer) {
   if (transfer.after) return ", and its GPU event has not fired";
@@ -34,6 +36,17 @@ Error too_many_notes(const PeerState& peer) {
 
 Error unknown_outcome(const Error& cause) {
   return about("the atomic may or may not have been executed, so its outcome is unknown", cause);
+}
+
+bool is_read(const TransferState& transfer) { return transfer.job.op == Op::read; }
+
+bool is_held_back(const TransferState& transfer) {
+  return transfer.peer->abandoned.holds_back(transfer.job.id);
+}
+
+/// Even the report of a failure would tell the peer that this engine has let go of its memory.
+bool awaits_peer(const TransferState& transfer) {
+  return transfer.is_under_way() || (transfer.note != Note::none && is_held_back(transfer));
 }
 
 std::size_t note_size(const TransferState& transfer) {
@@ -100,9 +113,16 @@ Status Transfers::admit(const TransferState& transfer, Seconds deadline) {
 }
 
 void Transfers::proceed(TransferState& transfer) {
-  if (transfer.done()) return;
+  if (transfer.done()) {
+    if (transfer.peer && !awaits_peer(transfer)) retire(transfer);
+    return;
+  }
+  if (!transfer.failure && is_held_back(transfer)) return;
   if (transfer.wants_lane()) return dispatch(transfer);
-  if (transfer.in_flight > 0 || transfer.awaits_answer()) return;
+  if (transfer.is_under_way()) {
+    if (transfer.out_of_time && transfer.unfenced == transfer.in_flight) abandon(transfer);
+    return;
+  }
   if (transfer.failure) return finish(transfer);
   if (transfer.after) return;
   transfer.note == Note::due ? notify(transfer) : finish(transfer);
@@ -117,6 +137,14 @@ bool Transfers::may_ride(const TransferState& transfer) const {
       backend_of(transfer).path == Path::direct ? direct_text_bytes : packed_text_bytes;
   return transfer.job.note.size() <= room && transfer.expect == 0 &&
          (transfer.job.lease == 0 || transfer.peer->claims.may_notify(transfer));
+}
+
+bool Transfers::passes_lease(TransferState& transfer, Path path) {
+  Claims& claims = transfer.peer->claims;
+  if (!claims.may_move(transfer, path)) return false;
+  const Status allowed = claims.check_terms(transfer);
+  if (!allowed) fail_with(transfer, about(transfer.peer->label(), allowed.error()));
+  return allowed.has_value();
 }
 
 void Transfers::dispatch(TransferState& transfer) {
@@ -138,7 +166,7 @@ void Transfers::dispatch(TransferState& transfer) {
   // A mapped read is like a NIC's, in that the owner does not see it start.
   const bool reads_unseen = transfer.maps && transfer.job.op == Op::read;
   if (transfer.job.lease != 0 && transfer.bytes_left() > 0 &&
-      !transfer.peer->claims.may_move(transfer, reads_unseen ? Path::direct : transfer.path)) {
+      !passes_lease(transfer, reads_unseen ? Path::direct : transfer.path)) {
     return;
   }
   const bool large = transfer.lost_bytes > 0 ||
@@ -173,7 +201,7 @@ void Transfers::dispatch_atomic(TransferState& transfer) {
   const AtomicOp& atomic = *transfer.atomic;
   PeerState& peer = *transfer.peer;
   // As on the direct path, since it must never have to be sent again.
-  if (job.lease != 0 && !peer.claims.may_move(transfer, Path::direct)) return;
+  if (job.lease != 0 && !passes_lease(transfer, Path::direct)) return;
   if (atomic.on_nic) {
     const std::vector<OutboundLane*>& lanes = transfer.session->routing->ready_lanes();
     if (lanes.empty()) return;
@@ -236,10 +264,21 @@ void Transfers::chunk_ended(TransferState& transfer, const Chunk& chunk,
   proceed(transfer);
 }
 
+void Transfers::chunk_cut_off(TransferState& transfer) {
+  ++transfer.unfenced;
+  if (transfer.out_of_time) proceed(transfer);
+}
+
 void Transfers::chunk_lost(TransferState& transfer, const Chunk& chunk, const Error& cause,
                            bool blamed) {
+  --transfer.unfenced;
+  // Its lane may have been closed for another transfer's sake.
+  if (transfer.atomic && transfer.atomic->stage == AtomicOp::Stage::executed)
+    return chunk_ended(transfer, chunk, std::nullopt);
   --transfer.in_flight;
-  if (transfer.atomic) {
+  if (transfer.atomic && transfer.atomic->stage == AtomicOp::Stage::waiting) {
+    transfer.atomic_step = AtomicStep::due;
+  } else if (transfer.atomic) {
     transfer.failure =
         unknown_outcome(transfer.stopped.value_or(Error{ErrorCode::device, cause.message}));
     return fail_with(transfer, *transfer.failure);
@@ -250,7 +289,7 @@ void Transfers::chunk_lost(TransferState& transfer, const Chunk& chunk, const Er
     transfer.stopped =
         make_error(cause.code, "{} lanes in a row broke on this transfer; the last: {}",
                    transfer.strikes, cause.message);
-    await_stop(transfer);
+    await_stop(transfer, *core_.options.fence_timeout / 2);
   }
   if (chunk.notification == 0) return send_again(transfer, chunk.range, false);
   // If it has arrived, the owner may be using those bytes by now, and they must not be sent again.
@@ -261,6 +300,7 @@ void Transfers::chunk_lost(TransferState& transfer, const Chunk& chunk, const Er
 }
 
 void Transfers::chunk_abandoned(TransferState& transfer, const Error& loss) {
+  --transfer.unfenced;
   --transfer.in_flight;
   // No other code may hide that the peer's memory is in an unknown state.
   transfer.failure = transfer.atomic ? unknown_outcome(loss) : loss;
@@ -306,42 +346,64 @@ void Transfers::answered(TransferState& transfer, const std::optional<Error>& er
 }
 
 void Transfers::fail_with(TransferState& transfer, const Error& error) {
-  if (transfer.done()) return;
+  if (transfer.done()) return proceed(transfer);
   if (!transfer.failure) transfer.failure = error;
   transfer.stopped ? proceed(transfer) : stop(transfer, error);
 }
 
 void Transfers::stop(TransferState& transfer, const Error& why) {
-  if (transfer.done() || transfer.stopped) return;
+  if (transfer.done()) return;
   const TransferPtr held = transfer.shared_from_this();
+  // Half of `fence_timeout` goes to draining, and half to the fence.
+  Seconds drain_time = *core_.options.fence_timeout / 2;
+  if (is_read(transfer) && (why.code == ErrorCode::cancelled || why.code == ErrorCode::deadline))
+    drain_time = std::min(drain_time, read_drain_time);
+  if (transfer.stopped) {
+    if (is_read(transfer) && later(core_.now(), drain_time) < transfer.timer.first)
+      await_stop(transfer, drain_time);
+    return;
+  }
   transfer.stopped = why;
-  if (!transfer.failure && (transfer.wants_lane() || transfer.after || transfer.renewal))
+  if (!transfer.failure &&
+      (transfer.wants_lane() || transfer.after || transfer.renewal || is_held_back(transfer)))
     transfer.failure = why;
   // It touches no memory, so there is nothing to wait for.
   if (transfer.renewal) transfer.note = Note::none;
   proceed(transfer);
-  if (!transfer.done()) await_stop(transfer);
+  if (!transfer.done()) await_stop(transfer, drain_time);
 }
 
-void Transfers::await_stop(TransferState& transfer) {
+void Transfers::await_stop(TransferState& transfer, Seconds time) {
   core_.timers.cancel(transfer.timer);
-  // Half of the time goes to draining, which harms nobody, and half to the fence.
-  transfer.timer = core_.timers.at(later(core_.now(), *core_.options.fence_timeout / 2),
+  transfer.timer = core_.timers.at(later(core_.now(), time),
                                    [this, held = transfer.shared_from_this()] { force(held); });
 }
 
 void Transfers::force(const TransferPtr& transfer) {
-  const PeerPtr peer = transfer->peer;
-  const Seconds timeout = *core_.options.fence_timeout;
-  transfer->timer = core_.timers.at(later(core_.now(), timeout / 2), [peer, timeout] {
-    peer->lose(make_error(ErrorCode::peer_lost,
-                          "a transfer was stopped, and it confirmed no fence in {} s",
-                          timeout.count()));
-  });
-  for (const auto& lane : peer->lanes()) {
+  for (const auto& lane : transfer->peer->lanes()) {
     if (!lane->carries(*transfer)) continue;
     lane->close({ErrorCode::cancelled, "the lane was closed to stop a transfer"});
   }
+  // With our ends closed, a read changes no memory, so it needs no fence.
+  const Seconds time = is_read(*transfer) ? Seconds(0) : *core_.options.fence_timeout / 2;
+  transfer->timer = core_.timers.at(later(core_.now(), time), [this, transfer] {
+    transfer->out_of_time = true;
+    proceed(*transfer);
+  });
+}
+
+void Transfers::abandon(TransferState& transfer) {
+  const Error& why = transfer.stopped.value();
+  transfer.may_still_write = !is_read(transfer);
+  if (transfer.may_still_write) {
+    const Error unconfirmed = make_error(
+        ErrorCode::peer_lost, "{}, and {} confirmed no fence in {} s, so it may still take effect",
+        why.message, transfer.peer->label(), core_.options.fence_timeout->count());
+    const bool is_unknown = transfer.atomic && transfer.atomic_step != AtomicStep::executed;
+    transfer.failure = is_unknown ? unknown_outcome(unconfirmed) : unconfirmed;
+  }
+  if (!transfer.failure) transfer.failure = why;
+  finish(transfer);
 }
 
 void Transfers::notify(TransferState& transfer) {
@@ -386,37 +448,55 @@ bool Transfers::send_note(TransferState& transfer, const std::optional<Error>& e
 
 void Transfers::finish(TransferState& transfer) {
   const TransferPtr held = transfer.shared_from_this();
-  const PeerPtr peer = transfer.peer;
-  const std::uint64_t id = transfer.job.id;
-  const std::uint64_t lease = transfer.job.lease;
+  PeerState& peer = *transfer.peer;
   if (transfer.failure && transfer.atomic_step == AtomicStep::executed) {
     transfer.failure =
         about(fmt::format("the atomic was executed and found {}, but its notification failed",
                           transfer.atomic->old),
               *transfer.failure);
   }
-  // Under a lease, the lease's end is the report of a failure. Any other keeps its room until it is
-  // answered, though the transfer is final.
-  const bool reports = transfer.note != Note::none && (lease == 0 || transfer.note_number != 0);
-  if (!reports || !send_note(transfer, transfer.failure)) peer->notes.give_back(id);
-  transfer.note = Note::none;
+  transfer.is_abandoned = awaits_peer(transfer);
+  if (transfer.is_abandoned) {
+    peer.abandoned.add(transfer.may_still_write, last_id_);
+    // First, since a caller may send on a channel as soon as it sees the outcome.
+    if (transfer.may_still_write) peer.hold_channels();
+  }
   core_.timers.cancel(transfer.timer);
   core_.meter.ended(transfer);
   if (transfer.tag) core_.notifications->finished({*transfer.tag, transfer.failure});
 
   // The handle and the lanes' queues may last long, so they are left with the outcome alone.
-  transfer.job = {};
-  transfer.lost = {};
-  transfer.renewal.reset();
+  transfer.job.plan = {};
+  transfer.lost = std::vector<Range>();
   transfer.after.reset();
-  transfer.peer.reset();
   transfer.finish(transfer.failure);
+  const SessionPtr session = std::exchange(transfer.session, nullptr);
+  if (session) session->transfers.erase(transfer.job.id);
+  if (transfer.job.lease != 0 && transfer.failure)
+    peer.claims.fail(transfer.job.lease, *transfer.failure);
+  if (!transfer.is_abandoned) retire(transfer);
+  if (session) core_.sessions->release(*session);
+}
+
+void Transfers::retire(TransferState& transfer) {
+  const TransferPtr held = transfer.shared_from_this();
+  const std::uint64_t id = transfer.job.id;
+  const std::uint64_t lease = transfer.job.lease;
+  // Under a lease, the lease's end is the report of a failure. Any other keeps its room until it is
+  // answered, though the transfer is final.
+  const bool reports = transfer.note != Note::none && (lease == 0 || transfer.note_number != 0);
+  if (!reports || !send_note(transfer, transfer.error())) transfer.peer->notes.give_back(id);
+  transfer.note = Note::none;
+  transfer.job.note = Bytes();
+  transfer.renewal.reset();
+  const PeerPtr peer = std::exchange(transfer.peer, nullptr);
   peer->transfers.erase(id);
-  if (lease != 0) peer->claims.remove(lease, id, transfer.failure);
-  if (const SessionPtr session = std::exchange(transfer.session, nullptr)) {
-    session->transfers.erase(id);
-    core_.sessions->release(*session);
+  if (transfer.is_abandoned) peer->abandoned.remove(transfer.may_still_write);
+  if (transfer.may_still_write && !peer->abandoned.has_writes()) {
+    peer->hold_channels();
+    peer->deal_again();
   }
+  if (lease != 0) peer->claims.remove(lease, id, !transfer.error());
 }
 
 }  // namespace railio::detail

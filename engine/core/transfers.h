@@ -15,7 +15,9 @@ using TransferPtr = std::shared_ptr<TransferState>;
 /// Takes transfers from submission until they are final. Guarded by the engine's lock.
 ///
 /// A transfer waits for its GPU event, then for its lease and a lane, then for its chunks, and then
-/// for its notification. It is never final while a chunk of it is on a lane.
+/// for its notification. It is never final while a chunk of it is on a lane that is open at our
+/// end. If the peer is slow to close the other end, it is abandoned: final for its caller, while
+/// what its end would tell the peer waits for that fence.
 class Transfers {
  public:
   explicit Transfers(Core& core) : core_(core) {}
@@ -31,6 +33,8 @@ class Transfers {
   Chunk take_chunk(TransferState& transfer);
   /// The target has answered it.
   void chunk_ended(TransferState& transfer, const Chunk& chunk, const std::optional<Error>& error);
+  /// Its lane has closed here, and one of the next two follows.
+  void chunk_cut_off(TransferState& transfer);
   /// Its lane has closed at both ends. It is `blamed` if the lane broke on this very chunk.
   void chunk_lost(TransferState& transfer, const Chunk& chunk, const Error& cause, bool blamed);
   /// Its lane has closed here, and the peer is lost.
@@ -42,6 +46,8 @@ class Transfers {
  private:
   Status admit(const TransferState& transfer, Seconds deadline);
   const BackendSlot& backend_of(const TransferState& transfer) const;
+  /// False if it has to wait for its lease, or has failed for going beyond it.
+  bool passes_lease(TransferState& transfer, Path path);
   void dispatch(TransferState& transfer);
   void dispatch_atomic(TransferState& transfer);
   static void queue_on_one(TransferState& transfer, const std::vector<OutboundLane*>& lanes);
@@ -49,11 +55,16 @@ class Transfers {
   /// Unless `at_once`, it keeps its place among the peer's transfers, which costs a pass over them
   /// all.
   void send_again(TransferState& transfer, Range range, bool at_once);
-  void await_stop(TransferState& transfer);
+  /// Gives its chunks `time` to drain, which harms nobody, and then closes their lanes.
+  void await_stop(TransferState& transfer, Seconds time);
   void force(const TransferPtr& transfer);
+  void abandon(TransferState& transfer);
   void notify(TransferState& transfer);
   static bool send_note(TransferState& transfer, const std::optional<Error>& error);
+  /// Makes it final.
   void finish(TransferState& transfer);
+  /// For one that is final: tells the peer what it has to know, and forgets it.
+  static void retire(TransferState& transfer);
 
   Core& core_;
   std::uint64_t last_id_ = 0;

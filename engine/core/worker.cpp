@@ -93,6 +93,7 @@ bool Worker::advance(TimePoint now, bool control_events) {
   bool worked = false;
   if (kicked_.exchange(false) || lanes_worked_ || control_news) {
     const auto lock = core_.lock();
+    if (core_.monitor.has_failed()) return false;
     if (index_ == 0) {
       // Answers first: after a pause of our own, they and their timeouts are due together.
       if (control_news || now >= std::min(core_.timers.next_due(), core_.switchboard.next_due())) {
@@ -222,7 +223,7 @@ void Worker::admit(Entry entry, TimePoint now) {
 bool Worker::move_lanes(TimePoint now) {
   bool worked = false;
   for (Entry* entry : hot_) {
-    const auto activity = entry->driver->progress(now);
+    const auto activity = catching([&] { return entry->driver->progress(now); });
     if (!activity && !entry->failure) entry->failure = activity.error();
     entry->finished = !activity || entry->retiring;
     if (entry->finished || *activity == Activity::worked) {
@@ -271,8 +272,18 @@ void Worker::dispose(Entry& entry) {
                 Executor::Kind::fencing);
 }
 
+void Worker::drop_lanes() {
+  std::vector<Entry> arrived;
+  {
+    const auto lock = core_.lock();
+    arrived.swap(arriving_);
+  }
+  hot_.clear();
+  lanes_.clear();
+}
+
 void Worker::run(const std::atomic<bool>& stop, TimePoint deadline) {
-  while (!stop) {
+  while (!stop && !core_.monitor.has_failed()) {
     TimePoint now = core_.now();
     const bool kernels_turn = is_kernels_turn(now);
     bool worked = false;

@@ -58,6 +58,8 @@ class Worker {
   TimePoint next_due() const { return std::min(control_due_, lanes_due_); }
   /// Steps, spins and sleeps until `stop` is set or `deadline` has come.
   void run(const std::atomic<bool>& stop, TimePoint deadline);
+  /// For the stepping thread of an engine that has failed: destroys its lanes, and tells nobody.
+  void drop_lanes();
 
  private:
   static constexpr std::size_t idle_buffers = 16;

@@ -147,7 +147,6 @@ class DirectInitiator final : public LaneDriver {
 
   Status move_slots(Activity& activity) {
     const Result<Activity> moved = slots_.progress(queue_, posted_);
-    if (!moved) blamed_chunk_ = slots_.failed_chunk();
     RAILIO_TRY(moved);
     activity |= *moved;
     return queue_.chain_length() > 0 ? post_chain(activity) : Status();
@@ -222,7 +221,7 @@ class DirectInitiator final : public LaneDriver {
 
   void add_atomic(Entry& entry) {
     const Job& job = *entry.chunk.job;
-    const AtomicOp& atomic = *job.atomic;
+    AtomicOp& atomic = *job.atomic;
     if (queue_.limits().atomics) {
       const RailKeys& keys =
           (*job.bindings->keys[backend_][remote_side][atomic.pair])[route_.peer_rail];
@@ -234,6 +233,7 @@ class DirectInitiator final : public LaneDriver {
       request.operand = atomic.operand;
       request.expected = atomic.expected;
       entry.request = request.id;
+      atomic.stage = AtomicOp::Stage::posted;
       after_last_atomic_ = posted_ + 1;
     } else {
       entry.refusal = {ErrorCode::unsupported,
@@ -303,7 +303,9 @@ class DirectInitiator final : public LaneDriver {
       moving_bytes_ -= chunk.range.size();
       if (chunk.job->atomic != nullptr) {
         entry.barrier.start(queue_.lane(), 0);
-        if (!entry.refusal) chunk.job->atomic->old = queue_.lane().old_value(entry.request);
+        if (entry.refusal) continue;
+        chunk.job->atomic->old = queue_.lane().old_value(entry.request);
+        chunk.job->atomic->stage = AtomicOp::Stage::executed;
       } else if (chunk.is_read()) {
         entry.barrier.start(queue_.lane(), gpu_bit(chunk.job->bindings->local[chunk.pair]->gpu()));
       }

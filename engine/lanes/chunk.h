@@ -58,6 +58,9 @@ struct AtomicOp {
   bool on_nic = false;
   /// Set by the lane that has it, or from the owner's answer.
   std::uint64_t old = 0;
+  /// How far a lane has got with it, which counts only once that lane has closed.
+  enum class Stage : std::uint8_t { waiting, posted, executed };
+  Stage stage = Stage::waiting;
 };
 
 /// What lanes may read of a transfer without the lock. It stands while any chunk is unsettled.

@@ -12,6 +12,7 @@
 
 namespace railio::detail {
 
+struct LeaseEntry;
 struct Mapping;
 struct RegionState;
 class SlotPool;
@@ -50,8 +51,8 @@ class TargetHost {
  public:
   virtual ~TargetHost() = default;
   virtual Result<std::shared_ptr<RegionState>> find_region(std::uint64_t id) = 0;
-  /// For a frame that names a lease: the gate that each of its copies has to pass.
-  virtual Result<std::shared_ptr<Gate>> enter_lease(std::uint64_t lease) = 0;
+  /// For a frame that names a lease.
+  virtual Result<std::shared_ptr<LeaseEntry>> enter_lease(std::uint64_t lease) = 0;
   virtual Status deliver(std::uint64_t number, std::uint64_t lease, ByteView payload) = 0;
   /// For memory on that GPU, or with -1 on the host: the slots to lend, or null.
   virtual SlotPool* find_slots(int gpu) = 0;

@@ -124,6 +124,7 @@ void Exporter::recall_all() {
 }
 
 void Exporter::on(const control::Unmapped& answer) {
+  is_silent = false;
   const auto loan = lent_.find(answer.region);
   if (loan != lent_.end() && !loan->second.region) lent_.erase(loan);
 }
@@ -140,12 +141,15 @@ Condition recall_mappings(Core& core, RegionState& region) {
     if (auto exporter = weak.lock()) exporters.emplace_back(std::move(exporter))->recall(region.id);
   }
   if (exporters.empty()) return [] { return true; };
-  const auto out_of_time = std::make_shared<bool>(false);
-  const Timers::Id timer = core.timers.at(later(core.now(), *core.options.fence_timeout),
-                                          [out_of_time] { *out_of_time = true; });
-  return [&core, exporters = std::move(exporters), id = region.id, out_of_time, timer] {
-    const bool over =
-        *out_of_time || std::ranges::none_of(exporters, [id](auto& e) { return e->is_lent(id); });
+  const auto lags = [id = region.id](const std::shared_ptr<Exporter>& exporter) {
+    return exporter->is_lent(id) && !exporter->is_silent;
+  };
+  const Timers::Id timer =
+      core.timers.at(later(core.now(), *core.options.fence_timeout), [exporters, lags] {
+        for (const auto& exporter : exporters) exporter->is_silent |= lags(exporter);
+      });
+  return [&core, exporters = std::move(exporters), lags, timer] {
+    const bool over = std::ranges::none_of(exporters, lags);
     if (over) core.timers.cancel(timer);
     return over;
   };

@@ -34,6 +34,8 @@ class Exporter : public std::enable_shared_from_this<Exporter> {
   void recall_all();
   bool is_lent(std::uint64_t region) const { return lent_.contains(region); }
   bool empty() const { return lent_.empty(); }
+  /// The peer has let a recall run out of time, and has answered none since.
+  bool is_silent = false;
 
   /// For the end of the conversation. It sends nothing after this.
   void end(const Error& why);

@@ -2,6 +2,7 @@
 
 #include "engine/core/region_state.h"
 #include "engine/lanes/lane_header.h"
+#include "engine/lanes/lease_terms.h"
 #include "engine/mapped/mapping.h"
 
 namespace railio::detail {
@@ -22,6 +23,7 @@ void Footprint::bind(const Chunk& chunk) {
   for (Segment& segment : slice.segments) {
     const RegionState& region = *chunk.job->bindings->local[segment.region];
     segment.base += region.address();
+    may_vanish_ |= region.may_vanish;
     if (first_region_ == nullptr) first_region_ = &region;
   }
 }
@@ -31,14 +33,17 @@ void Footprint::guard(const std::shared_ptr<RegionState>& region) {
 }
 
 Status Footprint::resolve(Op op, std::uint64_t lease, TargetHost& host) {
+  const LeaseTerms* terms = nullptr;
   if (lease != 0) {
-    auto gate = host.enter_lease(lease);
-    RAILIO_TRY(gate);
-    guards_.push_back({std::move(*gate), nullptr, true});
+    auto entry = host.enter_lease(lease);
+    RAILIO_TRY(entry);
+    terms = &(*entry)->terms;
+    guards_.push_back({{*entry, &(*entry)->gate}, nullptr, true});
   }
+  const std::size_t first_guard = guards_.size();
   const RegionState* region = nullptr;
   Slice::Reach reach(slice);
-  for (Segment& segment : slice.segments) {
+  for (const Segment& segment : slice.segments) {
     if (region == nullptr || region->id != segment.region) {
       const auto found = host.find_region(segment.region);
       RAILIO_TRY(found);
@@ -46,6 +51,7 @@ Status Footprint::resolve(Op op, std::uint64_t lease, TargetHost& host) {
       region = found->get();
       if (first_region_ == nullptr) first_region_ = region;
       reached_by_ &= region->reached_by;
+      may_vanish_ |= region->may_vanish;
       RAILIO_TRY(check_access(*region, op, lease));
     }
     if (!reach(segment).at_most(region->memory.size)) {
@@ -54,7 +60,18 @@ Status Footprint::resolve(Op op, std::uint64_t lease, TargetHost& host) {
     if (region->gpu() != first_region_->gpu()) {
       return fail(ErrorCode::unsupported, "{} cannot be served in this frame", region->label());
     }
-    segment.base += region->address();
+  }
+  // Each run of segments in one region has added a guard.
+  auto next = guards_.begin() + static_cast<std::ptrdiff_t>(first_guard);
+  if (terms != nullptr) {
+    RAILIO_TRY(terms->check(op, slice, [&](std::uint64_t id) {
+      return std::find_if(next, guards_.end(), [id](auto& each) { return each.region->id == id; })
+          ->region->label();
+    }));
+  }
+  for (Segment& segment : slice.segments) {
+    if (next->region->id != segment.region) ++next;
+    segment.base += next->region->address();
   }
   return {};
 }
@@ -80,6 +97,7 @@ void Footprint::reset() {
   unpin();
   guards_.clear();
   first_region_ = nullptr;
+  may_vanish_ = false;
   reached_by_ = ~std::uint64_t{0};
 }
 

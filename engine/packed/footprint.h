@@ -32,6 +32,8 @@ class Footprint {
 
   /// Its regions, or null if it is empty or mapped. All have the same kind of memory.
   const RegionState* first_region() const { return first_region_; }
+  /// RegionState::may_vanish, of any of its regions.
+  bool may_vanish() const { return may_vanish_; }
   /// Whether a copy on that GPU may use it.
   bool is_reached_by(unsigned gpu) const { return (reached_by_ >> gpu & 1U) != 0; }
   GpuPages pages() const { return {slice.segments, slice.indices, slice.skip}; }
@@ -55,6 +57,7 @@ class Footprint {
   std::vector<Guard> guards_;
   std::size_t pinned_ = 0;
   const RegionState* first_region_ = nullptr;
+  bool may_vanish_ = false;
   std::uint64_t reached_by_ = ~std::uint64_t{0};
 };
 

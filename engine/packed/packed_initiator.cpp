@@ -80,7 +80,7 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     // Each is asked, since that is also what starts its copy.
     for (std::uint64_t i = framed_; i < chunks_.tail(); ++i) {
       if (!is_copied(chunks_[i]) || i > framed_) continue;
-      writer_.push(make_frame(chunks_[i].chunk));
+      writer_.push(make_frame(chunks_[i]));
       ++framed_;
     }
     return framed_ < chunks_.tail() ? Activity::waiting : Activity::idle;
@@ -96,7 +96,8 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     return entry.has_data = true;
   }
 
-  FramePtr make_frame(const Chunk& chunk) {
+  FramePtr make_frame(Entry& entry) {
+    const Chunk& chunk = entry.chunk;
     FramePtr frame = spare_.take();
     LaneHeader& header = frame->header = request_for(chunk);
     header.generation = generation_;
@@ -104,6 +105,7 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     if (chunk.path != Path::mapped) {
       encode_remote_side(chunk, remote_, frame->body);
       if (!chunk.is_read()) frame->payload.bind(chunk);
+      if (frame->payload.is_in_file() && !read_file(*frame, entry)) return frame;
     } else if (chunk.is_read()) {
       header.kind = Kind::check;
       header.value = 0;
@@ -114,6 +116,19 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     }
     frame->set_text(note_of(chunk));
     return frame;
+  }
+
+  /// If its pages are gone, it becomes an empty write, which keeps its place among the answers.
+  bool read_file(Frame& frame, Entry& entry) {
+    frame.payload.stage_out(false);
+    entry.error = frame.payload.lost();
+    if (!entry.error) return true;
+    frame.payload.reset();
+    frame.header.value = frame.header.notification = 0;
+    frame.body.clear();
+    encode_remote_side({entry.chunk.job, {}}, remote_, frame.body);
+    frame.set_text({});
+    return false;
   }
 
   Status admit(Frame& frame) override {

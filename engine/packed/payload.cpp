@@ -5,6 +5,7 @@
 #include "engine/base/bytes.h"
 #include "engine/base/cpu.h"
 #include "engine/base/errors.h"
+#include "engine/base/mapped_files.h"
 #include "engine/core/region_state.h"
 #include "engine/ring/line_stream.h"
 
@@ -95,7 +96,7 @@ void Payload::start() {
   runs_ = Runs(pages_.slice);
   left_ = pages_.slice.length;
   gpu_ = left_ > 0 ? pages_.first_region()->gpu() : -1;
-  in_place_ = on_gpu() || has_long_runs(runs_);
+  in_place_ = passes_buffer() || has_long_runs(runs_);
 }
 
 void Payload::lose(Error error) {
@@ -119,7 +120,7 @@ bool Payload::pin() {
 }
 
 std::size_t Payload::expose(std::span<iovec> vectors) {
-  if (on_gpu()) {
+  if (passes_buffer()) {
     vectors[0] = {staged_rest().data(), left_};
     return 1;
   }
@@ -134,13 +135,13 @@ std::size_t Payload::expose(std::span<iovec> vectors) {
 
 void Payload::advance(std::size_t bytes) {
   left_ -= bytes;
-  if (on_gpu()) return;
+  if (passes_buffer()) return;
   runs_.skip(bytes);
   pages_.unpin();
 }
 
 void Payload::gather(std::span<std::byte> to) {
-  if (on_gpu() && !lost_) {
+  if (passes_buffer() && !lost_) {
     copy_bytes(staged_rest().first(to.size()), to.data());
     left_ -= to.size();
     return;
@@ -159,7 +160,7 @@ void Payload::gather(std::span<std::byte> to) {
 }
 
 void Payload::stream(std::span<std::byte> to, BufferPool& buffers) {
-  if (!on_gpu() && in_place() && pin()) {
+  if (!passes_buffer() && in_place() && pin()) {
     LineStream stream(to.data());
     for_each_run(runs_, to.size(), [&](const std::byte* run, std::size_t length) {
       stream.append({run, length});
@@ -176,7 +177,7 @@ void Payload::stream(std::span<std::byte> to, BufferPool& buffers) {
 }
 
 void Payload::scatter(ByteView from) {
-  if (on_gpu() && !lost_) {
+  if (passes_buffer() && !lost_) {
     copy_bytes(from, staged_rest().data());
   } else if (pin()) {
     for_each_run(runs_, from.size(),
@@ -191,14 +192,38 @@ void Payload::scatter(ByteView from) {
 
 bool Payload::pack(Stage& slot) {
   if (on_gpu() && !lost_) return is_staged() || run_copy(slot, Way::gather);
-  if (!lost_ && left_ > 0) gather(slot.buffer.first(left_));
+  if (is_in_file())
+    copy_checked(slot.buffer, Way::gather);
+  else if (!lost_ && left_ > 0)
+    gather(slot.buffer.first(left_));
   return true;
 }
 
 bool Payload::unpack(Stage& slot) {
   if (on_gpu() && !lost_) return is_staged() || run_copy(slot, Way::scatter);
-  if (!lost_ && left_ > 0) scatter(slot.buffer.first(left_));
+  if (is_in_file())
+    copy_checked(slot.buffer, Way::scatter);
+  else if (!lost_ && left_ > 0)
+    scatter(slot.buffer.first(left_));
   return true;
+}
+
+void Payload::copy_checked(std::span<std::byte> buffer, Way way) {
+  if (lost_ || runs_.left() == 0 || !pin()) return;
+  std::array<iovec, 1024> pages;
+  while (runs_.left() > 0 && !lost_) {
+    const std::uint64_t before = runs_.left();
+    std::size_t count = 0;
+    while (count < pages.size() && runs_.left() > 0) {
+      const Run run = runs_.next(runs_.left());
+      pages[count++] = {pointer(run), run.length};
+    }
+    const std::span some = std::span(pages).first(count);
+    const std::span bytes = buffer.subspan(pages_.slice.length - before, before - runs_.left());
+    lost_ =
+        error_of(way == Way::gather ? checked_gather(some, bytes) : checked_scatter(bytes, some));
+  }
+  pages_.unpin();
 }
 
 StagePools* Payload::pools() {
@@ -211,6 +236,10 @@ StagePools* Payload::pools() {
 }
 
 bool Payload::stage_out(bool ahead) {
+  if (is_in_file() && !ahead && !lost_) {
+    spilled_.resize(pages_.slice.length);
+    copy_checked(spilled_, Way::gather);
+  }
   if (is_staged() || pools() == nullptr) return true;
   if (!stage_ && (!ahead || pools()->outgoing.has_plenty())) stage_ = pools()->outgoing.borrow();
   return stage_ && run_copy(*stage_, Way::gather);
@@ -223,12 +252,14 @@ void Payload::spill() {
 }
 
 void Payload::make_room() {
+  if (is_in_file() && !lost_) spilled_.resize(pages_.slice.length);
   if (stage_ || !spilled_.empty() || pools() == nullptr) return;
   if (pools()->incoming.has_plenty()) stage_ = pools()->incoming.borrow();
   if (!stage_) spilled_.resize(pages_.slice.length);
 }
 
 bool Payload::land() {
+  if (is_in_file()) copy_checked(spilled_, Way::scatter);
   if (is_staged()) return true;
   if (!stage_) {
     stage_ = pools()->incoming.borrow();

@@ -42,6 +42,7 @@ class Payload {
   /// The number of the GPU that holds its pages, or -1.
   int gpu() const { return gpu_; }
   bool on_gpu() const { return gpu_ >= 0; }
+  bool is_in_file() const { return pages_.may_vanish(); }
 
   /// All at once, to and from a slot, which stands until reset(). These never wait: they say
   /// whether they are done, and are called again until they are.
@@ -59,8 +60,8 @@ class Payload {
   void stream(std::span<std::byte> to, BufferPool& buffers);
   void scatter(ByteView from);
 
-  /// On a stream, GPU memory passes through a pinned buffer. Those that give a bool are like
-  /// pack().
+  /// On a stream, GPU memory passes through a pinned buffer, and a mapped file through the heap.
+  /// Those that give a bool are like pack().
   ///
   /// Before sending. A frame that is only `ahead` of its turn leaves scarce buffers to others.
   bool stage_out(bool ahead);
@@ -78,6 +79,9 @@ class Payload {
   void start();
   bool pin();
   bool is_staged() const { return !on_gpu() || lost_ || run_.has_ended(); }
+  bool passes_buffer() const { return on_gpu() || is_in_file(); }
+  /// All of a payload in a mapped file.
+  void copy_checked(std::span<std::byte> buffer, Way way);
   /// Null if it is lost, or on the host.
   StagePools* pools();
   bool run_copy(Stage& stage, Way way);

@@ -24,6 +24,14 @@ std::uint64_t Plan::page_begin(const Block& block, std::uint32_t page) const {
   return block.begin + starts[block.first + page] - starts[block.first];
 }
 
+Checked Plan::page_extent(Side side, std::uint64_t size) const {
+  if (dense[side] || rows_per_page == 0) return Checked(size) * rows_per_page;
+  Checked extent = size;
+  for (unsigned d = 0; d < dimensions; ++d)
+    extent = extent + Checked(rows[d] - 1) * row_stride[side][d];
+  return extent;
+}
+
 Range cut(const Plan& plan, std::uint64_t begin, std::uint64_t most_bytes, SliceUse use) {
   if (begin >= plan.bytes) return {begin, begin};
   const std::uint64_t limit = begin + std::min(most_bytes, plan.bytes - begin);

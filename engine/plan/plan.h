@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "engine/base/checked.h"
 #include "railio/segment.h"
 
 namespace railio::detail {
@@ -43,6 +44,9 @@ struct Plan {
   BothSides<std::vector<std::uint64_t>> indices;
   /// For a batch of uneven pieces: the sum of the sizes before each, and then the total.
   std::vector<std::uint64_t> starts;
+  /// For errors: whether it was a batch, and the numbers of the pieces that it has left out.
+  bool is_batch = false;
+  std::vector<std::uint32_t> empty_pieces;
 
   /// Innermost first. A side that is `dense` has its rows back to back.
   unsigned dimensions = 0;
@@ -60,10 +64,12 @@ struct Plan {
   std::uint32_t page_at(const Block& block, std::uint64_t position) const;
   /// `page` may be the block's count, for its end.
   std::uint64_t page_begin(const Block& block, std::uint32_t page) const;
+  /// From the first byte of a page with rows of that size to just past its last.
+  Checked page_extent(Side side, std::uint64_t size) const;
 };
 
-/// What a chunk is for, which decides how many pages it may have.
-enum class SliceUse : std::uint8_t { frame, mapped };
+/// What a slice is for, which decides how many pages it may have.
+enum class SliceUse : std::uint8_t { frame, mapped, scope };
 
 /// The chunk that starts at `begin`: at most `most_bytes`, few enough pages for one slice, and
 /// ending between pages if a whole one fits.

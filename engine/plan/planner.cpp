@@ -66,12 +66,10 @@ class PerPair {
 
 tl::unexpected<Error> out_of_range(std::string_view what, const PairBounds& pair, Side side,
                                    Checked end) {
-  return fail(ErrorCode::invalid_argument,
-              "{} is out of range: {}, and the {} region{} has {} bytes", what,
+  return fail(ErrorCode::invalid_argument, "{} is out of range: {}, and {} has {} bytes", what,
               end.overflowed() ? "its end overflows 64 bits"
                                : fmt::format("it ends at byte {}", end.value()),
-              side_name[side], pair.name[side].empty() ? "" : fmt::format(" '{}'", pair.name[side]),
-              pair.size[side]);
+              pair.label(side), pair.size[side]);
 }
 
 Status append(Plan& plan, Plan::Block block, Checked bytes) {
@@ -104,6 +102,9 @@ Status check_pieces(std::span<const PairBounds> bounds, const Plan& plan, const 
 
 void drop_empty_pieces(Plan& plan, Values& sizes, Values& pairs) {
   if (std::ranges::find(sizes, 0U) == sizes.end()) return;
+  for (std::uint32_t i = 0; i < sizes.size(); ++i) {
+    if (sizes[i] == 0) plan.empty_pieces.push_back(i);
+  }
   for (Values* values : {&plan.indices[local_side], &plan.indices[remote_side], &pairs, &sizes}) {
     std::size_t kept = 0;
     for (std::size_t i = 0; i < values->size(); ++i) {
@@ -157,17 +158,12 @@ Status load_rows(Plan& plan, const Integers& rows, const BothSides<const Pages*>
   return {};
 }
 
-/// From a page's first byte to just past its last.
-Checked page_extent(const Plan& plan, Side side, std::uint64_t size) {
-  if (plan.dense[side] || plan.rows_per_page == 0) return Checked(size) * plan.rows_per_page;
-  Checked extent = size;
-  for (unsigned d = 0; d < plan.dimensions; ++d) {
-    extent = extent + Checked(plan.rows[d] - 1) * plan.row_stride[side][d];
-  }
-  return extent;
-}
-
 }  // namespace
+
+std::string PairBounds::label(Side side) const {
+  return fmt::format("the {} region{}", side_name[side],
+                     name[side].empty() ? "" : fmt::format(" '{}'", name[side]));
+}
 
 Result<Plan> plan_batch(std::span<const PairBounds> bounds, const Integers& local_offsets,
                         const Integers& remote_offsets, const Integers& sizes,
@@ -181,6 +177,7 @@ Result<Plan> plan_batch(std::span<const PairBounds> bounds, const Integers& loca
                 pairs ? fmt::format(", {} pairs", pairs->size()) : "");
   }
   Plan plan;
+  plan.is_batch = true;
   Values size_of;
   Values pair_of;
   RAILIO_TRY(load(local_offsets, "local_offsets", plan.indices[local_side]));
@@ -262,7 +259,7 @@ Result<Plan> plan_pages(std::span<const PairBounds> bounds, const Pages& local, 
       block.offset[side] = offset_of[side][pair];
       block.stride[side] = stride_of[side][pair];
       const Checked end = Checked(highest[side]) * block.stride[side] + block.offset[side] +
-                          page_extent(plan, side, block.size);
+                          plan.page_extent(side, block.size);
       if (!end.at_most(bounds[pair].size[side])) {
         return out_of_range(fmt::format("page index {}", highest[side]), bounds[pair], side, end);
       }

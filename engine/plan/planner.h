@@ -16,6 +16,10 @@ struct PairBounds {
   BothSides<std::uint64_t> size{};
   BothSides<std::string_view> name{};
   std::uint32_t memory_class = 0;
+  /// Each in the process that has it.
+  BothSides<std::uint64_t> address{};
+
+  std::string label(Side side) const;
 };
 
 Result<Plan> plan_batch(std::span<const PairBounds> bounds, const Integers& local_offsets,

@@ -5,9 +5,7 @@
 #include "engine/base/errors.h"
 
 namespace railio::detail {
-namespace {
 
-/// Rows that lie back to back become one longer row.
 Segment shape_of(const Plan& plan, const Plan::Block& block, Side side, std::uint64_t size) {
   Segment segment{};
   segment.region = block.pair;
@@ -26,6 +24,8 @@ Segment shape_of(const Plan& plan, const Plan::Block& block, Side side, std::uin
   }
   return segment;
 }
+
+namespace {
 
 constexpr unsigned more_follows = 0x80;
 
@@ -132,7 +132,7 @@ Status Slice::decode(ByteView bytes, std::uint64_t payload_bytes, Use use) {
   length = payload_bytes;
   skip = reader.get();
   indices.resize(reader.get(0, max_indices(use)));
-  segments.resize(reader.get(0, max_segments));
+  segments.resize(reader.get(0, use == Use::scope ? limits::scope_regions : max_segments));
   for (std::uint64_t& index : indices) index = reader.get();
   Checked total = 0;
   std::uint64_t pages = 0;
@@ -158,7 +158,7 @@ Status Slice::decode(ByteView bytes, std::uint64_t payload_bytes, Use use) {
     pages += s.count;
     sound &= s.first + s.count <= indices.size();
   }
-  sound &= reader.finished_well() && (use == Use::mapped || pages <= max_pages) &&
+  sound &= reader.finished_well() && (use != Use::frame || pages <= max_pages) &&
            !total.overflowed() && (Checked(skip) + length).at_most(total.value()) &&
            (segments.empty() || skip < segments.front().page_bytes);
   if (!sound) return fail(ErrorCode::invalid_argument, "a frame's layout is malformed");

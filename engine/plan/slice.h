@@ -6,6 +6,7 @@
 #include "engine/base/checked.h"
 #include "engine/plan/plan.h"
 #include "railio/error.h"
+#include "railio/limits.h"
 #include "railio/types.h"
 
 namespace railio::detail {
@@ -22,7 +23,9 @@ struct Slice {
   static constexpr std::uint64_t max_mapped_bytes = 512 << 20;
 
   static constexpr std::uint32_t max_indices(Use use) {
-    return use == Use::frame ? max_pages : 32 * max_pages;
+    return use == Use::frame    ? max_pages
+           : use == Use::mapped ? 32 * max_pages
+                                : limits::scope_pages;
   }
   /// Ten bytes for each number, at worst.
   static constexpr std::size_t max_encoded_bytes(Use use) {
@@ -55,5 +58,9 @@ struct Slice {
   /// Checks everything but the regions' bounds.
   Status decode(ByteView bytes, std::uint64_t payload_bytes, Use use = Use::frame);
 };
+
+/// One side of a block's pages, but for their list. Rows that lie back to back become one longer
+/// row.
+Segment shape_of(const Plan& plan, const Plan::Block& block, Side side, std::uint64_t size);
 
 }  // namespace railio::detail

@@ -1,14 +1,37 @@
 #include "engine/runtime/monitor.h"
 
+#include <memory>
+#include <string_view>
+
+#include "engine/base/errors.h"
+
 namespace railio::detail {
 
 void Monitor::when(Condition condition, std::function<void()> action) {
   triggers_.push_back({std::move(condition), std::move(action)});
 }
 
+void Monitor::fail(const char* cause) noexcept {
+  if (cause != nullptr && !cause_taken_.exchange(true)) {
+    std::string_view(cause).copy(cause_.data(), cause_.size() - 1);
+    has_cause_ = true;
+  }
+  if (!failed_.exchange(true)) on_failure_();
+}
+
+void Monitor::release(bool is_unwinding) noexcept {
+  if (is_unwinding) return fail(nullptr);
+  try {
+    review();
+  } catch (...) {
+    fail(current_exception_text());
+  }
+}
+
 void Monitor::review() {
+  if (has_failed() && !shut_) return;
   // An action may make an earlier trigger's condition true.
-  for (bool fired = !triggers_.empty(); std::exchange(fired, false);) {
+  for (bool fired = !triggers_.empty() && !has_failed(); std::exchange(fired, false);) {
     for (auto trigger = triggers_.begin(); trigger != triggers_.end();) {
       if (!trigger->condition()) {
         ++trigger;
@@ -30,7 +53,9 @@ bool Monitor::wait(const Condition& condition, TimePoint deadline) {
   std::unique_lock lock(mutex_);
   Waiter waiter{.condition = &condition};
   waiters_.push_back(&waiter);
-  for (bool in_time = true; in_time && !shut_ && !condition();) {
+  const std::unique_ptr<Waiter, std::function<void(Waiter*)>> leaves(
+      &waiter, [this](Waiter* own) { std::erase(waiters_, own); });
+  for (bool in_time = true; in_time && !shut_ && (has_failed() || !condition());) {
     waiter.stop = false;
     if (driver_.run && !driven_) {
       driven_ = waiter.driving = true;
@@ -46,7 +71,6 @@ bool Monitor::wait(const Condition& condition, TimePoint deadline) {
       in_time = waiter.woken.wait_until(lock, deadline) == std::cv_status::no_timeout;
     }
   }
-  std::erase(waiters_, &waiter);
   return condition();
 }
 

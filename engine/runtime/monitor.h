@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
+#include <exception>
 #include <functional>
 #include <list>
 #include <mutex>
@@ -16,6 +18,9 @@ using Condition = std::function<bool()>;
 
 /// The engine's lock, and all that waits for a change in what it guards. Conditions are looked at
 /// each time the lock is released, so no code has to remember whom to tell.
+///
+/// An exception under the lock leaves what it guards half changed, so the monitor then fails for
+/// good: it runs no more actions, and looks at no conditions until it is shut down.
 class Monitor {
  public:
   class [[nodiscard]] Lock {
@@ -23,11 +28,12 @@ class Monitor {
     explicit Lock(Monitor& monitor) : monitor_(monitor), lock_(monitor.mutex_) {}
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
-    ~Lock() { monitor_.review(); }
+    ~Lock() { monitor_.release(std::uncaught_exceptions() > exceptions_); }
 
    private:
     Monitor& monitor_;
     std::lock_guard<std::mutex> lock_;
+    const int exceptions_ = std::uncaught_exceptions();
   };
 
   /// For an engine with no workers: how a waiting caller moves it.
@@ -37,6 +43,9 @@ class Monitor {
     /// Makes run() look at `stop`.
     std::function<void()> interrupt;
   };
+
+  /// `failed` is called once, from any thread, and must not throw or take the lock.
+  explicit Monitor(std::function<void()> failed = [] {}) : on_failure_(std::move(failed)) {}
 
   /// Before any other thread uses the monitor.
   void set_driver(Driver driver) { driver_ = std::move(driver); }
@@ -56,6 +65,14 @@ class Monitor {
 
   /// Without the lock: on return nobody drives, now or later, and no wait blocks.
   void shut_down();
+  /// With the lock: the same for waits, without waiting for whoever drives.
+  void end_waits() { shut_ = true; }
+
+  // With or without the lock. These allocate nothing.
+  void fail(const char* cause) noexcept;
+  bool has_failed() const { return failed_.load(std::memory_order_acquire); }
+  /// The first that was given, or empty.
+  const char* cause() const { return has_cause_ ? cause_.data() : ""; }
 
  private:
   struct Waiter {
@@ -70,6 +87,7 @@ class Monitor {
     std::function<void()> action;
   };
 
+  void release(bool is_unwinding) noexcept;
   void review();
   void end_driving();
 
@@ -80,6 +98,12 @@ class Monitor {
   bool driven_ = false;
   bool shut_ = false;
   std::condition_variable undriven_;
+
+  const std::function<void()> on_failure_;
+  std::atomic<bool> failed_ = false;
+  std::atomic<bool> cause_taken_ = false;
+  std::atomic<bool> has_cause_ = false;
+  std::array<char, 256> cause_{};
 };
 
 }  // namespace railio::detail

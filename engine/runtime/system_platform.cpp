@@ -1,7 +1,9 @@
 #include <poll.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include "engine/base/errors.h"
+#include "engine/base/process_mutex.h"
 #include "engine/mapped/neighbours.h"
 #include "engine/runtime/platform.h"
 #include "engine/runtime/threads.h"
@@ -28,6 +30,19 @@ class SystemClock final : public Clock {
   void pause() override { sched_yield(); }
 };
 
+/// A forked child gets its own, since its parent's may be locked, or half changed.
+std::shared_ptr<Neighbours> neighbours_of_process() {
+  static Neighbours* current = nullptr;
+  static pid_t owner = 0;
+  const std::lock_guard lock(process_mutex<Neighbours>());
+  if (owner != getpid()) {
+    current = new Neighbours;
+    owner = getpid();
+  }
+  // Never destroyed, since engines may outlast main().
+  return {std::shared_ptr<void>(), current};
+}
+
 }  // namespace
 
 Result<Platform> system_platform() {
@@ -41,8 +56,7 @@ Result<Platform> system_platform() {
   if (!platform.random) return fail(ErrorCode::device, "the kernel gives no random numbers");
   platform.machine = topology::this_machine;
   platform.nodes_of_pages = topology::nodes_of_pages;
-  static const auto neighbours = std::make_shared<Neighbours>();
-  platform.neighbours = neighbours;
+  platform.neighbours = neighbours_of_process();
   add_builtins(platform);
   return platform;
 }

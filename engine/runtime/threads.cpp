@@ -8,7 +8,6 @@
 #include <csignal>
 #include <deque>
 #include <mutex>
-#include <system_error>
 
 #include "engine/base/errors.h"
 
@@ -46,16 +45,10 @@ class HelperThreads final : public Executor {
 
   // On threads of their own, which a caller's registration need not wait for behind other work.
   void run_all(std::span<const std::function<void()>> tasks) override {
-    std::vector<std::thread> others;
-    for (const auto& task : tasks) {
-      auto thread = &task != &tasks.back() ? start_thread("railio-helper", task) : std::thread();
-      if (thread && thread->joinable()) {
-        others.push_back(std::move(*thread));
-      } else {
-        task();
-      }
-    }
-    for (std::thread& thread : others) thread.join();
+    std::deque<SideThread> others;
+    for (const auto& task : tasks)
+      &task != &tasks.back() ? void(others.emplace_back(task)) : task();
+    for (SideThread& other : others) other.join();
   }
 
  private:
@@ -72,6 +65,7 @@ class HelperThreads final : public Executor {
 
   /// With the lock.
   Status add_thread() {
+    threads_.reserve(threads_.size() + 1);
     return start_thread("railio-helper", [this] { run(); }).map([this](std::thread thread) {
       threads_.push_back(std::move(thread));
     });
@@ -140,11 +134,37 @@ Result<std::thread> start_thread(const char* name, std::function<void()> body) {
       pthread_setname_np(pthread_self(), name);
       body();
     });
-  } catch (const std::system_error& error) {
-    thread = fail(ErrorCode::exhausted, "cannot start a thread: {}", error.what());
+  } catch (const std::exception& error) {
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    return fail(ErrorCode::exhausted, "cannot start a thread: {}", error.what());
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return thread;
+}
+
+SideThread::SideThread(const std::function<void()>& work, const std::function<void()>& set_up) {
+  auto thread = start_thread("railio-helper", [this, work, set_up] {
+    try {
+      if (set_up) set_up();
+      work();
+    } catch (...) {
+      thrown_ = std::current_exception();
+    }
+  });
+  if (thread) {
+    thread_ = std::move(*thread);
+  } else {
+    work();
+  }
+}
+
+SideThread::~SideThread() {
+  if (thread_.joinable()) thread_.join();
+}
+
+void SideThread::join() {
+  if (thread_.joinable()) thread_.join();
+  if (thrown_) std::rethrow_exception(thrown_);
 }
 
 Result<std::shared_ptr<Executor>> make_helper_threads() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -10,6 +11,23 @@ namespace railio::detail {
 
 /// A thread that takes none of the process's signals.
 Result<std::thread> start_thread(const char* name, std::function<void()> body);
+
+/// Does a caller's work on a thread of its own, after `set_up`. If no thread can be had, the
+/// constructor does the work, with no set-up.
+class SideThread {
+ public:
+  explicit SideThread(const std::function<void()>& work, const std::function<void()>& set_up = {});
+  SideThread(const SideThread&) = delete;
+  SideThread& operator=(const SideThread&) = delete;
+  ~SideThread();
+
+  /// Throws what the work threw.
+  void join();
+
+ private:
+  std::exception_ptr thrown_;
+  std::thread thread_;
+};
 
 /// Adds threads when all are busy, so that one slow driver call or name look-up delays nothing
 /// else. All but one end after an idle second.

@@ -51,7 +51,7 @@ Result<Activity> SlotSender::progress(SendQueue& queue, std::uint64_t position) 
   send(queue, position);
   // Copying takes long, so the NIC gets its work first.
   if (queue.chain_length() > 0) return Activity::worked;
-  RAILIO_TRY(fill(activity));
+  fill(activity);
   send(queue, position);
   RAILIO_TRY(finish(activity));
   return activity;
@@ -85,29 +85,35 @@ void SlotSender::borrow(SendQueue& queue, std::uint64_t position) {
                     {});
 }
 
-Status SlotSender::fill(Activity& activity) {
+void SlotSender::write_layout(Parcel& parcel) {
+  layout_.clear();
+  encode_remote_side(parcel.chunk, remote_, layout_);
+  copy_bytes(layout_, parcel.slot->head.data());
+  parcel.layout_bytes = static_cast<std::uint32_t>(layout_.size());
+}
+
+void SlotSender::fill(Activity& activity) {
   // Each is asked, since that is also what starts its GPU copy.
   for (std::uint64_t i = filled_; i < slotted_; ++i) {
     Parcel& parcel = at(i);
     if (!std::exchange(parcel.is_bound, true)) {
-      layout_.clear();
-      encode_remote_side(parcel.chunk, remote_, layout_);
-      copy_bytes(layout_, parcel.slot->head.data());
-      parcel.layout_bytes = static_cast<std::uint32_t>(layout_.size());
+      write_layout(parcel);
       parcel.payload.bind(parcel.chunk);
     }
     const bool is_filled = parcel.chunk.is_read() || parcel.payload.pack(parcel.slot->stage);
-    // It has a slot of the target's that only the lane's end gives back.
-    if (const auto& lost = parcel.payload.lost()) {
-      failed_chunk_ = parcel.number;
-      return fail(*lost);
+    if (parcel.payload.lost()) {
+      // It goes as an empty write, since only a frame gives the target's slot back.
+      parcel.error = parcel.payload.lost();
+      parcel.payload.reset();
+      parcel.chunk.range = {};
+      parcel.chunk.notification = 0;
+      write_layout(parcel);
     }
     activity |= is_filled && i == filled_ ? Activity::worked : Activity::waiting;
     if (!is_filled || i > filled_) continue;
     ++filled_;
     if (!parcel.chunk.is_read() && !parcel.payload.on_gpu()) break;
   }
-  return {};
 }
 
 bool SlotSender::post_until(Parcel& parcel, std::uint64_t end, SendQueue& queue,
@@ -212,7 +218,8 @@ Status SlotSender::on_answer(const SendQueue::Received& answer) {
   const LaneHeader& header = answer.header;
   if (header.kind == SlotKind::lent) return on_lent(answer.text);
   if (header.kind == SlotKind::served && served_ < sent_) {
-    at(served_++).error = peer_error(header.code, as_text(answer.text));
+    std::optional<Error>& error = at(served_++).error;
+    if (!error) error = peer_error(header.code, as_text(answer.text));
   } else if (header.kind == SlotKind::released && releases_unanswered_ > 0) {
     --releases_unanswered_;
   } else {

@@ -33,8 +33,6 @@ class SlotSender {
   /// Gives its error.
   std::optional<Error> pop();
   std::optional<std::uint64_t> chunk_of(std::uint64_t request) const;
-  /// The one that an error of progress() is about, if any.
-  std::optional<std::uint64_t> failed_chunk() const { return failed_chunk_; }
 
  private:
   struct Parcel {
@@ -63,7 +61,8 @@ class SlotSender {
 
   void take_slots(Activity& activity);
   void borrow(SendQueue& queue, std::uint64_t position);
-  Status fill(Activity& activity);
+  void write_layout(Parcel& parcel);
+  void fill(Activity& activity);
   void send(SendQueue& queue, std::uint64_t position);
   void fetch(SendQueue& queue, std::uint64_t position);
   void release(SendQueue& queue, std::uint64_t position);
@@ -99,7 +98,6 @@ class SlotSender {
   std::uint64_t to_release_ = 0;
   std::uint64_t releases_unanswered_ = 0;
   std::uint64_t moved_bytes_ = 0;
-  std::optional<std::uint64_t> failed_chunk_;
 };
 
 }  // namespace railio::detail

@@ -87,7 +87,7 @@ Result<bool> SlotServer::copy(Frame& frame) {
     const Status bound = payload.bind(frame.slot->head.first(header.layout_bytes), header.value, op,
                                       header.lease, host_);
     if (!bound) return protocol_error(bound.error().message);
-    if (!payload.lost() && payload.gpu() != frame.for_gpu) {
+    if (!payload.lost() && header.value > 0 && payload.gpu() != frame.for_gpu) {
       return protocol_error("a frame's slot is for another kind of memory");
     }
   }

@@ -1,5 +1,6 @@
 #include <nanobind/stl/map.h>
 
+#include <deque>
 #include <map>
 
 #include "arrays.h"
@@ -41,11 +42,43 @@ Held<Region> register_memory(const Engine& engine, nb::handle address, nb::handl
   raise(region.error());
 }
 
+/// From the tuple that railio._engine makes. It keeps what Scope only views.
+class ScopeOf {
+ public:
+  explicit ScopeOf(const nb::tuple& fields)
+      : fields_(fields), size_(fields[2], "size"), rows_(fields[3], "rows") {}
+
+  Scope operator*() {
+    Scope scope{regions_in(nb::cast<nb::list>(fields_[0])), {}, size_.selection(), rows_.any()};
+    if (!fields_[1].is_none()) scope.pages = *pages_.emplace(nb::cast<nb::tuple>(fields_[1]));
+    return scope;
+  }
+
+ private:
+  nb::tuple fields_;
+  std::optional<PagesOf> pages_;
+  IntegersOf size_;
+  IntegersOf rows_;
+};
+
 Held<Lease> open_lease(const Engine& engine, std::string token, nb::handle expect, double ttl,
-                       nb::handle after, nb::handle tag) {
-  return Held<Lease>(unwrap(
-      engine->lease({std::move(token), optional_number<std::uint32_t>(expect, "expect"),
-                     Seconds(ttl), after_of(after), optional_number<std::uint64_t>(tag, "tag")})));
+                       nb::handle after, nb::handle tag, nb::handle scopes, std::uint8_t access,
+                       bool shared) {
+  LeaseOptions options{std::move(token),
+                       optional_number<std::uint32_t>(expect, "expect"),
+                       Seconds(ttl),
+                       after_of(after),
+                       optional_number<std::uint64_t>(tag, "tag"),
+                       {},
+                       Access{access},
+                       shared};
+  std::deque<ScopeOf> viewed;
+  if (!scopes.is_none()) {
+    std::vector<Scope>& all = options.scope.emplace();
+    for (const nb::handle fields : scopes)
+      all.push_back(*viewed.emplace_back(nb::cast<nb::tuple>(fields)));
+  }
+  return Held<Lease>(unwrap(engine->lease(options)));
 }
 
 Listener open_listener(const Engine& engine, std::string_view name, nb::handle ring_bytes,
@@ -129,7 +162,7 @@ void bind_engine(nb::module_& module) {
            [](Self self, const nb::list& local, std::vector<RemoteRegion> remote) {
              return Pairing{*self, regions_in(local), std::move(remote)};
            })
-      .def("lease", open_lease, typed, any, typed, any, any)
+      .def("lease", open_lease, typed, any, typed, any, any, any, typed, typed)
       .def("listen", open_listener, typed, any, any, any)
       .def("poll", poll_events, any)
       .def("fileno", [](Self self) { return self->fileno(); })

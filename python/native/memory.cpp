@@ -24,6 +24,10 @@ void bind_memory(nb::module_& module) {
       .def("on_gpu", [](Self self) { return self->on_gpu(); })
       .def("nic_atomics", [](Self self) { return self->nic_atomics(); })
       .def("descriptor", [](Self self) { return to_bytes(self->descriptor()); })
+      .def("closer",
+           [](Self self) {
+             return nb::cpp_function([close = self->closer()] { without_gil(close); });
+           })
       .def("close", [](Self self) {
         return Work{self->close_async(), [] {
                       release_kept_objects();

@@ -38,6 +38,8 @@ class HowOf {
       how_.tag = optional_number<std::uint64_t>(value, "tag");
     } else if (keyword == "expect") {
       how_.expect = optional_number<std::uint32_t>(value, "expect");
+    } else if (keyword == "allow_overlap") {
+      how_.allow_overlap = nb::cast<bool>(nb::bool_(value));
     } else {
       throw nb::type_error(("a transfer takes no keyword '" + std::string(keyword) + "'").c_str());
     }
@@ -45,27 +47,6 @@ class HowOf {
 
   std::optional<BytesOf> payload_;
   How how_;
-};
-
-/// From the tuple that railio._how makes. It keeps what Pages only views.
-class PagesOf {
- public:
-  explicit PagesOf(const nb::tuple& fields)
-      : indices_(fields[0], "indices"),
-        stride_(fields[1], "stride"),
-        offset_(fields[2], "offset"),
-        row_stride_(fields[3], "row_stride") {}
-
-  Pages operator*() {
-    return {indices_.list(), stride_.any(), offset_.any(),
-            row_stride_.selection().value_or(Integers())};
-  }
-
- private:
-  IntegersOf indices_;
-  IntegersOf stride_;
-  IntegersOf offset_;
-  IntegersOf row_stride_;
 };
 
 // The engine's calls are the session's, with the regions in front of their offsets.

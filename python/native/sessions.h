@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "courier.h"
+#include "integers.h"
 
 namespace railio::python {
 
@@ -13,6 +14,27 @@ struct Pairing {
   IOEngine engine;
   std::vector<Region> local;
   std::vector<RemoteRegion> remote;
+};
+
+/// From the tuple that railio._how makes. It keeps what Pages only views.
+class PagesOf {
+ public:
+  explicit PagesOf(const nb::tuple& fields)
+      : indices_(fields[0], "indices"),
+        stride_(fields[1], "stride"),
+        offset_(fields[2], "offset"),
+        row_stride_(fields[3], "row_stride") {}
+
+  Pages operator*() {
+    return {indices_.list(), stride_.any(), offset_.any(),
+            row_stride_.selection().value_or(Integers())};
+  }
+
+ private:
+  IntegersOf indices_;
+  IntegersOf stride_;
+  IntegersOf offset_;
+  IntegersOf row_stride_;
 };
 
 /// From a list of native regions.

@@ -10,7 +10,7 @@ from ._engine import IOEngine
 from ._errors import Error, ErrorCode
 from ._events import Event, Finished, Notification, PeerLost
 from ._how import After, How, Pages
-from ._lease import Lease
+from ._lease import Lease, Scope
 from ._peer import Peer, RemoteRegion
 from ._region import Region
 from ._session import Session
@@ -37,6 +37,7 @@ __all__ = [
     "Pending",
     "Region",
     "RemoteRegion",
+    "Scope",
     "Session",
     "Transfer",
     "TransferTimes",

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import os
-from collections.abc import Callable, Coroutine
+import weakref
+from collections.abc import Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native
 
 if TYPE_CHECKING:
+    from ._completion import Completion
     from ._engine import IOEngine
 
 T = TypeVar("T")
@@ -67,6 +70,31 @@ async def until_final(engine: IOEngine, work: _native.Work) -> None:
             await _drive(engine)
 
 
+# A cancellation takes a turn of the loop to pass through each nested task, as those of `wait_for`.
+_TURNS_APART = 8
+_cancelled: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, list[Completion[Any]]]
+_cancelled = weakref.WeakKeyDictionary()
+
+
+async def cancelled_along(own: Iterable[Completion[Any]]) -> list[Completion[Any]]:
+    """The work of all the tasks that were cancelled together with this one, its own included.
+
+    `gather` cancels all its tasks, and then ends with the first that does. So none may end before
+    the work of all is final.
+    """
+    loop = asyncio.get_running_loop()
+    is_first = loop not in _cancelled
+    together = _cancelled.setdefault(loop, [])
+    together.extend(own)
+    for _ in range(_TURNS_APART):
+        # A further cancellation changes nothing.
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
+    if is_first:
+        del _cancelled[loop]
+    return together
+
+
 Steps = Coroutine[Any, Any, Any]
 _running: dict[asyncio.Task[Any] | None, Steps] = {}
 
@@ -84,7 +112,7 @@ def step_task(start: Callable[[BaseException | None], Steps], thrown: BaseExcept
 
 async def _until_readable(fileno: Callable[[], int]) -> None:
     # Closing a handle makes its descriptor readable and closes it, which epoll does not report.
-    # A duplicate stays readable, and lets several tasks wait.
+    # A duplicate stays readable.
     original = fileno()
     try:
         duplicate = os.dup(original)
@@ -102,11 +130,18 @@ async def _until_readable(fileno: Callable[[], int]) -> None:
         os.close(duplicate)
 
 
+# The tasks that wait on one descriptor take turns, so that its news wakes only the first.
+_turns: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
+
+
 async def retry(engine: IOEngine, attempt: Callable[[], T], fileno: Callable[[], int]) -> T:
     """Makes an attempt that never waits, again each time that the descriptor is readable."""
-    while True:
-        try:
+    key = asyncio.get_running_loop(), fileno
+    if key not in _turns:
+        with contextlib.suppress(TimeoutError):
             return attempt()
-        except TimeoutError:
-            pass
-        await (_until_readable(fileno) if engine._native.has_workers() else _drive(engine))
+    async with _turns.setdefault(key, asyncio.Lock()):
+        while True:
+            with contextlib.suppress(TimeoutError):
+                return attempt()
+            await (_until_readable(fileno) if engine._native.has_workers() else _drive(engine))

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import contextlib
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -27,7 +29,7 @@ class Message:
     or a tensor over it stays valid after that, and keeps the room for as long as it lives.
     """
 
-    __slots__ = ("_view",)
+    __slots__ = ("__weakref__", "_view")
 
     def __init__(self, native: _native.Message) -> None:
         self._view: memoryview | None = memoryview(cast(bytes, native))
@@ -46,6 +48,13 @@ class Message:
         # The view itself is not released: PyTorch points into one while it holds only the object.
         self._view = None
 
+    def _move_out(self) -> Message:
+        """Gives up its room in the ring, and keeps a copy."""
+        view = self._view
+        if view is not None and not isinstance(view.obj, bytes):
+            self._view = memoryview(view.tobytes())
+        return self
+
     def __bytes__(self) -> bytes:
         return self.data.tobytes()
 
@@ -62,12 +71,14 @@ class Channel:
 
     A call that finds no credit or no message within its `timeout` raises `TimeoutError`, and has
     done nothing; 0 never waits. The same holds for an `_async` call that is cancelled. Iterating,
-    with `for` or `async for`, gives the messages until the peer closes. Dropping it closes it.
+    with `for` or `async for`, gives copies of the messages until the peer closes, which may be
+    kept. Dropping it closes it.
     """
 
-    __slots__ = ("__weakref__", "_engine", "_native")
+    __slots__ = ("__weakref__", "_engine", "_last", "_native")
 
     def __init__(self, engine: IOEngine, native: _native.Channel) -> None:
+        self._last: Callable[[], Message | None] = lambda: None
         self._engine = engine
         self._native = native
 
@@ -107,8 +118,19 @@ class Channel:
 
     def recv(self, timeout: float | None = None) -> Message | None:
         """The next message, or None once the peer has stopped sending and all have been taken."""
-        native = self._native.recv(timeout)
-        return None if native is None else Message(native)
+        # A loop's variable still holds the last message, whose room the next one may need.
+        if (last := self._last()) is not None and last._view is not None:
+            with contextlib.suppress(TimeoutError):
+                return self._take(0)
+            last._move_out()
+        return self._take(timeout)
+
+    def _take(self, timeout: float | None) -> Message | None:
+        if (native := self._native.recv(timeout)) is None:
+            return None
+        message = Message(native)
+        self._last = weakref.ref(message)
+        return message
 
     def write(self, data: Bytes, timeout: float | None = None) -> int:
         """Sends bytes of any length, as a stream.
@@ -170,11 +192,11 @@ class Channel:
         return closing(self._engine, self._native.close(), wait)
 
     def __iter__(self) -> Iterator[Message]:
-        return iter(self.recv, None)
+        return map(Message._move_out, iter(self.recv, None))
 
     async def __aiter__(self) -> AsyncIterator[Message]:
         while (message := await self.recv_async()) is not None:
-            yield message
+            yield message._move_out()
 
     def __enter__(self) -> Channel:
         return self

@@ -21,25 +21,31 @@ async def _settle(completions: list[Completion[Any]], cancellation: BaseExceptio
     # Here, since asyncio takes longer to import than all of railio.
     import asyncio
 
-    from ._aio import until_final
+    from ._aio import cancelled_along, until_final
 
-    stopped = False
+    try:
+        for completion in completions if cancellation is None else ():
+            await until_final(completion._engine, completion._work)
+    except asyncio.CancelledError as error:
+        # Its traceback would keep a set-up that has been given up.
+        cancellation = error.with_traceback(None)
+    if cancellation is None:
+        return
     for completion in completions:
-        while not completion.done:
-            if cancellation is not None and not stopped:
-                stopped = True
-                for each in completions:
-                    each._stop()
-            try:
-                await until_final(completion._engine, completion._work)
-            except asyncio.CancelledError as error:
-                # Its traceback would keep a set-up that has been given up.
-                cancellation = error.with_traceback(None)
-    if cancellation is not None:
-        try:
-            raise cancellation
-        finally:
-            cancellation = None
+        completion._stop()
+    together = await cancelled_along(completions)
+    # All those tasks share the list, so each piece of work is looked at about once.
+    while together:
+        last = together[-1]
+        if last.done:
+            together.pop()
+            continue
+        with contextlib.suppress(asyncio.CancelledError):
+            await until_final(last._engine, last._work)
+    try:
+        raise cancellation
+    finally:
+        cancellation = None
 
 
 @Coroutine.register

@@ -12,8 +12,8 @@ from ._channel import Listener, retry
 from ._completion import Pending, Transfer
 from ._errors import invalid
 from ._events import Event
-from ._how import Bytes, How, Integers, Pages, native_after, seconds, text
-from ._lease import Lease
+from ._how import Bytes, How, Integers, Pages, native_after, native_pages, seconds, text
+from ._lease import Lease, Scope
 from ._memory import Memory, memory_of
 from ._peer import Peer, RemoteRegion
 from ._region import ACCESSES, Access, Region
@@ -57,11 +57,19 @@ def _backend_names(backends: object) -> list[str]:
     raise invalid("backends is empty; give None for all")
 
 
-def _natives(regions: list[Any], kind: type[R], side: str) -> list[Any]:
+def _natives(regions: list[Any], kind: type[R], what: str) -> list[Any]:
     for region in regions:
         if not isinstance(region, kind):
-            raise invalid(f"the {side} side takes a {kind.__name__}, not {type(region).__name__}")
+            raise invalid(f"{what} takes a {kind.__name__}, not {type(region).__name__}")
     return [region._native for region in regions]
+
+
+def _native_scope(scope: object) -> tuple[object, ...]:
+    if not isinstance(scope, Scope):
+        raise invalid(f"scope takes a railio.Scope or a list of them, not {type(scope).__name__}")
+    regions = _natives(_listed(scope.regions), Region, "a scope")
+    pages = None if scope.pages is None else native_pages(scope.pages)
+    return regions, pages, scope.size, scope.rows
 
 
 class IOEngine:
@@ -137,13 +145,14 @@ class IOEngine:
         info: Bytes = b"",
         *,
         nic_atomics: bool = False,
+        gaps: bool = False,
         backends: str | Iterable[str] | None = None,
     ) -> Region:
         """Registers an array, a tensor, or anything with DLPack or the buffer protocol.
 
-        The object is kept alive, and its memory must not move: do not resize it, and
-        call a tensor's `share_memory_` first, if at all. A permuted or padded view registers the
-        bytes that it spans, with offset 0 at its first element.
+        The object is kept alive. A host tensor cannot be resized meanwhile, and moving it to shared
+        memory closes the region. A view whose elements leave gaps is refused unless `gaps` is true;
+        the region is then all the bytes that it spans, with offset 0 at its first element.
 
         `access` is what peers may do: "write" (and read), "read", or nothing ("local"). By default
         it is "write", or "read" for read-only memory. `leased` refuses transfers that name no
@@ -151,7 +160,8 @@ class IOEngine:
         serve the region and execute its atomics. `backends` limits those that register it, and so
         those that its sessions use.
         """
-        return self._register(memory_of(buffer), name, access, leased, info, nic_atomics, backends)
+        memory = memory_of(buffer, gaps)
+        return self._register(memory, name, access, leased, info, nic_atomics, backends)
 
     def register_address(
         self,
@@ -220,8 +230,10 @@ class IOEngine:
         others = _listed(remote)
         own = any(isinstance(other, Region) for other in others)
         work = self._native.session(
-            _natives(_listed(local), Region, "local"),
-            _natives(others, Region, "other") if own else _natives(others, RemoteRegion, "remote"),
+            _natives(_listed(local), Region, "the local side"),
+            _natives(others, Region, "the other side")
+            if own
+            else _natives(others, RemoteRegion, "the remote side"),
             own,
         )
         return Pending(self, work, lambda native: Session(self, native))._unless(wait)
@@ -324,17 +336,28 @@ class IOEngine:
         ttl: float = 60,
         after: object = None,
         tag: int | None = None,
+        *,
+        scope: Scope | Iterable[Scope] | None = None,
+        access: Literal["read", "write"] = "write",
+        shared: bool = False,
     ) -> Lease:
         """Lets the holders of a token touch this engine's memory, for `ttl` seconds.
 
-        The token is random unless given, and must never be used for another lease. The
+        The token is random unless given, and one that has been used is refused. The
         `expect`-th notification ends it well; with None, its holders state the count. They move no
         byte until the GPU event or stream `after` has ended. `tag` reports the end through `poll`.
+
+        Holders may touch only the `scope`, if there is one, and with `access="read"` may only read.
+        A `shared` lease is read-only, and lasts until it is revoked or expires.
         """
         if token == "":
             raise invalid("a lease's token is empty")
         token, ttl = text(token or "", "a lease's token"), seconds(ttl, "ttl")
-        return Lease(self, self._native.lease(token, expect, ttl, native_after(after), tag))
+        if access not in ("read", "write"):
+            raise invalid(f"a lease's access is 'read' or 'write', not {access!r}")
+        scopes = None if scope is None else [_native_scope(each) for each in _listed(scope)]
+        terms = scopes, ACCESSES.index(access), bool(shared)
+        return Lease(self, self._native.lease(token, expect, ttl, native_after(after), tag, *terms))
 
     def listen(
         self,
@@ -415,8 +438,10 @@ class IOEngine:
             bool(nic_atomics),
             [] if backends is None else _backend_names(backends),
             memory.writable,
-            memory.owner,
+            (memory.owner, memory.storage_use),
         )
+        if memory.storage_use:
+            memory.storage_use.close_region = native.closer()
         return Region(self, native)
 
     def _peer_for(self, native: _native.Peer) -> Peer:
@@ -432,8 +457,8 @@ class IOEngine:
         def pairing() -> _native.Pairing:
             if any(isinstance(region, Region) for region in remotes):
                 raise invalid("this call takes a peer's regions; session() pairs an engine's own")
-            own = _natives(_listed(local), Region, "local")
-            return self._native.pairing(own, _natives(remotes, RemoteRegion, "remote"))
+            own = _natives(_listed(local), Region, "the local side")
+            return self._native.pairing(own, _natives(remotes, RemoteRegion, "the remote side"))
 
         def peer() -> _native.Peer:
             return next(each for each in remotes if isinstance(each, RemoteRegion))._native.peer()

@@ -63,6 +63,7 @@ class How(TypedDict, total=False):
     after: a GPU event or stream. Nothing moves until its work has ended.
     tag: reports the end through `IOEngine.poll`, as `Finished`.
     expect: with `notify` and `lease`, the count that ends a lease whose owner stated none.
+    allow_overlap: accepts destinations that overlap, whose bytes are then undefined.
     """
 
     notify: Bytes | None
@@ -71,6 +72,7 @@ class How(TypedDict, total=False):
     after: object
     tag: int | None
     expect: int | None
+    allow_overlap: bool
 
 
 def seconds(value: Any, what: str) -> float:

@@ -1,14 +1,31 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from . import _native
 from ._completion import Completion
 from ._events import Notification
-from ._how import seconds
+from ._how import Integers, Pages, seconds
+from ._region import Region
 
 if TYPE_CHECKING:
     from ._engine import IOEngine
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What a lease covers: the same pages in each of some regions, or with no `pages`, all of them.
+
+    `pages`, `size` and `rows` are as in `Session.write_pages`. With no `size`, a page is as long as
+    its stride.
+    """
+
+    regions: Region | Sequence[Region]
+    pages: Pages | None = None
+    size: Integers | None = None
+    rows: Integers = 1
 
 
 class _LeaseEnd(Completion[None]):

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from ._errors import Error
@@ -40,6 +41,7 @@ class Region:
     def on_gpu(self) -> bool: ...
     def nic_atomics(self) -> bool: ...
     def descriptor(self) -> bytes: ...
+    def closer(self) -> Callable[[], None]: ...
     def close(self) -> Work: ...
 
 class Message: ...
@@ -162,7 +164,16 @@ class Engine:
     def session(self, local: list[Region], other: list[Any], own: bool, /) -> Work: ...
     def pairing(self, local: list[Region], remote: list[RemoteRegion], /) -> Pairing: ...
     def lease(
-        self, token: str, expect: object, ttl: float, after: object, tag: object, /
+        self,
+        token: str,
+        expect: object,
+        ttl: float,
+        after: object,
+        tag: object,
+        scopes: list[_Fields] | None,
+        access: int,
+        shared: bool,
+        /,
     ) -> Lease: ...
     def listen(
         self, name: str, ring_bytes: object, max_message: object, backlog: object, /

@@ -59,6 +59,33 @@ TEST_CASE("pieces that do not fit are refused at the call", "[conformance]") {
   check_unharmed(p);
 }
 
+TEST_CASE("overlapping destinations are refused at the call, by name", "[conformance]") {
+  Bed bed;
+  Pairing p(bed);
+  using List = std::vector<std::uint64_t>;
+  CHECK_ERROR(
+      invalid_argument,
+      "piece 0 (bytes 0 to 100 of the remote region 'kv.0') overlaps the destination of piece 3",
+      p.session.batch_write(List{0, 0, 0, 0}, List{0, 0, 500, 99}, List{100, 0, 8, 8}));
+  const List twice{7, 2, 7};
+  const List once{0, 1, 2};
+  CHECK_ERROR(invalid_argument, "page 2, with index 7",
+              p.session.read_pages({twice, 64}, {once, 64}, 64));
+  CHECK_ERROR(invalid_argument, "a row of page",
+              p.session.write_pages({once, 64}, {once, 64, 0, 64}, 8, 2));
+
+  const Region again = p.local[0].register_with(p.initiator);
+  const Session own = must(p.initiator.session(p.local_regions[0], again));
+  CHECK_ERROR(invalid_argument, "overlaps the source", own.write(0, 63, 64));
+  CHECK(p.difference() == "same");
+
+  // Sources may overlap, and a caller may know that the bytes are the same.
+  CHECK_OK(finish(p.session.write_pages({twice, 64}, {once, 64}, 64)));
+  CHECK_OK(
+      finish(p.session.read_pages({twice, 64}, {twice, 64}, 64, 1, {}, {.allow_overlap = true})));
+  CHECK_OK(finish(own.write(0, 64, 64)));
+}
+
 TEST_CASE("a region's rights hold", "[conformance]") {
   Bed bed;
   Pairing p(bed, {.bytes = 4096});

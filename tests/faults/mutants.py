@@ -18,7 +18,9 @@ import tempfile
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 PROGRAM = "tests/railio-simulate"
 SEEDS = 400
-LATE_ACCESS = "memory changed after|wrong bytes"
+# A kind of scenario, and what it must find.
+LATE_ACCESS = "faults", "memory changed after|wrong bytes"
+LATE_WRITE = "retries", "has landed on top"
 
 # The safeguard, its file, a pattern for it, what replaces that, and what must then be found.
 # TAKEN_OUT is true in that mutant alone.
@@ -50,7 +52,28 @@ MUTANTS = [
         "engine/core/notification_numbers.cpp",
         r"if \((!seen_\.contains\(number\)\) return std::nullopt;)",
         r"if (TAKEN_OUT || \1",
-        "a repeated notification",
+        ("faults", "a repeated notification"),
+    ),
+    (
+        "the fence of an earlier conversation",
+        "engine/core/server.cpp",
+        r"(if \(Client\* other = client_of\(introduction\.incarnation\))\)",
+        r"\1; other && !TAKEN_OUT)",
+        LATE_WRITE,
+    ),
+    (
+        "the wait behind an abandoned write",
+        "engine/core/transfers.cpp",
+        r"return (transfer\.peer->abandoned\.holds_back)",
+        r"return !TAKEN_OUT && \1",
+        LATE_WRITE,
+    ),
+    (
+        "the history of tokens",
+        "engine/core/leases.cpp",
+        r"if \((lease->has_callers_token && used_tokens_)",
+        r"if (!TAKEN_OUT && \1",
+        LATE_WRITE,
     ),
 ]
 
@@ -60,7 +83,7 @@ def mutate(scratch):
     copies = {}
     for number, (_, source, pattern, replacement, _) in enumerate(MUTANTS):
         replacement = replacement.replace("TAKEN_OUT", f'std::getenv("MUTANT_{number}")')
-        text, count = re.subn(pattern, replacement, (ROOT / source).read_text())
+        text, count = re.subn(pattern, replacement, copies.get(source, ROOT / source).read_text())
         if count != 1:
             sys.exit(f"{source} no longer has the line that this takes out: {pattern}")
         copies[source] = scratch / f"mutant-{number}.cpp"
@@ -95,10 +118,10 @@ def make_program(build, scratch):
     return scratch / "mutants"
 
 
-def first_catch(program, number, finding):
+def first_catch(program, number, kind, finding):
     chosen = {**os.environ, f"MUTANT_{number}": "1"}
     for first in range(0, SEEDS, 10):
-        command = [program, "faults", str(first), "10"]
+        command = [program, kind, str(first), "10"]
         run = subprocess.run(command, capture_output=True, text=True, check=False, env=chosen)
         if caught := re.search(rf"^seed \d+: .*(?:{finding}).*$", run.stdout, re.M):
             return caught.group()
@@ -110,7 +133,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         program = make_program(pathlib.Path(sys.argv[1]).resolve(), pathlib.Path(scratch))
         for number, (name, _, _, _, finding) in enumerate(MUTANTS):
-            caught = first_catch(program, number, finding)
+            caught = first_catch(program, number, *finding)
             print(f"Without {name}: {caught or 'NOT CAUGHT'}")
             escaped += not caught
     return escaped

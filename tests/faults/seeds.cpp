@@ -1,4 +1,4 @@
-// Many faults at once, from seeds. `railio-simulate tell SEED` shows what one does.
+// Many faults at once, from seeds. `railio-simulate tell KIND SEED` shows what one does.
 #include "tests/sim/scenario.h"
 #include "tests/support/check.h"
 
@@ -51,6 +51,16 @@ TEST_CASE("the promises hold in each of a few hundred scenarios with packing", "
   }
 }
 
+TEST_CASE("the last write that succeeded wins, in each of a few hundred scenarios",
+          "[many-seeds]") {
+  auto reached = run_seeds(sim::run_retry_scenario, 0, 300);
+  for (const char* what : {"reconnects", "peer lost", "tokens refused", "result peer_lost",
+                           "result cancelled", "result deadline", "result revoked"}) {
+    INFO(what);
+    CHECK(reached[what] >= 10);
+  }
+}
+
 TEST_CASE("one seed gives one run", "[seeds]") {
   for (const auto scenario : {sim::run_scenario, sim::run_channel_scenario}) {
     for (std::uint64_t seed = 0; seed < 8; ++seed) {
@@ -65,6 +75,7 @@ TEST_CASE("as many further scenarios as a sanitizer has time for", "[seeds]") {
   CHECK(run_seeds(sim::run_scenario, 400, 20)["chunks retried"] > 0);
   CHECK(run_seeds(sim::run_packing_scenario, 400, 12)["rails that packed all"] > 0);
   CHECK(run_seeds(sim::run_channel_scenario, 400, 40)["moves"] > 0);
+  CHECK(run_seeds(sim::run_retry_scenario, 400, 12)["reconnects"] > 0);
 }
 
 // A seed holds its course only while the simulator and the engine draw their numbers as they do.

@@ -1,6 +1,7 @@
 // The owner's ends of lanes, under a peer that sends anything.
 #include "engine/core/region_state.h"
 #include "engine/direct/direct_lanes.h"
+#include "engine/lanes/lease_terms.h"
 #include "engine/mapped/mapping.h"
 #include "engine/packed/packed_lanes.h"
 #include "engine/plan/runs.h"
@@ -56,6 +57,8 @@ struct Holdings {
 
   void check() const {
     insist(memories[1] == Bytes(memories[1].size()), "a region that may only be read was written");
+    insist(std::ranges::count(std::span(memories[2]).subspan(40), std::byte{}) == 60,
+           "a byte outside the scope was written");
   }
 
   std::array<Bytes, 3> memories = {Bytes(20'000), Bytes(20'000), Bytes(100)};
@@ -78,9 +81,15 @@ struct Owner final : detail::TargetHost {
     region->reached_by = 1;
     return region;
   }
-  Result<std::shared_ptr<detail::Gate>> enter_lease(std::uint64_t lease) override {
+  Result<std::shared_ptr<detail::LeaseEntry>> enter_lease(std::uint64_t lease) override {
     if (lease != 1) return detail::fail(ErrorCode::revoked, "no such lease");
-    return std::make_shared<detail::Gate>();
+    // Two pages of 20 bytes in region 3, which are its first 40.
+    const detail::Slice pages{{{3, 0, 20, 20, {}, {}, 20, 0, 0, 2, 0}}, {1, 0}};
+    Bytes layout;
+    pages.encode(layout);
+    auto entry = std::make_shared<detail::LeaseEntry>();
+    entry->terms.scope = detail::ScopeSet::decode(layout).value();
+    return entry;
   }
   Status deliver(std::uint64_t /*number*/, std::uint64_t /*lease*/, ByteView /*payload*/) override {
     return {};

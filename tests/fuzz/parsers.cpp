@@ -6,6 +6,7 @@
 #include "backends/rdma/queue_pair.h"
 #include "control/framing.h"
 #include "control/handshake.h"
+#include "engine/plan/scope_set.h"
 #include "tests/fuzz/tape.h"
 
 namespace railio::fuzz {
@@ -40,6 +41,11 @@ bool control_messages(ByteView bytes) {
     insist(!handshake.party(), "the handshake was passed without the key");
     if (const auto* lane = std::get_if<control::OpenLane>(&message))
       std::ignore = rdma::QpAddress::decode(lane->address);
+    if (const auto* claimed = std::get_if<control::LeaseClaimed>(&message)) {
+      const auto scope = detail::ScopeSet::decode(claimed->scope);
+      for (std::uint64_t start = 0; scope && start < 256; start += 37)
+        scope->covers({1, start, 50});
+    }
     const auto* change = std::get_if<control::RailsChanged>(&message);
     for (const Bytes& description :
          change != nullptr ? change->descriptions : std::vector<Bytes>()) {
@@ -83,6 +89,8 @@ const std::map<std::string, std::function<bool(ByteView)>>& parsers() {
       {"control", control_messages},
       {"frames", frames},
       {"slots", slots},
+      {"pieces", pieces},
+      {"signals", signals},
       {"descriptors", descriptors},
       {"endpoints", endpoints}};
   return all;

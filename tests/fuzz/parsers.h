@@ -15,5 +15,8 @@ const std::map<std::string, std::function<bool(ByteView)>>& parsers();
 /// The owner's end of a stream, mapped copies included, and of a direct lane's slots.
 bool frames(ByteView bytes);
 bool slots(ByteView bytes);
+/// A channel's end of a stream, and of a direct lane.
+bool pieces(ByteView bytes);
+bool signals(ByteView bytes);
 
 }  // namespace railio::fuzz

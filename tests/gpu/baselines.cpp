@@ -1,8 +1,9 @@
-// railio-gpu-baselines PAGE_BYTES: what the first GPU does with no engine in the way, on about
-// 320 MiB. It prints JSON, with rates in GB/s:
+// railio-gpu-baselines PAGE_BYTES [DEPTH]: what the first GPU does with no engine in the way, on
+// about 320 MiB. It prints JSON, with rates in GB/s:
 //
 //   kernel, kernel_at_limit     a bare kernel on shuffled pages in 160 regions, on all of the GPU
-//                               and on the `blocks` that an engine takes by default
+//                               and on the `blocks` that an engine takes by default, with DEPTH
+//                               requests in flight, or one
 //   pinned_write, pinned_read   one contiguous copy to and from pinned memory
 //
 // railio-gpu-baselines register: the `milliseconds` that an engine's first GPU region takes.
@@ -26,13 +27,12 @@ constexpr std::size_t regions = 160;
 constexpr std::size_t region_bytes = 8 << 20;
 constexpr std::size_t request_bytes = regions * region_bytes / 4;
 constexpr unsigned all_blocks = 1056;
-/// As many requests as bench/gpu_targets.py gives the engine at once.
-constexpr std::size_t in_flight = 8;
 
 class Baselines {
  public:
-  Baselines(const gpu::DeviceObjects& device, std::size_t page_bytes)
+  Baselines(const gpu::DeviceObjects& device, std::size_t page_bytes, std::size_t depth)
       : device_(device),
+        depth_(depth),
         page_bytes_(page_bytes),
         count_(static_cast<unsigned>(region_bytes / page_bytes / 4)) {
     std::vector<unsigned> pages(region_bytes / page_bytes);
@@ -90,8 +90,8 @@ class Baselines {
       return std::byte(random() % 256);
     });
     copy(last_region(from_), expected, region_bytes);
-    const double measured = rate(in_flight * regions * count_ * page_bytes_, [&] {
-      for (std::size_t request = 0; request < in_flight; ++request) {
+    const double measured = rate(depth_ * regions * count_ * page_bytes_, [&] {
+      for (std::size_t request = 0; request < depth_; ++request) {
         copy(list_on_gpu_.get(), list_.get(), sizeof(unsigned) * 2 * count_);
         must(gpu::launch(device_, kernel_, blocks, 1024, stream_.get(), from_.get(), to_.get(),
                          list_on_gpu_.get(), count_, static_cast<unsigned>(page_bytes_ / 16)));
@@ -110,6 +110,7 @@ class Baselines {
   }
 
   const gpu::DeviceObjects& device_;
+  const std::size_t depth_;
   const std::size_t page_bytes_;
   const unsigned count_;
   const gpu::Object module_ = must(device_.module(gpu::test_kernel_code()));
@@ -132,7 +133,7 @@ void time_first_registration() {
              Seconds(std::chrono::steady_clock::now() - start).count() * 1000);
 }
 
-void run(std::string_view size) {
+void run(std::string_view size, std::string_view depth) {
   if (size == "register") return time_first_registration();
   const std::uint64_t page_bytes = parse_size(size).value_or(0);
   if (page_bytes == 0 || page_bytes % 16 != 0 || page_bytes > region_bytes / 4) {
@@ -141,7 +142,7 @@ void run(std::string_view size) {
   const gpu::DeviceObjects device(must(gpu::load_any_vendor()), 0);
   const gpu::DeviceScope scope = device.enter();
   must(scope.entered());
-  Baselines(device, page_bytes).report();
+  Baselines(device, page_bytes, std::max<std::size_t>(1, parse_size(depth).value())).report();
 }
 
 }  // namespace
@@ -149,7 +150,7 @@ void run(std::string_view size) {
 
 int main(int argc, char** argv) {
   try {
-    railio::test::run(argc == 2 ? argv[1] : "");
+    railio::test::run(argc > 1 ? argv[1] : "", argc > 2 ? argv[2] : "1");
     return 0;
   } catch (const std::exception& error) {
     std::ignore = std::fprintf(stderr, "railio-gpu-baselines: %s\n", error.what());

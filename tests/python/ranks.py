@@ -1,16 +1,18 @@
 """The connector's workers as the ranks of a server, over caches whose reference is one array."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import railio
 from railio.vllm._layout import Layer, Layout
 from railio.vllm._ticket import Ticket
-from railio.vllm._worker import Load, Orders, Worker
+from railio.vllm._worker import Load, Loan, Orders, Worker
 from support import eventually
 
 LAYOUTS = ["LBHNC", "LBNHC", "LHBNC", "BLHNC", "BLNHC", "BHLNC"]
 LAYERS, TOKENS, CELL = 3, 4, 24
+NUMBERS = itertools.count()
 
 
 def numpy_cache(order, blocks, heads):
@@ -63,10 +65,11 @@ class Server(contextlib.ExitStack):
             worker.follow(Orders(**orders))
 
     def lend(self, blocks, name="r", ttl=30):
-        self.follow(opened={name: f"lease-{name}"})
+        token = f"lease-{next(NUMBERS)}"
+        self.follow(opened={name: Loan(token, blocks)})
         self.follow(lent={name: ttl})
         endpoints = tuple(worker.engine.endpoint for worker in self.workers)
-        return Ticket(endpoints, f"lease-{name}", int(ttl * 1000), "m", "", blocks)
+        return Ticket(endpoints, token, int(ttl * 1000), "m", "", blocks)
 
     def load(self, ticket, first, blocks):
         """Whether every rank succeeded."""

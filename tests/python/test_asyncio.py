@@ -83,6 +83,35 @@ def test_several_are_all_final_when_their_cancellation_arrives(frozen):
     run(main())
 
 
+@pytest.mark.parametrize("nested", [lambda each: each, lambda each: asyncio.wait_for(each, 99)])
+def test_all_of_a_gather_are_final_before_its_caller_resumes(frozen, nested):
+    async def main():
+        # Their fences take 0, 20 and 300 ms.
+        work = [frozen.writer.lease(), frozen.session.read(0, 0, 8), frozen.session.write(8, 8, 8)]
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*map(nested, work)), 0.02)
+        assert all(each.done for each in work)
+
+    run(main())
+
+
+def test_many_senders_share_one_descriptor_and_wake_one_at_a_time(ends, monkeypatch):
+    attempts, send = [], railio.Channel.send
+    monkeypatch.setattr(railio.Channel, "send", lambda *a: attempts.append(1) or send(*a))
+
+    async def main():
+        before = len(os.listdir("/proc/self/fd"))
+        messages = [bytes([i]) * 1500 for i in range(200)]
+        tasks = [asyncio.create_task(ends[0].send_async(each)) for each in messages]
+        await asyncio.sleep(0.02)
+        assert len(os.listdir("/proc/self/fd")) < before + 5
+        assert [bytes(await ends[1].recv_async()) for _ in tasks] == messages
+        await asyncio.gather(*tasks)
+
+    run(main())
+    assert 200 <= len(attempts) < 1000
+
+
 def test_a_cancelled_set_up_is_dropped_at_once(frozen):
     async def main():
         task = await started(frozen.peer.channel("stream", wait=False))

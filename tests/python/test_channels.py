@@ -1,3 +1,4 @@
+import asyncio
 import select
 import threading
 
@@ -85,6 +86,39 @@ def test_a_derived_view_keeps_its_room(link, ends, derive):
     last = derive(receiver.recv(20).data)
     link.owner.close()
     assert bytes(last) == b"again"
+
+
+def by_iterating(channel):
+    return [bytes(message) for message in list(channel)]
+
+
+def by_iterating_async(channel):
+    async def main():
+        return [bytes(message) async for message in channel]
+
+    return asyncio.run(asyncio.wait_for(main(), 20))
+
+
+def by_receiving(channel):
+    kept = []
+    while (message := channel.recv(20)) is not None:
+        kept.append(bytes(message))
+    return kept
+
+
+@pytest.mark.parametrize("receive", [by_iterating, by_iterating_async, by_receiving])
+def test_a_loop_does_not_hold_the_room_that_its_next_message_needs(ends, receive):
+    messages = [bytes([i]) * size for i, size in enumerate([1200, 1600, 1600] * 3)]
+
+    def send():
+        with ends[0]:
+            for message in messages:
+                ends[0].send(message, 20)
+
+    sender = threading.Thread(target=send)
+    sender.start()
+    assert receive(ends[1]) == messages
+    sender.join()
 
 
 def test_a_lost_peer_ends_the_channel(link, ends):

@@ -1,16 +1,19 @@
 """The parts of railio.vllm that need no vLLM. full/serving has real servers."""
 
+import dataclasses
+import gc
 import itertools
 import json
+import threading
 import time
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from railio.vllm._layout import Layer, Layout
+from railio.vllm._layout import Layer, Layout, flattened
 from railio.vllm._scheduler import Scheduler
 from railio.vllm._ticket import Ticket, _signature
-from railio.vllm._worker import Load, Orders
+from railio.vllm._worker import Load, Loan, Orders
 from ranks import LAYOUTS, Server, check_move
 from support import eventually, fails
 
@@ -85,7 +88,7 @@ def test_a_queued_request_keeps_its_lease_until_it_is_unwanted():
 def test_a_decoder_may_finish_before_the_workers_hear_that_the_prefill_has():
     with Server() as prefill, Server() as decode:
         [worker] = prefill.workers
-        prefill.follow(opened={"r": "early"})
+        prefill.follow(opened={"r": Loan("early", [1])})
         assert decode.load(Ticket((worker.engine.endpoint,), "early", 1000, "m", "", [1]), 0, [2])
         eventually(lambda: worker.engine.stats()["leases"] == 0)
         assert not worker.outcome().returned
@@ -95,7 +98,7 @@ def test_a_decoder_may_finish_before_the_workers_hear_that_the_prefill_has():
 
 def test_an_aborted_prefill_leaves_no_lease_and_reports_nothing():
     with Server() as prefill:
-        prefill.follow(opened={"r": "token"}, dropped=["r"])
+        prefill.follow(opened={"r": Loan("token", [1])}, dropped=["r"])
         eventually(lambda: prefill.workers[0].engine.stats()["leases"] == 0)
         assert not any(prefill.workers[0].outcome())
 
@@ -107,7 +110,7 @@ def test_a_restarted_prefill_server_is_picked_up_and_never_taken_for_the_old_one
             old, port = prefill.lend([1], "old"), prefill.workers[0].engine.port
         decode.workers[0].counts.clear()
         with Server(port=port) as prefill:
-            prefill.follow(opened={"old": old.lease})
+            prefill.follow(opened={"old": Loan(old.lease, [1])})
             assert not decode.load(old, 0, [2])
             check_move(prefill, decode)
 
@@ -117,6 +120,57 @@ def test_closing_ends_what_is_under_way():
         ticket = silent.lend([1])
         decode.follow(queued=[ticket], loads=[Load("d", ticket, 0, [2])])
     assert not decode.workers[0]._thread.is_alive()
+
+
+def test_orders_that_come_while_a_worker_closes_start_nothing(monkeypatch):
+    with Server(workers=0) as silent, Server() as decode:
+        [worker], ticket, ended = decode.workers, silent.lend([1]), threading.Event()
+
+        async def give_back(ticket):
+            try:
+                await worker._loop.create_future()
+            finally:
+                # In the last turns of the loop.
+                decode.follow(queued=[ticket], loads=[Load("d", ticket, 0, [2])])
+                ended.set()
+
+        monkeypatch.setattr(worker, "_give_back", give_back)
+        decode.follow(unwanted=[ticket])
+        eventually(lambda: worker._tasks)
+    gc.collect()
+    assert ended.is_set() and not worker._tasks and not worker._renewals
+
+
+@pytest.mark.parametrize("order", LAYOUTS)
+def test_a_decoder_reads_only_the_blocks_that_were_lent(order, caplog):
+    with Server(order=order) as prefill, Server() as decode:
+        prefill.fill(1)
+        before = decode.fill(2)
+        assert not decode.load(dataclasses.replace(prefill.lend([1]), blocks=[3]), 0, [2])
+        assert decode.holds(before) and "scope" in caplog.text
+
+
+def test_a_lease_opens_with_the_last_block_of_the_prompt_and_anew_if_the_blocks_change():
+    scheduler, ours = Scheduler("s", "m", 4, 30, True), request("p", range(9), do_remote_decode=1)
+    scheduler.scheduled(ours, [], 0)
+    opened = []
+    for blocks, adds in [([5], False), ([6, 7], True), ([8], True), ([1, 2, 3, 4], False)]:
+        scheduler.allocated("p", blocks, adds)
+        opened.append(scheduler.take_orders().opened.get("p"))
+    assert [loan and loan.blocks for loan in opened] == [None, [5, 6, 7], None, [1, 2, 3]]
+    params = scheduler.finished(ours, [1, 2, 3, 4], True)
+    assert params["railio"]["lease"] == opened[3].token != opened[1].token
+
+
+def test_any_setting_of_the_model_is_a_trait_unless_it_is_known_not_to_matter():
+    def traits(**changes):
+        text = {"sliding_window": None, "layer_types": ["full"] * 99, "_name_or_path": "a"}
+        return flattened({"text_config": text | changes}, frozenset({"_name_or_path"}))
+
+    assert traits(_name_or_path="b") == traits() != traits(layer_types=["full"] * 98 + ["other"])
+    assert traits(sliding_window=8).items() - traits().items() == {
+        ("text_config.sliding_window", "8")
+    }
 
 
 TICKET = Ticket(("railio1://127.0.0.1:1/0000000000000001",), "token", 30000, "m", "prompt", [4, 2])
@@ -173,8 +227,8 @@ def request(name, tokens, **params):
 def prefilled(tokens):
     scheduler, ours = Scheduler("s", "m", 4, 30, True), request("p", tokens, do_remote_decode=True)
     scheduler.scheduled(ours, [], 0)
-    scheduler.scheduled(ours, [], 0)
-    [token] = scheduler.take_orders().opened.values()
+    scheduler.allocated("p", [11, 12, 13, 14], adds=False)
+    [(token, _)] = scheduler.take_orders().opened.values()
     params = scheduler.finished(ours, [11, 12, 13, 14], True)
     assert params["railio"]["lease"] == token
     assert scheduler.take_orders() == Orders(lent={"p": 30})

@@ -146,6 +146,13 @@ def test_failures_are_statuses(ranks):
     assert engine.write(local, 0, remote, 0, 1, 0).Code() == StatusCode.ERR_BAD_STATE
 
 
+def test_pieces_may_overlap_as_in_mori(ranks):
+    prefill, decode = ranks
+    session = prefill.engine.create_session(prefill.descs[0], decode.sent[0])
+    assert session.batch_write([0, 0], [0, 0], [PAGE, PAGE], 0).WaitFor() == StatusCode.SUCCESS
+    assert (decode.cache[0, 0] == prefill.cache[0, 0]).all()
+
+
 def test_a_silent_peer_is_dialled_once_for_a_whole_request(monkeypatch):
     monkeypatch.setenv("MORI_IO_CP_TIMEOUT_MS", "500")
     prefill = rank("prefill")

@@ -2,7 +2,10 @@ import array
 import ctypes
 import gc
 import mmap
+import platform
+import re
 import weakref
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -45,11 +48,21 @@ def test_an_array_with_no_buffer_format_registers(link, kind):
 
 @pytest.mark.parametrize("wrap", [lambda view: view, OnlyDLPack, lambda view: view.__dlpack__()])
 @pytest.mark.parametrize(
-    "view", [CUBE, CUBE.transpose(2, 0, 1), CUBE[1:3, 2:5, 1:4], CUBE[:, ::2].T, CUBE[2:3][::-1]]
+    ("view", "has_gaps"),
+    [
+        (CUBE, False),
+        (CUBE.transpose(2, 0, 1), False),
+        (CUBE[2:3][::-1], False),
+        (CUBE[1:3, 2:5, 1:4], True),
+        (CUBE[:, ::2].T, True),
+    ],
 )
-def test_a_view_registers_the_bytes_that_it_spans(link, view, wrap):
+def test_a_view_registers_the_bytes_that_it_spans(link, view, has_gaps, wrap):
     spanned = CUBE.ravel()[view.min() : view.max() + 1]
-    region = link.owner.register(wrap(view))
+    if has_gaps:
+        with fails("invalid_argument", "gaps=True"):
+            link.owner.register(wrap(view))
+    region = link.owner.register(wrap(view), gaps=has_gaps)
     assert region.address == view.ctypes.data
     assert fetch(link, region) == spanned.tobytes()
 
@@ -153,3 +166,18 @@ def test_backends_limits_those_of_a_region(engine, backends):
 def test_wrong_backends_name_the_cause(engine, backends, cause):
     with fails("invalid_argument", cause):
         engine.register(bytearray(64), backends=backends)
+
+
+@pytest.mark.skipif(
+    tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (6, 11),
+    reason="this kernel can only list its mappings from the start",
+)
+def test_registering_does_not_list_all_mappings(engine):
+    def bytes_read():
+        return int(Path("/proc/thread-self/io").read_text().split()[1])
+
+    objects = [mmap.mmap(-1, 4096) for _ in range(300)]
+    regions = [engine.register(objects.pop())]
+    before = bytes_read()
+    regions += [engine.register(each) for each in objects]
+    assert bytes_read() - before < 100 * len(regions)

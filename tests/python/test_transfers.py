@@ -216,6 +216,45 @@ def test_a_lease_counts_notifications(link):
     assert [note.payload for note in lease.wait(20)] == [b"a", b"b"]
 
 
+def test_a_lease_keeps_its_holders_to_its_scope_and_access(link):
+    def write(offset, size, **terms):
+        lease = link.owner.lease(**terms)
+        link.session.write(offset, offset, size, lease=lease.token).wait()
+
+    rows = railio.Scope(link.region, railio.Pages(np.array([3, 1]), 1024, row_stride=512), 8, 2)
+    for offset, size in (1024, 9), (2048, 1):
+        with fails("denied", "scope"):
+            write(offset, size, scope=rows)
+    for terms in {"access": "read"}, {"shared": True}, {"scope": []}:
+        with fails("denied"):
+            write(0, 8, **terms)
+    assert not link.target.any()
+    write(3 * 1024 + 512, 8, scope=[rows])
+    write(0, 8, scope=railio.Scope([link.region]))
+    assert np.count_nonzero(link.target) == 16
+
+
+@pytest.mark.parametrize(
+    ("terms", "cause"),
+    [
+        (lambda link: {"scope": link.region}, "takes a railio.Scope"),
+        (lambda link: {"scope": railio.Scope(link.remote)}, "takes a Region"),
+        (lambda link: {"scope": railio.Scope(link.region, railio.Pages([-1], 8))}, "negative"),
+        (lambda link: {"access": "local"}, "'read' or 'write'"),
+    ],
+)
+def test_wrong_terms_of_a_lease_name_the_cause(link, terms, cause):
+    with fails("invalid_argument", cause):
+        link.owner.lease(**terms(link))
+
+
+def test_overlapping_destinations_are_refused_unless_allowed(link):
+    with fails("invalid_argument", "piece 0 .* overlaps .* piece 1"):
+        link.session.batch_write([0, 0], [0, 4], [8, 8])
+    link.session.batch_write([0, 4], [0, 4], [8, 8], allow_overlap=True).wait()
+    assert (link.target[:12] == link.source[:12]).all()
+
+
 @pytest.mark.parametrize("ending", ["revoke", "drop", "leave", "error"])
 def test_nothing_lands_after_a_lease_has_ended(link, ending):
     lease = link.owner.lease()

@@ -130,19 +130,24 @@ TEST_CASE("a slow rail does not keep the slots from a fast one", "[rdma]") {
   CHECK(rails[0].bytes > 2 * rails[1].bytes);
 }
 
-TEST_CASE("slots that cannot be had are a fall-back, at either end", "[rdma]") {
+TEST_CASE("slots that cannot be had are a fall-back at either end, for that region alone",
+          "[rdma]") {
   Bed bed("sim:mlx5");
   CapturedLog log;
   const Options loud{.log_level = LogLevel::warning};
   const IOEngine a = bed.engine(Bed::Role::initiator, loud);
   const IOEngine b = bed.engine(Bed::Role::target, loud);
-  // The region's own MRs, on two NICs, come first.
-  bed.fabric().fail("reg_mr", ENOMEM, 2);
-  const Region first = bed.buffer(8).register_with(GENERATE(true, false) ? a : b);
+  const bool is_local = GENERATE(true, false);
+  // A region's own MRs, on two NICs, come before the slots', which have as many.
+  bed.fabric().fail("reg_mr", ENOMEM, is_local ? 2 : 8);
   Pairing p(bed, {}, a, b);
   CHECK(has(p.session.explain(), "no slots for packing"));
   CHECK((path_taken(p, 256, false) == Path::direct && a.stats().fallbacks == 1 &&
          log.lines_with("") == 1));
+  const Region local = p.local[0].register_with(a);
+  const Region remote = p.remote[0].register_with(b);
+  p.session = must(a.session(local, must(a.attach(remote.descriptor()))));
+  CHECK(!has(p.session.explain(), "no slots for packing"));
 }
 
 TEST_CASE("each transfer of a mixed session is judged by its own kind of memory", "[gpu]") {

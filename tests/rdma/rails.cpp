@@ -165,7 +165,7 @@ TEST_CASE("a peer's list of rails is read whole or refused", "[unit]") {
   const std::vector<rdma::RailDescription> rails = {{2, {{{{0xfd, 1}, 64}, IBV_GID_TYPE_ROCE_V2}}},
                                                     {0, {}}};
   const Bytes bytes = rdma::encode(rails);
-  CHECK(as_text(bytes) == std::string("\x02\x02\x01\x02\x40\xfd\x01") + std::string(16, '\0'));
+  CHECK(as_text(bytes) == std::string("\x02\x02\0\x01\x02\x40\xfd\x01", 8) + std::string(17, '\0'));
   CHECK(rdma::encode(must(rdma::decode_rails(bytes))) == bytes);
   for (std::size_t size = 0; size < bytes.size(); ++size) {
     CHECK(!rdma::decode_rails(ByteView(bytes).first(size)));

@@ -168,7 +168,7 @@ class ChannelScenario {
     const Error& error = flow.end().error();
     ++verdict_.reached[fmt::format("result {}", to_string(error.code))];
     // With a fabric of separate rails, two removed NICs can leave no way at all.
-    expect(error.code == ErrorCode::peer_lost ? c_.peers_may_be_lost : c_.device_removed,
+    expect(error.code == ErrorCode::peer_lost ? c_.peers_may_be_lost() : c_.device_removed,
            "a channel failed: " + to_string(error));
   }
 

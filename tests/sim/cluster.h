@@ -72,12 +72,22 @@ class Cluster {
   std::deque<Node> nodes;
   std::multimap<detail::TimePoint, std::function<void()>> plan;
 
-  /// What has happened that may rightly cost a peer.
-  bool peers_may_be_lost = false;
+  void note_outage(detail::Duration time) { outages_ += time; }
+  /// Whether a stopped write may rightly have gone without its fence.
+  bool fences_may_be_late() const { return outages_ > std::chrono::milliseconds(100); }
+  /// A listener waits only `fence_timeout` for a broken connection to be made anew.
+  bool peers_may_be_lost() const {
+    return node_died || outages_ > std::chrono::milliseconds(connection_broke ? 900 : 5900);
+  }
+
+  bool node_died = false;
+  bool connection_broke = false;
   bool device_removed = false;
 
  private:
   const bool narrate_;
+  /// Of control connections, all together.
+  detail::Duration outages_{};
   bool infiniband_ = false;
   bool rail_only_ = false;
   std::size_t rails_ = 1;

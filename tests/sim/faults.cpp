@@ -78,8 +78,9 @@ void damage_connection(Cluster& c) {
   const bool silent = c.one_in(4);
   const std::size_t connection = c.below(pipes.connections());
   c.tell("connection {} is {}", connection, silent ? "silent" : "reset");
-  // A fence that is due meanwhile cannot be confirmed in time.
-  c.peers_may_be_lost |= silent;
+  // It takes two heartbeats to notice.
+  c.note_outage(silent ? std::chrono::seconds(4) : detail::Duration());
+  c.connection_broke = true;
   pipes.damage(connection, silent ? Pipes::Fault::silence : Pipes::Fault::reset);
 }
 
@@ -89,7 +90,7 @@ void freeze(Cluster& c) {
   if (node.frozen) return;
   const detail::Duration time = any_outage(c);
   c.tell("node {} freezes for {} s", index, Seconds(time).count());
-  c.peers_may_be_lost |= time > std::chrono::milliseconds(100);
+  c.note_outage(time);
   c.world.freeze(node.engine, node.frozen = node.was_frozen = true);
   c.after(time, [&c, &node] {
     if (!node.crashed) c.world.freeze(node.engine, node.frozen = false);
@@ -100,7 +101,7 @@ void restart(Cluster& c) {
   const std::size_t index = c.any_node();
   Cluster::Node& node = c.nodes[index];
   c.tell("node {} is killed, and starts again as node {}", index, c.nodes.size());
-  node.crashed = node.frozen = c.peers_may_be_lost = true;
+  node.crashed = node.frozen = c.node_died = true;
   c.world.crash(node.engine);
   // A start is not what is under test here.
   c.world.fabric().clear_failures();

@@ -1,9 +1,6 @@
-// railio-simulate faults FIRST COUNT   runs the fault scenarios of these seeds
-// railio-simulate packing FIRST COUNT  the same, with packing over RDMA
-// railio-simulate channels FIRST COUNT the same for channels and atomics
-// railio-simulate tell SEED            runs one of the first kind, and tells what happens
-// railio-simulate tell-packing SEED    the same for the second
-// railio-simulate tell-channels SEED   and for the third
+// railio-simulate KIND FIRST COUNT     runs the scenarios of these seeds: faults, packing, channels
+//                                      or retries. tests/sim/scenario.h says what they are.
+// railio-simulate tell KIND SEED       runs one, and tells what happens
 // railio-simulate failover             measures the pauses that faults of a rail cause
 // railio-simulate scale NODES          measures what each peer costs
 // railio-simulate posting              measures what posting each piece costs
@@ -56,18 +53,18 @@ bool run(const std::vector<std::string>& words) {
     return words.size() == numbers + 1 && words[0] == name;
   };
   const auto number = [&](std::size_t word) { return std::stoull(words[word]); };
-  if (is("faults", 2)) return run_seeds(run_scenario, number(1), number(2), false);
-  if (is("packing", 2)) return run_seeds(run_packing_scenario, number(1), number(2), false);
-  if (is("tell-packing", 1)) return run_seeds(run_packing_scenario, number(1), 1, true);
-  if (is("channels", 2)) return run_seeds(run_channel_scenario, number(1), number(2), false);
-  if (is("tell", 1)) return run_seeds(run_scenario, number(1), 1, true);
-  if (is("tell-channels", 1)) return run_seeds(run_channel_scenario, number(1), 1, true);
+  for (const auto& [kind, scenario] :
+       {std::pair("faults", &run_scenario), std::pair("packing", &run_packing_scenario),
+        std::pair("channels", &run_channel_scenario), std::pair("retries", &run_retry_scenario)}) {
+    if (is(kind, 2)) return run_seeds(scenario, number(1), number(2), false);
+    if (is("tell", 2) && words[1] == kind) return run_seeds(scenario, number(2), 1, true);
+  }
   if (is("failover", 0)) return measure_failover();
   if (is("posting", 0)) return measure_posting();
   if (is("scale", 1) && std::stoull(words[1]) > 1) return measure_scale(std::stoull(words[1]));
   throw std::invalid_argument(
-      "usage: railio-simulate faults|packing|channels FIRST COUNT | "
-      "tell|tell-packing|tell-channels SEED | failover | scale NODES | posting");
+      "usage: railio-simulate faults|packing|channels|retries FIRST COUNT | "
+      "tell KIND SEED | failover | scale NODES | posting");
 }
 
 }  // namespace

@@ -25,7 +25,8 @@ class Pipes::End final : public control::Stream {
 
   Expected<std::size_t> write(std::span<const iovec> from) override {
     constexpr std::size_t capacity = 100'000;
-    if (out_.closed) return control::fault(Reason::ended, "the pipe is broken");
+    if (out_.closed && pipes_.now_ >= connection_->resumes)
+      return control::fault(Reason::ended, "the pipe is broken");
     if (out_.bytes.empty() && pipes_.latency_ > detail::Duration::zero()) {
       pipes_.arrivals_.push_back(out_.arrival = pipes_.now_ + pipes_.latency_);
     }
@@ -37,6 +38,7 @@ class Pipes::End final : public control::Stream {
 
   Expected<std::size_t> read(std::span<const iovec> into) override {
     control::Bytes& bytes = in_.bytes;
+    if (pipes_.now_ < connection_->resumes) return 0;
     if (bytes.empty() && in_.closed) return control::fault(Reason::ended, "the pipe is closed");
     if (connection_->silent || pipes_.now_ < in_.arrival) return 0;
     const std::size_t moved =
@@ -113,6 +115,8 @@ class Pipes::HostNetwork final : public control::Network {
     }
     const auto connection = std::make_shared<Connection>(Connection{{host_, backlog->host}});
     pipes_.connections_.push_back(connection);
+    for (const std::size_t host : connection->hosts)
+      pipes_.delay(*connection, pipes_.partitioned_until_[host]);
     backlog->streams.push_back(std::make_unique<End>(pipes_, connection, 1));
     return std::make_unique<End>(pipes_, connection, 0);
   }
@@ -142,6 +146,19 @@ void Pipes::damage(std::size_t connection, Fault fault) {
   }
 }
 
+void Pipes::delay(Connection& connection, detail::TimePoint until) {
+  if (until <= std::max(now_, connection.resumes)) return;
+  resumptions_.insert(connection.resumes = until);
+}
+
+void Pipes::partition(std::size_t host, detail::Duration time, detail::Duration back_off) {
+  partitioned_until_[host] = std::max(partitioned_until_[host], now_ + time);
+  for (std::size_t i = connections(); i-- > 0;) {
+    if (std::ranges::count(connections_[i]->hosts, host) == 0) continue;
+    delay(*connections_[i], now_ + time + back_off / 1024 * static_cast<int>(random_() % 1024));
+  }
+}
+
 void Pipes::crash(std::size_t host) {
   crashed_.insert(host);
   for (std::size_t i = connections(); i-- > 0;) {
@@ -153,7 +170,10 @@ detail::TimePoint Pipes::next_due() {
   // Those of the last turn may not have been looked at yet.
   while (!arrivals_.empty() && arrivals_.front() + std::chrono::microseconds(2) < now_)
     arrivals_.pop_front();
-  return arrivals_.empty() ? detail::never : arrivals_.front();
+  resumptions_.erase(resumptions_.begin(),
+                     resumptions_.lower_bound(now_ - std::chrono::microseconds(2)));
+  return std::min(arrivals_.empty() ? detail::never : arrivals_.front(),
+                  resumptions_.empty() ? detail::never : *resumptions_.begin());
 }
 
 }  // namespace railio::sim

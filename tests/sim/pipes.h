@@ -31,6 +31,9 @@ class Pipes {
   /// The connections that are open, of which the first is the oldest.
   std::size_t connections();
   void damage(std::size_t connection, Fault fault);
+  /// Nothing passes to or from the host for that long, and nothing is lost. Each connection that is
+  /// open now then takes up to `back_off` more to resume, as TCP does, while new ones work at once.
+  void partition(std::size_t host, detail::Duration time, detail::Duration back_off);
   /// Resets all its connections, and refuses new ones.
   void crash(std::size_t host);
 
@@ -54,6 +57,7 @@ class Pipes {
     /// By the end that reads it.
     std::array<Direction, 2> directions{};
     bool silent = false;
+    detail::TimePoint resumes{};
   };
 
   struct Backlog {
@@ -61,12 +65,16 @@ class Pipes {
     std::deque<std::unique_ptr<control::Stream>> streams{};
   };
 
+  void delay(Connection& connection, detail::TimePoint until);
+
   const detail::TimePoint& now_;
   const detail::Duration latency_;
   std::mt19937_64& random_;
   std::map<std::uint16_t, std::weak_ptr<Backlog>> ports_;
   std::vector<std::shared_ptr<Connection>> connections_;
   std::set<std::size_t> crashed_;
+  std::map<std::size_t, detail::TimePoint> partitioned_until_;
+  std::set<detail::TimePoint> resumptions_;
   std::deque<detail::TimePoint> arrivals_;
   std::uint64_t activity_ = 0;
 };

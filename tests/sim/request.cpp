@@ -85,7 +85,8 @@ void Request::check_last(bool initiator_lives, bool target_lives) {
   const std::optional<Transfer>& last = parts.back().transfer;
   if (!note || !last || !initiator_lives || !target_lives) return;
   const std::optional<Error> error = last->error();
-  if (error && error->code == ErrorCode::peer_lost) return;
+  // A read does not wait to hear of a notification that has left.
+  if (error && (error->code == ErrorCode::peer_lost || (read && notified_well))) return;
   expect(notified_well == !error, "its result is '{}', but its notification says otherwise",
          error ? to_string(*error) : "ok");
 }

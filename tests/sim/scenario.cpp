@@ -203,7 +203,16 @@ class Scenario {
   void open_lease(Request& r) {
     const Seconds ttl = c_.one_in(8) ? Seconds(c_.up_to({100, 100'000})) : Seconds(40);
     r.disturbed |= ttl < Seconds(1);
-    r.lease = c_.nodes[r.to].engine.lease({.ttl = ttl, .tag = tag_of(r, most_parts)}).value();
+    LeaseOptions options{.ttl = ttl, .tag = tag_of(r, most_parts)};
+    if (r.read) options.access = Access::read;
+    if (c_.one_in(2)) options.scope.emplace();
+    for (std::size_t i = 0; options.scope && i < r.parts.size(); ++i) {
+      const Request::Part& part = r.parts[i];
+      options.scope->push_back({{c_.nodes[r.to].region},
+                                Pages{part.remote_pages, Slot::stride, part.remote.offset()},
+                                part.size});
+    }
+    r.lease = c_.nodes[r.to].engine.lease(options).value();
     r.lease_due = detail::later(c_.world.now(), ttl) + fence_bound;
     if (!c_.one_in(3)) return;
     meddle(r, r.to, "revoke", [this, &r] {
@@ -216,11 +225,13 @@ class Scenario {
   void judge(Request& r, const Error& error) {
     ++verdict_.reached[fmt::format("result {}", to_string(error.code))];
     // After a loss, the owner says `revoked`, or our own engine does for a part that follows.
-    const bool of_loss =
-        error.code == ErrorCode::peer_lost || (r.lease && error.code == ErrorCode::revoked);
-    const bool excused = error.code == ErrorCode::peer_lost
-                             ? c_.peers_may_be_lost
-                             : r.disturbed || (of_loss && c_.peers_may_be_lost);
+    const bool of_loss = error.code == ErrorCode::peer_lost ||
+                         (r.lease && error.code == ErrorCode::revoked) ||
+                         (c_.node_died && error.code == ErrorCode::stale);
+    const bool excused =
+        error.code == ErrorCode::peer_lost
+            ? c_.peers_may_be_lost() || (r.disturbed && !r.read && c_.fences_may_be_late())
+            : r.disturbed || (of_loss && c_.peers_may_be_lost());
     r.expect(excused, "it failed with no excuse: {}", to_string(error));
   }
 
@@ -246,7 +257,7 @@ class Scenario {
 
   void on(Node& /*node*/, const PeerLost& lost) {
     ++verdict_.reached["peer lost"];
-    expect(c_.peers_may_be_lost, "a peer was lost with no excuse: " + lost.error.message);
+    expect(c_.peers_may_be_lost(), "a peer was lost with no excuse: " + lost.error.message);
   }
 
   void observe() {

@@ -55,8 +55,7 @@ TEST_CASE("a peer's impossible geometry or token closes that channel", "[tcp]") 
   }
   SECTION("a token") {
     RingToken token = raw.connect_lane();
-    const std::string wrong = GENERATE("version", "geometry", "offset");
-    if (wrong == "version") token.version = 2;
+    const std::string wrong = GENERATE("geometry", "offset");
     if (wrong == "geometry") token.ring_bytes = 8192;
     if (wrong == "offset") token.arrived = 8;
     raw.control_link.write(RawClient::framed(token));

@@ -69,7 +69,9 @@ class RawClient {
         control::Handshake::dialler(endpoint_.key, {"raw", 99, 1 << 20, true, {}},
                                     endpoint_.incarnation, joins, control::system_random());
     const auto proof = handshake.receive(ask(handshake.hello())).value();
-    return std::get<control::Welcome>(ask(proof.value_or(control::Goodbye()))).connection;
+    const auto welcome = std::get<control::Welcome>(ask(proof.value_or(control::Goodbye())));
+    if (joins == 0) REQUIRE(std::holds_alternative<control::Begun>(ask(control::Begin{1})));
+    return welcome.connection;
   }
 
  private:

@@ -1,24 +1,5 @@
-// A program of its own, since it replaces operator new.
-#include <atomic>
-#include <cstdlib>
-#include <new>
-
+#include "tests/support/allocator.h"
 #include "tests/support/bed.h"
-
-namespace {
-std::atomic<std::uint64_t> allocations = 0;
-}
-
-void* operator new(std::size_t size) {
-  ++allocations;
-  if (void* memory = std::malloc(size)) return memory;
-  throw std::bad_alloc();
-}
-void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
-  return std::malloc(size);
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
 
 namespace railio::test {
 namespace {

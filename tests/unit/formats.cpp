@@ -1,5 +1,4 @@
-// Endpoints, descriptors and the wire are stored and exchanged between releases. The literals here
-// are version 1 of each, and must go on being read.
+// Endpoints, descriptors and the wire, as docs/wire-protocol.md has them.
 #include <fmt/core.h>
 
 #include "backends/rdma/queue_pair.h"
@@ -70,14 +69,14 @@ TEST_CASE("version 1 of a descriptor is read", "[unit]") {
   CHECK(parse_descriptor(newer).error().reason == Reason::unsupported);
 }
 
-TEST_CASE("version 1 of each control message is written and read", "[unit]") {
+TEST_CASE("each control message is written and read", "[unit]") {
   const Bytes b = {std::byte{9}};
-  const Introduction who{"n", 2, 3, true, {{"t", b, "u", {"r"}}}, {"f"}};
+  const Introduction who{"n", 2, 3, true, {{"t", b, "u", {"r"}}}, {"f"}, 5, 6};
   const std::vector<std::pair<control::Message, std::string>> messages = {
       {Hello{"railio", 1, 2, 3, b}, "920095a67261696c696f010203c40109"},
       {Challenge{1, b}, "92019201c40109"},
-      {Proof{b, who, 4}, "920293c4010996a16e0203c39194a174c40109a17591a17291a16604"},
-      {Welcome{b, who, 4}, "920393c4010996a16e0203c39194a174c40109a17591a17291a16604"},
+      {Proof{b, who, 4}, "920293c4010998a16e0203c39194a174c40109a17591a17291a166050604"},
+      {Welcome{b, who, 4}, "920393c4010998a16e0203c39194a174c40109a17591a17291a166050604"},
       {Refusal{2, "x"}, "92049202a178"},
       {Goodbye{}, "920590"},
       {FindRegions{1, 2, "x"}, "9206930102a178"},
@@ -89,11 +88,11 @@ TEST_CASE("version 1 of each control message is written and read", "[unit]") {
                     1,
                     -1,
                     b,
-                    {{"u", {{5, 6, 7, {8}}}, b, {1, 2, {{3, 4, 5, {}}}, {}, "x"}}},
+                    {{{9, "u"}, {{5, 6, 7, {8}}}, b, {1, 2, {{3, 4, 5, {}}}, {}, "x"}}},
                     true,
                     2,
                     true}}},
-       "920793019202a178919a03a16e0401ffc401099194a17591940506079108c40109"
+       "920793019202a178919a03a16e0401ffc4010991949209a17591940506079108c40109"
        "95010291940304059090a178c302c3"},
       {RegionClosed{1}, "92089101"},
       {RegionReleased{1}, "92099101"},
@@ -107,7 +106,7 @@ TEST_CASE("version 1 of each control message is written and read", "[unit]") {
       {Heartbeat{1, true}, "92119201c3"},
       {Resume{1}, "92129101"},
       {ClaimLease{1}, "92139101"},
-      {LeaseClaimed{1}, "92149101"},
+      {LeaseClaimed{1, true, b}, "92149301c3c40109"},
       {LeaseEnded{1}, "92159101"},
       {LeaseReleased{1}, "92169101"},
       {FailLease{1, {2, "x"}}, "921792019202a178"},
@@ -118,7 +117,7 @@ TEST_CASE("version 1 of each control message is written and read", "[unit]") {
       {ChannelOpened{1, 2, 3, {b}}, "921c9401020391c40109"},
       {OpenLink{1, 2, "t", 3, 4, true, b}, "921d970102a1740304c3c40109"},
       {LinkOpened{1, 2, b}, "921e930102c40109"},
-      {RingToken{1, 2, 3, 4, 5, {6, 7, 8, {9}}, 10}, "921f9701020304059406070891090a"},
+      {RingToken{1, 2, 4, 5, {6, 7, 8, {9}}, 10}, "921f96010204059406070891090a"},
       {LinkClosed{1, 2, {3, "x"}}, "92209301029203a178"},
       {EndChannel{1, 2, true, 3}, "9221940102c303"},
       {ChannelClosed{1, {2, "x"}, 3}, "922293019202a17803"},
@@ -127,7 +126,10 @@ TEST_CASE("version 1 of each control message is written and read", "[unit]") {
       {AskShares{1, 2, 3, "t", b}, "922595010203a174c40109"},
       {Shares{1, {}, "t", 2, 3, 4, {{5, b}}}, "922697019200a0a174020304919205c40109"},
       {Unmap{1}, "92279101"},
-      {Unmapped{1}, "92289101"}};
+      {Unmapped{1}, "92289101"},
+      {Begin{1, {2}}, "922992019102"},
+      {Begun{{2}}, "922a919102"},
+      {LeaseStands{1}, "922b9101"}};
   REQUIRE(messages.size() == std::variant_size_v<control::Message>);
   for (const auto& [message, wire] : messages) {
     CHECK(encoded(message) == wire);
@@ -148,7 +150,7 @@ TEST_CASE("a message may gain or lack fields at its end, and nothing else", "[un
   }
 }
 
-TEST_CASE("version 1 of a frame's header and layout, and of a queue pair's address", "[unit]") {
+TEST_CASE("a frame's header and layout, and of a queue pair's address", "[unit]") {
   using namespace detail;
   CHECK(hex(LaneHeader{LaneHeader::Kind::marker, 1, 2, 3, 4, 5, 6, 7, 8, 9}.bytes()) ==
         "05010200"
@@ -197,7 +199,7 @@ TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[u
   Handshake listener = Handshake::listener(key, self, 5, ones);
   const control::Message proof = step(dialler, step(listener, dialler.hello()));
   CHECK(hex(std::get<Proof>(proof).mac) ==
-        "e3dfec417d7ffab8e9bcfc00947414ecea29fe06ae5c10e7ecfea50d5f1c86d2");
+        "9698d52df5a9e43e71d97edd8ff959b4f720cbb74ce1e46544e41cade3f222ba");
 
   SECTION("both hold it") {
     CHECK(!dialler.receive(step(listener, proof)).value());
@@ -217,11 +219,24 @@ TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[u
     CHECK(Handshake::listener(key, self, 6, ones).receive(proof).error().reason ==
           Reason::malformed);
   }
+  SECTION("a dialler of version 1") {
+    Hello hello = dialler.hello();
+    hello.oldest = hello.newest = 1;
+    const Fault refusal = Handshake::listener(key, self, 6, ones).receive(hello).error();
+    CHECK(refusal.reason == Reason::unsupported);
+    CHECK_THAT(refusal.text, ContainsText("version 1, and the listener version 2"));
+  }
+  SECTION("a feature is passed over, unless it is required") {
+    Proof newer = std::get<Proof>(proof);
+    newer.dialler.features = 0x30;
+    newer.dialler.required_features = GENERATE(0U, 0x10U);
+    CHECK(listener.receive(newer).has_value() == (newer.dialler.required_features == 0));
+  }
   SECTION("a newer dialler") {
     Hello hello = dialler.hello();
     hello.newest = 9;
     Handshake fresh = Handshake::listener(key, self, 6, ones);
-    CHECK(std::get<Challenge>(step(fresh, hello)).version == newest_version);
+    CHECK(std::get<Challenge>(step(fresh, hello)).version == protocol_version);
     hello.oldest = 8;
     CHECK(Handshake::listener(key, self, 6, ones).receive(hello).error().reason ==
           Reason::unsupported);

@@ -113,7 +113,8 @@ class IOEngine {
                               const Integers& size, const Integers& rows = 1,
                               const Selection& regions = {}, const How& how = {}) const;
 
-  /// A lease is the engine's, and not one region's: it covers whatever its holders touch under it.
+  /// A lease is the engine's, and not one region's: with no scope, it covers whatever its
+  /// holders touch under it.
   Result<Lease> lease(const LeaseOptions& options = {}) const;
 
   /// For the channels that peers open under this name, which no other listener may have.

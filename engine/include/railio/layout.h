@@ -37,6 +37,9 @@ struct How {
   std::optional<std::uint64_t> tag{};
   /// With `notify` and `lease`: the count of notifications, from all holders, that ends the lease.
   std::optional<std::uint32_t> expect{};
+  /// Skips the check that no destination overlaps another, or a source in the same engine. Where
+  /// any do, their bytes are undefined.
+  bool allow_overlap = false;
 };
 
 }  // namespace railio

@@ -10,6 +10,8 @@
 #include "railio/completion.h"
 #include "railio/events.h"
 #include "railio/gpu.h"
+#include "railio/layout.h"
+#include "railio/region.h"
 
 namespace railio {
 
@@ -17,8 +19,27 @@ namespace detail {
 struct LeaseHandle;
 }
 
+/// The same pages in each of some regions, as Session::write_pages() takes them.
+struct Scope {
+  std::vector<Region> regions;
+  /// With none, the whole regions.
+  std::optional<Pages> pages{};
+  /// Of a row. With none, pages have one row, which is as long as their stride.
+  std::optional<Integers> size{};
+  Integers rows = 1;
+};
+
+/// One Scope or a list of them. `{}` gives none, which an empty vector is not: that covers nothing.
+class Scopes : public std::optional<std::vector<Scope>> {
+ public:
+  Scopes() = default;
+  Scopes(const Scope& one) : optional(std::in_place, 1, one) {}
+  Scopes(std::initializer_list<Scope> some) : optional(std::in_place, some) {}
+  Scopes(std::vector<Scope> some) : optional(std::move(some)) {}
+};
+
 struct LeaseOptions {
-  /// Random unless given. A token of the caller's own must never be used for another lease.
+  /// Random unless given. One that an earlier lease has had is refused.
   std::string token{};
   /// The notification with this count ends the lease well. With none, its holders state the count.
   std::optional<std::uint32_t> expect = 1;
@@ -28,6 +49,12 @@ struct LeaseOptions {
   std::optional<After> after{};
   /// Reports the end through poll(), as Finished.
   std::optional<std::uint64_t> tag{};
+  /// All that holders may touch. With none, every region that peers may use.
+  Scopes scope{};
+  /// Access::write, or Access::read for holders that may only read.
+  Access access = Access::write;
+  /// It is read-only, and ends only by revoke() or its `ttl`. Its notifications go to poll().
+  bool shared = false;
 };
 
 /// The owner's permission for peers to touch its memory, for a time. Once it is done, with or

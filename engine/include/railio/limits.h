@@ -13,6 +13,13 @@ inline constexpr std::size_t pairs = 1 << 16;
 /// The length of a batch's lists or of a page list. Rows and pairs multiply it freely.
 inline constexpr std::size_t list_length = 1 << 26;
 inline constexpr std::size_t row_dimensions = 4;
+/// Those of one transfer that lie among each other in no regular way, beyond its lists' length.
+inline constexpr std::size_t irregular_pieces = 1 << 22;
+/// Of all of a lease's scopes together: the pages in their lists, and their regions.
+inline constexpr std::size_t scope_pages = 1 << 20;
+inline constexpr std::size_t scope_regions = 1 << 16;
+/// The latest of the caller's own tokens, which no further lease may have.
+inline constexpr std::size_t remembered_tokens = 1 << 20;
 inline constexpr std::size_t lease_notifications = 1 << 16;
 /// One peer's leases under which this engine has sent, and has not yet notified.
 inline constexpr std::size_t claims_per_peer = 1 << 18;

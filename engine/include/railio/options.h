@@ -80,6 +80,7 @@ struct Options {
   Time connect_timeout = Time::defaulted(Seconds(5));
   Time fence_timeout = Time::defaulted(Seconds(1));
   Time peer_timeout = Time::defaulted(Seconds(10));
+  Time linger = Time::defaulted(Seconds(60));
   Time stall_timeout = Time::defaulted(std::chrono::milliseconds(50));
   Number max_peers = Number::defaulted(1 << 14);
   Number max_leases = Number::defaulted(1 << 18);

@@ -31,6 +31,7 @@ class Peer {
   const std::string& name() const;
   /// Random for each start of an engine.
   std::uint64_t id() const;
+  /// False while it is lost. It and its regions and sessions work again if it comes back.
   bool alive() const;
 
   Result<RemoteRegion> region(std::string_view name) const;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -58,6 +59,9 @@ class Region {
   /// Ends the transfers that use the region. On return nothing touches its memory again.
   void close() const;
   Completion close_async() const;
+  /// Does what close() does, but does not keep the region open. It is for whatever watches the
+  /// memory, which the region's `owner` may hold.
+  std::function<void()> closer() const;
 
   Region(const Region&) = default;
   Region& operator=(const Region&) = default;

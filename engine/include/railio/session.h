@@ -21,7 +21,7 @@ struct SessionHandle;
 ///
 /// Local always comes first, for reads too. No transfer call waits, and a bad argument fails at the
 /// call with no byte moved. Transfers are not ordered among themselves, nor are one transfer's
-/// pieces: where destinations overlap, the bytes are undefined.
+/// pieces. So a transfer whose destinations overlap is refused.
 class Session {
  public:
   Peer peer() const;
@@ -32,7 +32,7 @@ class Session {
   Path path() const;
   /// Which backend, path and rails serve the session, and why others do not.
   std::string explain() const;
-  /// False once the peer is gone or one of the regions has closed.
+  /// False while the peer is lost, and once it or one of the regions has closed.
   bool alive() const;
 
   /// One piece, in every pair.

@@ -100,6 +100,8 @@ struct Stats {
   std::uint64_t leases_failed = 0;
   /// Times that a channel went on over a new lane.
   std::uint64_t channel_moves = 0;
+  /// Channels that ended while something that was sent may not have arrived.
+  std::uint64_t channels_cut_short = 0;
   /// Lanes that broke with chunks in flight, which were then dealt out again.
   std::uint64_t failovers = 0;
   std::uint64_t peers_lost = 0;
@@ -150,6 +152,7 @@ inline constexpr auto engine_figures = std::to_array<Figure<Stats>>({
     {"leases_succeeded", &Stats::leases_succeeded, "Leases that ended well"},
     {"leases_failed", &Stats::leases_failed, "Leases that ended badly"},
     {"channel_moves", &Stats::channel_moves, "Moves of a channel to a new lane"},
+    {"channels_cut_short", &Stats::channels_cut_short, "Channels that may have lost messages"},
     {"failovers", &Stats::failovers, "Broken lanes whose chunks were dealt out again"},
     {"peers_lost", &Stats::peers_lost, "Peers that were reported lost"},
     {"transfers_queued", &Stats::transfers_queued, "Transfers that have not begun to move", false},

@@ -14,7 +14,12 @@ from vllm.v1.kv_cache_interface import (
     iter_layer_specs,
 )
 
-from ._layout import Layer
+from ._layout import Layer, flattened
+
+_NOT_IN_THE_CACHE = frozenset(
+    {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "use_cache"}
+    | {"bos_token_id", "eos_token_id", "id2label", "label2id"}
+)
 
 
 def check_supported(config: VllmConfig, cache: KVCacheConfig) -> None:
@@ -46,16 +51,23 @@ def name_of(model: ModelConfig) -> str:
 
 def traits_of(config: VllmConfig, tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
     model = config.model_config
-    rope = str(getattr(model.hf_text_config, "rope_parameters", None))
-    if "longrope" in rope:
-        # That picks the factors for every position.
-        rope += f" at a max_model_len of {model.max_model_len}"
+    # That picks the factors for every position.
+    is_longrope = "longrope" in str(getattr(model.hf_text_config, "rope_parameters", None))
     modules = [config.compilation_config.static_forward_context[name] for name in tensors]
     # The CPU backend packs a page in one way for each instruction set.
     backends = {f"{m.get_attn_backend().get_name()} {getattr(m, 'isa', '')}" for m in modules}
-    return {
+    # With `hf_overrides` applied. What does not shape the cache is far less than what does.
+    return flattened(model.hf_config.to_dict(), _NOT_IN_THE_CACHE) | {
         "quantization": model.quantization,
-        "RoPE": rope,
+        "max_model_len, with LongRoPE": model.max_model_len if is_longrope else None,
+        "sliding window": model.get_sliding_window(),
+        "model implementation": model.architecture,
+        "pooling or generation": model.runner_type,
+        "KV scales": getattr(config.cache_config, "calculate_kv_scales", False),
+        "layers left unquantized": sorted(
+            getattr(config.cache_config, "kv_cache_dtype_skip_layers", [])
+        ),
+        "fast prefill": config.cache_config.kv_sharing_fast_prefill,
         "dtype": str(model.dtype),
         "KV cache dtype": config.cache_config.cache_dtype,
         "block size": config.cache_config.block_size,

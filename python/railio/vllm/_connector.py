@@ -110,7 +110,13 @@ class RailioConnector(base.KVConnectorBase_V1):
         block_ids = blocks.get_block_ids()[0] if num_external_tokens else []
         self._scheduler.scheduled(request, block_ids, num_external_tokens)
 
-    def build_connector_meta(self, scheduler_output: object) -> _Step:
+    def build_connector_meta(self, scheduler_output: Any) -> _Step:
+        for new in scheduler_output.scheduled_new_reqs:
+            self._scheduler.allocated(new.req_id, new.block_ids[0], adds=False)
+        running = scheduler_output.scheduled_cached_reqs
+        for name, blocks in zip(running.req_ids, running.new_block_ids, strict=True):
+            if blocks is not None:
+                self._scheduler.allocated(name, blocks[0], adds=name not in running.resumed_req_ids)
         return _Step(self._scheduler.take_orders())
 
     def request_finished(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -48,6 +49,21 @@ class Layout:
         known = len(Layer._fields)
         fields["layers"] = {name: Layer(*each[:known]) for name, each in fields["layers"].items()}
         return cls(*(fields[name] for name in cls.__dataclass_fields__))
+
+
+def flattened(settings: dict[str, Any], ignored: frozenset[str]) -> dict[str, str]:
+    """As traits, under dotted names. A long value goes by its digest, to fit in a region's info."""
+    traits = {}
+    for name, value in settings.items():
+        if name in ignored or value is None:
+            continue
+        if isinstance(value, dict) and len(value) <= 256:
+            traits |= {f"{name}.{key}": text for key, text in flattened(value, ignored).items()}
+            continue
+        text = json.dumps(value, sort_keys=True, default=str)
+        digest = hashlib.sha256(text.encode()).hexdigest()[:12]
+        traits[str(name)] = text if len(text) <= 60 else f"{text[:40]}... ({digest})"
+    return traits
 
 
 class Side(NamedTuple):

@@ -6,12 +6,13 @@ import array
 import json
 import re
 import secrets
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from .._errors import Error
 from ._layout import differ
 from ._ticket import Ticket, digest
-from ._worker import Load, Orders, logger
+from ._worker import Load, Loan, Orders, logger
 
 if TYPE_CHECKING:
     from vllm.v1.request import Request
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
 _REMEMBERED_LEASES = 4096
 # As vLLM names the samples of one request.
 _LATER_SAMPLE = re.compile(r"[1-9]\d*_")
+
+
+@dataclass
+class _Prefill:
+    prompt_blocks: int
+    blocks: list[int] = field(default_factory=list)
+    loan: Loan | None = None
 
 
 class Scheduler:
@@ -32,8 +40,9 @@ class Scheduler:
         self._lease_seconds = lease_seconds
         self._lends = lends
         self._orders = Orders()
-        # By request: the leases of those being prefilled, and what those yet to load came with.
-        self._leases: dict[str, str] = {}
+        # By request: the blocks and leases of those being prefilled, and what those yet to load
+        # came with.
+        self._prefills: dict[str, _Prefill] = {}
         self._sources: dict[str, Ticket | Error] = {}
         self._seen: dict[str, None] = {}
 
@@ -79,15 +88,25 @@ class Scheduler:
     def scheduled(self, request: Request, blocks: list[int], missing: int) -> None:
         """vLLM calls this again after a load, and after a preemption."""
         name = request.request_id
-        if self._lends and _asks(request, "do_remote_decode") and name not in self._leases:
-            # Now, since the response can reach a decoder before the workers take another step.
-            self._leases[name] = self._orders.opened[name] = secrets.token_hex(16)
+        if self._lends and _asks(request, "do_remote_decode"):
+            prompt_blocks = -(-request.num_prompt_tokens // self._block_size)
+            self._prefills.setdefault(name, _Prefill(prompt_blocks))
         if missing == 0:
             self._give_back(name)
         elif (source := self._sources.pop(name, None)) is not None:
             first = (_loadable(request) - missing) // self._block_size
             end = -(-_loadable(request) // self._block_size)
             self._orders.loads.append(Load(name, source, first, blocks[first:end]))
+
+    def allocated(self, name: str, blocks: list[int], adds: bool) -> None:
+        """A request's blocks in this step: further ones if it `adds`, and otherwise all."""
+        if (prefill := self._prefills.get(name)) is None:
+            return
+        prefill.blocks = (prefill.blocks * adds + blocks)[: prefill.prompt_blocks]
+        is_lent = prefill.loan is not None and prefill.loan.blocks == prefill.blocks
+        # Now, since the response can reach a decoder before the workers take another step.
+        if len(prefill.blocks) == prefill.prompt_blocks and not is_lent:
+            prefill.loan = self._orders.opened[name] = Loan(secrets.token_hex(16), prefill.blocks)
 
     def finished(self, request: Request, blocks: list[int], whole: bool) -> dict[str, Any] | None:
         """The parameters for a decoder, if its blocks are now lent.
@@ -96,8 +115,12 @@ class Scheduler:
         """
         name = request.request_id
         self._give_back(name)
-        if (lease := self._leases.pop(name, None)) is None:
+        if whole:
+            self.allocated(name, blocks, adds=False)
+        prefill = self._prefills.pop(name, None)
+        if prefill is None or prefill.loan is None:
             return None
+        lease, blocks = prefill.loan
         if not whole:
             self._orders.dropped.append(name)
             return None

@@ -12,7 +12,18 @@ from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .. import Error, ErrorCode, IOEngine, Lease, Pages, Peer, Session, Transfer, wait_all_async
+from .. import (
+    Error,
+    ErrorCode,
+    IOEngine,
+    Lease,
+    Pages,
+    Peer,
+    Scope,
+    Session,
+    Transfer,
+    wait_all_async,
+)
 from .._how import How
 from .._region import Access
 from ._layout import Layout, Read, Side, partners, plan
@@ -31,12 +42,19 @@ class Load(NamedTuple):
     blocks: list[int]
 
 
+class Loan(NamedTuple):
+    """The token of a lease, and the blocks that may be read under it."""
+
+    token: str
+    blocks: list[int]
+
+
 @dataclass
 class Orders:
     """What the scheduler asks of every worker in one step, in the order of these fields."""
 
     # For prefill, by request: leases to open, to start the ttl of, and to revoke.
-    opened: dict[str, str] = field(default_factory=dict)
+    opened: dict[str, Loan] = field(default_factory=dict)
     lent: dict[str, float] = field(default_factory=dict)
     dropped: list[str] = field(default_factory=list)
     # For decode: leases to keep alive, to read under, and to give back unread.
@@ -107,11 +125,19 @@ class Worker:
             name: engine.register(buffer, name, access, True, b"" if i else layout.encode())
             for i, (name, buffer) in enumerate(buffers.items())
         }
+        # Its whole blocks are what a rank would read from one like itself.
+        self._shapes = []
+        for read in plan(layout, [layout])[0]:
+            sides = tuple(side for side, _ in read.pairs)
+            regions = [self._regions[side.region] for side in sides]
+            geometry = _geometry(sides, read.local_row_stride)
+            self._shapes.append((regions, geometry, read.size, read.rows))
         self._open: dict[str, Lease] = {}
         self._lent: dict[str, Lease] = {}
         self._ended_loads: deque[tuple[str, int | None]] = deque()
 
         # These belong to the thread.
+        self._stopping = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._renewals: dict[str, asyncio.Task[None]] = {}
         self._sources: dict[tuple[str, ...], list[_Source]] = {}
@@ -121,9 +147,13 @@ class Worker:
 
     def follow(self, orders: Orders, after: object = None) -> None:
         """Loads wait for the GPU event `after`."""
-        for request, token in orders.opened.items():
+        for request, (token, blocks) in orders.opened.items():
+            if earlier := self._open.get(request):
+                earlier.revoke(wait=False)
             # Nobody knows the token until the prefill has ended, however long that takes.
-            self._open[request] = self.engine.lease(token, expect=None, ttl=math.inf)
+            self._open[request] = self.engine.lease(
+                token, expect=None, ttl=math.inf, scope=self._scope(blocks), access="read"
+            )
         for request, ttl in orders.lent.items():
             self._lent[request] = lease = self._open.pop(request)
             with contextlib.suppress(Error):  # A quick decoder has ended it already.
@@ -132,6 +162,12 @@ class Worker:
             self._open.pop(request).revoke(wait=False)
         if orders.queued or orders.loads or orders.unwanted:
             self._loop.call_soon_threadsafe(self._start, orders, after)
+
+    def _scope(self, blocks: list[int]) -> list[Scope]:
+        return [
+            Scope(regions, Pages(blocks, *geometry), size, rows)
+            for regions, geometry, size, rows in self._shapes
+        ]
 
     def outcome(self) -> Outcome:
         """What has ended since the last call."""
@@ -160,6 +196,7 @@ class Worker:
     async def _forget_lost_peers(self) -> None:
         while await self.engine.poll_async():
             self._sources = {key: each for key, each in self._sources.items() if _alive(each)}
+        self._stopping = True
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -170,6 +207,9 @@ class Worker:
         return task
 
     def _start(self, orders: Orders, after: object) -> None:
+        # The loop ends with the tasks that it had, and would never run further ones.
+        if self._stopping:
+            return
         for ticket in orders.queued:
             self._renewals[ticket.lease] = self._spawn(self._renew(ticket))
         earlier_work = _GpuWork(after)

@@ -1,4 +1,5 @@
 import weakref
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -26,11 +27,11 @@ def test_pages_of_a_permuted_cache(link, device, dtype, index_type):
     target = torch.zeros(8, 3, 16, 4, device=device).to(dtype)
     settle(device)
     views = [cache[:, 1:].permute(1, 0, 2, 3) for cache in (source, target)]
-    owned = link.owner.register(views[1])
+    owned = link.owner.register(views[1], gaps=True)
     assert (owned.size, owned.on_gpu) == (target.nbytes - target[0, 0].nbytes, device == "cuda")
 
     session = link.writer.session(
-        link.writer.register(views[0]), link.writer.attach(owned.descriptor)
+        link.writer.register(views[0], gaps=True), link.writer.attach(owned.descriptor)
     )
     used, free = (torch.tensor(each, dtype=index_type, device=device) for each in ([1, 7], [7, 2]))
     stride = source[0].nbytes
@@ -61,6 +62,52 @@ def test_a_parameter_keeps_the_storage_that_was_registered(engine):
     assert storage().data_ptr() == region.address
     region.close()
     assert storage() is None
+
+
+def session_to(link, buffer):
+    region = link.owner.register(buffer)
+    return region, link.writer.session(link.local, link.writer.attach(region.descriptor))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("resize", [lambda t: t.resize_(1 << 20), lambda t: t.untyped_storage().resize_(0)])
+def test_a_registered_tensor_cannot_be_resized(link, resize, shared):
+    tensor = torch.zeros(4096, dtype=torch.uint8)
+    _, session = session_to(link, tensor.share_memory_() if shared else tensor)
+    with pytest.raises(RuntimeError, match="resiz"):
+        resize(tensor.view(-1))
+    session.write(0, 0, 4096).wait()
+    assert tensor.tolist() == link.source[:4096].tolist()
+
+
+def test_a_tensor_is_as_before_once_its_last_region_has_closed(engine):
+    tensor = torch.arange(64)
+    regions = [engine.register(tensor[:8]), engine.register(tensor[8:])]
+    regions.pop().close()
+    assert not tensor.untyped_storage().resizable()
+    regions.pop().close()
+    assert tensor.resize_(1 << 20)[:64].tolist() == list(range(64))
+
+
+@pytest.mark.parametrize("view", [lambda t: t, torch.Tensor.numpy])
+@pytest.mark.parametrize("move", [torch.Tensor.share_memory_, ForkingPickler.dumps])
+def test_a_move_to_shared_memory_closes_the_region(link, view, move, caplog):
+    tensor = torch.zeros(1 << 16, dtype=torch.uint8)
+    _, session = session_to(link, view(tensor))
+    move(tensor)
+    with fails("closed"):
+        session.write(0, 0, 1 << 16).wait()
+    assert tensor.is_shared() and "share_memory_() before register" in caplog.text
+
+
+def test_a_shared_tensor_can_be_sent_but_not_moved(link):
+    tensor = torch.zeros(4096, dtype=torch.uint8).share_memory_()
+    region, session = session_to(link, tensor)
+    ForkingPickler.dumps(tensor)
+    with pytest.raises(RuntimeError, match="registered with railio"):
+        tensor.untyped_storage()._share_filename_cpu_()
+    session.write(0, 0, 4096).wait()
+    assert tensor.data_ptr() == region.address and tensor.all()
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ class IOEngine:
 
     def register_torch_tensor(self, tensor: Any) -> MemoryDesc:
         """The tensor is kept alive, and need not be contiguous."""
-        region = self._running()[0].register(tensor)
+        region = self._running()[0].register(tensor, gaps=True)
         return self._describe(region, tensor.device.index if region.on_gpu else -1)
 
     def deregister_memory(self, mem_desc: MemoryDesc) -> None:
@@ -276,8 +276,9 @@ class IOEngine:
         notify = payload_for(uid) if self._notifies else None
         try:
             self._check_backend()
-            # MORI has no deadline. A peer that dies still ends the transfer.
-            return TransferStatus._watching(call(notify=notify, deadline=math.inf))
+            # MORI takes any pieces, and has no deadline. A peer that dies still ends the transfer.
+            transfer = call(notify=notify, deadline=math.inf, allow_overlap=True)
+            return TransferStatus._watching(transfer)
         except railio.Error as error:
             return TransferStatus._ended(error)
 
