@@ -1,6 +1,7 @@
 #include "backends/gpu/copier.h"
 
 #include <algorithm>
+#include <bit>
 #include <mutex>
 
 #include "backends/gpu/spans.h"
@@ -86,9 +87,11 @@ class Batcher {
   /// `outcome` stands until poll() or drain() has given it.
   void add(const Launch::Copy& copy, Outcome& outcome) {
     const std::lock_guard lock(mutex_);
-    outcome.reset();
+    // If memory runs out, the two lists must stay in step.
+    waiting_.reserve(std::bit_ceil(waiting_.size() + 1));
     copies_.push_back(copy);
     waiting_.push_back(&outcome);
+    outcome.reset();
   }
 
   Outcome poll(const Outcome& outcome) {
@@ -111,10 +114,11 @@ class Batcher {
     if (waiting_.empty()) return;
     running_.swap(waiting_);
     const DeviceScope scope = stream_->device.enter();
-    const Status launched =
-        scope.entered().and_then([&](int) { return stream_->launch(copies_); }).and_then([&] {
-          return stream_->record(event_);
-        });
+    const Status launched = detail::catching([&] {
+      return scope.entered().and_then([&](int) { return stream_->launch(copies_); }).and_then([&] {
+        return stream_->record(event_);
+      });
+    });
     copies_.clear();
     if (!launched) end_running(launched);
   }

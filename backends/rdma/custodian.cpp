@@ -4,9 +4,7 @@
 
 namespace railio::rdma {
 
-void Custodian::destroy(std::function<int()> attempt) {
-  const int code = attempt();
-  if (code == 0) return;
+void Custodian::keep(std::function<int()> attempt, int code) {
   {
     const std::lock_guard lock(mutex_);
     left_.push_back(std::move(attempt));

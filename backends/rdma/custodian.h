@@ -21,13 +21,20 @@ class Custodian : public std::enable_shared_from_this<Custodian> {
 
   Verbs& verbs() const { return verbs_; }
   /// `attempt` gives 0 or an errno.
-  void destroy(std::function<int()> attempt);
+  template <class Attempt>
+  void destroy(Attempt attempt) noexcept try {
+    if (const int code = attempt()) keep(std::move(attempt), code);
+  } catch (const std::bad_alloc&) {
+    // The object then goes with its device.
+    return;
+  }
   /// Never waits for a driver call.
   std::size_t undestroyed() const { return count_; }
   /// Just before the device is closed. Nothing is tried after this.
   void close();
 
  private:
+  void keep(std::function<int()> attempt, int code);
   /// With the lock. In the order in which they failed, which has children before their parents.
   void try_again();
   void try_again_later();

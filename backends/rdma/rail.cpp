@@ -149,13 +149,17 @@ Status Rail::mend_flushers() {
 
 // A port that is down cannot loop back. The wait then stands in for the flush: it is far longer
 // than a posted write can be on its way through PCIe.
-void Rail::flush_all() {
-  for (const auto& flusher : flushers_) {
-    if (flusher == nullptr) continue;
-    const bool active = port_.attributes().has_value();
-    if (flush_within(*flusher, std::chrono::milliseconds(active ? 200 : 1))) continue;
-    return std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+void Rail::flush_all() noexcept {
+  const auto is_flushed = [this](const auto& flusher) {
+    try {
+      return flusher == nullptr ||
+             flush_within(*flusher, std::chrono::milliseconds(port_.attributes() ? 200 : 1));
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  };
+  if (!std::ranges::all_of(flushers_, is_flushed))
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
 Status Rail::prepare_flush(const Memory::Gpu& gpu) {

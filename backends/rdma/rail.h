@@ -29,7 +29,7 @@ class Rail {
   /// Before a lane opens, since a port that has been down breaks them. May block.
   Status mend_flushers();
   /// After a lane has closed, for writes that no marker followed. May block briefly.
-  void flush_all();
+  void flush_all() noexcept;
   GpuFlusher* flusher(unsigned gpu) const {
     return gpu < limits::gpus ? flushers_[gpu].load() : nullptr;
   }

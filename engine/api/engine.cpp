@@ -22,12 +22,12 @@ Result<Region> open_region(const CorePtr& core, void* address, std::size_t size,
   RAILIO_TRY(core->check_not_defunct());
   auto region = core->regions->open(static_cast<std::byte*>(address), size, may_write, options);
   RAILIO_TRY(region);
-  return Handles::make<Region>(std::make_shared<detail::RegionHandle>(core, std::move(*region)));
+  return Handles::make<Region>(detail::take_hold<detail::RegionHandle>(core, *region));
 }
 
 /// Takes over one hold on the session.
 Pending<Session> watch_session(const CorePtr& core, const detail::SessionPtr& session) {
-  const auto handle = std::make_shared<detail::SessionHandle>(core, session);
+  const auto handle = detail::take_hold<detail::SessionHandle>(core, session);
   return Handles::watch<Pending<Session>>(core, session,
                                           [handle] { return Handles::make<Session>(handle); });
 }

@@ -37,6 +37,18 @@ struct Hold {
   const std::shared_ptr<State> state;
 };
 
+/// If there is no memory for the handle, the hold is given back, or peers could go on using memory
+/// whose owner has no way to close it.
+template <class Handle, class State>
+std::shared_ptr<Handle> take_hold(const CorePtr& core, const std::shared_ptr<State>& state) {
+  try {
+    return std::make_shared<Handle>(core, state);
+  } catch (const std::bad_alloc&) {
+    const Handle dropped(core, state);
+    throw;
+  }
+}
+
 struct RegionHandle : Hold<RegionState> {
   using Hold::Hold;
   ~RegionHandle();

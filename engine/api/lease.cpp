@@ -125,7 +125,7 @@ Result<Lease> IOEngine::lease(const LeaseOptions& options) const {
     const auto lock = core->lock();
     RAILIO_TRY(core->leases->open(lease, options.ttl));
   }
-  return Handles::watch<Lease>(core, lease, std::make_shared<detail::LeaseHandle>(core, lease));
+  return Handles::watch<Lease>(core, lease, detail::take_hold<detail::LeaseHandle>(core, lease));
 }
 
 const std::string& Lease::token() const { return handle_->state->token; }

@@ -62,7 +62,7 @@ Result<Listener> IOEngine::listen(std::string_view name, const ListenerOptions& 
     return core->channels->listen(name, options);
   }();
   RAILIO_TRY(listener);
-  return Handles::make<Listener>(std::make_shared<detail::ListenerHandle>(core, *listener));
+  return Handles::make<Listener>(detail::take_hold<detail::ListenerHandle>(core, *listener));
 }
 
 detail::ListenerHandle::~ListenerHandle() {

@@ -247,7 +247,6 @@ void Core::release() {
   // The backends stay, since what is left of the bookkeeping points to them.
   if (monitor.has_failed()) return regions->drop_all();
 
-  std::vector<std::unique_ptr<Backend>> ending;
   {
     const auto guard = lock();
     timers.clear();
@@ -255,10 +254,14 @@ void Core::release() {
     workers.clear();
     switchboard.shut_down();
     notifications->close();
-    for (BackendSlot& slot : backends) ending.push_back(std::move(slot.backend));
   }
   slots->release();
-  ending.clear();
+  for (BackendSlot& slot : backends) {
+    // It ends outside the lock, which its destructor may take.
+    std::unique_ptr<Backend> ending;
+    const auto guard = lock();
+    ending = std::move(slot.backend);
+  }
   platform.backends.clear();
   gpus->release();
 }

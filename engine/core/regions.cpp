@@ -47,14 +47,17 @@ Result<RegionPtr> Regions::open(std::byte* address, std::size_t size, bool may_w
   }
   if (!status) return refuse(status);
 
-  auto region = std::make_shared<RegionState>();
-  region->name = options.name;
-  region->leased = options.leased;
-  region->nic_atomics = options.nic_atomics;
-  region->info.assign(options.info.begin(), options.info.end());
-  region->memory = {address, size, options.access, true, std::nullopt};
-  status = choose_backends(*region, options.backends).and_then([&] {
-    return catching([&] { return prepare(*region, may_write); });
+  RegionPtr region;
+  status = catching([&] {
+    region = std::make_shared<RegionState>();
+    region->name = options.name;
+    region->leased = options.leased;
+    region->nic_atomics = options.nic_atomics;
+    region->info.assign(options.info.begin(), options.info.end());
+    region->memory = {address, size, options.access, true, std::nullopt};
+    return choose_backends(*region, options.backends).and_then([&] {
+      return prepare(*region, may_write);
+    });
   });
   if (status) {
     const auto lock = core_.lock();
@@ -73,8 +76,10 @@ Result<RegionPtr> Regions::open(std::byte* address, std::size_t size, bool may_w
     }
   }
   region.reset();
-  const auto lock = core_.lock();
-  core_.end_errand();
+  {
+    const auto lock = core_.lock();
+    core_.end_errand();
+  }
   return refuse(status);
 }
 

@@ -39,6 +39,7 @@ struct TransferState : Outcome, std::enable_shared_from_this<TransferState> {
   /// Null for a notification or a renewal alone, and once it is final.
   std::shared_ptr<SessionState> session;
   std::optional<std::uint64_t> tag;
+  TimePoint deadline = never;
   /// Until it has fired.
   std::unique_ptr<GpuEvent> after;
   /// The deadline, and once it is stopping, the limit on that.

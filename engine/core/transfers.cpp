@@ -71,7 +71,8 @@ Status Transfers::submit(const TransferPtr& transfer, Seconds deadline) {
     Sessions::hold(*session);
     transfer->job.bindings = &session->bindings;
   }
-  transfer->timer = core_.timers.at(later(now, deadline), [this, late = transfer.get()] {
+  transfer->deadline = later(now, deadline);
+  transfer->timer = core_.timers.at(transfer->deadline, [this, late = transfer.get()] {
     stop(*late, make_error(ErrorCode::deadline, "the transfer to {} is past its deadline{}",
                            late->peer->label(), what_it_awaits(*late)));
   });
@@ -356,8 +357,12 @@ void Transfers::stop(TransferState& transfer, const Error& why) {
   const TransferPtr held = transfer.shared_from_this();
   // Half of `fence_timeout` goes to draining, and half to the fence.
   Seconds drain_time = *core_.options.fence_timeout / 2;
-  if (is_read(transfer) && (why.code == ErrorCode::cancelled || why.code == ErrorCode::deadline))
-    drain_time = std::min(drain_time, read_drain_time);
+  if (is_read(transfer)) {
+    const bool is_given_up = why.code == ErrorCode::cancelled || why.code == ErrorCode::deadline;
+    const TimePoint now = core_.now();
+    const TimePoint end = is_given_up ? now : std::max(now, transfer.deadline);
+    drain_time = std::min<Seconds>(drain_time, end - now + read_drain_time);
+  }
   if (transfer.stopped) {
     if (is_read(transfer) && later(core_.now(), drain_time) < transfer.timer.first)
       await_stop(transfer, drain_time);

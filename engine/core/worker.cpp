@@ -294,7 +294,7 @@ void Worker::run(const std::atomic<bool>& stop, TimePoint deadline) {
     }
     worked |= advance(now, kernels_turn && collect_events(now));
     if (now >= deadline) return;
-    if (!worked && !stop) rest(now, deadline, kernels_turn);
+    if (!worked && !stop && !core_.monitor.has_failed()) rest(now, deadline, kernels_turn);
   }
 }
 

@@ -19,8 +19,8 @@ class Pool {
   };
   using Loan = std::unique_ptr<T, Return>;
 
-  /// It keeps at most `most` idle items.
-  explicit Pool(std::size_t most) : most_(most) {}
+  /// It keeps at most `most` idle items. Destructors give loans back, so that must not allocate.
+  explicit Pool(std::size_t most) : most_(most) { idle_.reserve(most); }
 
   void add(std::unique_ptr<T> item) {
     const std::lock_guard lock(mutex_);

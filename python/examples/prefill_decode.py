@@ -64,6 +64,9 @@ class Pool:
         finally:
             self._free += reversed(taken)
 
+    def scope(self, pages: list[int]) -> railio.Scope:
+        return railio.Scope(self.regions, railio.Pages(pages, self.page_bytes))
+
     def store(self, layer: int, pages: list[int], keys: torch.Tensor, values: torch.Tensor) -> None:
         rows = torch.stack((keys[0], values[0])).permute(2, 0, 1, 3)
         for page, part in zip(pages, rows.split(PAGE_TOKENS), strict=True):
@@ -93,7 +96,10 @@ def decode(announce: Connection, backend: str | None) -> None:
         channel = listener.accept()
         while request := receive(channel):
             # The lease ends before the pages are freed, so their next user is safe from this one.
-            with pool.pages(request["length"]) as pages, engine.lease(ttl=120) as lease:
+            with (
+                pool.pages(request["length"]) as pages,
+                engine.lease(ttl=120, scope=pool.scope(pages)) as lease,
+            ):
                 send(channel, lease=lease.token, pages=pages)
                 if receive(channel) != {"wanted": True}:
                     continue

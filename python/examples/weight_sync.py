@@ -30,7 +30,7 @@ def replica(number: int, trainer: Connection) -> None:
         regions = [engine.register(tensor, name, leased=True) for name, tensor in weights.items()]
         trainer.send(engine.endpoint)
         for _ in range(STEPS):
-            lease = engine.lease(ttl=60)
+            lease = engine.lease(ttl=60, scope=railio.Scope(regions))
             trainer.send(lease.token)
             [note] = lease.wait()
             trainer.send((note.payload.decode(), checksum(weights)))

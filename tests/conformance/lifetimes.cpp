@@ -149,7 +149,7 @@ TEST_CASE("a wait that runs out leaves the work going", "[conformance]") {
   // A stop that the peer never confirms leaves the remote outcome unknown.
   CHECK_ERROR(peer_lost, "no fence",
               finish(p.session.write(0, 0, 8, {.deadline = std::chrono::milliseconds(500)})));
-  CHECK(!p.peer.alive());
+  CHECK(p.peer.alive());
 }
 
 TEST_CASE("wait_all gives the first error only once all are final", "[conformance]") {

@@ -88,7 +88,8 @@ TEST_CASE("a transfer that is stopped while its peer pauses ends alone", "[confo
   o.pause();
   const Transfer before = o.start_write(0, 0);
   const How how{.notify = ByteView(), .deadline = by_deadline ? Seconds(50) : forever};
-  const Transfer stopped = must((p.session.*(read ? &Session::read : &Session::write))(quarter, quarter, quarter, how));
+  const Transfer stopped =
+      must((p.session.*(read ? &Session::read : &Session::write))(quarter, quarter, quarter, how));
   const Transfer after = o.start_write(2 * quarter, 2 * quarter);
   if (!by_deadline) stopped.cancel();
   REQUIRE(o.clock->skip_until(by_deadline ? 1s : 0s, [&] { return stopped.done(); }));
@@ -131,7 +132,8 @@ TEST_CASE("an abandoned write never lands on top of a later one", "[conformance]
     p.peer.close();
     const auto again = p.initiator.attach_async(p.target_regions[0].descriptor());
     o.paused = false;
-    newer = must(p.initiator.write(p.local_regions[0], quarter, must(again.wait(patience)), 0, quarter));
+    newer = must(
+        p.initiator.write(p.local_regions[0], quarter, must(again.wait(patience)), 0, quarter));
   }
   CHECK_ERROR(peer_lost, "", old.wait(Seconds(0)));
   REQUIRE_OK(newer->wait(patience));
@@ -182,8 +184,9 @@ TEST_CASE("a frozen holder of many leases costs one fence_timeout", "[conformanc
   REQUIRE(clock->skip_until(500s, [&] { return first.done(); }));
   for (const Lease& lease : leases) {
     const Completion revoked = lease.revoke_async();
-    REQUIRE(eventually([&] { return revoked.done(); }));
+    CHECK(eventually([&] { return revoked.done(); }));
   }
+  holder.close();
 }
 
 TEST_CASE("a closing engine delivers what it has sent for `linger`, and then reports the loss",

@@ -9,19 +9,35 @@
 namespace railio::test {
 namespace {
 
-enum Ending : std::uint8_t { sound, not_reached, wrong_bytes, not_final, no_new_start, wrong_error };
+enum Ending : std::uint8_t {
+  sound,
+  not_reached,
+  wrong_bytes,
+  not_final,
+  no_new_start,
+  wrong_error
+};
 
-/// The child's Ending, or 128 and the signal that ended it.
-int in_child(const std::function<Ending()>& body) {
+pid_t start_child(const std::function<Ending()>& body) {
   const pid_t child = fork_for_a_while();
-  if (child == 0) {
-    for (const int signal : {SIGABRT, SIGSEGV}) std::ignore = std::signal(signal, SIG_DFL);
-    [&]() noexcept { _exit(body()); }();
+  if (child != 0) return child;
+  // Catch2's handlers would report for the parent.
+  for (const int signal : {SIGABRT, SIGSEGV}) std::ignore = std::signal(signal, SIG_DFL);
+  try {
+    _exit(body());
+  } catch (...) {
+    _exit(wrong_error);
   }
+}
+
+/// Its Ending, or 128 and the signal that ended it.
+int end_of(pid_t child) {
   int status = 0;
   REQUIRE(waitpid(child, &status, 0) == child);
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
+
+int in_child(const std::function<Ending()>& body) { return end_of(start_child(body)); }
 
 bool works(Bed& bed) {
   const Pairing p(bed, {.bytes = 4096});
@@ -53,6 +69,10 @@ class Job {
     const Channel near = must(peer.channel("tokens", {.ring_bytes = 4096, .timeout = Seconds(1)}));
     must(near.send(as_bytes("hello")));
     must(must(listener.accept(Seconds(1))).recv(Seconds(1)));
+  }
+
+  bool has_let_go() const {
+    return eventually([&] { return initiator_.stats().regions + target_.stats().regions == 0; });
   }
 
   void close() const {
@@ -91,6 +111,7 @@ Ending run_short_of_memory(const char* backend, std::uint64_t first, std::uint64
     job.run();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): any of it may fail
   }
+  if (allocations > last_failing_allocation && !job.has_let_go()) return not_final;
   job.close();
   last_failing_allocation = 0;
   if (allocations < first_failing_allocation) return not_reached;
@@ -103,13 +124,20 @@ TEST_CASE("an allocation that fails costs its work, or at worst its engine", "[e
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it
   const std::uint64_t step = std::getenv("RAILIO_TESTS_EACH_ALLOCATION") != nullptr ? 1 : 23;
   std::uint64_t first = 1;
-  for (;; first += step) {
-    const int ending = in_child([&] { return run_short_of_memory(backend, first, count); });
-    if (ending == not_reached) break;
-    INFO(backend << ", " << count << " allocations from number " << first);
-    CHECK(ending == sound);
+  for (bool reached = true; reached;) {
+    // Several at once, since many wait out a timeout.
+    std::map<std::uint64_t, pid_t> children;
+    for (; children.size() < 16; first += step)
+      children[first] = start_child([&] { return run_short_of_memory(backend, first, count); });
+    reached = false;
+    for (const auto& [number, child] : children) {
+      const int ending = end_of(child);
+      INFO(backend << ", " << count << " allocations from number " << number);
+      CHECK((ending == sound ? not_reached : ending) == not_reached);
+      reached |= ending != not_reached;
+    }
   }
-  CHECK(first > 200);
+  CHECK(first > 500);
 }
 
 /// The test plug-in, which throws from the call that `throwing` names.
@@ -160,11 +188,12 @@ class ThrowingBackend final : public Backend {
 };
 
 Ending run_with_throwing_backend(const char* call) {
-  const BackendFactory factory{"plugin", [](const BackendContext& context) {
-    return plugin_backend().create(context).map([](auto inner) -> std::unique_ptr<Backend> {
-      return std::make_unique<ThrowingBackend>(std::move(inner));
-    });
-  }};
+  const BackendFactory factory{
+      "plugin", [](const BackendContext& context) {
+        return plugin_backend().create(context).map([](auto inner) -> std::unique_ptr<Backend> {
+          return std::make_unique<ThrowingBackend>(std::move(inner));
+        });
+      }};
   const Options options{.backends = {"plugin"}, .log_level = LogLevel::off};
   const IOEngine a = must(IOEngine::create("a", options, {factory}));
   const IOEngine b = must(IOEngine::create("b", options, {plugin_backend()}));
@@ -172,7 +201,8 @@ Ending run_with_throwing_backend(const char* call) {
   const Buffer remote(4096, 2);
   const Region pool = remote.register_with(b);
   const auto write = [&] {
-    const Session session = must(a.session(local.register_with(a), must(a.attach(pool.descriptor()))));
+    const Session session =
+        must(a.session(local.register_with(a), must(a.attach(pool.descriptor()))));
     must(finish(session.write(0, 0, 4096)));
   };
   ThrowingBackend::throwing = call;
@@ -185,15 +215,16 @@ Ending run_with_throwing_backend(const char* call) {
 }
 
 TEST_CASE("a plug-in that throws fails the work, whose error has its text", "[exceptions]") {
-  const char* const call =
-      GENERATE("pairs", "register_memory", "open_lane", "address", "connect", "limits", "post", "reap");
+  const char* const call = GENERATE("pairs", "register_memory", "open_lane", "address", "connect",
+                                    "limits", "post", "reap");
   INFO(call);
   CHECK(in_child([&] { return run_with_throwing_backend(call); }) == sound);
 }
 
 TEST_CASE("a log sink that throws costs only its lines", "[exceptions]") {
   std::atomic<int> lines = 0;
-  set_log_sink([&](LogLevel, std::string_view) { throw ++lines; });  // NOLINT(hicpp-exception-baseclass)
+  set_log_sink(
+      [&](LogLevel, std::string_view) { throw ++lines; });  // NOLINT(hicpp-exception-baseclass)
   {
     Bed bed("tcp");
     const Options loud{.log_level = LogLevel::debug};

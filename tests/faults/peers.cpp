@@ -70,7 +70,8 @@ TEST_CASE("heartbeats tell either side of a silent peer, idle or busy, and of no
   CHECK((hears_of_loss(watcher) && watcher.stats().lanes == 0 && watcher.stats().peers == 0));
   s.world.freeze(frozen, false);
   s.world.run_for(Seconds(2));
-  CHECK((hears_of_loss(frozen) && !s.p.peer.alive()));
+  // The initiator always learns that its conversation has ended, and it begins another.
+  CHECK((hears_of_loss(s.p.initiator) == !target_freezes && s.p.session.alive()));
   if (transfer) CHECK_ERROR(peer_lost, "", transfer->error());
 }
 

@@ -92,6 +92,8 @@ TEST_CASE("seeds that have found a fault", "[seeds]") {
     CAPTURE(seed);
     CHECK(sim::run_scenario(seed).problems == no_problems);
   }
+  // A read whose deadline passed while its peer was being closed.
+  CHECK(sim::run_retry_scenario(7636).problems == no_problems);
 }
 
 }  // namespace

@@ -239,7 +239,7 @@ def test_a_lease_keeps_its_holders_to_its_scope_and_access(link):
     [
         (lambda link: {"scope": link.region}, "takes a railio.Scope"),
         (lambda link: {"scope": railio.Scope(link.remote)}, "takes a Region"),
-        (lambda link: {"scope": railio.Scope(link.region, railio.Pages([-1], 8))}, "negative"),
+        (lambda link: {"scope": railio.Scope(link.region, railio.Pages([-1], 8))}, "-1 is not"),
         (lambda link: {"access": "local"}, "'read' or 'write'"),
     ],
 )

@@ -140,6 +140,7 @@ int query_ece_of(const Qp& qp, ibv_ece& ece) {
 int set_ece_of(State& state, Qp& qp, const ibv_ece& ece) {
   if (qp.nic->profile.ece == 0) return EOPNOTSUPP;
   if (const int code = state.injected("set_ece")) return code;
+  if (qp.state == IBV_QPS_ERR) return EINVAL;
   state.expect(qp.state == IBV_QPS_INIT, "ECE was set after the move to RTR");
   if (ece.vendor_id != ece_vendor || ece.comp_mask != 0) return EINVAL;
   qp.ece = ece.options & qp.nic->profile.ece;

@@ -31,12 +31,18 @@ struct Page {
       std::memcpy(&bytes[at], &version, sizeof version);
   }
 
-  /// The first word that it should not hold.
+  /// The first word that it should not hold. A write that fails may end within a word.
   std::optional<std::uint64_t> stray_in(ByteView bytes) const {
+    const auto is_mixed_of_versions = [this](std::uint64_t word) {
+      return std::ranges::all_of(std::array{0xffU, 0xff00U}, [&](std::uint64_t mask) {
+        return std::ranges::any_of(versions,
+                                   [&](auto each) { return ((each ^ word) & mask) == 0; });
+      });
+    };
     std::uint64_t passed = *versions.begin();
     for (std::uint64_t word = 0; !bytes.empty(); bytes = bytes.subspan(sizeof word)) {
       std::memcpy(&word, bytes.data(), sizeof word);
-      if (std::exchange(passed, word) != word && !versions.contains(word)) return word;
+      if (std::exchange(passed, word) != word && !is_mixed_of_versions(word)) return word;
     }
     return std::nullopt;
   }

@@ -70,7 +70,9 @@ def session_to(link, buffer):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-@pytest.mark.parametrize("resize", [lambda t: t.resize_(1 << 20), lambda t: t.untyped_storage().resize_(0)])
+@pytest.mark.parametrize(
+    "resize", [lambda t: t.resize_(1 << 20), lambda t: t.untyped_storage().resize_(0)]
+)
 def test_a_registered_tensor_cannot_be_resized(link, resize, shared):
     tensor = torch.zeros(4096, dtype=torch.uint8)
     _, session = session_to(link, tensor.share_memory_() if shared else tensor)
