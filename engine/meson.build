@@ -77,7 +77,6 @@ library_sources += files(
   'packed/packed_target.cpp',
   'packed/payload.cpp',
   'packed/stage.cpp',
-  'plan/order.cpp',
   'plan/overlap.cpp',
   'plan/packing.cpp',
   'plan/plan.cpp',

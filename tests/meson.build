@@ -70,7 +70,7 @@ simulators = static_library(
 
 simulate = executable(
   'railio-simulate',
-  files('sim/figures.cpp', 'sim/main.cpp', 'sim/posting.cpp'),
+  files('sim/checks.cpp', 'sim/figures.cpp', 'sim/main.cpp', 'sim/posting.cpp'),
   link_with: simulators,
   dependencies: internals_dep,
 )

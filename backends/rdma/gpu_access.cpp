@@ -119,10 +119,11 @@ Status Trials::once(unsigned key, const std::function<Status()>& trial) {
   const std::lock_guard lock(mutex_);
   const auto known = outcomes_.find(key);
   if (known != outcomes_.end() && backend_.now() < known->second.expires) {
-    return known->second.status;
+    return detail::copy_of(known->second.status);
   }
   Status status = trial();
-  outcomes_[key] = {status, status ? detail::never : backend_.now() + std::chrono::minutes(1)};
+  outcomes_[key] = {detail::copy_of(status),
+                    status ? detail::never : backend_.now() + std::chrono::minutes(1)};
   return status;
 }
 

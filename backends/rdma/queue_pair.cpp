@@ -144,7 +144,7 @@ Status QueuePair::create_queues() {
       if (std::exchange(tried, inline_bytes) == inline_bytes) continue;
       const Status made = try_create(depth, inline_bytes);
       if (!made) {
-        if (first_refusal) first_refusal = made;
+        if (first_refusal) first_refusal = fail(made.error());
         continue;
       }
       // Running out of memory is no lasting fact about the device.

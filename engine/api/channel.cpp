@@ -95,7 +95,7 @@ Result<std::size_t> send_all(const ChannelUse& use, std::span<const Item> items,
                          [&] { return outbox.await(next_size(rest)); });
     if (sent.value_or(0) == 0) {
       if (done > 0) break;
-      return sent ? no_credit() : sent;
+      return sent ? no_credit() : fail(sent.error());
     }
     done += *sent;
   }

@@ -34,6 +34,17 @@ inline std::optional<Error> error_of(const Status& status) {
   return status ? std::nullopt : std::optional(status.error());
 }
 
+/// tl::expected's own copy is noexcept, and so ends the process if memory runs out.
+template <class T, class E>
+tl::expected<T, E> copy_of(const tl::expected<T, E>& result) {
+  if (!result) return tl::unexpected(result.error());
+  if constexpr (std::is_void_v<T>) {
+    return {};
+  } else {
+    return *result;
+  }
+}
+
 /// Within a catch block: what was thrown, as text that lasts as long as that block.
 const char* current_exception_text() noexcept;
 Error current_exception_error();

@@ -109,7 +109,7 @@ class Peers::Dial final : public Observer, public std::enable_shared_from_this<D
   void tell(const Result<PeerPtr>& result) {
     for (const auto& [number, caller] : std::exchange(callers_, {})) {
       core_.timers.cancel(caller.timer);
-      caller.connected(result);
+      caller.connected(copy_of(result));
     }
   }
 

@@ -52,7 +52,7 @@ Routing::Routing(Core& core, std::shared_ptr<PeerState> peer, Key key)
 
 void Routing::forget_lanes() {
   ready_.clear();
-  std::ranges::fill(ways_, Way());
+  for (Way& way : ways_) way = {};
 }
 
 void Routing::survey() {

@@ -81,7 +81,7 @@ Status bind_direct(SessionState& session, const Options& options, std::size_t ba
     slots.falls_back = !is_forced;
     slots.always = is_forced ? "packing is on" : registered.error().message;
     const Status bound = bind_slots(session, backend, needs.offer, rails);
-    if (!is_forced && (!bound || needs_keys || !*options.fallback)) return registered;
+    if (!is_forced && (!bound || needs_keys || !*options.fallback)) return copy_of(registered);
     if (!bound) return fail(ErrorCode::unsupported, "{}", bound.error().message);
   }
   needs.local_keys = std::move(rails[local_side]);

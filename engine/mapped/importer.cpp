@@ -157,7 +157,7 @@ void Importer::work_on(std::function<Status(Attempt&)> work) {
 void Importer::finish(const Result<MappingPtr>& result) {
   const std::shared_ptr<Attempt> attempt = std::move(attempt_);
   const Wish& wish = attempt->step.wish;
-  Result<MappingPtr> kept = result;
+  Result<MappingPtr> kept = copy_of(result);
   if (result) {
     // One that was there already has only had a further destination checked.
     const auto [entry, is_new] =

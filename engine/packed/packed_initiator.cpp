@@ -24,7 +24,7 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
 
   Result<Activity> progress(TimePoint now) override {
     const std::uint64_t moving_before = moving_bytes_;
-    const Result<Activity> activity = exchange_frames();
+    Result<Activity> activity = exchange_frames();
     if (!activity) {
       breakdown_ = {.chunk = 0};
       return activity;

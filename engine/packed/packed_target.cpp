@@ -36,7 +36,7 @@ class PackedTarget final : public LaneDriver, FrameReader::Handler {
       return protocol_error("it has too many requests unanswered");
     }
     const Status bound = bind(frame);
-    return bound ? bound : protocol_error(bound.error().message);
+    return bound ? Status() : protocol_error(bound.error().message);
   }
 
   Status bind(Frame& frame) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "engine/base/errors.h"
-#include "engine/plan/order.h"
+#include "engine/base/radix_sort.h"
 #include "railio/limits.h"
 
 namespace railio::detail {
@@ -28,17 +28,43 @@ struct Dimension {
   std::uint64_t span = 0;
 };
 
+/// One row, or one page if its rows lie back to back.
+struct Extent {
+  const Area* area = nullptr;
+  /// Its page's place in the lists.
+  std::size_t entry = 0;
+  std::uint64_t start = 0;
+  std::uint64_t size = 0;
+};
+
+/// How extents are packed into keys that sort by their starts: from the highest bit, the start, the
+/// size, and whether it is written.
+struct KeyFormat {
+  std::size_t count = 0;
+  std::uint64_t least_start = 0;
+  /// Low bits that are the same in all starts and 0 in all sizes, and are left out.
+  unsigned alignment = 0;
+  unsigned start_shift = 0;
+  /// Starts that differ only below this bit of the key overlap in either order.
+  unsigned first_bit = 0;
+  unsigned bits = 0;
+};
+
+__extension__ using WideKey = unsigned __int128;
+
 class OverlapCheck {
  public:
   OverlapCheck(std::span<const PairBounds> bounds, const Plan& plan, Side destination)
       : bounds_(bounds), plan_(plan), destination_(destination) {}
 
   Status run(bool with_source) {
+    if (plan_.is_batch && plan_.blocks.size() == 1 && !with_source)
+      return check_pieces(std::array{Area{plan_.blocks.data(), destination_}});
     std::vector<Area> areas;
     areas.reserve(plan_.blocks.size() * (with_source ? 2 : 1));
     add_areas(destination_, areas);
     if (with_source) add_areas(destination_ == local_side ? remote_side : local_side, areas);
-    if (!shares_list() || (areas.size() == 1 && plan_.is_batch)) return check_pieces(areas);
+    if (!shares_list()) return check_pieces(areas);
 
     std::ranges::sort(areas, {}, &Area::begin);
     Areas passed;
@@ -115,87 +141,118 @@ class OverlapCheck {
   std::uint64_t least_gap() {
     if (least_gap_) return *least_gap_;
     const std::vector<std::uint64_t>& indices = plan_.indices[destination_];
-    const std::vector<std::uint64_t> order = order_of(indices, 1);
+    RadixSorter<std::uint64_t> sorter(indices.size());
+    std::ranges::copy(indices, sorter.keys().begin());
+    sorter.sort(0, bits_of(indices_[destination_].second));
+    const std::span sorted = sorter.keys();
     std::uint64_t gap = ~std::uint64_t{0};
-    for (std::size_t i = 1; i < order.size(); ++i)
-      gap = std::min(gap, indices[order[i]] - indices[order[i - 1]]);
+    for (std::size_t i = 1; i < sorted.size(); ++i) gap = std::min(gap, sorted[i] - sorted[i - 1]);
     return least_gap_.emplace(gap);
   }
 
-  Status check_pieces(Areas areas) {
-    const bool is_whole = list_pieces(areas);
-    // The pieces that reach farthest so far: of all, and of those that are written.
-    struct Farthest {
-      std::uint64_t end = 0;
-      std::uint64_t piece = 0;
-    } any, written;
-    for (const std::uint64_t piece : order_of(starts_, least_size_)) {
-      const bool is_written = piece < written_pieces_;
-      const Farthest& rival = is_written ? any : written;
-      if (starts_[piece] < rival.end) return refusal(areas, rival.piece, piece);
-      if (ends_[piece] > any.end) any = {ends_[piece], piece};
-      if (is_written) written = {ends_[piece], piece};
-    }
-    if (is_whole) return {};
+  Status check_pieces(Areas areas) const {
+    const KeyFormat format = format_for(areas);
+    const std::optional<std::uint64_t> shared =
+        format.bits < 32   ? find_shared_byte<std::uint32_t>(areas, format)
+        : format.bits < 64 ? find_shared_byte<std::uint64_t>(areas, format)
+                           : find_shared_byte<WideKey>(areas, format);
+    if (shared) return refusal(areas, *shared);
+    if (format.count < most_extents()) return {};
     return fail(ErrorCode::exhausted,
                 "over {} of its pieces lie among each other in no regular way, which is too many "
                 "to check for overlap; split the transfer, or set allow_overlap",
                 limits::irregular_pieces);
   }
 
-  /// Visits the areas in the order in which their pieces are numbered: those that are written
-  /// first.
+  KeyFormat format_for(Areas areas) const {
+    std::size_t count = 0;
+    std::uint64_t least_start = ~std::uint64_t{0};
+    std::uint64_t least_size = least_start;
+    std::uint64_t first_start = 0;
+    std::uint64_t last_start = 0;
+    std::uint64_t start_bits = 0;
+    std::uint64_t size_bits = 0;
+    for_each_extent(areas, [&](const Extent& extent) {
+      if (count++ == 0) first_start = extent.start;
+      least_start = std::min(least_start, extent.start);
+      last_start = std::max(last_start, extent.start);
+      least_size = std::min(least_size, extent.size);
+      start_bits |= extent.start ^ first_start;
+      size_bits |= extent.size;
+    });
+    const auto alignment = static_cast<unsigned>(std::countr_zero(start_bits | size_bits));
+    const unsigned shift = bits_of(size_bits >> alignment) + 1;
+    return {count,
+            least_start,
+            alignment,
+            shift,
+            shift + bits_of(least_size >> alignment) - 1,
+            shift + bits_of((last_start - least_start) >> alignment)};
+  }
+
+  /// The address of one that is written, and also read or written again.
+  template <class Key>
+  std::optional<std::uint64_t> find_shared_byte(Areas areas, const KeyFormat format) const {
+    RadixSorter<Key> sorter(format.count);
+    for_each_extent(areas, [format, next = sorter.keys().data(),
+                            to = destination_](const Extent& extent) mutable {
+      const auto start = static_cast<Key>((extent.start - format.least_start) >> format.alignment);
+      const auto size = static_cast<Key>(extent.size >> format.alignment);
+      *next++ = start << format.start_shift | size << 1U | (extent.area->side == to ? 1U : 0U);
+    });
+    sorter.sort(format.first_bit, format.bits);
+    // The extents that reach farthest so far: of all, and of those that are written.
+    struct Farthest {
+      std::uint64_t start = 0;
+      std::uint64_t end = 0;
+    } any, written;
+    const Key size_mask = (Key{1} << (format.start_shift - 1)) - 1;
+    for (const Key key : sorter.keys()) {
+      const auto start = static_cast<std::uint64_t>(key >> format.start_shift);
+      const std::uint64_t end = start + static_cast<std::uint64_t>(key >> 1U & size_mask);
+      const bool is_written = (key & 1U) != 0;
+      if (const Farthest rival = is_written ? any : written; start < rival.end)
+        return format.least_start + (std::max(start, rival.start) << format.alignment);
+      if (end > any.end) any = {start, end};
+      if (is_written) written = {start, end};
+    }
+    return std::nullopt;
+  }
+
+  std::size_t most_extents() const {
+    return std::max(limits::irregular_pieces, 2 * plan_.indices[0].size()) + 1;
+  }
+
+  /// Those that are written come first. It stops at most_extents().
   template <class Visit>
-  void for_each_area(Areas areas, Visit visit) const {
+  void for_each_extent(Areas areas, Visit visit) const {
+    std::size_t left = most_extents();
     for (const bool is_written : {true, false}) {
       for (const Area& area : areas) {
-        if ((area.side == destination_) == is_written) visit(area);
+        if ((area.side == destination_) == is_written) left = visit_area(area, left, visit);
       }
     }
   }
 
-  std::uint64_t rows_in_page(Side side) const {
-    return plan_.dense[side] ? 1 : plan_.rows_per_page;
-  }
-
-  /// False if there are too many for all to be listed.
-  bool list_pieces(Areas areas) {
-    const std::uint64_t most = std::max(limits::irregular_pieces, 2 * plan_.indices[0].size());
-    std::uint64_t count = 0;
-    for (const Area& area : areas)
-      count = std::min(most + 1, count + area.block->count * rows_in_page(area.side));
-    starts_.resize(std::min(count, most));
-    ends_.resize(starts_.size());
-    least_size_ = ~std::uint64_t{0};
-    std::size_t next = 0;
-    for_each_area(areas, [&](const Area& area) {
-      next = list_area(area, next);
-      if (area.side == destination_) written_pieces_ = next;
-    });
-    return count <= most;
-  }
-
-  std::size_t list_area(const Area& area, std::size_t next) {
+  template <class Visit>
+  std::size_t visit_area(const Area& area, std::size_t left, Visit& visit) const {
     const Plan::Block& block = *area.block;
     const Side side = area.side;
     const std::uint64_t base = base_of(block, side);
     const std::uint64_t stride = block.stride[side];
-    const std::uint64_t rows = rows_in_page(side);
+    const std::uint64_t rows = plan_.dense[side] ? 1 : plan_.rows_per_page;
     const std::uint64_t even_size = block.size * (plan_.dense[side] ? plan_.rows_per_page : 1);
     const std::uint64_t* const indices = plan_.indices[side].data();
-    const std::size_t room = starts_.size();
-    std::uint64_t least = least_size_;
-    for (std::size_t i = block.first; i < block.first + block.count && next < room; ++i) {
-      const std::uint64_t size =
-          plan_.starts.empty() ? even_size : plan_.starts[i + 1] - plan_.starts[i];
-      least = std::min(least, size);
-      for (std::uint64_t row = 0; row < rows && next < room; ++row, ++next) {
-        starts_[next] = base + indices[i] * stride + (row == 0 ? 0 : row_offset(side, row));
-        ends_[next] = starts_[next] + size;
-      }
+    const std::uint64_t* const sums = plan_.starts.empty() ? nullptr : plan_.starts.data();
+    for (std::size_t i = block.first, end = i + block.count; i < end && left > 0; ++i) {
+      const Extent page{&area, i, base + indices[i] * stride,
+                        sums == nullptr ? even_size : sums[i + 1] - sums[i]};
+      visit(page);
+      --left;
+      for (std::uint64_t row = 1; row < rows && left > 0; ++row, --left)
+        visit(Extent{&area, i, page.start + row_offset(side, row), page.size});
     }
-    least_size_ = least;
-    return next;
+    return left;
   }
 
   std::uint64_t row_offset(Side side, std::uint64_t row) const {
@@ -205,32 +262,29 @@ class OverlapCheck {
     return offset;
   }
 
-  std::string describe(Areas areas, std::uint64_t piece) const {
-    std::string text;
-    std::uint64_t rest = piece;
-    for_each_area(areas, [&](const Area& area) {
-      const std::uint64_t page = rest / rows_in_page(area.side);
-      rest -= area.block->count * rows_in_page(area.side);
-      if (!text.empty() || page >= area.block->count) return;
-      const PairBounds& pair = bounds_[area.block->pair];
-      const std::uint64_t entry = area.block->first + page;
-      std::uint64_t number = entry;
-      for (const std::uint32_t empty : plan_.empty_pieces) number += empty <= number ? 1 : 0;
-      text = fmt::format(
-          "the {} of {}{} {}{}{} (bytes {} to {} of {})",
-          area.side == destination_ ? "destination" : "source",
-          rows_in_page(area.side) > 1 ? "a row of " : "", plan_.is_batch ? "piece" : "page", number,
-          plan_.is_batch ? "" : fmt::format(", with index {},", plan_.indices[area.side][entry]),
-          bounds_.size() > 1 ? fmt::format(" in pair {}", area.block->pair) : "",
-          starts_[piece] - pair.address[area.side], ends_[piece] - pair.address[area.side],
-          pair.label(area.side));
-    });
-    return text;
+  std::string describe(const Extent& extent) const {
+    const Side side = extent.area->side;
+    const std::uint32_t pair_number = extent.area->block->pair;
+    const PairBounds& pair = bounds_[pair_number];
+    std::uint64_t number = extent.entry;
+    for (const std::uint32_t empty : plan_.empty_pieces) number += empty <= number ? 1 : 0;
+    const std::uint64_t offset = extent.start - pair.address[side];
+    return fmt::format(
+        "the {} of {}{} {}{}{} (bytes {} to {} of {})",
+        side == destination_ ? "destination" : "source", plan_.dense[side] ? "" : "a row of ",
+        plan_.is_batch ? "piece" : "page", number,
+        plan_.is_batch ? "" : fmt::format(", with index {},", plan_.indices[side][extent.entry]),
+        bounds_.size() > 1 ? fmt::format(" in pair {}", pair_number) : "", offset,
+        offset + extent.size, pair.label(side));
   }
 
-  tl::unexpected<Error> refusal(Areas areas, std::uint64_t one, std::uint64_t other) const {
-    return fail(ErrorCode::invalid_argument, "{} overlaps {}",
-                describe(areas, std::min(one, other)), describe(areas, std::max(one, other)));
+  tl::unexpected<Error> refusal(Areas areas, std::uint64_t shared_byte) const {
+    std::vector<std::string> sharers;
+    for_each_extent(areas, [&](const Extent& extent) {
+      if (sharers.size() < 2 && shared_byte - extent.start < extent.size)
+        sharers.push_back(describe(extent));
+    });
+    return fail(ErrorCode::invalid_argument, "{} overlaps {}", sharers.at(0), sharers.at(1));
   }
 
   const std::span<const PairBounds> bounds_;
@@ -239,12 +293,6 @@ class OverlapCheck {
   /// The least and the greatest.
   BothSides<std::pair<std::uint64_t, std::uint64_t>> indices_{};
   std::optional<std::uint64_t> least_gap_;
-
-  // Of the pieces that were listed last.
-  std::vector<std::uint64_t> starts_;
-  std::vector<std::uint64_t> ends_;
-  std::uint64_t written_pieces_ = 0;
-  std::uint64_t least_size_ = 0;
 };
 
 }  // namespace

@@ -54,7 +54,7 @@ Result<Platform> system_platform() {
   platform.network = control::socket_network();
   platform.random = control::system_random();
   if (!platform.random) return fail(ErrorCode::device, "the kernel gives no random numbers");
-  platform.machine = topology::this_machine;
+  platform.machine = [] { return copy_of(topology::this_machine()); };
   platform.nodes_of_pages = topology::nodes_of_pages;
   platform.neighbours = neighbours_of_process();
   add_builtins(platform);

@@ -44,40 +44,42 @@ bool works(Bed& bed) {
   return finish(p.session.write(0, 0, 4096)) && p.remote[0].read() == p.local_model[0];
 }
 
-/// From connecting to closing, with one of each kind of work.
+/// From starting the engines to closing them, with one of each kind of work.
 class Job {
  public:
-  explicit Job(Bed& bed)
-      : local_(bed.buffer(2 * half)),
-        remote_(bed.buffer(2 * half)),
-        initiator_(bed.engine(Bed::Role::initiator, {.connect_timeout = Seconds(1)})),
-        target_(bed.engine(Bed::Role::target)) {}
+  explicit Job(Bed& bed) : bed_(bed), local_(bed.buffer(2 * half)), remote_(bed.buffer(2 * half)) {
+    engines_.reserve(2);
+  }
 
   /// It stops at the first error, as an exception.
   void run() {
-    const Region own = local_.register_with(initiator_);
-    const Region pool = remote_.register_with(target_, {.name = "pool"});
-    const Peer peer = must(initiator_.connect(target_.endpoint()));
-    const Session session = must(initiator_.session(own, must(peer.region("pool"))));
-    const Lease lease = must(target_.lease({.scope = Scope{{pool}}}));
+    const IOEngine& initiator =
+        engines_.emplace_back(bed_.engine(Bed::Role::initiator, {.connect_timeout = Seconds(1)}));
+    const IOEngine& target = engines_.emplace_back(bed_.engine(Bed::Role::target));
+    const Region own = local_.register_with(initiator);
+    const Region pool = remote_.register_with(target, {.name = "pool"});
+    const Peer peer = must(initiator.connect(target.endpoint()));
+    const Session session = must(initiator.session(own, must(peer.region("pool"))));
+    const Lease lease = must(target.lease({.scope = Scope{{pool}}}));
     write_ = must(session.write(0, 0, half, {.notify = ByteView(), .lease = lease.token()}));
     read_ = must(session.read(half, half, half, {.tag = 1}));
     must(write_->wait());
     must(read_->wait());
     if (session.backend() == "plugin") return;
-    const Listener listener = must(target_.listen("tokens"));
+    const Listener listener = must(target.listen("tokens"));
     const Channel near = must(peer.channel("tokens", {.ring_bytes = 4096, .timeout = Seconds(1)}));
     must(near.send(as_bytes("hello")));
     must(must(listener.accept(Seconds(1))).recv(Seconds(1)));
   }
 
   bool has_let_go() const {
-    return eventually([&] { return initiator_.stats().regions + target_.stats().regions == 0; });
+    return std::ranges::all_of(engines_, [](const IOEngine& engine) {
+      return eventually([&] { return engine.stats().regions == 0; });
+    });
   }
 
   void close() const {
-    initiator_.close();
-    target_.close();
+    for (const IOEngine& engine : engines_) engine.close();
   }
 
   Ending verdict() const {
@@ -94,10 +96,10 @@ class Job {
  private:
   static constexpr std::size_t half = 100'000;
 
+  Bed& bed_;
   Buffer local_;
   Buffer remote_;
-  IOEngine initiator_;
-  IOEngine target_;
+  std::vector<IOEngine> engines_;
   std::optional<Transfer> write_;
   std::optional<Transfer> read_;
 };
@@ -123,6 +125,8 @@ TEST_CASE("an allocation that fails costs its work, or at worst its engine", "[e
   const std::uint64_t count = GENERATE(1, 1'000'000'000);
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it
   const std::uint64_t step = std::getenv("RAILIO_TESTS_EACH_ALLOCATION") != nullptr ? 1 : 23;
+  // So that no child has to look at the machine.
+  std::ignore = must(detail::system_platform()).machine();
   std::uint64_t first = 1;
   for (bool reached = true; reached;) {
     // Several at once, since many wait out a timeout.

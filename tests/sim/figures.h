@@ -10,5 +10,7 @@ bool measure_failover();
 bool measure_scale(std::size_t nodes);
 /// In real time: what one core posts to a NIC that completes at once.
 bool measure_posting();
+/// What the checks for overlap and of scopes cost.
+bool measure_checks();
 
 }  // namespace railio::sim

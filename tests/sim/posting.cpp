@@ -80,7 +80,9 @@ class Poster {
     const std::uint64_t before = world_.fabric().counts().requests;
     std::optional<Transfer> transfer;
     own([&] {
-      transfer = test::must(session_.write_pages({pages_, page_}, {pages_, page_}, page_));
+      // All its regions are the same memory.
+      transfer = test::must(session_.write_pages({pages_, page_}, {pages_, page_}, page_, 1, {},
+                                                 {.allow_overlap = true}));
     });
     while (!transfer->done()) {
       own([&] { from_.step(); });

@@ -2,7 +2,6 @@
 #include "engine/plan/overlap.h"
 
 #include "engine/core/token_history.h"
-#include "engine/plan/order.h"
 #include "engine/plan/scope_set.h"
 #include "tests/support/check.h"
 
@@ -40,7 +39,8 @@ class CarelessCalls {
     const auto of = [&](Side side) {
       return Pages{sides[side][0], sides[side][1], sides[side][2], sides[side][3]};
     };
-    return plan_pages(bounds, of(local_side), of(remote_side), sizes, rows.empty() ? Numbers{1} : rows, {});
+    return plan_pages(bounds, of(local_side), of(remote_side), sizes,
+                      rows.empty() ? Numbers{1} : rows, {});
   }
 
   std::vector<PairBounds> bounds;
@@ -98,13 +98,16 @@ TEST_CASE("a plan is refused exactly if it writes a byte twice, or one that it r
     const Side to = seed % 2 == 0 ? local_side : remote_side;
     const bool one_engine = seed % 3 == 0;
     const auto addresses = [&](Side side) {
-      return bytes_of(whole_side(plan, side), [&](auto pair) { return calls.bounds[pair].address[side]; });
+      return bytes_of(whole_side(plan, side),
+                      [&](auto pair) { return calls.bounds[pair].address[side]; });
     };
     const Numbers written = addresses(to);
-    const Numbers read = one_engine ? addresses(to == local_side ? remote_side : local_side) : Numbers();
-    const bool overlaps =
-        std::ranges::adjacent_find(written) != written.end() ||
-        std::ranges::any_of(read, [&](auto byte) { return std::ranges::binary_search(written, byte); });
+    const Numbers read =
+        one_engine ? addresses(to == local_side ? remote_side : local_side) : Numbers();
+    const bool overlaps = std::ranges::adjacent_find(written) != written.end() ||
+                          std::ranges::any_of(read, [&](auto byte) {
+                            return std::ranges::binary_search(written, byte);
+                          });
     const Status checked = check_overlap(calls.bounds, plan, to, one_engine);
     if (checked.has_value() == overlaps) FAIL("seed " << seed << ": " << describe(checked));
     ++verdicts[overlaps ? 1 : 0];
@@ -129,8 +132,9 @@ TEST_CASE("a slice passes a scope exactly if each of its bytes is within it", "[
     tries[4].segments.front().row_stride[0] += 1;
     tries[5] = whole_side(calls.next(), remote_side);
     for (const Slice& slice : tries) {
-      const bool is_within = std::ranges::all_of(
-          bytes_of(slice, start), [&](auto byte) { return std::ranges::binary_search(within, byte); });
+      const bool is_within = std::ranges::all_of(bytes_of(slice, start), [&](auto byte) {
+        return std::ranges::binary_search(within, byte);
+      });
       if (scope.first_outside(slice).has_value() == is_within) FAIL("seed " << seed);
       ++verdicts[is_within ? 1 : 0];
     }
@@ -138,16 +142,38 @@ TEST_CASE("a slice passes a scope exactly if each of its bytes is within it", "[
   CHECK(std::ranges::min(verdicts) > 1000);
 }
 
-TEST_CASE("order_of sorts values of any width", "[unit]") {
+TEST_CASE("one shared byte is found among many pieces of any size, however far apart", "[unit]") {
   std::mt19937_64 random(1);
-  for (unsigned shift = 0; shift < 64; ++shift) {
-    Numbers values(random() % 3000);
-    for (std::uint64_t& value : values) value = random() >> shift;
-    Numbers ordered;
-    for (const std::uint64_t position : order_of(values, 1)) ordered.push_back(values[position]);
-    std::ranges::sort(values);
-    CHECK((ordered == values));
+  const std::vector<PairBounds> huge = {{{~0UL, ~0UL}}};
+  for (unsigned scale = 0; scale < 52; ++scale) {
+    Numbers starts;
+    Numbers sizes;
+    for (std::uint64_t count = 2 + random() % 1000, end = 0; count > 0; --count) {
+      const auto place = static_cast<std::ptrdiff_t>(random() % (starts.size() + 1));
+      const std::uint64_t size = 1 + random() % (1UL << scale);
+      starts.insert(starts.begin() + place, std::exchange(end, end + size));
+      sizes.insert(sizes.begin() + place, size);
+    }
+    const auto check = [&] {
+      return check_overlap(huge, must(plan_batch(huge, starts, starts, sizes, {})), remote_side,
+                           false);
+    };
+    CHECK_OK(check());
+    ++sizes[starts[0] < starts[1] ? 0 : 1];
+    CHECK_ERROR(invalid_argument, "overlaps", check());
   }
+}
+
+TEST_CASE("more irregular pieces than can be checked are refused", "[unit]") {
+  const std::vector<PairBounds> huge = {{{1UL << 40, 1UL << 40}}};
+  const Numbers indices{0, 1, 2};
+  // Rows of different pages alternate, and no two meet.
+  const Pages pages{indices, 4, 0, 3};
+  CHECK_OK(
+      check_overlap(huge, must(plan_pages(huge, pages, pages, 1, 1000, {})), remote_side, false));
+  CHECK_ERROR(exhausted, "allow_overlap",
+              check_overlap(huge, must(plan_pages(huge, pages, pages, 1, 1 << 30, {})), remote_side,
+                            false));
 }
 
 TEST_CASE("the token history has the latest tokens, and no more than twice as many", "[unit]") {
