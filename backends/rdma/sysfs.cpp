@@ -15,6 +15,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "engine/base/folders.h"
 #include "engine/base/text.h"
 #include "topology/machine.h"
 
@@ -25,11 +26,8 @@ namespace fs = std::filesystem;
 
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::vector<fs::path> paths;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    paths.push_back(entry->path());
-  }
+  for (const std::string& name : detail::names_in_folder(folder.c_str()))
+    paths.push_back(folder / name);
   std::ranges::sort(paths);
   return paths;
 }

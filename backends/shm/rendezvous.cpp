@@ -8,10 +8,10 @@
 #include <cerrno>
 #include <cstring>
 #include <ctime>
-#include <filesystem>
 #include <utility>
 
 #include "engine/base/errors.h"
+#include "engine/base/folders.h"
 
 namespace railio::shm {
 namespace {
@@ -210,10 +210,7 @@ void sweep(const std::string& folder) {
   // One that is younger may be bound, and about to listen.
   constexpr std::time_t least_age = 2;
   const std::size_t path_bytes = path_of(folder, {}).size();
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  for (const std::string& name : detail::names_in_folder(folder.c_str())) {
     const std::string path = fmt::format("{}/{}", folder, name);
     struct stat file {};
     if (!name.starts_with(name_prefix) || path.size() != path_bytes ||

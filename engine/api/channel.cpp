@@ -177,8 +177,8 @@ detail::ChannelHandle::~ChannelHandle() {
   if (use->state->opening.done() && !use->state->opening.error())
     use->state->inbox().keep_owner_while_lent();
   use->core->unless_defunct([this] {
-    const auto lock = use->core->lock();
-    use->state->close({ErrorCode::closed, "its handle was dropped"});
+    const auto lock = use->core->enter();
+    if (lock) use->state->close({ErrorCode::closed, "its handle was dropped"});
   });
 }
 
@@ -190,8 +190,8 @@ std::size_t Channel::max_message() const { return handle_->use->state->geometry(
 
 std::string Channel::backend() const {
   const auto& [core, state] = *handle_->use;
-  if (core->is_defunct()) return "";
-  const auto lock = core->lock();
+  const auto lock = core->enter();
+  if (!lock) return "";
   return core->backends[state->backend()].name;
 }
 
@@ -276,8 +276,8 @@ int Channel::send_fileno() const {
 
 void Channel::close_send() const {
   const auto& [core, state] = *handle_->use;
-  if (core->is_defunct()) return;
-  const auto lock = core->lock();
+  const auto lock = core->enter();
+  if (!lock) return;
   state->close_send();
 }
 
@@ -285,8 +285,8 @@ Status Channel::close() const { return close_async().wait(); }
 
 Completion Channel::close_async() const {
   const auto& [core, state] = *handle_->use;
-  if (core->is_defunct()) return Handles::watch(core, state);
-  const auto lock = core->lock();
+  const auto lock = core->enter();
+  if (!lock) return Handles::watch(core, state);
   state->close({ErrorCode::closed, "it is closed"});
   return Handles::watch(core, state);
 }

@@ -38,8 +38,9 @@ void Completion::on_done(std::function<void()> wake) const {
 
 void Transfer::cancel() const {
   detail::Core& core = *Handles::core(*this);
-  if (done() || core.is_defunct()) return;
-  const auto lock = core.lock();
+  if (done()) return;
+  const auto lock = core.enter();
+  if (!lock) return;
   core.transfers->stop(static_cast<detail::TransferState&>(Handles::outcome(*this)),
                        {ErrorCode::cancelled, "the transfer was cancelled"});
 }

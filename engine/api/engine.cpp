@@ -40,7 +40,7 @@ Result<Transfer> submit_cached(const CorePtr& core, std::span<const Region> loca
   RAILIO_TRY(core->check_not_defunct());
   const auto session = pair_up(core, local, remote).and_then([&](auto pairs) {
     const auto lock = core->lock();
-    return core->sessions->cached(std::move(pairs));
+    return core->check_open().and_then([&] { return core->sessions->cached(std::move(pairs)); });
   });
   if (!session && !remote.empty()) {
     return refuse(Handles::core(remote.front()), *Handles::state(remote.front())->peer, how,
@@ -235,32 +235,37 @@ std::vector<Event> IOEngine::poll(Seconds timeout) const {
   // The condition takes them, so that of several callers only the one that has them wakes.
   core.wait(
       [&] {
-        if (events.empty()) events = core.notifications->take();
+        if (events.empty() && !core.monitor.has_failed()) events = core.notifications->take();
         return !events.empty() || !core.is_open();
       },
       timeout);
+  if (events.empty() && !core.is_inherited() && core.is_defunct()) {
+    const auto lock = core.lock();
+    core.notifications->finish_all(core.stop_error());
+    return core.notifications->take();
+  }
   return events;
 }
 
 int IOEngine::fileno() const {
-  if (handle_->core->is_defunct()) return -1;
-  const auto lock = handle_->core->lock();
+  const auto lock = handle_->core->enter();
+  if (!lock) return -1;
   return handle_->core->notifications->fd();
 }
 
 bool IOEngine::step() const { return handle_->core->step(); }
 
 Stats IOEngine::stats() const {
-  if (handle_->core->is_defunct()) return {};
-  const auto lock = handle_->core->lock();
+  const auto lock = handle_->core->enter();
+  if (!lock) return {};
   return detail::take_snapshot(*handle_->core);
 }
 
 void IOEngine::close() const { handle_->core->close(); }
 
 bool IOEngine::closed() const {
-  if (handle_->core->is_defunct()) return true;
-  const auto lock = handle_->core->lock();
+  const auto lock = handle_->core->enter();
+  if (!lock) return true;
   return !handle_->core->is_open();
 }
 

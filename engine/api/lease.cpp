@@ -86,7 +86,8 @@ LeaseHandle::~LeaseHandle() {
   if (state->done()) return;
   core->unless_defunct([this] {
     {
-      const auto lock = core->lock();
+      const auto lock = core->enter();
+      if (!lock) return;
       core->leases->revoke(state, Error{ErrorCode::revoked, "the lease's handle was dropped"});
       if (state->watched) return;
     }
@@ -145,8 +146,9 @@ Status Lease::renew(Seconds ttl) const {
 void Lease::revoke() const { std::ignore = revoke_async().wait(); }
 
 Completion Lease::revoke_async() const {
-  if (done() || handle_->core->is_defunct()) return end_;
-  const auto lock = handle_->core->lock();
+  if (done()) return end_;
+  const auto lock = handle_->core->enter();
+  if (!lock) return end_;
   handle_->state->watched = true;
   handle_->core->leases->revoke(handle_->state, Error{ErrorCode::revoked, "the lease was revoked"});
   return end_;

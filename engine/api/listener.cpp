@@ -35,7 +35,8 @@ Result<detail::ChannelPtr> open_channel(detail::Core& core, detail::PeerState& p
   RAILIO_TRY(geometry);
   const Seconds timeout = options.timeout.value_or(*core.options.connect_timeout);
   if (!(timeout.count() >= 0)) return fail(ErrorCode::invalid_argument, "the timeout is negative");
-  const auto lock = core.lock();
+  const auto lock = core.enter();
+  if (!lock) return fail(core.check_not_defunct().error());
   RAILIO_TRY(detail::to_status(peer.ended()));
   return peer.channels.open(peer, std::string(name), *geometry, timeout);
 }
@@ -67,8 +68,9 @@ Result<Listener> IOEngine::listen(std::string_view name, const ListenerOptions& 
 
 detail::ListenerHandle::~ListenerHandle() {
   core->unless_defunct([this] {
-    const auto lock = core->lock();
-    core->channels->close(*state, {ErrorCode::closed, "the listener's handle was dropped"});
+    const auto lock = core->enter();
+    if (lock)
+      core->channels->close(*state, {ErrorCode::closed, "the listener's handle was dropped"});
   });
 }
 
@@ -97,8 +99,8 @@ Result<Channel> Listener::accept(Seconds timeout) const {
 
 int Listener::fileno() const {
   const auto& [core, state] = *handle_;
-  if (core->is_defunct()) return -1;
-  const auto lock = core->lock();
+  const auto lock = core->enter();
+  if (!lock) return -1;
   const int fd = state->flag.open();
   state->flag.set(!state->waiting.empty());
   return fd;
@@ -106,8 +108,8 @@ int Listener::fileno() const {
 
 void Listener::close() const {
   const auto& [core, state] = *handle_;
-  if (core->is_defunct()) return;
-  const auto lock = core->lock();
+  const auto lock = core->enter();
+  if (!lock) return;
   core->channels->close(
       *state, detail::make_error(ErrorCode::closed, "listener '{}' is closed", state->name));
 }

@@ -14,8 +14,8 @@ using Found = detail::Answer<std::vector<detail::RemotePtr>>;
 
 std::shared_ptr<Found> find(detail::Core& core, detail::PeerState& peer, std::string_view name) {
   auto found = std::make_shared<Found>();
-  if (core.is_defunct()) return found;
-  const auto lock = core.lock();
+  const auto lock = core.enter();
+  if (!lock) return found;
   peer.regions.find({0, 0, std::string(name)},
                     [found](auto result) { found->give(std::move(result)); });
   return found;
@@ -27,8 +27,8 @@ const std::string& Peer::name() const { return state_->introduction().name; }
 std::uint64_t Peer::id() const { return state_->id(); }
 
 bool Peer::alive() const {
-  if (core_->is_defunct()) return false;
-  const auto lock = core_->lock();
+  const auto lock = core_->enter();
+  if (!lock) return false;
   return !state_->ended();
 }
 
@@ -89,8 +89,8 @@ Result<Transfer> Peer::renew(const std::vector<std::string>& tokens, Seconds ttl
 void Peer::close() const { std::ignore = close_async().wait(); }
 
 Completion Peer::close_async() const {
-  if (core_->is_defunct()) return Handles::watch(core_, state_);
-  const auto lock = core_->lock();
+  const auto lock = core_->enter();
+  if (!lock) return Handles::watch(core_, state_);
   state_->close(
       detail::make_error(ErrorCode::closed, "the connection to {} is closed", state_->label()));
   return Handles::watch(core_, state_);

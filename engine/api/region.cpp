@@ -7,8 +7,7 @@ namespace railio {
 namespace {
 
 Completion start_closing(const detail::CorePtr& core, const detail::RegionPtr& region) {
-  if (!core->is_defunct()) {
-    const auto lock = core->lock();
+  if (const auto lock = core->enter()) {
     region->closed_by_caller = true;
     core->regions->close({region});
   }
@@ -20,7 +19,8 @@ Completion start_closing(const detail::CorePtr& core, const detail::RegionPtr& r
 detail::RegionHandle::~RegionHandle() {
   core->unless_defunct([this] {
     {
-      const auto lock = core->lock();
+      const auto lock = core->enter();
+      if (!lock) return;
       core->regions->release(state);
       if (!state->is_abandoned()) return;
     }

@@ -69,7 +69,8 @@ SessionHandle::~SessionHandle() {
   core->unless_defunct([this] {
     std::vector<RegionState*> closing;
     {
-      const auto lock = core->lock();
+      const auto lock = core->enter();
+      if (!lock) return;
       core->sessions->release(*state);
       for (const auto& region : state->own_regions) {
         if (region->is_abandoned()) closing.push_back(region.get());
@@ -120,9 +121,9 @@ Result<std::vector<SessionState::Pair>> pair_up(const CorePtr& core, std::span<c
 
 tl::unexpected<Error> refuse(const CorePtr& core, PeerState& peer, const How& how,
                              const Error& error) {
-  if (core->is_defunct()) return fail(error);
   const auto lease = lease_id(how.lease.value_or(""));
-  const auto lock = core->lock();
+  const auto lock = core->enter();
+  if (!lock) return fail(error);
   ++core->counters.errors[error.code];
   if (lease) peer.claims.fail(*lease, error);
   return fail(error);
@@ -163,28 +164,28 @@ Peer Session::peer() const {
 }
 
 std::string Session::backend() const {
-  if (handle_->core->is_defunct()) return "";
-  const auto lock = handle_->core->lock();
+  const auto lock = handle_->core->enter();
+  if (!lock) return "";
   return handle_->core->backends[handle_->state->routing->backend()].name;
 }
 
 Path Session::path() const {
-  if (handle_->core->is_defunct()) return {};
-  const auto lock = handle_->core->lock();
+  const auto lock = handle_->core->enter();
+  if (!lock) return {};
   return path_of(*handle_->state, *handle_->core);
 }
 
 std::string Session::explain() const {
-  if (const Status own = handle_->core->check_not_defunct(); !own) return own.error().message;
-  const auto lock = handle_->core->lock();
+  const auto lock = handle_->core->enter();
+  if (!lock) return handle_->core->stop_error().message;
   const detail::SessionState& session = *handle_->state;
   const std::optional<Error>& ended = session.ended ? session.ended : session.peer->ended();
   return ended ? ended->message : detail::explain(session, *handle_->core);
 }
 
 bool Session::alive() const {
-  if (handle_->core->is_defunct()) return false;
-  const auto lock = handle_->core->lock();
+  const auto lock = handle_->core->enter();
+  if (!lock) return false;
   return !handle_->state->ended && !handle_->state->peer->ended();
 }
 

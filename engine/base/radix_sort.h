@@ -33,7 +33,10 @@ class RadixSorter {
     if (std::ranges::is_sorted(keys_) || first_bit >= end_bit) return;
     if (keys_.size() < 32) return std::sort(keys_.begin(), keys_.end());
     const unsigned bits = end_bit - first_bit;
-    const std::uint64_t passes = divide_up(bits, std::min(most_digit_bits, bits_of(keys_.size())));
+    // Each digit's value writes to a page of its own, and many keys would miss the TLB.
+    const unsigned widest =
+        keys_.size() > 1 << 18 ? 8 : std::min(most_digit_bits, bits_of(keys_.size()));
+    const std::uint64_t passes = divide_up(bits, widest);
     const auto digit_bits = static_cast<unsigned>(divide_up(bits, passes));
     for (unsigned shift = first_bit; shift < end_bit; shift += digit_bits)
       sort_by_digit(shift, 1U << digit_bits);

@@ -39,7 +39,8 @@ void ChannelState::act_on(const Aftermath& after) {
   if (is_shared() && !after.wake_callers && after.fault == nullptr) return;
   // Letting go of the lock has waiting callers look again.
   core_.unless_defunct([&] {
-    const auto lock = core_.lock();
+    const auto lock = core_.enter();
+    if (!lock) return;
     if (after.fault != nullptr) abort(protocol_error(after.fault).value());
     if (after.ring_bell && link_) link_->wake();
   });
@@ -230,6 +231,7 @@ void ChannelState::close_in_time(const Error& why) {
   const Seconds time =
       undelivered_bytes() > 0 ? *core_.options.linger : *core_.options.fence_timeout;
   close_timer_ = core_.timers.at(later(core_.now(), time), [this] {
+    if (is_shared()) return end(about(label_, {ErrorCode::closed, "it is closed"}), std::nullopt);
     abort({ErrorCode::closed, "it was closed before all that was sent had arrived"});
   });
 }

@@ -53,12 +53,16 @@ Result<std::byte*> Outbox::reserve(std::size_t size, Aftermath& after) {
 Status Outbox::commit(std::optional<std::size_t> size, Aftermath& after) {
   const std::lock_guard lock(mutex_);
   const std::size_t placed = *std::exchange(reserved_, std::nullopt);
-  if (size && !stopped_) {
+  if (size && !stopped_ && !held_) {
     producer_.commit(placed, *size);
     after.ring_bell = producer_.publish();
   }
   after.wake_callers = std::exchange(reservation_awaited_, false);
   if (after.wake_callers && flag_.is_open()) flag_.set(!refused_ || is_ready(*refused_));
+  if (size && held_ && !stopped_) {
+    return fail(ErrorCode::timeout,
+                "nothing was sent, since an abandoned write to that peer is not fenced yet");
+  }
   return to_status(stopped_);
 }
 

@@ -214,7 +214,8 @@ void Core::close() noexcept {
 
 void Core::wind_down() {
   {
-    const auto guard = lock();
+    const auto guard = enter();
+    if (!guard) return;
     closing_ = true;
     notifications->stop();
     channels->close_all();
@@ -230,9 +231,9 @@ void Core::wind_down() {
                counters.channels == 0 && counters.mappings == 0;
       },
       forever);
-  if (is_defunct()) return;
   {
-    const auto guard = lock();
+    const auto guard = enter();
+    if (!guard) return;
     server->close_all();
   }
   wait([this] { return server->empty() && errands_ == 0 && counters.lanes == 0; }, forever);
@@ -267,6 +268,7 @@ void Core::release() {
 }
 
 Status Core::check_open() const {
+  if (monitor.has_failed()) return fail(Error{ErrorCode::closed, stop_error().message});
   if (closing_) return fail(ErrorCode::closed, "engine '{}' is closed", name);
   return {};
 }

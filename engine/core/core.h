@@ -58,15 +58,25 @@ class Core {
   /// until the engine has stopped, so its caller may free memory.
   bool is_defunct() { return is_inherited() || (monitor.has_failed() && await_stop()); }
   Status check_not_defunct();
+  /// For a call from the application: the lock, unless the engine is defunct by the time it has it.
+  class [[nodiscard]] CallLock {
+   public:
+    explicit CallLock(Core& core);
+    explicit operator bool() const { return lock_.has_value(); }
+
+   private:
+    std::optional<Monitor::Lock> lock_;
+  };
+  CallLock enter() { return CallLock(*this); }
   /// The same but that it never waits, and so may be called with the lock. All work is final then.
   bool has_stopped() const { return is_inherited() || stopped_; }
   /// The outcome of what was under way.
   Error stop_error() const;
-  /// For a destructor. If `call` throws, the engine fails.
+  /// For a destructor, whose `call` takes the lock by enter(). If it throws, the engine fails.
   template <class Call>
   void unless_defunct(Call call) noexcept {
     try {
-      if (!is_defunct()) call();
+      if (!is_inherited()) call();
     } catch (...) {
       monitor.fail(current_exception_text());
       await_stop();
@@ -75,7 +85,7 @@ class Core {
 
   /// Has the outcome's watchers woken too if the engine fails.
   void remember_watched(const std::shared_ptr<Outcome>& outcome);
-  /// An error once close() has begun.
+  /// An error once close() has begun, or the engine has failed.
   Status check_open() const;
   bool is_open() const { return !closing_; }
 

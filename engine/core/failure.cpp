@@ -41,6 +41,14 @@ bool Core::await_stop() noexcept {
   return true;
 }
 
+Core::CallLock::CallLock(Core& core) {
+  if (core.is_inherited()) return;
+  lock_.emplace(core.monitor);
+  if (!core.monitor.has_failed()) return;
+  lock_.reset();
+  core.await_stop();
+}
+
 Error Core::stop_error() const {
   if (is_inherited()) {
     return make_error(ErrorCode::closed,

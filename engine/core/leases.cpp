@@ -59,7 +59,7 @@ Status Leases::open(const LeasePtr& lease, Seconds ttl) {
     return fail(ErrorCode::exhausted, "{} leases are open; end some, or raise max_leases",
                 leases_.size());
   }
-  if (lease->tag) RAILIO_TRY(core_.notifications->reserve());
+  if (lease->tag) RAILIO_TRY(core_.notifications->reserve(*lease->tag));
   if (lease->has_callers_token) used_tokens_.insert(lease->id);
   leases_[lease->id] = lease;
   expire_after(lease, ttl);
@@ -136,7 +136,7 @@ Status Leases::notify(const Client& client, std::uint64_t id, std::uint32_t expe
                       Notification note) {
   const LeasePtr lease = standing(id);
   if (!lease) return fail(unknown_lease());
-  if (lease->shared) return note.error ? Status() : core_.notifications->deliver(std::move(note));
+  if (lease->shared) return core_.notifications->deliver(std::move(note));
   // It follows all that its sender had under the lease.
   set_claim(*lease, client.id(), std::nullopt);
   if (note.error) {

@@ -39,24 +39,29 @@ Status NotificationManager::deliver(Notification note) {
 }
 
 Status NotificationManager::check_room(std::size_t bytes) const {
-  if (events_.size() + reserved_ < *options_.max_events && bytes_ + bytes <= most_unread_bytes) {
+  if (events_.size() + tags_.size() < *options_.max_events && bytes_ + bytes <= most_unread_bytes) {
     return {};
   }
   return fail(ErrorCode::exhausted,
               "{} events of {} bytes in all are unread, or due from tags; call poll(), or raise "
               "max_events",
-              events_.size() + reserved_, bytes_);
+              events_.size() + tags_.size(), bytes_);
 }
 
-Status NotificationManager::reserve() {
+Status NotificationManager::reserve(std::uint64_t tag) {
   RAILIO_TRY(check_room(0));
-  ++reserved_;
+  tags_.insert(tag);
   return {};
 }
 
 void NotificationManager::finished(Finished event) {
-  --reserved_;
+  const std::uint64_t tag = event.tag;
   push(std::move(event));
+  tags_.erase(tags_.find(tag));
+}
+
+void NotificationManager::finish_all(const Error& error) {
+  while (!tags_.empty()) finished({*tags_.begin(), error});
 }
 
 void NotificationManager::peer_lost(PeerLost event) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_set>
 #include <vector>
 
 #include "control/unique_fd.h"
@@ -28,8 +29,10 @@ class NotificationManager {
   Status deliver(Notification note);
 
   /// Room for a Finished is taken at submission, so that it can never be dropped.
-  Status reserve();
+  Status reserve(std::uint64_t tag);
   void finished(Finished event);
+  /// For an engine that has failed.
+  void finish_all(const Error& error);
 
   void peer_lost(PeerLost event);
 
@@ -46,7 +49,8 @@ class NotificationManager {
   Stats& counters_;
   std::vector<Event> events_;
   std::size_t bytes_ = 0;
-  std::size_t reserved_ = 0;
+  /// Of the work that is not final.
+  std::unordered_multiset<std::uint64_t> tags_;
   bool stopped_ = false;
   bool warned_ = false;
 

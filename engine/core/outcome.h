@@ -21,7 +21,12 @@ struct Outcome {
     wake_watchers();
   }
   void wake_watchers() {
-    for (const auto& watcher : std::exchange(watchers_, {})) watcher();
+    for (const auto& watcher : std::exchange(watchers_, {})) {
+      try {
+        watcher();
+      } catch (...) {  // NOLINT(bugprone-empty-catch): the others must still be woken
+      }
+    }
   }
   void finish(const std::optional<Error>& error) {
     if (!done()) error_ = error;

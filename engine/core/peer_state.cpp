@@ -38,7 +38,7 @@ void PeerState::begin(ConnectionId connection, const control::Party& party,
   const auto send = std::bind_front(&PeerState::send, this);
   importer = std::make_shared<Importer>(core_, party_.introduction, send);
   exporter = std::make_shared<Exporter>(core_, false, send);
-  lost_transfers_ = false;
+  has_unfenced_writes_ = false;
   hold_channels();
 
   regions.restore(answer.closed);
@@ -77,6 +77,7 @@ void PeerState::on(const control::Goodbye& /*goodbye*/) {
   const Error why = make_error(ErrorCode::peer_lost, "{} has closed", label_);
   closed_ = true;
   disconnect(why, true);
+  has_unfenced_writes_ = false;
   end_sessions(why);
 }
 
@@ -301,7 +302,7 @@ void PeerState::lose(const Error& cause) {
 }
 
 void PeerState::hold_channels() {
-  core_.channels->hold(id(), abandoned.has_writes() || (lost_transfers_ && !closed_));
+  core_.channels->hold(id(), abandoned.has_writes() || has_unfenced_writes_);
 }
 
 void PeerState::end_sessions(const Error& why) {
@@ -321,7 +322,8 @@ void PeerState::disconnect(const Error& why, bool report) {
   if (lost_) return;
   const auto self = shared_from_this();
   lost_ = why;
-  lost_transfers_ = !transfers.empty();
+  has_unfenced_writes_ = std::ranges::any_of(
+      transfers, [](const auto& entry) { return entry.second->job.op == Op::write; });
   hold_channels();
   link_.close();
   stop_redialling();

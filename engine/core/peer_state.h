@@ -46,6 +46,8 @@ class PeerState final : public Observer,
   const std::optional<Error>& ended() const { return ended_; }
   /// Set once the control link is given up, so that no fence can be had.
   const std::optional<Error>& lost() const { return lost_; }
+  /// Some were under way when it was lost, and only the next conversation fences those.
+  bool has_unfenced_writes() const { return has_unfenced_writes_; }
   /// A closing peer's channels may need new lanes to deliver what they have.
   bool needs_lanes() const { return !ended_ || (!lost_ && !channels.empty()); }
   ControlLink& link() { return link_; }
@@ -143,8 +145,7 @@ class PeerState final : public Observer,
   std::optional<Error> ended_;
   std::optional<Error> lost_;
   bool closed_ = false;
-  /// Transfers were under way when it was lost, and only the next conversation fences those.
-  bool lost_transfers_ = false;
+  bool has_unfenced_writes_ = false;
   /// Attempts at a connection that is to take over the link, oldest first.
   std::deque<ConnectionId> redials_;
   Timers::Id redial_timer_;

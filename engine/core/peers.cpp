@@ -3,14 +3,24 @@
 #include "engine/channel/channels.h"
 #include "engine/core/core.h"
 #include "engine/core/peer_state.h"
+#include "engine/core/server.h"
 #include "engine/core/wire.h"
 
 namespace railio::detail {
 
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Most peers that stay away this long are dead, and an application may hold thousands.
+constexpr Duration long_absence = 10min;
+
+}  // namespace
+
 /// A connection that is not yet a peer. It lasts as long as somebody waits for it.
 class Peers::Dial final : public Observer, public std::enable_shared_from_this<Dial> {
  public:
-  /// A redial only brings a lost peer back, and makes no new one.
+  /// A redial makes no new peer. It brings a lost one back, or only has its writes fenced.
   Dial(Peers& peers, control::Endpoint endpoint, bool is_redial)
       : peers_(peers), core_(peers.core_), endpoint_(std::move(endpoint)), is_redial_(is_redial) {}
 
@@ -21,9 +31,11 @@ class Peers::Dial final : public Observer, public std::enable_shared_from_this<D
     const auto give_up = [self = shared_from_this(), number, timeout] {
       const Caller caller = std::move(self->callers_.extract(number).mapped());
       if (self->callers_.empty()) self->hang_up();
-      caller.connected(fail(self->explain(make_error(
-          ErrorCode::deadline, "no answer in {} s; check the address, and any firewall on the way",
-          timeout.count()))));
+      const char* const hint = self->id() != 0 && !self->has_asked_
+                                   ? "this engine is still closing its earlier connection to it"
+                                   : "check the address, and any firewall on the way";
+      caller.connected(fail(self->explain(
+          make_error(ErrorCode::deadline, "no answer in {} s; {}", timeout.count(), hint))));
     };
     callers_[number] = {std::move(connected),
                         core_.timers.at(later(core_.now(), timeout), give_up)};
@@ -41,6 +53,7 @@ class Peers::Dial final : public Observer, public std::enable_shared_from_this<D
       return abort({ErrorCode::peer_lost, "its introduction is malformed"});
     }
     party_ = std::move(party);
+    is_waiting_ = true;
     const auto self = shared_from_this();
     core_.monitor.when([self] { return self->is_over_ || !self->peers_.is_busy(self->id()); },
                        [self] { self->begin(); });
@@ -54,6 +67,10 @@ class Peers::Dial final : public Observer, public std::enable_shared_from_this<D
     if (answer == nullptr || !has_asked_)
       return abort({ErrorCode::peer_lost, "it spoke out of turn"});
     PeerPtr peer = peers_.find_lost(id());
+    if (!peer && is_redial_) {
+      core_.switchboard.send(connection_, control::Goodbye{});
+      return peers_.give_up_on(id());
+    }
     core_.log(LogLevel::info, "connected to '{}' at {}{}", party_.introduction.name,
               to_string(endpoint_.address), peer ? " again" : "");
     if (!peer) peer = std::make_shared<PeerState>(core_, endpoint_, party_);
@@ -64,7 +81,10 @@ class Peers::Dial final : public Observer, public std::enable_shared_from_this<D
     tell(peer);
   }
 
-  void failed(ConnectionId /*id*/, control::Fault fault) override { abort(to_error(fault)); }
+  // A listener waits only so long for Begin.
+  void failed(ConnectionId /*id*/, control::Fault fault) override {
+    std::exchange(is_waiting_, false) ? start() : abort(to_error(fault));
+  }
 
  private:
   struct Caller {
@@ -79,14 +99,13 @@ class Peers::Dial final : public Observer, public std::enable_shared_from_this<D
   std::uint64_t id() const { return party_.introduction.incarnation; }
 
   void begin() {
-    if (is_over_) return;
+    if (is_over_ || !std::exchange(is_waiting_, false)) return;
     if (const auto known = peers_.alive_.find(id()); known != peers_.alive_.end()) {
       // Reached meanwhile, or by another name.
       hang_up();
       return tell(PeerPtr(known->second));
     }
     const PeerPtr lost = peers_.find_lost(id());
-    if (is_redial_ && !lost) return abort({ErrorCode::closed, "nothing holds the peer"});
     control::Begin request{++peers_.last_conversation_};
     for (const RemotePtr& region : lost ? lost->regions.all() : std::vector<RemotePtr>())
       request.regions.push_back(region->id);
@@ -119,6 +138,8 @@ class Peers::Dial final : public Observer, public std::enable_shared_from_this<D
   const bool is_redial_;
   ConnectionId connection_ = 0;
   control::Party party_;
+  /// It has a connection, and waits for its turn to send Begin.
+  bool is_waiting_ = false;
   bool has_asked_ = false;
   bool is_over_ = false;
   std::map<std::uint64_t, Caller> callers_;
@@ -181,35 +202,43 @@ void Peers::retire(const PeerState& peer) { ending_.insert(alive_.extract(peer.i
 
 void Peers::concluded(const PeerPtr& peer, bool may_return) {
   ending_.erase(peer->id());
-  if (!may_return) return;
-  lost_[peer->id()] = {peer, core_.now()};
+  if (!may_return && !(peer->has_unfenced_writes() && core_.is_open())) return;
+  lost_[peer->id()] = {may_return ? peer : nullptr, peer->reached(), peer->has_unfenced_writes(),
+                       core_.now()};
   redial_later(peer->id());
 }
 
 void Peers::redial_later(std::uint64_t id) {
-  using namespace std::chrono_literals;
   Lost& lost = lost_.at(id);
   const Duration absence = core_.now() - lost.since;
-  // Most peers that stay away this long are dead, and an application may hold thousands.
-  const Duration pause = absence > 10min ? 10s : std::clamp<Duration>(absence, 40ms, 1s);
+  const Duration pause = absence > long_absence ? 10s : std::clamp<Duration>(absence, 40ms, 1s);
   lost.timer = core_.timers.at(core_.now() + pause, [this, id] { redial(id); });
 }
 
 void Peers::redial(std::uint64_t id) {
-  const PeerPtr peer = find_lost(id);
-  if (!peer) {
-    forget_lost(id);
-    return core_.channels->hold(id, false);
+  Lost& lost = lost_.at(id);
+  if (lost.peer.expired()) {
+    // Messages on the channels that it opens must still wait for the fence.
+    const bool is_connected = core_.server->client_of(id) != nullptr;
+    if (!lost.has_unfenced_writes || (!is_connected && core_.now() - lost.since > long_absence))
+      return give_up_on(id);
+    if (!is_connected) return redial_later(id);
   }
-  const auto dial = std::make_shared<Dial>(*this, peer->reached(), true);
-  lost_.at(id).dial = dial;
+  const auto dial = std::make_shared<Dial>(*this, lost.endpoint, true);
+  lost.dial = dial;
   dial->start();
   dial->add(*core_.options.connect_timeout, [this, id](const Result<PeerPtr>& result) {
     if (!lost_.contains(id)) return;
-    const PeerPtr lost = find_lost(id);
-    if (!lost || result || result.error().code != ErrorCode::stale) return redial_later(id);
-    lost->close(about(lost->label() + " is gone for good", result.error()));
+    if (result || result.error().code != ErrorCode::stale) return redial_later(id);
+    if (const PeerPtr peer = find_lost(id))
+      peer->close(about(peer->label() + " is gone for good", result.error()));
+    give_up_on(id);
   });
+}
+
+void Peers::give_up_on(std::uint64_t id) {
+  forget_lost(id);
+  core_.channels->hold(id, false);
 }
 
 bool Peers::forget_lost(std::uint64_t id) {

@@ -55,6 +55,9 @@ class Peers {
 
   struct Lost {
     std::weak_ptr<PeerState> peer;
+    control::Endpoint endpoint;
+    /// With these, it is remembered though it has been closed or dropped.
+    bool has_unfenced_writes = false;
     TimePoint since;
     Timers::Id timer{};
     std::weak_ptr<Dial> dial{};
@@ -66,6 +69,8 @@ class Peers {
   bool is_busy(std::uint64_t id) const;
   void redial_later(std::uint64_t id);
   void redial(std::uint64_t id);
+  /// For a lost one that is fenced, or is taken for dead.
+  void give_up_on(std::uint64_t id);
 
   Core& core_;
   std::map<std::uint64_t, PeerPtr> alive_;

@@ -110,7 +110,7 @@ Status Transfers::admit(const TransferState& transfer, Seconds deadline) {
                 "{} transfers are under way; wait for some, or raise max_transfers", count);
   }
   if (transfer.job.lease != 0) RAILIO_TRY(peer.claims.admit(transfer.job.lease));
-  return transfer.tag ? core_.notifications->reserve() : Status();
+  return transfer.tag ? core_.notifications->reserve(*transfer.tag) : Status();
 }
 
 void Transfers::proceed(TransferState& transfer) {
@@ -124,6 +124,9 @@ void Transfers::proceed(TransferState& transfer) {
     if (transfer.out_of_time && transfer.unfenced == transfer.in_flight) abandon(transfer);
     return;
   }
+  // Its last chunk may have come just as its time ran out.
+  if (transfer.out_of_time && transfer.note == Note::due && !transfer.failure)
+    transfer.failure = transfer.stopped;
   if (transfer.failure) return finish(transfer);
   if (transfer.after) return;
   transfer.note == Note::due ? notify(transfer) : finish(transfer);

@@ -64,7 +64,7 @@ class OverlapCheck {
     areas.reserve(plan_.blocks.size() * (with_source ? 2 : 1));
     add_areas(destination_, areas);
     if (with_source) add_areas(destination_ == local_side ? remote_side : local_side, areas);
-    if (!shares_list()) return check_pieces(areas);
+    if (!has_bounds()) return check_pieces(areas);
 
     std::ranges::sort(areas, {}, &Area::begin);
     Areas passed;
@@ -74,8 +74,8 @@ class OverlapCheck {
       const Areas group(first, end);
       if (std::ranges::count(group, destination_, &Area::side) == 0 || are_alike(group, passed))
         continue;
-      if (!nests(group)) RAILIO_TRY(check_pieces(group));
-      passed = group;
+      if (!shares_list() || !nests(group)) RAILIO_TRY(check_pieces(group));
+      if (shares_list()) passed = group;
     }
     return {};
   }
@@ -84,20 +84,32 @@ class OverlapCheck {
   /// Otherwise each block has a part of the list to itself.
   bool shares_list() const { return plan_.blocks.back().first == 0; }
 
+  /// Sorting the areas is not worth it where each has only a few pieces.
+  bool has_bounds() const {
+    return shares_list() || plan_.blocks.size() * 32 <= plan_.indices[0].size();
+  }
+
   std::uint64_t base_of(const Plan::Block& block, Side side) const {
     return bounds_[block.pair].address[side] + block.offset[side];
   }
 
   void add_areas(Side side, std::vector<Area>& areas) {
-    if (shares_list()) {
-      const auto [least, most] = std::ranges::minmax(plan_.indices[side]);
-      indices_[side] = {least, most};
-    }
+    auto& [least, most] = indices_[side];
     for (const Plan::Block& block : plan_.blocks) {
       Area& area = areas.emplace_back(Area{&block, side});
-      if (!shares_list()) continue;
-      area.begin = base_of(block, side) + indices_[side].first * block.stride[side];
-      area.end = base_of(block, side) + indices_[side].second * block.stride[side] +
+      if (!has_bounds()) continue;
+      if (!shares_list() || &block == plan_.blocks.data()) {
+        least = ~std::uint64_t{0};
+        most = 0;
+        // Unlike std::minmax, this has no branch to mispredict.
+        for (const std::uint64_t index :
+             std::span(plan_.indices[side]).subspan(block.first, block.count)) {
+          least = std::min(least, index);
+          most = std::max(most, index);
+        }
+      }
+      area.begin = base_of(block, side) + least * block.stride[side];
+      area.end = base_of(block, side) + most * block.stride[side] +
                  plan_.page_extent(side, block.size).value();
     }
   }

@@ -35,7 +35,10 @@ nb::list take_lines() {
 }  // namespace
 
 std::shared_ptr<void> keep_alive(nb::object object) {
-  return {object.release().ptr(), [](PyObject* kept) { mail->objects.put(kept); }};
+  std::list letter{object.ptr()};
+  return {object.release().ptr(), [letter = std::move(letter)](PyObject* /*kept*/) mutable {
+            mail->objects.put(std::move(letter));
+          }};
 }
 
 void release_kept_objects() {
@@ -45,7 +48,7 @@ void release_kept_objects() {
 void bind_courier(nb::module_& module) {
   mail = new Mail;
   set_log_sink([](LogLevel level, std::string_view line) {
-    if (!mail->lines.put({level, std::string(line)}, most_waiting_lines)) ++mail->lost_lines;
+    if (!mail->lines.put({{level, std::string(line)}}, most_waiting_lines)) ++mail->lost_lines;
   });
   module.def("mail_descriptors",
              [] { return nb::make_tuple(mail->lines.fileno(), mail->objects.fileno()); });

@@ -6,10 +6,10 @@
 #include <cerrno>
 #include <cstddef>
 #include <limits>
+#include <list>
 #include <mutex>
 #include <system_error>
 #include <utility>
-#include <vector>
 
 namespace railio::python {
 
@@ -27,16 +27,19 @@ class Mailbox {
 
   int fileno() const { return fd_; }
 
+  /// An item with its own room, so that putting it allocates nothing and cannot throw.
+  using Letter = std::list<Item>;
+
   /// False if `most` wait already.
-  bool put(Item item, std::size_t most = std::numeric_limits<std::size_t>::max()) {
+  bool put(Letter letter, std::size_t most = std::numeric_limits<std::size_t>::max()) {
     const std::lock_guard lock(mutex_);
     if (items_.size() >= most) return false;
     if (items_.empty()) eventfd_write(fd_, 1);
-    items_.push_back(std::move(item));
+    items_.splice(items_.end(), letter);
     return true;
   }
 
-  std::vector<Item> take() {
+  std::list<Item> take() {
     const std::lock_guard lock(mutex_);
     eventfd_t count = 0;
     if (!items_.empty()) eventfd_read(fd_, &count);
@@ -46,7 +49,7 @@ class Mailbox {
  private:
   const int fd_;
   std::mutex mutex_;
-  std::vector<Item> items_;
+  std::list<Item> items_;
 };
 
 }  // namespace railio::python

@@ -1,3 +1,5 @@
+#include <nanobind/stl/list.h>
+
 #include "work.h"
 
 #include "bindings.h"
@@ -48,7 +50,9 @@ void bind_work(nb::module_& module) {
              return nb::make_tuple(times->queued.count(), times->moving.count());
            })
       .def("ring", [](const Work& work, const Bell& bell, std::uint64_t ticket) {
-        work.end.on_done([tickets = bell.tickets, ticket] { tickets->put(ticket); });
+        work.end.on_done([tickets = bell.tickets, letter = std::list{ticket}]() mutable {
+          tickets->put(std::move(letter));
+        });
       });
 }
 

@@ -71,28 +71,38 @@ async def until_final(engine: IOEngine, work: _native.Work) -> None:
 
 
 # A cancellation takes a turn of the loop to pass through each nested task, as those of `wait_for`.
-_TURNS_APART = 8
+_TURNS_APART = 16
 _cancelled: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, list[Completion[Any]]]
 _cancelled = weakref.WeakKeyDictionary()
 
 
-async def cancelled_along(own: Iterable[Completion[Any]]) -> list[Completion[Any]]:
-    """The work of all the tasks that were cancelled together with this one, its own included.
+async def end_together(own: Iterable[Completion[Any]] = ()) -> None:
+    """For a cancelled task: waits for the work of all that were cancelled with it, and its own.
 
     `gather` cancels all its tasks, and then ends with the first that does. So none may end before
-    the work of all is final.
+    the work of all is final. A further cancellation changes nothing.
     """
     loop = asyncio.get_running_loop()
     is_first = loop not in _cancelled
     together = _cancelled.setdefault(loop, [])
     together.extend(own)
     for _ in range(_TURNS_APART):
-        # A further cancellation changes nothing.
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.sleep(0)
     if is_first:
         del _cancelled[loop]
-    return together
+    await outlast(together)
+
+
+async def outlast(completions: list[Completion[Any]]) -> None:
+    """Empties the list as they end. Tasks may share it, and then look at each about once."""
+    while completions:
+        last = completions[-1]
+        if last.done:
+            completions.pop()
+            continue
+        with contextlib.suppress(asyncio.CancelledError):
+            await until_final(last._engine, last._work)
 
 
 Steps = Coroutine[Any, Any, Any]
@@ -140,8 +150,12 @@ async def retry(engine: IOEngine, attempt: Callable[[], T], fileno: Callable[[],
     if key not in _turns:
         with contextlib.suppress(TimeoutError):
             return attempt()
-    async with _turns.setdefault(key, asyncio.Lock()):
-        while True:
-            with contextlib.suppress(TimeoutError):
-                return attempt()
-            await (_until_readable(fileno) if engine._native.has_workers() else _drive(engine))
+    try:
+        async with _turns.setdefault(key, asyncio.Lock()):
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    return attempt()
+                await (_until_readable(fileno) if engine._native.has_workers() else _drive(engine))
+    except asyncio.CancelledError:
+        await end_together()
+        raise

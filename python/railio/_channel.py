@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from . import _native
-from ._completion import Completion, closing
+from ._completion import Completion, Lingering, closing
 from ._errors import invalid
 from ._how import Bytes
 
@@ -189,7 +189,7 @@ class Channel:
 
         It raises if some of that may not be.
         """
-        return closing(self._engine, self._native.close(), wait)
+        return closing(Lingering(self._engine, self._native.close()), wait)
 
     def __iter__(self) -> Iterator[Message]:
         return map(Message._move_out, iter(self.recv, None))

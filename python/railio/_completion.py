@@ -21,7 +21,7 @@ async def _settle(completions: list[Completion[Any]], cancellation: BaseExceptio
     # Here, since asyncio takes longer to import than all of railio.
     import asyncio
 
-    from ._aio import cancelled_along, until_final
+    from ._aio import end_together, outlast, until_final
 
     try:
         for completion in completions if cancellation is None else ():
@@ -33,15 +33,8 @@ async def _settle(completions: list[Completion[Any]], cancellation: BaseExceptio
         return
     for completion in completions:
         completion._stop()
-    together = await cancelled_along(completions)
-    # All those tasks share the list, so each piece of work is looked at about once.
-    while together:
-        last = together[-1]
-        if last.done:
-            together.pop()
-            continue
-        with contextlib.suppress(asyncio.CancelledError):
-            await until_final(last._engine, last._work)
+    await end_together(each for each in completions if not isinstance(each, Lingering))
+    await outlast(list(completions))
     try:
         raise cancellation
     finally:
@@ -131,6 +124,12 @@ class Completion(_RunsAsTask, Generic[T]):
         return f"<railio.{type(self).__name__} {state}>"
 
 
+class Lingering(Completion[None]):
+    """The close of a peer or a channel, which may take too long for other tasks to wait with it."""
+
+    __slots__ = ()
+
+
 class TransferTimes(NamedTuple):
     """In seconds: from the call until the first of a transfer left, and from then until its end."""
 
@@ -202,8 +201,7 @@ class Pending(Completion[T]):
         return self.wait() if wait else self
 
 
-def closing(engine: IOEngine, work: _native.Work, wait: bool) -> Completion[None]:
-    completion: Completion[None] = Completion(engine, work)
+def closing(completion: Completion[None], wait: bool) -> Completion[None]:
     if wait:
         completion.wait()
     return completion

@@ -438,7 +438,8 @@ class IOEngine:
             bool(nic_atomics),
             [] if backends is None else _backend_names(backends),
             memory.writable,
-            (memory.owner, memory.storage_use),
+            # A tuple lets go of its last item first, and the guard counts what is left.
+            (memory.storage_use, memory.owner),
         )
         if memory.storage_use:
             memory.storage_use.close_region = native.closer()

@@ -78,7 +78,7 @@ def memory_of(buffer: object, gaps: bool) -> Memory:
     size = span(array.shape, array.byte_strides, array.item_bytes, gaps)
     # An array from `tensor.numpy()` goes where its tensor's storage goes.
     base = buffer
-    while hasattr(base, "__array_interface__"):
-        base = getattr(base, "base", None)
+    while isinstance(base, memoryview) or hasattr(base, "__array_interface__"):
+        base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
     use = guard_storage(torch, base) if torch and isinstance(base, torch.Tensor) else None
     return Memory(array.address, size, array.writable, (buffer, array), use)

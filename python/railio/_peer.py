@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, overload
 
 from . import _native
 from ._channel import Channel
-from ._completion import Completion, Pending, Transfer, closing
+from ._completion import Completion, Lingering, Pending, Transfer, closing
 from ._errors import Error, ErrorCode
 from ._how import Bytes, seconds, text
 from ._region import ACCESSES, Access
@@ -36,7 +36,7 @@ class Peer:
 
     @property
     def alive(self) -> bool:
-        """Once false, it stays so: connect again, and look the regions up anew."""
+        """False while it is lost. It and its regions and sessions work again if it comes back."""
         return self._native.alive()
 
     @overload
@@ -132,7 +132,7 @@ class Peer:
 
     def close(self, *, wait: bool = True) -> Completion[None]:
         """Ends the transfers and channels with it, waits until they are final, and disconnects."""
-        return closing(self._engine, self._native.close(), wait)
+        return closing(Lingering(self._engine, self._native.close()), wait)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Peer) and self._native.same_as(other._native)

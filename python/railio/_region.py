@@ -57,7 +57,7 @@ class Region:
 
     def close(self, *, wait: bool = True) -> Completion[None]:
         """Ends the transfers that use it. From then on, nothing touches its memory."""
-        return closing(self._engine, self._native.close(), wait)
+        return closing(Completion(self._engine, self._native.close()), wait)
 
     def __enter__(self) -> Region:
         return self

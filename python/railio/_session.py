@@ -29,7 +29,7 @@ class Session:
 
     Local always comes first, for reads too. No transfer call waits. A bad argument fails at the
     call with no byte moved, and lists may be reused as soon as it returns. Neither transfers nor
-    the pieces of one are ordered: where destinations overlap, the bytes are undefined.
+    the pieces of one are ordered, so a transfer whose destinations overlap is refused.
     `railio.How` has the keywords that all transfers take.
     """
 

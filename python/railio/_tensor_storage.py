@@ -3,34 +3,29 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from ._process import log
 
 
 class StorageGuard:
-    """While this lives, its storage cannot be resized, and a move closes the regions in it.
-
-    The storage is given an alias of its own memory, and this holds the allocation. Where that
-    cannot be done, as before PyTorch 2.13, a move is refused.
-    """
+    """While this lives, its storage cannot be resized, and a move first closes its regions."""
 
     def __init__(self, torch: Any, storage: Any) -> None:
         self._uses: weakref.WeakSet[StorageUse] = weakref.WeakSet()
+        close_all = functools.partial(_close_all, self._uses)
+        undoings = [_intercept_moves(storage, close_all)]
         # With an alias, PyTorch would take shared memory for private.
         if storage.is_shared() or not hasattr(storage, "_swap_data_ptr_"):
-            weakref.finalize(self, _forbid_moves(torch, storage)).atexit = False
-            return
-        memory = (ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr())
-        allocation = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
-        storage._swap_data_ptr_(allocation)
-        # PyTorch drops the alias when it moves the storage.
-        moved = weakref.finalize(memory, _close_all, self._uses)
-        moved.atexit = False
-        weakref.finalize(self, _undo, storage, allocation, moved).atexit = False
+            _forbid_resizing(torch, storage)
+        else:
+            undoings.append(_swap_for_alias(torch, storage, close_all))
+        for undo in undoings:
+            weakref.finalize(self, undo).atexit = False
 
 
 class StorageUse:
@@ -43,17 +38,14 @@ class StorageUse:
 
 
 def _close_all(uses: weakref.WeakSet[StorageUse]) -> None:
-    log.warning(
-        "A registered tensor has been moved to shared memory, so its regions are closed; "
-        "call share_memory_() before register"
-    )
-    for use in list(uses):
+    if closing := list(uses):
+        log.warning(
+            "A registered tensor is being moved to shared memory, so its regions are closed; "
+            "call share_memory_() before register"
+        )
+    uses.clear()
+    for use in closing:
         use.close_region()
-
-
-def _undo(storage: Any, allocation: Any, moved: weakref.finalize[Any, Any]) -> None:
-    if moved.detach():
-        storage._swap_data_ptr_(allocation)
 
 
 def _moves_of(storage: Any) -> list[str]:
@@ -67,21 +59,47 @@ def _moves_of(storage: Any) -> list[str]:
     return ["_share_filename_cpu_"]
 
 
-def _forbid_moves(torch: Any, storage: Any) -> Callable[[], None]:
-    """Gives what allows them again. Resizing stays refused."""
-    moves = _moves_of(storage)
+def _intercept_moves(storage: Any, before: Callable[[], None]) -> Callable[[], None]:
+    """Peers must stop before PyTorch copies, or their last writes would be lost."""
 
-    def refuse(*arguments: object) -> NoReturn:
-        raise RuntimeError("the tensor is registered with railio, so its memory cannot move")
+    def move(name: str, *arguments: object) -> object:
+        before()
+        moved = getattr(type(storage), name)(storage, *arguments)
+        undo()
+        return moved
 
-    def allow() -> None:
-        for name in moves:
-            vars(storage).pop(name, None)
+    def undo() -> None:
+        while names:
+            vars(storage).pop(names.pop(), None)
 
-    # PyTorch never resizes a storage that NumPy has seen.
+    names = _moves_of(storage)
+    vars(storage).update({name: functools.partial(move, name) for name in names})
+    return undo
+
+
+def _forbid_resizing(torch: Any, storage: Any) -> None:
+    """For good: PyTorch never resizes a storage that NumPy has seen."""
     torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
-    vars(storage).update(dict.fromkeys(moves, refuse))
-    return allow
+
+
+def _swap_for_alias(torch: Any, storage: Any, on_move: Callable[[], None]) -> Callable[[], None]:
+    """The alias cannot be resized, and the allocation outlasts a move that PyTorch's C++ makes."""
+    memory = (ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr())
+    allocation = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
+    storage._swap_data_ptr_(allocation)
+    # PyTorch drops the alias when it moves the storage.
+    moved = weakref.finalize(memory, on_move)
+    moved.atexit = False
+
+    def undo() -> None:
+        if not moved.detach():
+            return
+        storage._swap_data_ptr_(allocation)
+        # Any user beyond this object and one tensor may be a NumPy array that was made meanwhile.
+        if torch._C._storage_Use_Count(storage._cdata) > 2:
+            _forbid_resizing(torch, storage)
+
+    return undo
 
 
 _guards: weakref.WeakValueDictionary[tuple[int, int], StorageGuard] = weakref.WeakValueDictionary()
@@ -89,9 +107,9 @@ _lock = threading.RLock()
 
 
 def guard_storage(torch: Any, tensor: Any) -> StorageUse | None:
-    storage = tensor.untyped_storage()
     if tensor.device.type != "cpu":
         return None
+    storage = tensor.untyped_storage()
     with _lock:
         key = storage._cdata, storage.data_ptr()
         guard = _guards.get(key) or _guards.setdefault(key, StorageGuard(torch, storage))

@@ -144,6 +144,24 @@ TEST_CASE("an abandoned write never lands on top of a later one", "[conformance]
   CHECK(p.difference() == "same");
 }
 
+TEST_CASE("a message waits for the fence of an abandoned write, even if its peer is closed",
+          "[channels]") {
+  Outage o({.fence_timeout = 50ms, .peer_timeout = Seconds(1000)});
+  const Joined j(o.p.target, o.p.initiator, {});
+  Reservation early = must(j.far.reserve(8));
+  o.pause();
+  const Transfer old = o.start_write(0, 0);
+  REQUIRE(eventually([&] { return o.p.initiator.stats().transfers_queued == 0; }));
+  old.cancel();
+  CHECK_ERROR(peer_lost, "no fence", old.wait(patience));
+  CHECK_ERROR(timeout, "not fenced", early.commit());
+  if (GENERATE(false, true)) o.p.peer.close();
+  CHECK_ERROR(timeout, "", j.far.send(as_bytes("too soon"), 100ms));
+  o.paused = false;
+  REQUIRE_OK(j.far.send(as_bytes("it failed"), patience));
+  CHECK(next_text(j.near) == "it failed");
+}
+
 TEST_CASE("handles outlive an outage, and leases do not", "[conformance]") {
   Outage o;
   Pairing& p = o.p;
@@ -209,6 +227,7 @@ TEST_CASE("a closing engine delivers what it has sent for `linger`, and then rep
   int skips = 0;
   o.clock->skip_until(1s, [&] { return ++skips > 5; });
   o.paused = false;
+  CHECK_OK(j.near.close());
   for (std::size_t i = 0; i < sent; ++i) next_message(j.far);
   closing.join();
   CHECK((j.dialler.stats().channels_cut_short == 0 && log.lines_with("may not have") == 0));

@@ -83,6 +83,7 @@ class Job {
   }
 
   Ending verdict() const {
+    if (read_ && !has_event(engines_[0])) return not_final;
     const Bytes local = local_.read();
     const Bytes remote = remote_.read();
     for (const auto& [transfer, offset] : {std::pair(write_, 0UL), std::pair(read_, half)}) {
@@ -95,6 +96,11 @@ class Job {
 
  private:
   static constexpr std::size_t half = 100'000;
+
+  static bool has_event(const IOEngine& engine) {
+    return std::ranges::any_of(
+        engine.poll(), [](const Event& event) { return std::holds_alternative<Finished>(event); });
+  }
 
   Bed& bed_;
   Buffer local_;

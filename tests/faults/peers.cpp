@@ -139,6 +139,19 @@ TEST_CASE("a lease whose last notification cuts another holder short ends badly"
   CHECK(lease.wait(patience).has_value() == !under_way);
 }
 
+TEST_CASE("a connect waits for a close that lingers, and names it if time runs out", "[faults]") {
+  Simulation s("mlx5", 64,
+               {.backends = {"rdma"}, .log_level = LogLevel::off, .linger = Seconds(20)});
+  const Listener listener = must(s.p.target.listen("tokens"));
+  const Channel channel = must(s.p.peer.channel("tokens"));
+  s.world.fabric().set_link({0, 0}, sim::Fabric::Link::black_hole);
+  REQUIRE_OK(channel.send(as_bytes("stuck")));
+  const Completion closed = s.p.peer.close_async();
+  CHECK_ERROR(deadline, "still closing", s.p.initiator.connect(s.p.target.endpoint(), Seconds(7)));
+  CHECK_OK(s.p.initiator.connect(s.p.target.endpoint(), patience));
+  CHECK((closed.done() && s.p.initiator.stats().channels_cut_short == 1));
+}
+
 TEST_CASE("a renewal that is cancelled does not cost the peer", "[faults]") {
   Simulation s("mlx5", 64, on_backend("tcp"));
   s.world.freeze(s.p.target, true);

@@ -88,8 +88,9 @@ def test_all_of_a_gather_are_final_before_its_caller_resumes(frozen, nested):
     async def main():
         # Their fences take 0, 20 and 300 ms.
         work = [frozen.writer.lease(), frozen.session.read(0, 0, 8), frozen.session.write(8, 8, 8)]
+        both = asyncio.gather(frozen.writer.poll_async(), *map(nested, work))
         with pytest.raises(asyncio.TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*map(nested, work)), 0.02)
+            await asyncio.wait_for(both, 0.02)
         assert all(each.done for each in work)
 
     run(main())

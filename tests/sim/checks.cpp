@@ -40,15 +40,23 @@ std::vector<std::uint64_t> scattered(std::size_t count, std::uint64_t step) {
 
 const std::vector<detail::PairBounds> one_huge_pair = {{{1UL << 40, 1UL << 40}}};
 
-bool measure_overlap(std::size_t pieces) {
-  const std::vector<std::uint64_t> offsets = scattered(pieces, 4096);
+bool measure_overlap(std::size_t pieces, std::size_t pairs) {
+  std::vector<detail::PairBounds> bounds(pairs, one_huge_pair[0]);
+  std::vector<std::uint64_t> offsets;
+  std::vector<std::uint64_t> pair_of;
+  for (std::size_t pair = 0; pair < pairs; ++pair) {
+    bounds[pair].address[detail::remote_side] = pair << 40U;
+    std::ranges::copy(scattered(pieces / pairs, 4096), std::back_inserter(offsets));
+    pair_of.resize(offsets.size(), pair);
+  }
   const std::vector<std::uint64_t> sizes(pieces, 4096);
-  const detail::Plan plan = must(detail::plan_batch(one_huge_pair, offsets, offsets, sizes, {}));
+  const detail::Plan plan = must(detail::plan_batch(bounds, offsets, offsets, sizes, pair_of));
   const double time = nanoseconds_for(1 + 500'000 / pieces, [&] {
-    must(detail::check_overlap(one_huge_pair, plan, detail::remote_side, false));
+    must(detail::check_overlap(bounds, plan, detail::remote_side, false));
   });
   const double each = time / static_cast<double>(pieces);
-  fmt::print("overlap, a batch of {} shuffled pieces: {:.1f} ns each (target: 20)\n", pieces, each);
+  fmt::print("overlap, a batch of {} shuffled pieces in {} pairs: {:.1f} ns each (target: 20)\n",
+             pieces, pairs, each);
   return each <= 20;
 }
 
@@ -103,8 +111,8 @@ bool measure_scope() {
 
 bool measure_checks() {
   bool met = measure_scope();
-  for (const std::size_t pieces : {16, 128, 4096, 81'920, 1'310'720})
-    met &= measure_overlap(pieces);
+  for (const std::size_t pieces : {16, 4096, 81'920, 1'310'720}) met &= measure_overlap(pieces, 1);
+  for (const std::size_t pieces : {81'920, 1'310'720}) met &= measure_overlap(pieces, 160);
   return met;
 }
 

@@ -61,8 +61,9 @@ class CarelessCalls {
   }
 
   Result<Plan> batch() {
-    const std::uint64_t count = 1 + below(below(2) == 0 ? 4 : 60);
-    const Numbers pairs = several(count, bounds.size());
+    const std::uint64_t count = 1 + below(below(2) == 0 ? 4 : 120);
+    Numbers pairs = several(count, bounds.size());
+    if (below(2) == 0) std::ranges::sort(pairs);
     const std::uint64_t reach = std::min(region_size - 16, 4 * count * count);
     const Numbers sizes = below(2) == 0 ? several(count, 9) : Numbers(count, 1 + below(8));
     const Numbers local = several(count, reach);

@@ -57,16 +57,20 @@ def traits_of(config: VllmConfig, tensors: dict[str, torch.Tensor]) -> dict[str,
     # The CPU backend packs a page in one way for each instruction set.
     backends = {f"{m.get_attn_backend().get_name()} {getattr(m, 'isa', '')}" for m in modules}
     # With `hf_overrides` applied. What does not shape the cache is far less than what does.
-    return flattened(model.hf_config.to_dict(), _NOT_IN_THE_CACHE) | {
+    settings = model.hf_config.to_dict() | {
+        "online quantization": model.quantization_config,
+        "model_class_overrides": model.model_class_overrides,
+        "code_revision": model.code_revision,
+    }
+    return flattened(settings, _NOT_IN_THE_CACHE) | {
         "quantization": model.quantization,
         "max_model_len, with LongRoPE": model.max_model_len if is_longrope else None,
         "sliding window": model.get_sliding_window(),
         "model implementation": model.architecture,
         "pooling or generation": model.runner_type,
-        "KV scales": getattr(config.cache_config, "calculate_kv_scales", False),
-        "layers left unquantized": sorted(
-            getattr(config.cache_config, "kv_cache_dtype_skip_layers", [])
-        ),
+        "layers left unquantized": sorted(config.cache_config.kv_cache_dtype_skip_layers),
+        "non-causal attention": config.attention_config.use_non_causal,
+        "indexer dtype": config.attention_config.indexer_kv_dtype,
         "fast prefill": config.cache_config.kv_sharing_fast_prefill,
         "dtype": str(model.dtype),
         "KV cache dtype": config.cache_config.cache_dtype,

@@ -1,11 +1,12 @@
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
 from railio import Pages
 from railio.compat import mori
-from support import fails
+from support import eventually, fails
 
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=no_gpu)]
@@ -91,7 +92,7 @@ def test_a_tensor_is_as_before_once_its_last_region_has_closed(engine):
     assert tensor.resize_(1 << 20)[:64].tolist() == list(range(64))
 
 
-@pytest.mark.parametrize("view", [lambda t: t, torch.Tensor.numpy])
+@pytest.mark.parametrize("view", [lambda t: t, torch.Tensor.numpy, lambda t: t.numpy().data])
 @pytest.mark.parametrize("move", [torch.Tensor.share_memory_, ForkingPickler.dumps])
 def test_a_move_to_shared_memory_closes_the_region(link, view, move, caplog):
     tensor = torch.zeros(1 << 16, dtype=torch.uint8)
@@ -102,14 +103,43 @@ def test_a_move_to_shared_memory_closes_the_region(link, view, move, caplog):
     assert tensor.is_shared() and "share_memory_() before register" in caplog.text
 
 
-def test_a_shared_tensor_can_be_sent_but_not_moved(link):
+def test_no_write_that_succeeded_is_lost_in_a_move(link):
+    tensor = torch.zeros(64 << 20, dtype=torch.uint8)
+    _, session = session_to(link, tensor)
+    written = []
+
+    def write():
+        with fails("closed"):
+            for offset in range(len(tensor)):
+                session.write(0, offset, 1).wait()
+                written.append(offset)
+
+    with ThreadPoolExecutor() as thread:
+        writing = thread.submit(write)
+        eventually(lambda: written)
+        tensor.share_memory_()
+    writing.result()
+    assert tensor[written].all()
+
+
+def test_a_shared_tensor_can_be_sent_and_is_closed_only_by_another_kind_of_sharing(link):
     tensor = torch.zeros(4096, dtype=torch.uint8).share_memory_()
-    region, session = session_to(link, tensor)
+    _, session = session_to(link, tensor)
     ForkingPickler.dumps(tensor)
-    with pytest.raises(RuntimeError, match="registered with railio"):
-        tensor.untyped_storage()._share_filename_cpu_()
     session.write(0, 0, 4096).wait()
-    assert tensor.data_ptr() == region.address and tensor.all()
+    tensor.untyped_storage()._share_filename_cpu_()
+    assert tensor.all()
+    with fails("closed"):
+        session.write(0, 0, 4096).wait()
+
+
+def test_an_array_that_was_made_meanwhile_keeps_its_memory(engine):
+    tensor = torch.ones(4096)
+    with engine.register(tensor):
+        array = tensor.numpy()
+    with pytest.raises(RuntimeError, match="resiz"):
+        tensor.resize_(1 << 20)
+    assert array.all()
 
 
 @pytest.mark.parametrize(
