@@ -21,7 +21,9 @@ struct MappedFile {
     return {pages, [](void* own) { munmap(own, file_bytes); }};
   }
   void resize(off_t bytes) const { REQUIRE(ftruncate(fd.get(), bytes) == 0); }
-  ByteView first(std::size_t bytes) const { return {static_cast<std::byte*>(buffer.data()), bytes}; }
+  ByteView first(std::size_t bytes) const {
+    return {static_cast<std::byte*>(buffer.data()), bytes};
+  }
 
   control::UniqueFd fd{[] { return memfd_create("cache", MFD_CLOEXEC); }};
   Buffer buffer;
@@ -38,7 +40,8 @@ TEST_CASE("a mapped file that has shrunk fails the transfers that reach past its
   const Region region = file.buffer.register_with(is_local ? p.initiator : p.target);
   const Session session =
       must(is_local ? p.initiator.session(region, p.remote_regions[0])
-                    : p.initiator.session(p.local_regions[0], must(p.initiator.attach(region.descriptor()))));
+                    : p.initiator.session(p.local_regions[0],
+                                          must(p.initiator.attach(region.descriptor()))));
   // A NIC keeps the pages that it has pinned. Its stand-ins here cannot.
   const bool copies = session.path() != Path::direct;
   const auto move = [&](std::uint64_t first, std::uint64_t bytes) {
@@ -53,7 +56,8 @@ TEST_CASE("a mapped file that has shrunk fails the transfers that reach past its
     CHECK(std::get<Notification>(await_events(p.target, 1).at(0)).error);
   }
   REQUIRE_OK(move(0, file_half));
-  CHECK_SAME(file.first(file_half), ByteView((is_local ? p.remote : p.local)[0].read()).first(file_half));
+  CHECK_SAME(file.first(file_half),
+             ByteView((is_local ? p.remote : p.local)[0].read()).first(file_half));
   CHECK(p.initiator.stats().failovers == 0);
 }
 

@@ -7,15 +7,19 @@ namespace {
 constexpr std::uint64_t kv_page = 4096;
 using Indices = std::vector<std::uint64_t>;
 
-Pairing::Shape two_layers() { return {.bytes = 64 * kv_page, .kinds = {2, {usual_kind(), usual_kind()}}}; }
+Pairing::Shape two_layers() {
+  return {.bytes = 64 * kv_page, .kinds = {2, {usual_kind(), usual_kind()}}};
+}
 
 TEST_CASE("a lease's pages can be moved in any way that stays within them", "[conformance]") {
   Bed bed;
   Pairing p(bed, two_layers());
   const Indices lent{9, 3, 4, 40};
-  const Lease lease = must(p.target.lease({.scope = Scope{p.target_regions, Pages{lent, kv_page}}}));
+  const Lease lease =
+      must(p.target.lease({.scope = Scope{p.target_regions, Pages{lent, kv_page}}}));
   const How how{.lease = lease.token()};
-  REQUIRE_OK(finish(p.session.write_pages({Indices{0, 1}, kv_page}, {Indices{40, 9}, kv_page}, kv_page, 1, {}, how)));
+  REQUIRE_OK(finish(p.session.write_pages({Indices{0, 1}, kv_page}, {Indices{40, 9}, kv_page},
+                                          kv_page, 1, {}, how)));
   // Across two pages that touch.
   REQUIRE_OK(finish(p.session.read(0, 3 * kv_page + 1, 2 * kv_page - 1, how)));
   for (const std::size_t pair : {0, 1}) {
@@ -39,7 +43,9 @@ TEST_CASE("a transfer that leaves the scope is denied, and changes no byte", "[c
       {.scope = has_second ? Scopes{rows, Scope{{p.target_regions[1]}}} : Scopes(rows)}));
   const How how{.notify = ByteView(), .lease = lease.token()};
   const auto call = GENERATE(&Session::write, &Session::read);
-  const auto [offset, size] = has_second ? GENERATE(std::pair(2 * kv_page - 1, 2), std::pair(5 * kv_page + 1000, 101), std::pair(3 * kv_page, 1))
+  const auto [offset, size] =
+      has_second ? GENERATE(std::pair(2 * kv_page - 1, 2), std::pair(5 * kv_page + 1000, 101),
+                            std::pair(3 * kv_page, 1))
                  : std::pair(2 * kv_page, 100);
   CHECK_ERROR(denied, has_second ? "'kv.0' are not all within the lease's scope" : "'kv.1'",
               finish((p.session.*call)(0, offset, size, how)));
@@ -76,7 +82,8 @@ TEST_CASE("a lease for reading takes no write", "[conformance]") {
   const Lease lease = must(p.target.lease({.access = Access::read}));
   CHECK_OK(finish(p.session.read(0, 0, kv_page, {.lease = lease.token()})));
   p.model(true, 0, 0, 0, kv_page);
-  CHECK_ERROR(denied, "only reading", finish(p.session.write(0, kv_page, kv_page, {.lease = lease.token()})));
+  CHECK_ERROR(denied, "only reading",
+              finish(p.session.write(0, kv_page, kv_page, {.lease = lease.token()})));
   CHECK_ERROR(denied, "", lease.wait(patience));
   CHECK(p.difference() == "same");
 }
@@ -89,7 +96,8 @@ TEST_CASE("a shared lease outlasts its holders' notifications and failures", "[c
   {
     const Pairing other(bed, {}, bed.engine(Bed::Role::initiator), bed.engine(Bed::Role::target));
     const RemoteRegion pool = must(other.initiator.attach(p.target_regions[0].descriptor()));
-    CHECK_OK(finish(other.initiator.read(other.local_regions[0], 0, pool, 0, kv_page, {.lease = lease.token()})));
+    CHECK_OK(finish(other.initiator.read(other.local_regions[0], 0, pool, 0, kv_page,
+                                         {.lease = lease.token()})));
   }
   CHECK_ERROR(denied, "only reading", finish(p.session.write(0, 0, kv_page, how)));
   CHECK(!p.session.read(0, 1 << 30, kv_page, how));
