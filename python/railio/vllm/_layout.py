@@ -53,7 +53,7 @@ class Layout:
 
 def flattened(settings: dict[str, Any], ignored: frozenset[str]) -> dict[str, str]:
     """As traits, under dotted names. A long value goes by its digest, to fit in a region's info."""
-    traits = {}
+    traits: dict[str, str] = {}
     for name, value in settings.items():
         if name in ignored or value is None:
             continue
