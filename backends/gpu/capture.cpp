@@ -120,7 +120,7 @@ Result<Object> Captures::capture_event(const DeviceObjects& device, void* event)
   void* const stream = (*waiter)->stream.get();
   RAILIO_TRY(vendor_->check(vendor_->quietly(calls.stream_wait_event(stream, event, 0)),
                             "waiting for the caller's event"));
-  return record_on(device, stream).map([&](Object own) { return (*waiter)->event = own; });
+  return record_on(device, stream).map([&](const Object& own) { return (*waiter)->event = own; });
 }
 
 Result<Captures::Waiter*> Captures::free_waiter(const DeviceObjects& device) {

@@ -150,7 +150,9 @@ class Runtime final : public GpuRuntime {
     const std::lock_guard lock(mutex_);
     Object& known = streams_[objects.number()];
     if (known) return known;
-    return objects.stream(Calls::greatest_priority).map([&](Object made) { return known = made; });
+    return objects.stream(Calls::greatest_priority).map([&](const Object& made) {
+      return known = made;
+    });
   }
 
   std::shared_ptr<Vendor> vendor_;

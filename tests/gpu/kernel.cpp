@@ -218,7 +218,8 @@ TEST_CASE("the stand-in offers every call that the product looks for", "[gpu]") 
   CHECK_OK(for_hip.compile(gpu::copy_kernel_code(), "gfx942"));
   // These two only choose and find the files of NVRTC.
   for (const char* name : {"cuDriverGetVersion", "nvrtcVersion"}) recorded(name);
-  CHECK(missing == std::vector<std::string>());
+  CAPTURE(missing);
+  CHECK(missing.empty());
   CHECK(sought > 100);
 }
 

@@ -145,7 +145,7 @@ TEST_CASE("a slice passes a scope exactly if each of its bytes is within it", "[
 
 TEST_CASE("one shared byte is found among many pieces of any size, however far apart", "[unit]") {
   std::mt19937_64 random(1);
-  const std::vector<PairBounds> huge = {{{~0UL, ~0UL}}};
+  const std::vector<PairBounds> vast = {{{~0UL, ~0UL}}};
   for (unsigned scale = 0; scale < 52; ++scale) {
     Numbers starts;
     Numbers sizes;
@@ -156,7 +156,7 @@ TEST_CASE("one shared byte is found among many pieces of any size, however far a
       sizes.insert(sizes.begin() + place, size);
     }
     const auto check = [&] {
-      return check_overlap(huge, must(plan_batch(huge, starts, starts, sizes, {})), remote_side,
+      return check_overlap(vast, must(plan_batch(vast, starts, starts, sizes, {})), remote_side,
                            false);
     };
     CHECK_OK(check());
@@ -166,14 +166,14 @@ TEST_CASE("one shared byte is found among many pieces of any size, however far a
 }
 
 TEST_CASE("more irregular pieces than can be checked are refused", "[unit]") {
-  const std::vector<PairBounds> huge = {{{1UL << 40, 1UL << 40}}};
+  const std::vector<PairBounds> vast = {{{1UL << 40, 1UL << 40}}};
   const Numbers indices{0, 1, 2};
   // Rows of different pages alternate, and no two meet.
   const Pages pages{indices, 4, 0, 3};
   CHECK_OK(
-      check_overlap(huge, must(plan_pages(huge, pages, pages, 1, 1000, {})), remote_side, false));
+      check_overlap(vast, must(plan_pages(vast, pages, pages, 1, 1000, {})), remote_side, false));
   CHECK_ERROR(exhausted, "allow_overlap",
-              check_overlap(huge, must(plan_pages(huge, pages, pages, 1, 1 << 30, {})), remote_side,
+              check_overlap(vast, must(plan_pages(vast, pages, pages, 1, 1 << 30, {})), remote_side,
                             false));
 }
 
