@@ -68,7 +68,8 @@ class Core {
     std::optional<Monitor::Lock> lock_;
   };
   CallLock enter() { return CallLock(*this); }
-  /// The same but that it never waits, and so may be called with the lock. All work is final then.
+  /// Like is_defunct(), but it never waits, and so may be called with the lock. All work is final
+  /// then.
   bool has_stopped() const { return is_inherited() || stopped_; }
   /// The outcome of what was under way.
   Error stop_error() const;

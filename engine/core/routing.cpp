@@ -50,14 +50,7 @@ Routing::Routing(Core& core, std::shared_ptr<PeerState> peer, Key key)
   survey();
 }
 
-bool Routing::has_worked() const {
-  return worked_before_ || std::ranges::any_of(ways_, [](const Way& way) {
-           return std::ranges::any_of(way.known, &OutboundLane::has_worked);
-         });
-}
-
 void Routing::forget_lanes() {
-  worked_before_ = has_worked();
   ready_.clear();
   for (Way& way : ways_) way = {};
 }
@@ -153,7 +146,9 @@ bool Routing::update() {
     set_up_ = now >= patience_ends_;
     if (!set_up_) look_again_at(patience_ends_);
   }
-  outage_ = !hopeful && has_worked();
+  outage_ = !hopeful && std::ranges::any_of(ways_, [](const Way& way) {
+    return std::ranges::any_of(way.known, &OutboundLane::has_worked);
+  });
   dead_end_.reset();
   if (!hopeful && !outage_)
     dead_end_ = make_error(code, "no backend reaches {}: {}", peer_->label(), explain());

@@ -93,7 +93,6 @@ class Routing : public std::enable_shared_from_this<Routing> {
   };
 
   Result<std::vector<RailPair>> candidates_for(std::size_t backend) const;
-  bool has_worked() const;
   PairingQuery query_for(std::size_t backend) const;
   std::vector<LanePtr> lanes_of(std::size_t backend, const std::vector<RailPair>& pairs);
   /// The lanes to use or to wait for, or why to go on to the next backend.
@@ -115,8 +114,6 @@ class Routing : public std::enable_shared_from_this<Routing> {
   std::optional<Error> dead_end_;
   bool falls_back_ = false;
   bool set_up_ = false;
-  /// In an earlier conversation.
-  bool worked_before_ = false;
   bool outage_ = false;
   /// When set-up stops waiting for lanes that are still opening.
   TimePoint patience_ends_ = never;

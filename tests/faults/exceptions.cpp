@@ -268,5 +268,12 @@ TEST_CASE("a child that is forked while another thread logs can log too", "[exce
   set_log_sink({});
 }
 
+TEST_CASE("a child does not use its parent's mailboxes, whose lock may be held", "[exceptions]") {
+  const auto neighbours = [] { return must(detail::system_platform()).neighbours; };
+  const auto parents = neighbours();
+  CHECK(neighbours() == parents);
+  CHECK(in_child([&] { return neighbours() != parents ? sound : not_reached; }) == sound);
+}
+
 }  // namespace
 }  // namespace railio::test

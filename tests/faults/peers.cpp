@@ -139,6 +139,19 @@ TEST_CASE("a lease whose last notification cuts another holder short ends badly"
   CHECK(lease.wait(patience).has_value() == !under_way);
 }
 
+TEST_CASE("a session whose peer has come back rides out lanes that fail to open", "[faults]") {
+  Simulation s("mlx5", 64, on_backend("rdma"));
+  s.world.freeze(s.p.target, true);
+  s.world.run_for(Seconds(11));
+  s.world.fabric().fail("create_qp", EIO, 0, 1'000'000);
+  s.world.freeze(s.p.target, false);
+  s.world.run_for(Seconds(2));
+  const Transfer transfer = must(s.p.session.write(0, 0, 64));
+  s.world.run_for(Seconds(1));
+  s.world.fabric().clear_failures();
+  CHECK_OK(transfer.wait(patience));
+}
+
 TEST_CASE("a connect waits for a close that lingers, and names it if time runs out", "[faults]") {
   Simulation s("mlx5", 64,
                {.backends = {"rdma"}, .log_level = LogLevel::off, .linger = Seconds(20)});

@@ -225,7 +225,9 @@ class Scenario {
   void judge(Request& r, const Error& error) {
     ++verdict_.reached[fmt::format("result {}", to_string(error.code))];
     // After a loss, the owner says `revoked`, or our own engine does for a part that follows.
+    // The engine's cached session is made anew then, and its first lane may fail.
     const bool of_loss = error.code == ErrorCode::peer_lost ||
+                         error.message.starts_with("no backend reaches") ||
                          (r.lease && error.code == ErrorCode::revoked) ||
                          (c_.node_died && error.code == ErrorCode::stale);
     const bool excused =
