@@ -15,6 +15,8 @@ namespace detail {
 namespace {
 
 Status check_rights(const SessionState& session, Op op, const Plan& plan, const How& how) {
+  const bool may_use_all = op == Op::write ? session.may_write_all : session.may_read_all;
+  if (may_use_all && (how.lease || !session.any_needs_lease)) return {};
   for (const Plan::Block& block : plan.blocks) {
     const auto& [local, remote] = session.pairs[block.pair];
     if (op == Op::write && remote->access != Access::write) {

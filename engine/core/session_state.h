@@ -69,6 +69,10 @@ struct SessionState : Outcome {
   /// This engine's: the local ones, and the others too if it was made from two sets of them.
   std::vector<std::shared_ptr<RegionState>> own_regions;
   std::vector<PairBounds> bounds;
+  /// Of all its pairs, so that most transfers need not look at each, whose memory is seldom cached.
+  bool may_write_all = true;
+  bool may_read_all = true;
+  bool any_needs_lease = false;
   /// A bit for the number of each GPU that holds some of `own_regions`.
   std::uint64_t local_gpus = 0;
   Bindings bindings;

@@ -65,6 +65,9 @@ Status Sessions::set_up(const SessionPtr& session, std::vector<SessionState::Pai
   for (const auto& [local, remote] : pairs) {
     if (local->closing) return fail(local->closed_error());
     if (remote->closed) return fail(*remote->closed);
+    session->may_write_all &= remote->access == Access::write;
+    session->may_read_all &= local->memory.writable;
+    session->any_needs_lease |= remote->leased;
     const auto memory_class =
         static_cast<std::uint32_t>((local->gpu() + 1) * 256 + remote->gpu + 1);
     session->bounds.push_back({{local->memory.size, remote->size},

@@ -66,7 +66,8 @@ class OverlapCheck {
     if (with_source) add_areas(destination_ == local_side ? remote_side : local_side, areas);
     if (!has_bounds()) return check_pieces(areas);
 
-    std::ranges::sort(areas, {}, &Area::begin);
+    if (!std::ranges::is_sorted(areas, {}, &Area::begin))
+      std::ranges::sort(areas, {}, &Area::begin);
     Areas passed;
     for (auto first = areas.begin(), end = first; first != areas.end(); first = end) {
       for (std::uint64_t reach = first->end; end != areas.end() && end->begin < reach; ++end)

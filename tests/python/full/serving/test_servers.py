@@ -181,7 +181,7 @@ def test_the_prefill_server_is_killed_and_restarted(servers):
 
 def test_a_decoder_that_differs_names_the_difference_and_may_recompute(servers, tmp_path):
     single, prefill, _ = servers
-    other = "--block-size=64", "--dtype=bfloat16", '--hf-overrides={"rms_norm_eps": 0.5}'
+    other = "--block-size=64", "--dtype=bfloat16", '--hf-overrides={"rms_norm_eps": 1.1e-05}'
     with Server(tmp_path, "kv_consumer", *other, policy="recompute") as decode:
         decode.ready()
         with prefill.counting(failed_leases=1), decode.counting(failed_loads=1, loaded_bytes=0):
@@ -190,7 +190,7 @@ def test_a_decoder_that_differs_names_the_difference_and_may_recompute(servers, 
     for log in decode.log, prefill.log:
         assert "dtype: torch.bfloat16 here, torch.float32 there" in log.read_text()
         assert "block size: 64 here, 32 there" in log.read_text()
-        assert "rms_norm_eps: 0.5 here, 1e-05 there" in log.read_text()
+        assert "rms_norm_eps: 1.1e-05 here, 1e-05 there" in log.read_text()
 
 
 def test_unequal_tensor_parallel_sizes(servers, tmp_path):
