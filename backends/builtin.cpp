@@ -1,8 +1,8 @@
+#include "backends/builtin.h"
+
 #include "backends/shm/shm_backend.h"
 #include "backends/tcp/tcp_backend.h"
-#include "backends/tracers.h"
 #include "engine/base/errors.h"
-#include "engine/runtime/platform.h"
 
 #if RAILIO_WITH_RDMA
 #include "backends/rdma/rdma_backend.h"
@@ -13,22 +13,22 @@
 
 namespace railio {
 
-void detail::add_builtins(Platform& platform) {
-  platform.load_tracer = load_tracer;
-  platform.backends.push_back(shm::backend_factory());
+std::vector<BackendFactory> detail::builtin_backends() {
 #if RAILIO_WITH_RDMA
-  platform.backends.push_back(rdma::backend_factory(rdma::load_system_verbs));
+  const BackendFactory rdma = rdma::backend_factory(rdma::load_system_verbs);
 #else
-  platform.backends.push_back(
-      {"rdma", [](const BackendContext&) -> Result<std::unique_ptr<Backend>> {
-         return fail(ErrorCode::not_found, "this build has no RDMA support");
-       }});
+  const BackendFactory rdma{"rdma", [](const BackendContext&) -> Result<std::unique_ptr<Backend>> {
+                              return fail(ErrorCode::not_found, "this build has no RDMA support");
+                            }};
 #endif
-  platform.backends.push_back(tcp::backend_factory());
+  return {shm::backend_factory(), rdma, tcp::backend_factory()};
+}
+
+std::function<std::vector<std::shared_ptr<GpuRuntime>>()> detail::loaded_gpu_runtimes() {
 #if RAILIO_WITH_GPU
-  platform.gpu_runtimes = gpu::LoadedRuntimes();
+  return gpu::LoadedRuntimes();
 #else
-  platform.gpu_runtimes = [] { return std::vector<std::shared_ptr<GpuRuntime>>(); };
+  return [] { return std::vector<std::shared_ptr<GpuRuntime>>(); };
 #endif
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
-#include "engine/runtime/platform.h"
+#include <string_view>
+
+#include "engine/base/tracer.h"
+#include "railio/error.h"
 
 namespace railio::detail {
 

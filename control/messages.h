@@ -14,7 +14,7 @@
 /// peers that have its feature.
 namespace railio::control {
 
-inline constexpr std::uint32_t protocol_version = 2;
+inline constexpr std::uint32_t protocol_version = 3;
 
 using Type = std::uint16_t;
 
@@ -155,7 +155,9 @@ struct RegionKeys {
   /// A byte for each rail: what it costs this memory to use it.
   Bytes costs;
   SlotTable slots{};
-  auto fields() { return std::tie(unavailable, rails, costs, slots); }
+  /// That is by its owner's choice, or for lack of hardware, so the next backend is no fallback.
+  bool is_left_out = false;
+  auto fields() { return std::tie(unavailable, rails, costs, slots, is_left_out); }
 };
 
 struct RegionInfo {
@@ -163,8 +165,8 @@ struct RegionInfo {
   std::string name;
   std::uint64_t size = 0;
   std::uint8_t access = 0;
-  /// The owner's number for the GPU that holds it, or -1 for host memory.
-  std::int32_t gpu = -1;
+  /// 0 for host memory, or the owner's number for the GPU that holds it, plus 1.
+  std::uint8_t memory_kind = 0;
   Bytes info;
   /// In the order of the owner's Introduction::backends.
   std::vector<RegionKeys> backends;
@@ -175,7 +177,8 @@ struct RegionInfo {
   /// Atomics go to its one rail, and not to its owner.
   bool nic_atomics = false;
   auto fields() {
-    return std::tie(id, name, size, access, gpu, info, backends, leased, address, nic_atomics);
+    return std::tie(id, name, size, access, memory_kind, info, backends, leased, address,
+                    nic_atomics);
   }
 };
 
@@ -260,11 +263,13 @@ struct Notified {
   Verdict verdict;
   /// What an atomic found.
   std::uint64_t value = 0;
-  auto fields() { return std::tie(transfer, verdict, value); }
+  /// In the answer to an Inquire: the notification never came.
+  bool is_missing = false;
+  auto fields() { return std::tie(transfer, verdict, value, is_missing); }
 };
 
 /// Asks, after a lane has been fenced, what became of a notification that went down it. The answer
-/// is Notified, with `not_found` if it never came.
+/// is Notified, with `is_missing` if it never came.
 struct Inquire {
   static constexpr Type type = 16;
   std::uint64_t transfer = 0;

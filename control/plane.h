@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
@@ -58,7 +59,7 @@ class Plane {
   /// For the handshakes that start from now on.
   void introduce_as(Introduction introduction) { identity_.introduction = std::move(introduction); }
 
-  /// A number for dial(), to be had before the addresses are known.
+  /// A number for dial(), to be had before the addresses are known. Safe from any thread.
   ConnectionId reserve() { return ++last_id_; }
   /// It goes on until it opens, fails or is closed: timing out is up to the caller.
   void dial(ConnectionId id, Dial dial);
@@ -112,7 +113,7 @@ class Plane {
   Address address_;
   TimePoint accept_due_ = TimePoint::max();
 
-  ConnectionId last_id_ = 0;
+  std::atomic<ConnectionId> last_id_ = 0;
   std::map<ConnectionId, Connection> connections_;
   /// Accepted connections still in their handshake, with their deadlines; the first is the oldest.
   std::map<ConnectionId, TimePoint> strangers_;

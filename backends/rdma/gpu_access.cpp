@@ -7,8 +7,8 @@
 #include "backends/rdma/loopback.h"
 #include "engine/base/bytes.h"
 #include "engine/base/process_mutex.h"
+#include "engine/base/rail_keys.h"
 #include "engine/base/time.h"
-#include "engine/plan/request_builder.h"
 
 namespace railio::rdma {
 namespace {

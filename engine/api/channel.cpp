@@ -1,15 +1,12 @@
-#include "railio/channel.h"
-
 #include "engine/api/handles.h"
-#include "engine/channel/channel_state.h"
 
 namespace railio {
 
-using detail::Aftermath;
 using detail::ChannelUse;
 using detail::fail;
 using detail::Handles;
 using detail::Inbox;
+using detail::PostUnlockActions;
 
 namespace {
 
@@ -19,20 +16,20 @@ bool must_wait(const detail::Core& core, Seconds timeout) {
 }
 
 /// The time that one call may wait, in all. The clock is read only if it has to wait at all.
-class Patience {
+class CallTimeout {
  public:
-  Patience(const ChannelUse& use, Seconds timeout) : use_(use), timeout_(timeout) {}
+  CallTimeout(const ChannelUse& use, Seconds timeout) : use_(use), timeout_(timeout) {}
 
   /// Tries `attempt` until it gives an error or something that is not empty, or the
   /// time is up. `is_ready` says whether another try is worth it.
   template <class Attempt, class Ready>
-  auto persist(Attempt attempt, Ready is_ready) {
+  auto retry(Attempt attempt, Ready is_ready) {
     for (unsigned tries = 0;; ++tries) {
       if (use_.core->is_defunct()) [[unlikely]] {
-        return decltype(attempt(std::declval<Aftermath&>()))(
+        return decltype(attempt(std::declval<PostUnlockActions&>()))(
             fail(use_.core->check_not_defunct().error()));
       }
-      Aftermath after;
+      PostUnlockActions after;
       auto result = attempt(after);
       use_.state->follow_up(after);
       if (!result || *result || !wait(tries, is_ready)) return result;
@@ -53,11 +50,11 @@ class Patience {
     if (moves_by_itself && now < deadline_ && now - started_ < detail::spin_of(core.options)) {
       // Each look takes a cache line from the other end, so a busy one is better left alone a
       // while.
-      core.platform.clock->pause();
+      core.clock->pause();
       return true;
     }
-    // Its answer is no guide, since another caller may take what it has seen.
-    core.monitor.wait(is_ready, deadline_);
+    // Another caller may take what has come, so the attempt is made again in any case.
+    core.wait(use_.state->callers, is_ready, deadline_);
     return true;
   }
 
@@ -86,13 +83,13 @@ template <class Item, class Step, class NextSize>
 Result<std::size_t> send_all(const ChannelUse& use, std::span<const Item> items, Seconds timeout,
                              Step step, NextSize next_size) {
   detail::Outbox& outbox = use.state->outbox();
-  Patience patience(use, timeout);
+  CallTimeout time_left(use, timeout);
   std::size_t done = 0;
   while (done < items.size()) {
     const std::span<const Item> rest = items.subspan(done);
     const Result<std::size_t> sent =
-        patience.persist([&](Aftermath& after) { return (outbox.*step)(rest, after); },
-                         [&] { return outbox.await(next_size(rest)); });
+        time_left.retry([&](PostUnlockActions& after) { return (outbox.*step)(rest, after); },
+                        [&] { return outbox.await(next_size(rest)); });
     if (sent.value_or(0) == 0) {
       if (done > 0) break;
       return sent ? no_credit() : fail(sent.error());
@@ -105,11 +102,13 @@ Result<std::size_t> send_all(const ChannelUse& use, std::span<const Item> items,
 /// 0 is the end.
 template <class Item>
 Result<std::size_t> receive(const ChannelUse& use, std::span<Item> into, Seconds timeout,
-                            Result<Inbox::Taken> (Inbox::*step)(std::span<Item>, Aftermath&)) {
+                            Result<Inbox::Taken> (Inbox::*step)(std::span<Item>,
+                                                                PostUnlockActions&)) {
   Inbox& inbox = use.state->inbox();
-  const auto taken = Patience(use, timeout)
-                         .persist([&](Aftermath& after) { return (inbox.*step)(into, after); },
-                                  [&] { return inbox.await(); });
+  const auto taken =
+      CallTimeout(use, timeout)
+          .retry([&](PostUnlockActions& after) { return (inbox.*step)(into, after); },
+                 [&] { return inbox.await(); });
   RAILIO_TRY(taken);
   if (!*taken) return no_message();
   return taken->count;
@@ -131,7 +130,7 @@ Message lend(const ChannelUse& use, const Inbox::Record& record) {
 
 Status end_reservation(const std::shared_ptr<ChannelUse>& use, std::optional<std::size_t> size) {
   RAILIO_TRY(use->core->check_not_defunct());
-  Aftermath after;
+  PostUnlockActions after;
   Status committed = use->state->outbox().commit(size, after);
   use->state->follow_up(after);
   return committed;
@@ -165,7 +164,7 @@ Status Reservation::commit(std::size_t size) {
 
 Reservation::~Reservation() {
   if (use_)
-    use_->core->unless_defunct([this] { std::ignore = end_reservation(use_, std::nullopt); });
+    use_->core->without_throwing([this] { std::ignore = end_reservation(use_, std::nullopt); });
 }
 
 detail::ChannelHandle::~ChannelHandle() {
@@ -176,9 +175,8 @@ detail::ChannelHandle::~ChannelHandle() {
   }
   if (use->state->opening.done() && !use->state->opening.error())
     use->state->inbox().keep_owner_while_lent();
-  use->core->unless_defunct([this] {
-    const auto lock = use->core->enter();
-    if (lock) use->state->close({ErrorCode::closed, "its handle was dropped"});
+  use->core->without_throwing([this] {
+    use->core->enter([this] { use->state->close({ErrorCode::closed, "its handle was dropped"}); });
   });
 }
 
@@ -189,10 +187,7 @@ std::size_t Channel::ring_bytes() const { return handle_->use->state->geometry()
 std::size_t Channel::max_message() const { return handle_->use->state->geometry().max_message; }
 
 std::string Channel::backend() const {
-  const auto& [core, state] = *handle_->use;
-  const auto lock = core->enter();
-  if (!lock) return "";
-  return core->backends[state->backend()].name;
+  return handle_->use->core->query([this] { return handle_->use->state->transport().name; });
 }
 
 [[gnu::flatten]] Status Channel::send(ByteView data, Seconds timeout) const {
@@ -223,9 +218,10 @@ Result<Reservation> Channel::reserve(std::size_t size, Seconds timeout) const {
   const ChannelUse& use = *handle_->use;
   RAILIO_TRY(check_size(use, size));
   detail::Outbox& outbox = use.state->outbox();
-  const auto place = Patience(use, timeout)
-                         .persist([&](Aftermath& after) { return outbox.reserve(size, after); },
-                                  [&] { return outbox.await(size); });
+  const auto place =
+      CallTimeout(use, timeout)
+          .retry([&](PostUnlockActions& after) { return outbox.reserve(size, after); },
+                 [&] { return outbox.await(size); });
   RAILIO_TRY(place);
   if (*place == nullptr) return no_credit();
   return Handles::make<Reservation>(handle_->use, std::span(*place, size));
@@ -275,20 +271,15 @@ int Channel::send_fileno() const {
 }
 
 void Channel::close_send() const {
-  const auto& [core, state] = *handle_->use;
-  const auto lock = core->enter();
-  if (!lock) return;
-  state->close_send();
+  handle_->use->core->enter([this] { handle_->use->state->close_send(); });
 }
 
 Status Channel::close() const { return close_async().wait(); }
 
 Completion Channel::close_async() const {
-  const auto& [core, state] = *handle_->use;
-  const auto lock = core->enter();
-  if (!lock) return Handles::watch(core, state);
-  state->close({ErrorCode::closed, "it is closed"});
-  return Handles::watch(core, state);
+  const ChannelUse& use = *handle_->use;
+  use.core->enter([&] { use.state->close({ErrorCode::closed, "it is closed"}); });
+  return Handles::watch(use.core, use.state);
 }
 
 }  // namespace railio

@@ -1,9 +1,4 @@
-#include "railio/completion.h"
-
-#include <algorithm>
-
 #include "engine/api/handles.h"
-#include "engine/core/transfers.h"
 
 namespace railio {
 
@@ -18,35 +13,31 @@ std::optional<Error> Completion::error() const {
 }
 
 Status Completion::wait(Seconds timeout) const {
-  if (!done() && !core_->wait([this] { return done(); }, timeout)) {
-    return fail(ErrorCode::timeout, "not final after {} s; the work goes on", timeout.count());
-  }
-  return detail::to_status(error());
+  if (Handles::await(*this, done() ? detail::never : detail::later(core_->now(), timeout)))
+    return detail::to_status(error());
+  return fail(ErrorCode::timeout, "not final after {} s; the work goes on", timeout.count());
 }
 
 void Completion::on_done(std::function<void()> wake) const {
-  if (!wake) return;
-  if (!done()) {
-    const auto lock = core_->lock();
-    if (!done()) {
-      core_->remember_watched(outcome_);
-      return outcome_->watch(std::move(wake));
-    }
-  }
-  wake();
+  const auto watch = [&] {
+    if (done()) return false;
+    core_->remember_watched(outcome_);
+    outcome_->watch(std::move(wake));
+    return true;
+  };
+  if (wake && (done() || !core_->locked(watch))) wake();
 }
 
 void Transfer::cancel() const {
-  detail::Core& core = *Handles::core(*this);
   if (done()) return;
-  const auto lock = core.enter();
-  if (!lock) return;
-  core.transfers->stop(static_cast<detail::TransferState&>(Handles::outcome(*this)),
-                       {ErrorCode::cancelled, "the transfer was cancelled"});
+  Handles::core(*this)->enter([this] {
+    static_cast<detail::Operation&>(Handles::outcome(*this))
+        .stop({ErrorCode::cancelled, "the transfer was cancelled"});
+  });
 }
 
 std::optional<TransferTimes> Transfer::times() const {
-  const auto& state = static_cast<const detail::TransferState&>(Handles::outcome(*this));
+  const auto& state = static_cast<const detail::Operation&>(Handles::outcome(*this));
   if (!state.done()) return std::nullopt;
   return state.record.times();
 }
@@ -55,18 +46,12 @@ Status wait_all(std::span<const Transfer> transfers, Seconds timeout) {
   if (transfers.empty()) return {};
   const detail::TimePoint deadline =
       detail::later(Handles::core(transfers.front())->now(), timeout);
-  for (auto next = transfers.begin(); next != transfers.end();) {
-    // One wait covers all that follow on the same engine.
-    const detail::CorePtr& core = Handles::core(*next);
-    const auto through = [&] {
-      while (next != transfers.end() && next->done()) ++next;
-      return next == transfers.end() || Handles::core(*next) != core;
-    };
-    if (!through() && !core->monitor.wait(through, deadline)) {
-      return fail(ErrorCode::timeout, "{} of {} transfers are not final after {} s; they go on",
-                  std::ranges::count(transfers, false, &Transfer::done), transfers.size(),
-                  timeout.count());
-    }
+  // The last is likely to end last, so that one sleep covers all.
+  for (auto next = transfers.rbegin(); next != transfers.rend(); ++next) {
+    if (Handles::await(*next, deadline)) continue;
+    return fail(ErrorCode::timeout, "{} of {} transfers are not final after {} s; they go on",
+                std::ranges::count(transfers, false, &Transfer::done), transfers.size(),
+                timeout.count());
   }
   for (const Transfer& transfer : transfers) RAILIO_TRY(detail::to_status(transfer.error()));
   return {};

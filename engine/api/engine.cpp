@@ -1,13 +1,4 @@
-#include "railio/engine.h"
-
 #include "engine/api/handles.h"
-#include "engine/core/notification_manager.h"
-#include "engine/core/peer_state.h"
-#include "engine/core/peers.h"
-#include "engine/core/regions.h"
-#include "engine/core/sessions.h"
-#include "engine/core/snapshot.h"
-#include "engine/core/wire.h"
 
 namespace railio {
 
@@ -20,7 +11,7 @@ namespace {
 Result<Region> open_region(const CorePtr& core, void* address, std::size_t size, bool may_write,
                            const RegionOptions& options) {
   RAILIO_TRY(core->check_not_defunct());
-  auto region = core->regions->open(static_cast<std::byte*>(address), size, may_write, options);
+  auto region = core->registrar.open(static_cast<std::byte*>(address), size, may_write, options);
   RAILIO_TRY(region);
   return Handles::make<Region>(detail::take_hold<detail::RegionHandle>(core, *region));
 }
@@ -32,6 +23,34 @@ Pending<Session> watch_session(const CorePtr& core, const detail::SessionPtr& se
                                           [handle] { return Handles::make<Session>(handle); });
 }
 
+detail::PeerPtr peer_of(const RemoteRegion& region) {
+  return detail::OutboundPeer::of(*Handles::state(region)->peer);
+}
+
+/// For a session between two sets of this engine's regions, in which the engine is its own peer.
+void start_own_session(detail::Core& core, const detail::SessionPtr& session) {
+  // Its advertised address may be one that only other hosts reach.
+  control::Endpoint endpoint = core.self;
+  endpoint.address = core.listening_at;
+  core.peers->connect(
+      std::move(endpoint), *core.options.connect_timeout, [session](const auto& peer) {
+        if (!peer) return session->finish(peer.error());
+        const std::size_t count = session->own_regions.size() / 2;
+        const auto pairs = std::make_shared<std::vector<detail::RegionPair>>(count);
+        const auto missing = std::make_shared<std::size_t>(count);
+        for (std::size_t i = 0; i < count; ++i) {
+          (*peer)->regions->find(
+              {0, session->own_regions[count + i]->id, {}}, [=, self = *peer](const auto& found) {
+                if (!found) return session->finish(found.error());
+                (*pairs)[i] = {session->own_regions[i], found->front()};
+                if (--*missing > 0) return;
+                if (const Status begun = session->start(*self->sessions, *pairs); !begun)
+                  session->finish(begun.error());
+              });
+        }
+      });
+}
+
 /// Submits on the cached session for these regions. `plan` takes the bounds of its pairs.
 template <class Planner>
 Result<Transfer> submit_cached(const CorePtr& core, std::span<const Region> local,
@@ -39,13 +58,14 @@ Result<Transfer> submit_cached(const CorePtr& core, std::span<const Region> loca
                                Planner plan) {
   RAILIO_TRY(core->check_not_defunct());
   const auto session = pair_up(core, local, remote).and_then([&](auto pairs) {
-    const auto lock = core->lock();
-    return core->check_open().and_then([&] { return core->sessions->cached(std::move(pairs)); });
+    return core->attempt([&] {
+      return core->check_open().and_then(
+          [&] { return peer_of(remote.front())->sessions->cached(std::move(pairs)); });
+    });
   });
-  if (!session && !remote.empty()) {
-    return refuse(Handles::core(remote.front()), *Handles::state(remote.front())->peer, how,
-                  session.error());
-  }
+  if (!session && !remote.empty())
+    return refuse(Handles::core(remote.front()), peer_of(remote.front())->transfers.unchecked(),
+                  how, session.error());
   RAILIO_TRY(session);
   return submit(core, *session, op, plan((*session)->bounds), how);
 }
@@ -108,9 +128,10 @@ Pending<Peer> IOEngine::connect_async(std::string_view endpoint,
     return detail::refused<Peer>(core, {ErrorCode::invalid_argument, "the timeout is negative"});
   }
   auto answer = std::make_shared<detail::Answer<detail::PeerPtr>>();
-  const auto lock = core->lock();
-  core->peers->connect(std::move(*parsed), timeout.value_or(*core->options.connect_timeout),
-                       [answer](auto peer) { answer->give(std::move(peer)); });
+  core->enter([&] {
+    core->peers->connect(std::move(*parsed), timeout.value_or(*core->options.connect_timeout),
+                         [answer](auto peer) { answer->give(std::move(peer)); });
+  });
   return Handles::watch<Pending<Peer>>(
       core, answer, [core, answer] { return Handles::make<Peer>(core, answer->value); });
 }
@@ -128,10 +149,11 @@ Pending<RemoteRegion> IOEngine::attach_async(ByteView descriptor) const {
   auto answer = std::make_shared<detail::Answer<std::vector<detail::RemotePtr>>>();
   const auto look_up = [answer, id = parsed->region](const Result<detail::PeerPtr>& peer) {
     if (!peer) return answer->finish(peer.error());
-    (*peer)->regions.find({0, id, {}}, [answer](auto found) { answer->give(std::move(found)); });
+    (*peer)->regions->find({0, id, {}}, [answer](auto found) { answer->give(std::move(found)); });
   };
-  const auto lock = core->lock();
-  core->peers->connect(std::move(parsed->endpoint), *core->options.connect_timeout, look_up);
+  core->enter([&] {
+    core->peers->connect(std::move(parsed->endpoint), *core->options.connect_timeout, look_up);
+  });
   return Handles::watch<Pending<RemoteRegion>>(core, answer, [core, answer] {
     return Handles::make<RemoteRegion>(core, answer->value.front());
   });
@@ -149,21 +171,23 @@ Pending<Session> IOEngine::session_async(OneOrMany<Region> local, OneOrMany<Regi
   const CorePtr& core = handle_->core;
   Status status = core->check_not_defunct().and_then(
       [&] { return detail::check_lengths(local.size(), other.size()); });
-  detail::BothSides<std::vector<detail::RegionPtr>> states;
-  for (const detail::Side side : {detail::local_side, detail::remote_side}) {
-    for (const Region& region : side == detail::local_side ? local : other) {
+  std::vector<detail::RegionPtr> regions;
+  for (const OneOrMany<Region>* side : {&local, &other}) {
+    for (const Region& region : *side) {
       const auto& [owner, state] = Handles::of(region);
-      states[side].push_back(state);
-      if (!status || owner == core) continue;
-      status =
-          detail::fail(ErrorCode::invalid_argument, "{} belongs to another engine", state->label());
+      regions.push_back(state);
+      if (status && owner != core)
+        status = detail::fail(ErrorCode::invalid_argument, "{} belongs to another engine",
+                              state->label());
     }
   }
   if (!status) return detail::refused<Session>(core, status.error());
-  return watch_session(core, [&] {
-    const auto lock = core->lock();
-    return core->sessions->open_own(states[detail::local_side], states[detail::remote_side]);
-  }());
+  const auto session = std::make_shared<detail::SessionState>(core->regions, std::move(regions));
+  core->enter([&] {
+    session->hold();
+    start_own_session(*core, session);
+  });
+  return watch_session(core, session);
 }
 
 Pending<Session> IOEngine::session_async(OneOrMany<Region> local,
@@ -172,10 +196,11 @@ Pending<Session> IOEngine::session_async(OneOrMany<Region> local,
   if (const Status own = core->check_not_defunct(); !own)
     return detail::refused<Session>(core, own.error());
   const auto session = pair_up(core, local, remote).and_then([&](auto pairs) {
-    const auto lock = core->lock();
-    auto opened = core->sessions->open(std::move(pairs));
-    if (opened) detail::Sessions::hold(**opened);
-    return opened;
+    return core->attempt([&] {
+      auto opened = peer_of(*remote.begin())->sessions->open(std::move(pairs));
+      if (opened) (*opened)->hold();
+      return opened;
+    });
   });
   if (!session) return detail::refused<Session>(core, session.error());
   return watch_session(core, *session);
@@ -231,42 +256,37 @@ Result<Transfer> IOEngine::read_pages(OneOrMany<Region> local, const Pages& loca
 
 std::vector<Event> IOEngine::poll(Seconds timeout) const {
   detail::Core& core = *handle_->core;
+  const detail::TimePoint deadline = detail::later(core.now(), timeout);
+  const auto is_ready = [&] { return core.events->unread() > 0 || !core.is_open(); };
   std::vector<Event> events;
-  // The condition takes them, so that of several callers only the one that has them wakes.
-  core.wait(
-      [&] {
-        if (events.empty() && !core.monitor.has_failed()) events = core.notifications->take();
-        return !events.empty() || !core.is_open();
-      },
-      timeout);
-  if (events.empty() && !core.is_inherited() && core.is_defunct()) {
-    const auto lock = core.lock();
-    core.notifications->finish_all(core.stop_error());
-    return core.notifications->take();
+  const auto take = [&] {
+    events = core.events->take();
+    return events.empty() && core.is_open();
+  };
+  // Of several callers, those that find the events taken go on waiting.
+  while (core.wait(core.events.unchecked().pollers, is_ready, deadline) && core.query(take)) {
   }
-  return events;
+  if (!events.empty() || core.is_inherited() || !core.is_defunct()) return events;
+  return core.locked([&] {
+    core.events->finish_all(core.stop_error());
+    return core.events->take();
+  });
 }
 
 int IOEngine::fileno() const {
-  const auto lock = handle_->core->enter();
-  if (!lock) return -1;
-  return handle_->core->notifications->fd();
+  return handle_->core->query([this] { return handle_->core->events->fd(); }, -1);
 }
 
 bool IOEngine::step() const { return handle_->core->step(); }
 
 Stats IOEngine::stats() const {
-  const auto lock = handle_->core->enter();
-  if (!lock) return {};
-  return detail::take_snapshot(*handle_->core);
+  return handle_->core->query([this] { return handle_->core->snapshot(); });
 }
 
 void IOEngine::close() const { handle_->core->close(); }
 
 bool IOEngine::closed() const {
-  const auto lock = handle_->core->enter();
-  if (!lock) return true;
-  return !handle_->core->is_open();
+  return !handle_->core->query([this] { return handle_->core->is_open(); });
 }
 
 }  // namespace railio

@@ -1,16 +1,10 @@
 #pragma once
 
-#include <memory>
-
-#include "engine/core/core.h"
-#include "engine/core/session_state.h"
+#include "engine/api/core.h"
 #include "railio/engine.h"
 
 namespace railio::detail {
 
-class ChannelState;
-struct LeaseState;
-struct ListenerState;
 using CorePtr = std::shared_ptr<Core>;
 
 // What the copies of one public handle share. Dropping the last copy takes the engine's lock, so
@@ -96,6 +90,15 @@ struct Handles {
     return Handle(Completion(std::move(core), std::move(outcome)), std::forward<Args>(args)...);
   }
 
+  /// Says whether it is done by the deadline.
+  static bool await(const Completion& work, TimePoint deadline) {
+    if (!work.done())
+      return work.core_->wait(
+          work.outcome_->waiters, [&] { return work.done(); }, deadline);
+    work.core_->flush_output();
+    return true;
+  }
+
   static const CorePtr& core(const Completion& completion) { return completion.core_; }
   static Outcome& outcome(const Completion& completion) { return *completion.outcome_; }
   static const RegionHandle& of(const Region& region) { return *region.handle_; }
@@ -119,17 +122,15 @@ control::Endpoint public_endpoint(const Core& core);
 
 Status check_lengths(std::size_t local, std::size_t remote);
 /// Checks the regions of a session, as far as that needs no lock.
-Result<std::vector<SessionState::Pair>> pair_up(const CorePtr& core, std::span<const Region> local,
-                                                std::span<const RemoteRegion> remote);
+Result<std::vector<RegionPair>> pair_up(const CorePtr& core, std::span<const Region> local,
+                                        std::span<const RemoteRegion> remote);
 
 /// Gives the error of a call that submits nothing, and ends the lease that it named, if any.
-tl::unexpected<Error> refuse(const CorePtr& core, PeerState& peer, const How& how,
+tl::unexpected<Error> refuse(const CorePtr& core, TransferTable& transfers, const How& how,
                              const Error& error);
 
-/// Submits a planned transfer. With no session, it is a notification or a renewal alone, to
-/// `transfer->peer`.
-Result<Transfer> submit(const CorePtr& core, const std::shared_ptr<TransferState>& transfer,
-                        const How& how);
+Result<Transfer> submit(const CorePtr& core, const OperationPtr& operation, const How& how,
+                        std::uint64_t local_gpus = 0);
 Result<Transfer> submit(const CorePtr& core, const std::shared_ptr<SessionState>& session, Op op,
                         Result<Plan> plan, const How& how);
 

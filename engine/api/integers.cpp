@@ -1,9 +1,8 @@
-#include "railio/integers.h"
-
 #include <algorithm>
 #include <cstring>
-#include <functional>
 #include <numeric>
+
+#include "railio/integers.h"
 
 namespace railio {
 namespace {

@@ -1,11 +1,4 @@
-#include "railio/lease.h"
-
 #include "engine/api/handles.h"
-#include "engine/core/gpus.h"
-#include "engine/core/leases.h"
-#include "engine/lanes/lane_header.h"
-#include "engine/plan/planner.h"
-#include "railio/limits.h"
 
 namespace railio {
 
@@ -74,9 +67,8 @@ Status set_token(const Core& core, const std::string& given, LeaseState& lease) 
   if (given.size() == random_digits + mark.size() && given.ends_with(mark))
     return fail(reused_token());
   lease.has_callers_token = !given.empty();
-  lease.token = given.empty()
-                    ? control::make_key(core.platform.random).substr(0, random_digits) + mark
-                    : given;
+  lease.token =
+      given.empty() ? control::make_key(core.random).substr(0, random_digits) + mark : given;
   return lease_id(lease.token).map([&](std::uint64_t id) { lease.id = id; });
 }
 
@@ -84,14 +76,12 @@ Status set_token(const Core& core, const std::string& given, LeaseState& lease) 
 
 LeaseHandle::~LeaseHandle() {
   if (state->done()) return;
-  core->unless_defunct([this] {
-    {
-      const auto lock = core->enter();
-      if (!lock) return;
+  core->without_throwing([this] {
+    const bool must_wait = core->query([this] {
       core->leases->revoke(state, Error{ErrorCode::revoked, "the lease's handle was dropped"});
-      if (state->watched) return;
-    }
-    core->wait([this] { return state->done(); }, forever);
+      return !state->progress->watched;
+    });
+    if (must_wait) Handles::await(Handles::watch(core, state), never);
   });
 }
 
@@ -114,43 +104,40 @@ Result<Lease> IOEngine::lease(const LeaseOptions& options) const {
   }
   lease->shared = options.shared;
   lease->terms.read_only = options.shared || options.access == Access::read;
-  lease->expect = options.expect;
   lease->tag = options.tag;
-  lease->watched = options.tag.has_value();
-  if (options.after) {
-    auto event = core->gpus->capture(*options.after);
-    RAILIO_TRY(event);
-    lease->after = std::move(*event);
-  }
-  {
-    const auto lock = core->lock();
-    RAILIO_TRY(core->leases->open(lease, options.ttl));
-  }
+  auto event = options.after ? core->gpus.capture(*options.after) : nullptr;
+  RAILIO_TRY(event);
+  detail::LeaseState::Progress& progress = lease->progress.unchecked();
+  progress.expect = options.expect;
+  progress.watched = options.tag.has_value();
+  progress.after = std::move(*event);
+  RAILIO_TRY(core->attempt([&] { return core->leases->open(lease, options.ttl); }));
   return Handles::watch<Lease>(core, lease, detail::take_hold<detail::LeaseHandle>(core, lease));
 }
 
 const std::string& Lease::token() const { return handle_->state->token; }
 
 Result<std::vector<Notification>> Lease::wait(Seconds timeout) const {
-  return end_.wait(timeout).map([this] { return handle_->state->notes; });
+  return end_.wait(timeout).map([this] { return handle_->state->notifications; });
 }
 
 Status Lease::renew(Seconds ttl) const {
-  RAILIO_TRY(handle_->core->check_not_defunct());
-  const auto lock = handle_->core->lock();
-  RAILIO_TRY(handle_->core->check_open());
-  if (handle_->state->ending) return fail(detail::unknown_lease());
-  return handle_->core->leases->renew(handle_->state->id, ttl);
+  return handle_->core->attempt([&]() -> Status {
+    RAILIO_TRY(handle_->core->check_open());
+    if (handle_->state->has_ended()) return fail(detail::unknown_lease());
+    return handle_->core->leases->renew(handle_->state->id, ttl);
+  });
 }
 
 void Lease::revoke() const { std::ignore = revoke_async().wait(); }
 
 Completion Lease::revoke_async() const {
   if (done()) return end_;
-  const auto lock = handle_->core->enter();
-  if (!lock) return end_;
-  handle_->state->watched = true;
-  handle_->core->leases->revoke(handle_->state, Error{ErrorCode::revoked, "the lease was revoked"});
+  handle_->core->enter([this] {
+    handle_->state->progress->watched = true;
+    handle_->core->leases->revoke(handle_->state,
+                                  Error{ErrorCode::revoked, "the lease was revoked"});
+  });
   return end_;
 }
 

@@ -1,8 +1,5 @@
 // How channels come to be: at a listener, and at a peer.
 #include "engine/api/handles.h"
-#include "engine/channel/channels.h"
-#include "engine/core/peer_state.h"
-#include "railio/channel.h"
 
 namespace railio {
 
@@ -27,7 +24,7 @@ Channel channel_for(const std::shared_ptr<detail::ChannelHandle>& handle) {
   return Handles::make<Channel>(handle);
 }
 
-Result<detail::ChannelPtr> open_channel(detail::Core& core, detail::PeerState& peer,
+Result<detail::ChannelPtr> open_channel(detail::Core& core, detail::OutboundPeer& peer,
                                         std::string_view name, const ChannelOptions& options) {
   RAILIO_TRY(core.check_not_defunct());
   RAILIO_TRY(detail::check_channel_name(name));
@@ -35,10 +32,11 @@ Result<detail::ChannelPtr> open_channel(detail::Core& core, detail::PeerState& p
   RAILIO_TRY(geometry);
   const Seconds timeout = options.timeout.value_or(*core.options.connect_timeout);
   if (!(timeout.count() >= 0)) return fail(ErrorCode::invalid_argument, "the timeout is negative");
-  const auto lock = core.enter();
-  if (!lock) return fail(core.check_not_defunct().error());
-  RAILIO_TRY(detail::to_status(peer.ended()));
-  return peer.channels.open(peer, std::string(name), *geometry, timeout);
+  return core.attempt([&] {
+    return detail::to_status(peer.ended()).and_then([&] {
+      return peer.channels->open(*peer.router, std::string(name), *geometry, timeout);
+    });
+  });
 }
 
 }  // namespace
@@ -57,20 +55,16 @@ Pending<Channel> Peer::channel_async(std::string_view name, const ChannelOptions
 
 Result<Listener> IOEngine::listen(std::string_view name, const ListenerOptions& options) const {
   const detail::CorePtr& core = handle_->core;
-  RAILIO_TRY(core->check_not_defunct());
-  const auto listener = [&] {
-    const auto lock = core->lock();
-    return core->channels->listen(name, options);
-  }();
+  const auto listener = core->attempt([&] { return core->channels->listen(name, options); });
   RAILIO_TRY(listener);
   return Handles::make<Listener>(detail::take_hold<detail::ListenerHandle>(core, *listener));
 }
 
 detail::ListenerHandle::~ListenerHandle() {
-  core->unless_defunct([this] {
-    const auto lock = core->enter();
-    if (lock)
+  core->without_throwing([this] {
+    core->enter([this] {
       core->channels->close(*state, {ErrorCode::closed, "the listener's handle was dropped"});
+    });
   });
 }
 
@@ -79,39 +73,36 @@ const std::string& Listener::name() const { return handle_->state->name; }
 Result<Channel> Listener::accept(Seconds timeout) const {
   const detail::CorePtr& core = handle_->core;
   detail::ListenerState& listener = *handle_->state;
-  RAILIO_TRY(core->check_not_defunct());
-  detail::ChannelPtr channel;
-  std::optional<Error> closed;
-  // The condition takes it, so that of several callers only the one that has it wakes.
-  core->wait(
-      [&] {
-        if (!channel) channel = detail::Channels::accept(listener);
-        closed = listener.closed;
-        return channel || closed;
-      },
-      timeout);
-  if (channel) return channel_for(std::make_shared<detail::ChannelHandle>(core, channel));
-  if (closed) return fail(*closed);
+  const detail::TimePoint deadline = detail::later(core->now(), timeout);
+  const auto is_ready = [&] { return !listener.waiting.empty() || listener.closed; };
+  // Of several callers, those that find the channel taken go on waiting.
+  while (core->wait(listener.acceptors, is_ready, deadline)) {
+    const auto channel = core->attempt([&] {
+      return detail::to_status(listener.closed).map([&] {
+        return detail::Channels::accept(listener);
+      });
+    });
+    RAILIO_TRY(channel);
+    if (*channel) return channel_for(std::make_shared<detail::ChannelHandle>(core, *channel));
+  }
   RAILIO_TRY(core->check_not_defunct());
   return fail(ErrorCode::timeout, "no channel came to '{}' in {} s", listener.name,
               timeout.count());
 }
 
 int Listener::fileno() const {
-  const auto& [core, state] = *handle_;
-  const auto lock = core->enter();
-  if (!lock) return -1;
-  const int fd = state->flag.open();
-  state->flag.set(!state->waiting.empty());
-  return fd;
+  detail::ListenerState& listener = *handle_->state;
+  const auto open = [&] {
+    const int fd = listener.flag.open();
+    listener.flag.set(!listener.waiting.empty());
+    return fd;
+  };
+  return handle_->core->query(open, -1);
 }
 
 void Listener::close() const {
-  const auto& [core, state] = *handle_;
-  const auto lock = core->enter();
-  if (!lock) return;
-  core->channels->close(
-      *state, detail::make_error(ErrorCode::closed, "listener '{}' is closed", state->name));
+  const Error why = detail::make_error(ErrorCode::closed, "listener '{}' is closed", name());
+  handle_->core->enter([&] { handle_->core->channels->close(*handle_->state, why); });
 }
 
 }  // namespace railio

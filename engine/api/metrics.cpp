@@ -3,6 +3,8 @@
 
 #include <set>
 
+#include "engine/base/errors.h"
+#include "engine/ring/ring_memory.h"
 #include "railio/engine.h"
 
 namespace railio {

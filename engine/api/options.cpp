@@ -1,5 +1,3 @@
-#include "railio/options.h"
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -9,6 +7,7 @@
 
 #include "engine/base/errors.h"
 #include "engine/base/text.h"
+#include "railio/options.h"
 
 namespace railio {
 namespace {

@@ -1,10 +1,4 @@
-#include "railio/peer.h"
-
 #include "engine/api/handles.h"
-#include "engine/core/leases.h"
-#include "engine/core/peer_state.h"
-#include "engine/core/transfer_state.h"
-#include "railio/limits.h"
 
 namespace railio {
 namespace {
@@ -12,12 +6,16 @@ namespace {
 using detail::Handles;
 using Found = detail::Answer<std::vector<detail::RemotePtr>>;
 
-std::shared_ptr<Found> find(detail::Core& core, detail::PeerState& peer, std::string_view name) {
+std::shared_ptr<detail::TransferTable> transfers_of(detail::OutboundPeer& peer) {
+  return peer.share(&peer.transfers.unchecked());
+}
+
+std::shared_ptr<Found> find(detail::Core& core, detail::OutboundPeer& peer, std::string_view name) {
   auto found = std::make_shared<Found>();
-  const auto lock = core.enter();
-  if (!lock) return found;
-  peer.regions.find({0, 0, std::string(name)},
-                    [found](auto result) { found->give(std::move(result)); });
+  core.enter([&] {
+    peer.regions->find({0, 0, std::string(name)},
+                       [found](auto result) { found->give(std::move(result)); });
+  });
   return found;
 }
 
@@ -27,9 +25,7 @@ const std::string& Peer::name() const { return state_->introduction().name; }
 std::uint64_t Peer::id() const { return state_->id(); }
 
 bool Peer::alive() const {
-  const auto lock = core_->enter();
-  if (!lock) return false;
-  return !state_->ended();
+  return core_->query([this] { return !state_->ended(); });
 }
 
 Result<RemoteRegion> Peer::region(std::string_view name) const { return region_async(name).wait(); }
@@ -62,9 +58,8 @@ Pending<Peer::Regions> Peer::regions_async() const {
 Result<Transfer> Peer::notify(ByteView payload, std::optional<std::string_view> lease,
                               std::optional<Error> error,
                               std::optional<std::uint32_t> expect) const {
-  auto transfer = std::make_shared<detail::TransferState>();
-  transfer->peer = state_;
-  transfer->note_error = std::move(error);
+  const auto transfer =
+      std::make_shared<detail::Operation>(transfers_of(*state_), std::move(error));
   return submit(core_, transfer, {.notify = payload, .lease = lease, .expect = expect});
 }
 
@@ -74,34 +69,35 @@ Result<Transfer> Peer::renew(const std::vector<std::string>& tokens, Seconds ttl
                         limits::renewed_at_once);
   }
   RAILIO_TRY(detail::check_ttl(ttl));
-  auto transfer = std::make_shared<detail::TransferState>();
-  transfer->peer = state_;
-  transfer->renewal = std::make_unique<detail::TransferState::Renewal>();
-  transfer->renewal->ttl = ttl;
+  std::vector<std::uint64_t> leases;
   for (const std::string& token : tokens) {
     const auto lease = detail::lease_id(token);
     RAILIO_TRY(lease);
-    transfer->renewal->leases.push_back(*lease);
+    leases.push_back(*lease);
   }
-  return submit(core_, transfer, {.notify = ByteView()});
+  const auto renewal =
+      std::make_shared<detail::LeaseRenewal>(transfers_of(*state_), std::move(leases), ttl);
+  return submit(core_, renewal, {.notify = ByteView()});
 }
 
 void Peer::close() const { std::ignore = close_async().wait(); }
 
 Completion Peer::close_async() const {
-  const auto lock = core_->enter();
-  if (!lock) return Handles::watch(core_, state_);
-  state_->close(
-      detail::make_error(ErrorCode::closed, "the connection to {} is closed", state_->label()));
+  core_->enter([this] {
+    state_->close(
+        detail::make_error(ErrorCode::closed, "the connection to {} is closed", state_->label()));
+  });
   return Handles::watch(core_, state_);
 }
 
-Peer RemoteRegion::peer() const { return Handles::make<Peer>(core_, state_->peer); }
+Peer RemoteRegion::peer() const {
+  return Handles::make<Peer>(core_, detail::OutboundPeer::of(*state_->peer));
+}
 const std::string& RemoteRegion::name() const { return state_->name; }
 std::size_t RemoteRegion::size() const { return state_->size; }
 Access RemoteRegion::access() const { return state_->access; }
 bool RemoteRegion::leased() const { return state_->leased; }
-bool RemoteRegion::on_gpu() const { return state_->gpu >= 0; }
+bool RemoteRegion::on_gpu() const { return state_->kind.is_gpu(); }
 ByteView RemoteRegion::info() const { return state_->info; }
 
 }  // namespace railio

@@ -1,37 +1,32 @@
-#include "railio/region.h"
-
 #include "engine/api/handles.h"
-#include "engine/core/regions.h"
 
 namespace railio {
 namespace {
 
 Completion start_closing(const detail::CorePtr& core, const detail::RegionPtr& region) {
-  if (const auto lock = core->enter()) {
-    region->closed_by_caller = true;
-    core->regions->close({region});
-  }
+  core->enter([&] {
+    region->use->closed_by_caller = true;
+    core->regions.close(region);
+  });
   return detail::Handles::watch(core, region);
 }
 
 }  // namespace
 
 detail::RegionHandle::~RegionHandle() {
-  core->unless_defunct([this] {
-    {
-      const auto lock = core->enter();
-      if (!lock) return;
-      core->regions->release(state);
-      if (!state->is_abandoned()) return;
-    }
-    core->wait([this] { return state->done(); }, forever);
+  core->without_throwing([this] {
+    const bool must_wait = core->query([this] {
+      core->regions.release(state);
+      return state->is_unheld();
+    });
+    if (must_wait) Handles::await(Handles::watch(core, state), never);
   });
 }
 
 const std::string& Region::name() const { return handle_->state->name; }
 std::byte* Region::data() const { return handle_->state->memory.address; }
 std::size_t Region::size() const { return handle_->state->memory.size; }
-bool Region::on_gpu() const { return handle_->state->gpu() >= 0; }
+bool Region::on_gpu() const { return handle_->state->kind.is_gpu(); }
 bool Region::nic_atomics() const { return handle_->state->nic_atomics; }
 
 Bytes Region::descriptor() const {

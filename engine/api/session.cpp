@@ -1,14 +1,8 @@
-#include "railio/session.h"
+#include <iterator>
 
 #include "engine/api/handles.h"
-#include "engine/core/gpus.h"
-#include "engine/core/leases.h"
-#include "engine/core/paths.h"
-#include "engine/core/peer_state.h"
-#include "engine/core/sessions.h"
-#include "engine/core/transfers.h"
 #include "engine/plan/overlap.h"
-#include "railio/limits.h"
+#include "engine/transfer/data_transfer.h"
 
 namespace railio {
 namespace detail {
@@ -21,11 +15,11 @@ Status check_rights(const SessionState& session, Op op, const Plan& plan, const 
     const auto& [local, remote] = session.pairs[block.pair];
     if (op == Op::write && remote->access != Access::write) {
       return fail(ErrorCode::denied, "{} lets its {} be read, but not written",
-                  session.peer->label(), remote->label());
+                  session.peer().label(), remote->label());
     }
     if (remote->leased && !how.lease) {
       return fail(ErrorCode::denied, "{} lets its {} be used only under a lease",
-                  session.peer->label(), remote->label());
+                  session.peer().label(), remote->label());
     }
     if (op == Op::read && !local->memory.writable) {
       return fail(ErrorCode::denied, "the local {} is read-only memory", local->label());
@@ -34,15 +28,15 @@ Status check_rights(const SessionState& session, Op op, const Plan& plan, const 
   return {};
 }
 
-Status apply(const How& how, Core& core, TransferState& transfer) {
+Status apply(const How& how, Core& core, Operation& transfer, std::uint64_t local_gpus) {
   RAILIO_TRY(core.check_not_defunct());
   if (how.notify) {
     if (how.notify->size() > limits::notification_bytes) {
       return fail(ErrorCode::exhausted, "the notification has {} bytes, and the limit is {}",
                   how.notify->size(), limits::notification_bytes);
     }
-    transfer.job.note.assign(how.notify->begin(), how.notify->end());
-    transfer.note = TransferState::Note::due;
+    transfer.job.notification.assign(how.notify->begin(), how.notify->end());
+    transfer.options.notifies = true;
   }
   if (how.lease) {
     const auto lease = lease_id(*how.lease);
@@ -54,32 +48,27 @@ Status apply(const How& how, Core& core, TransferState& transfer) {
     return fail(ErrorCode::invalid_argument, "expect goes with notify and lease, and is 1 to {}",
                 limits::lease_notifications);
   }
-  transfer.expect = how.expect.value_or(0);
+  transfer.options.expect = how.expect.value_or(0);
   if (how.after) {
-    auto event =
-        core.gpus->capture(*how.after, transfer.session ? transfer.session->local_gpus : 0);
+    auto event = core.gpus.capture(*how.after, local_gpus);
     RAILIO_TRY(event);
-    transfer.after = std::move(*event);
+    transfer.options.after = std::move(*event);
   }
-  transfer.tag = how.tag;
+  transfer.options.tag = how.tag;
   return {};
 }
 
 }  // namespace
 
 SessionHandle::~SessionHandle() {
-  core->unless_defunct([this] {
-    std::vector<RegionState*> closing;
-    {
-      const auto lock = core->enter();
-      if (!lock) return;
-      core->sessions->release(*state);
-      for (const auto& region : state->own_regions) {
-        if (region->is_abandoned()) closing.push_back(region.get());
-      }
-    }
-    if (!closing.empty())
-      core->wait([&] { return std::ranges::all_of(closing, &Outcome::done); }, forever);
+  core->without_throwing([this] {
+    std::vector<RegionPtr> closing;
+    core->enter([&] {
+      state->release();
+      std::ranges::copy_if(state->own_regions, std::back_inserter(closing),
+                           &RegionState::is_unheld);
+    });
+    for (const RegionPtr& region : closing) Handles::await(Handles::watch(core, region), never);
   });
 }
 
@@ -96,14 +85,14 @@ Status check_lengths(std::size_t local, std::size_t remote) {
   return {};
 }
 
-Result<std::vector<SessionState::Pair>> pair_up(const CorePtr& core, std::span<const Region> local,
-                                                std::span<const RemoteRegion> remote) {
+Result<std::vector<RegionPair>> pair_up(const CorePtr& core, std::span<const Region> local,
+                                        std::span<const RemoteRegion> remote) {
   RAILIO_TRY(check_lengths(local.size(), remote.size()));
-  std::vector<SessionState::Pair> pairs;
+  std::vector<RegionPair> pairs;
   pairs.reserve(local.size());
   for (std::size_t i = 0; i < local.size(); ++i) {
     const auto& [ours, theirs] =
-        pairs.emplace_back(Handles::of(local[i]).state, Handles::state(remote[i]));
+        pairs.emplace_back(RegionPair{Handles::of(local[i]).state, Handles::state(remote[i])});
     if (Handles::of(local[i]).core != core) {
       return fail(ErrorCode::invalid_argument, "the local {} belongs to another engine",
                   ours->label());
@@ -112,7 +101,7 @@ Result<std::vector<SessionState::Pair>> pair_up(const CorePtr& core, std::span<c
       return fail(ErrorCode::invalid_argument, "the remote {} was found by another engine",
                   theirs->label());
     }
-    if (const auto& first = pairs.front().second->peer; theirs->peer != first) {
+    if (const auto& first = pairs.front().remote->peer; theirs->peer != first) {
       return fail(ErrorCode::invalid_argument,
                   "a session has one peer, but its regions came from two connections: {} and {}",
                   first->label(), theirs->peer->label());
@@ -121,23 +110,23 @@ Result<std::vector<SessionState::Pair>> pair_up(const CorePtr& core, std::span<c
   return pairs;
 }
 
-tl::unexpected<Error> refuse(const CorePtr& core, PeerState& peer, const How& how,
+tl::unexpected<Error> refuse(const CorePtr& core, TransferTable& transfers, const How& how,
                              const Error& error) {
   const auto lease = lease_id(how.lease.value_or(""));
-  const auto lock = core->enter();
-  if (!lock) return fail(error);
-  ++core->counters.errors[error.code];
-  if (lease) peer.claims.fail(*lease, error);
+  core->enter([&] {
+    ++core->counters->errors[error.code];
+    if (lease) transfers.claims.fail(*lease, error);
+  });
   return fail(error);
 }
 
-Result<Transfer> submit(const CorePtr& core, const TransferPtr& transfer, const How& how) {
-  const Status submitted = apply(how, *core, *transfer).and_then([&] {
-    const auto lock = core->lock();
-    return core->transfers->submit(transfer, how.deadline);
+Result<Transfer> submit(const CorePtr& core, const OperationPtr& operation, const How& how,
+                        std::uint64_t local_gpus) {
+  const Status submitted = apply(how, *core, *operation, local_gpus).and_then([&] {
+    return core->locked([&] { return operation->submit(how.deadline); });
   });
-  if (!submitted) return refuse(core, *transfer->peer, how, submitted.error());
-  return Handles::watch<Transfer>(core, transfer);
+  if (!submitted) return refuse(core, operation->table(), how, submitted.error());
+  return Handles::watch<Transfer>(core, operation);
 }
 
 Result<Transfer> submit(const CorePtr& core, const SessionPtr& session, Op op, Result<Plan> plan,
@@ -146,15 +135,11 @@ Result<Transfer> submit(const CorePtr& core, const SessionPtr& session, Op op, R
     RAILIO_TRY(check_rights(*session, op, made, how));
     if (how.allow_overlap) return {};
     return check_overlap(session->bounds, made, op == Op::write ? remote_side : local_side,
-                         session->peer->id() == core->self.incarnation);
+                         session->peer().id() == core->incarnation);
   });
-  if (!allowed) return refuse(core, *session->peer, how, allowed.error());
-  auto transfer = std::make_shared<TransferState>();
-  transfer->job.op = op;
-  transfer->job.plan = std::move(*plan);
-  transfer->peer = session->peer;
-  transfer->session = session;
-  return submit(core, transfer, how);
+  if (!allowed) return refuse(core, *session->transfers(), how, allowed.error());
+  return submit(core, std::make_shared<DataTransfer>(session, op, std::move(*plan)), how,
+                session->local_gpus);
 }
 
 }  // namespace detail
@@ -162,33 +147,30 @@ Result<Transfer> submit(const CorePtr& core, const SessionPtr& session, Op op, R
 using detail::Op;
 
 Peer Session::peer() const {
-  return detail::Handles::make<Peer>(handle_->core, handle_->state->peer);
+  return detail::Handles::make<Peer>(handle_->core,
+                                     detail::OutboundPeer::of(handle_->state->peer()));
 }
 
 std::string Session::backend() const {
-  const auto lock = handle_->core->enter();
-  if (!lock) return "";
-  return handle_->core->backends[handle_->state->routing->backend()].name;
+  return handle_->core->query([this] { return handle_->state->routing().transport().name; });
 }
 
 Path Session::path() const {
-  const auto lock = handle_->core->enter();
-  if (!lock) return {};
-  return path_of(*handle_->state, *handle_->core);
+  return handle_->core->query([this] { return handle_->state->path(); });
 }
 
 std::string Session::explain() const {
-  const auto lock = handle_->core->enter();
-  if (!lock) return handle_->core->stop_error().message;
   const detail::SessionState& session = *handle_->state;
-  const std::optional<Error>& ended = session.ended ? session.ended : session.peer->ended();
-  return ended ? ended->message : detail::explain(session, *handle_->core);
+  const auto explanation = handle_->core->attempt([&]() -> Result<std::string> {
+    RAILIO_TRY(detail::to_status(session.ended() ? session.ended() : session.peer().ended()));
+    return session.explain();
+  });
+  return explanation ? *explanation : explanation.error().message;
 }
 
 bool Session::alive() const {
-  const auto lock = handle_->core->enter();
-  if (!lock) return false;
-  return !handle_->state->ended && !handle_->state->peer->ended();
+  return handle_->core->query(
+      [this] { return !handle_->state->ended() && !handle_->state->peer().ended(); });
 }
 
 Result<Transfer> Session::write(std::uint64_t local_offset, std::uint64_t remote_offset,

@@ -30,8 +30,13 @@ inline Status to_status(const std::optional<Error>& error) {
   return error ? Status(fail(*error)) : Status();
 }
 
-inline std::optional<Error> error_of(const Status& status) {
-  return status ? std::nullopt : std::optional(status.error());
+template <class T, class E>
+std::optional<E> error_of(const tl::expected<T, E>& result) {
+  return result ? std::nullopt : std::optional(result.error());
+}
+
+inline tl::unexpected<Error> protocol_error(std::string_view what) {
+  return fail(ErrorCode::device, "the peer broke the protocol: {}", what);
 }
 
 /// tl::expected's own copy is noexcept, and so ends the process if memory runs out.

@@ -18,14 +18,14 @@ class Ring {
   std::size_t size() const { return tail_ - head_; }
   bool empty() const { return head_ == tail_; }
 
-  T& operator[](std::uint64_t number) { return slots_[number & mask_]; }
-  const T& operator[](std::uint64_t number) const { return slots_[number & mask_]; }
+  T& operator[](std::uint64_t number) { return items_[number & mask_]; }
+  const T& operator[](std::uint64_t number) const { return items_[number & mask_]; }
   T& front() { return (*this)[head_]; }
   T& back() { return (*this)[tail_ - 1]; }
 
-  /// The next slot, with whatever its last item left there, so that storage can be used again.
+  /// The next element, with whatever its last item left there, so that storage can be used again.
   T& claim() {
-    if (size() == slots_.size()) grow();
+    if (size() == items_.size()) grow();
     return (*this)[tail_++];
   }
   void push(T item) { claim() = std::move(item); }
@@ -36,15 +36,15 @@ class Ring {
 
  private:
   [[gnu::noinline]] void grow() {
-    std::vector<T> wider(std::max<std::size_t>(8, slots_.size() * 2));
+    std::vector<T> wider(std::max<std::size_t>(8, items_.size() * 2));
     for (std::uint64_t i = head_; i != tail_; ++i) {
       wider[i & (wider.size() - 1)] = std::move((*this)[i]);
     }
-    slots_ = std::move(wider);
-    mask_ = slots_.size() - 1;
+    items_ = std::move(wider);
+    mask_ = items_.size() - 1;
   }
 
-  std::vector<T> slots_;
+  std::vector<T> items_;
   std::uint64_t mask_ = 0;
   std::uint64_t head_ = 0;
   std::uint64_t tail_ = 0;

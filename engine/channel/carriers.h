@@ -1,12 +1,9 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <optional>
-
-#include "engine/lanes/lane_driver.h"
-#include "engine/lanes/pace.h"
 #include "engine/ring/relay.h"
+#include "engine/transport/lane_driver.h"
+#include "engine/transport/rail_table.h"
+#include "engine/transport/rate_estimator.h"
 
 /// The drivers of a channel's lane. The ring's protocol is the Relay's; these only do its I/O.
 namespace railio::detail {
@@ -15,12 +12,12 @@ namespace railio::detail {
 struct CarrierReport {
   bool moved_bytes = false;
   bool stalled = false;
-  /// Its failure is the peer's breach of the protocol, so another lane would be no help.
-  bool breach = false;
+  /// Its failure is the peer's error, so another lane would be no help.
+  bool protocol_error = false;
 };
 
 struct CarrierSetting {
-  Pace::Limits pace;
+  RateEstimator::Limits limits;
   RailCounters& counters;
   /// It outlives the carrier.
   CarrierReport& report;
@@ -36,9 +33,9 @@ class Carrier : public LaneDriver {
  protected:
   /// For what the peer has said.
   template <class T>
-  Result<T> judge(Result<T> verdict) const {
-    setting_.report.breach |= !verdict;
-    return verdict;
+  Result<T> checked(Result<T> result) const {
+    setting_.report.protocol_error |= !result;
+    return result;
   }
 
   const CarrierSetting setting_;

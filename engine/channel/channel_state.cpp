@@ -1,11 +1,8 @@
 #include "engine/channel/channel_state.h"
 
-#include "engine/channel/channel_pilot.h"
 #include "engine/channel/channel_table.h"
-#include "engine/channel/channels.h"
-#include "engine/core/core.h"
-#include "engine/core/wire.h"
-#include "engine/lanes/lane_header.h"
+#include "engine/channel/lane_selector.h"
+#include "engine/transport/wire.h"
 
 namespace railio::detail {
 namespace {
@@ -15,42 +12,43 @@ constexpr Duration longest_outage = std::chrono::seconds(60);
 /// A link that has lasted this long was sound, even if it moved nothing.
 constexpr Duration sound_after = std::chrono::seconds(30);
 constexpr Duration longest_set_up = std::chrono::minutes(10);
-constexpr unsigned most_ring_patience_factor = 8;
+constexpr unsigned most_ring_stall_factor = 8;
 
 }  // namespace
 
-ChannelState::ChannelState(Core& core, ChannelTable& table, std::uint64_t id, std::string name,
+ChannelState::ChannelState(ChannelTable& table, std::uint64_t id, std::string name,
                            Geometry geometry)
-    : core_(core),
+    : runtime_(table.context.runtime),
+      channels_(table.channels),
       table_(table),
       id_(id),
       name_(std::move(name)),
-      peer_name_(table.peer().name),
-      peer_id_(table.peer().incarnation),
+      peer_name_(table.peer.introduction().name),
+      peer_id_(table.peer.id()),
       label_(fmt::format("channel '{}' with peer '{}'", name_, peer_name_)),
       geometry_(geometry) {}
 
 ChannelState::~ChannelState() = default;
 
-void ChannelState::send(const control::Message& message) { table_.send(message); }
+void ChannelState::send(const control::Message& message) { table_.peer.send(message); }
 
-void ChannelState::act_on(const Aftermath& after) {
+void ChannelState::act_on(const PostUnlockActions& after) {
   if (after.ring_bell && is_shared()) shared_bell_();
   if (is_shared() && !after.wake_callers && after.fault == nullptr) return;
-  // Letting go of the lock has waiting callers look again.
-  core_.unless_defunct([&] {
-    const auto lock = core_.enter();
-    if (!lock) return;
-    if (after.fault != nullptr) abort(protocol_error(after.fault).value());
-    if (after.ring_bell && link_) link_->wake();
+  runtime_.without_throwing([&] {
+    runtime_.enter([&] {
+      if (after.fault != nullptr) abort(protocol_error(after.fault).value());
+      if (after.ring_bell && link_) link_->wake();
+      callers.notify();
+    });
   });
 }
 
-void ChannelState::dial(PeerState& peer, Seconds timeout) {
-  pilot_ = std::make_unique<ChannelPilot>(core_, peer, *this);
-  timer_ = core_.timers.at(later(core_.now(), timeout), [this, timeout] {
+void ChannelState::dial(Router& router, Seconds timeout) {
+  selector_ = std::make_unique<LaneSelector>(router, *this);
+  timer_ = runtime_.timers.add(timeout, [this, timeout] {
     abort(make_error(ErrorCode::deadline, "it did not open in {} s: {}", timeout.count(),
-                     pilot_->explain()));
+                     selector_->explain()));
   });
   send(control::OpenChannel{id_, name_, geometry_.ring_bytes, geometry_.max_message,
                             to_microseconds(timeout)});
@@ -58,58 +56,65 @@ void ChannelState::dial(PeerState& peer, Seconds timeout) {
 
 void ChannelState::answer(std::shared_ptr<ListenerState> listener, Seconds timeout) {
   // It holds a place in the backlog meanwhile. The dialler's own timeout should come first.
-  timeout = std::min<Seconds>(timeout, longest_set_up) + *core_.options.connect_timeout;
-  timer_ = core_.timers.at(later(core_.now(), timeout), [this, timeout] {
+  timeout = std::min<Seconds>(timeout, longest_set_up) + *runtime_.options.connect_timeout;
+  timer_ = runtime_.timers.add(timeout, [this, timeout] {
     abort(make_error(ErrorCode::deadline, "it did not open in {} s", timeout.count()));
   });
   listener_ = std::move(listener);
   ++listener_->opening;
   control::ChannelOpened answer{id_, geometry_.ring_bytes, geometry_.max_message, {}};
-  for (const BackendSlot& slot : core_.backends) {
-    answer.costs.push_back(to_bytes(core_.placement.locality().costs({}, slot.rails)));
-  }
+  for (const Transport& transport : table_.context.transports)
+    answer.costs.push_back(to_bytes(transport.default_costs));
   send(answer);
 }
 
 void ChannelState::on(const control::ChannelOpened& answer) {
   if (ended_) return;
   const Geometry granted{answer.ring_bytes, answer.max_message};
-  if (!pilot_ || pilot_->has_started() || !granted.check() ||
+  if (!selector_ || selector_->has_started() || !granted.check() ||
       granted.ring_bytes > geometry_.ring_bytes || granted.max_message > geometry_.max_message) {
-    return abort(protocol_error("it granted an impossible geometry, or out of turn").value());
+    return abort(
+        protocol_error(
+            fmt::format(
+                "it granted an impossible geometry, or out of turn: ring_bytes {}, max_message {}",
+                answer.ring_bytes, answer.max_message))
+            .value());
   }
   geometry_ = granted;
-  pilot_->start(answer.costs);
+  selector_->start(answer.costs);
 }
 
-void ChannelState::steer() {
-  if (pilot_ && !ended_ && !is_shared()) pilot_->steer();
+void ChannelState::select_lane() {
+  if (selector_ && !ended_ && !is_shared()) selector_->select_lane();
 }
 
-Result<ChannelLink::Plan> ChannelState::check(const control::OpenLink& request,
-                                              ConnectionId side) const {
-  const auto slot = std::ranges::find(core_.backends, request.backend, &BackendSlot::name);
-  if (pilot_ || is_shared() || slot == core_.backends.end() || !slot->backend ||
-      request.listener_rail >= slot->rails.size() || slot->needs_connection != (side != 0) ||
-      (request.shared && (!slot->shares_memory || is_open()))) {
-    return protocol_error("its request for a lane is malformed");
-  }
-  return ChannelLink::Plan{request.generation,
-                           static_cast<std::size_t>(slot - core_.backends.begin()),
+Result<ChannelLink::Spec> ChannelState::check(const control::OpenLink& request,
+                                              ConnectionId connection) const {
+  const auto transport = check_lane_request(table_.context.transports, request.backend,
+                                            request.listener_rail, connection != 0);
+  if (!transport) return protocol_error(transport.error().message);
+  if (selector_ || is_shared() || (request.shared && (!(*transport)->shares_memory || is_open())))
+    return protocol_error(fmt::format(
+        "its request for a lane is malformed: it does not fit the channel, with shared {}",
+        request.shared));
+  return ChannelLink::Spec{request.generation,
+                           *transport,
                            {request.listener_rail, request.dialler_rail, 0},
                            request.shared};
 }
 
-void ChannelState::on(const control::OpenLink& request, ConnectionId side) {
-  const auto plan = check(request, side);
-  if (!plan) abort(plan.error());
+void ChannelState::on(const control::OpenLink& request, ConnectionId connection) {
+  const auto spec = check(request, connection);
+  if (!spec) abort(spec.error());
   // A lane's own connection can come after word that it has been given up.
-  if (ended_ || request.generation <= newest_generation_) return core_.switchboard.close(side);
+  if (ended_ || request.generation <= newest_generation_)
+    return table_.context.control.close(connection);
   newest_generation_ = request.generation;
-  requested_link_ = {*plan, request.address, nullptr};
-  if (side != 0) {
-    core_.switchboard.send(side, control::LinkOpened{id_, request.generation, {}});
-    requested_link_->connection = as_lane(core_.switchboard.detach(side));
+  requested_link_ = {*spec, request.address, nullptr};
+  if (connection != 0) {
+    table_.context.control.plane().send(connection,
+                                        control::LinkOpened{id_, request.generation, {}});
+    requested_link_->connection = table_.context.control.detach(connection);
     if (!requested_link_->connection) requested_link_.reset();
   }
   link_ ? link_->close(std::nullopt) : open_requested_link();
@@ -117,21 +122,22 @@ void ChannelState::on(const control::OpenLink& request, ConnectionId side) {
 
 void ChannelState::open_requested_link() {
   if (auto request = std::exchange(requested_link_, std::nullopt)) {
-    make_link(request->plan).answer(std::move(request->address), std::move(request->connection));
+    make_link(request->spec).accept(std::move(request->address), std::move(request->connection));
   }
 }
 
-ChannelLink& ChannelState::make_link(ChannelLink::Plan plan) {
-  link_ = std::make_shared<ChannelLink>(core_, shared_from_this(), plan, pilot_ != nullptr);
+ChannelLink& ChannelState::make_link(ChannelLink::Spec spec) {
+  link_ =
+      std::make_shared<ChannelLink>(table_.context, shared_from_this(), spec, selector_ != nullptr);
   return *link_;
 }
 
 ChannelLink* ChannelState::link_of(std::uint32_t generation) const {
-  return link_ && link_->plan().generation == generation ? link_.get() : nullptr;
+  return link_ && link_->spec().generation == generation ? link_.get() : nullptr;
 }
 
 void ChannelState::on(const control::LinkOpened& answer) {
-  if (ChannelLink* link = link_of(answer.generation)) link->on(answer, 0);
+  if (ChannelLink* link = link_of(answer.generation)) link->on(answer);
 }
 
 void ChannelState::on(const control::RingToken& token) {
@@ -155,12 +161,12 @@ Result<RingPair> ChannelState::own_rings() {
 }
 
 void ChannelState::link_started(const RingPair& rings, std::function<void()> bell) {
-  core_.timers.cancel(timer_);
-  backend_ = link_->plan().backend;
-  link_started_ = core_.now();
-  if (pilot_) pilot_->link_started();
+  runtime_.timers.cancel(timer_);
+  transport_ = link_->spec().transport;
+  link_started_ = runtime_.now();
+  if (selector_) selector_->link_started();
   if (is_open()) {
-    ++core_.counters.channel_moves;
+    ++runtime_.counters->channel_moves;
     return;
   }
   rings_ = rings;
@@ -168,7 +174,7 @@ void ChannelState::link_started(const RingPair& rings, std::function<void()> bel
   outbox_.emplace(rings_);
   inbox_.emplace(rings_);
   opening.finish();
-  core_.channels->opened(shared_from_this(), std::exchange(listener_, nullptr));
+  channels_.opened(shared_from_this(), std::exchange(listener_, nullptr));
   if (const auto end = std::exchange(peers_end_, std::nullopt)) on(*end);
 }
 
@@ -176,43 +182,44 @@ void ChannelState::link_closed() {
   const ChannelPtr self = shared_from_this();
   const std::shared_ptr<ChannelLink> link = std::exchange(link_, nullptr);
   if (ended_) return conclude();
-  if (link->report().breach) return abort(link->failure().value());
+  if (link->report().protocol_error) return abort(link->failure().value());
   if (is_open()) await_link(*link);
   // Shared memory fails only when the peer lets go of it, and the control link will say why.
   if (ended_ || is_shared()) return;
   if (!link->was_closed_by_peer()) {
-    send(control::LinkClosed{id_, link->plan().generation, to_verdict(link->failure())});
+    send(control::LinkClosed{id_, link->spec().generation, to_verdict(link->failure())});
   }
-  pilot_ ? pilot_->link_closed(*link) : open_requested_link();
+  selector_ ? selector_->link_closed(*link) : open_requested_link();
 }
 
 void ChannelState::await_link(const ChannelLink& last) {
-  const TimePoint now = core_.now();
+  const TimePoint now = runtime_.now();
   const bool lasted = last.has_run() && now - link_started_ >= sound_after;
-  if (lasted || last.report().moved_bytes) troubled_since_ = never;
-  if (lasted) patience_factor_ = 1;
+  if (lasted || last.report().moved_bytes) failing_since_ = never;
+  if (lasted) stall_factor_ = 1;
   if (last.report().stalled) {
-    patience_factor_ = std::min(2 * patience_factor_, most_ring_patience_factor);
+    stall_factor_ = std::min(2 * stall_factor_, most_ring_stall_factor);
   }
   // The time in which it was quiet and well is no outage.
-  if (last.has_run() && !last.report().stalled && troubled_since_ != never)
-    troubled_since_ += now - link_started_;
-  troubled_since_ = std::min(troubled_since_, now);
+  if (last.has_run() && !last.report().stalled && failing_since_ != never)
+    failing_since_ += now - link_started_;
+  failing_since_ = std::min(failing_since_, now);
   const Error outage = make_error(
       ErrorCode::device, "no lane has carried it for {} s; the last: {}",
       Seconds(longest_outage).count(), last.failure() ? last.failure()->message : "closed");
-  core_.timers.cancel(timer_);
-  timer_ = core_.timers.at(troubled_since_ + longest_outage, [this, outage] { abort(outage); });
+  runtime_.timers.set(timer_, failing_since_ + longest_outage, [this, outage] { abort(outage); });
 }
 
 void ChannelState::counts_moved() {
   inbox_->refresh_fd();
   outbox_->refresh_fd();
+  callers.notify();
   end_if_drained();
 }
 
 void ChannelState::close_send() {
   const std::uint64_t end = outbox_->stop(about(label_, {ErrorCode::closed, "sending is closed"}));
+  callers.notify();
   if (ended_ || std::exchange(sending_ended_, true)) return;
   send(control::EndChannel{id_, end, false, 0});
 }
@@ -226,11 +233,11 @@ std::uint64_t ChannelState::undelivered_bytes() const {
 
 void ChannelState::close_in_time(const Error& why) {
   close(why);
-  if (ended_ || close_timer_ != Timers::Id()) return;
+  if (ended_ || close_timer_ != TimerId()) return;
   // With nothing to deliver, it only waits for the peer's answer.
   const Seconds time =
-      undelivered_bytes() > 0 ? *core_.options.linger : *core_.options.fence_timeout;
-  close_timer_ = core_.timers.at(later(core_.now(), time), [this] {
+      undelivered_bytes() > 0 ? *runtime_.options.linger : *runtime_.options.fence_timeout;
+  close_timer_ = runtime_.timers.add(time, [this] {
     if (is_shared()) return end(about(label_, {ErrorCode::closed, "it is closed"}), std::nullopt);
     abort({ErrorCode::closed, "it was closed before all that was sent had arrived"});
   });
@@ -244,7 +251,8 @@ void ChannelState::close(const Error& why) {
   const std::uint64_t end = outbox_->stop(about(label_, why));
   outbox_->close_fd();
   inbox_->close(about(label_, why));
-  core_.channels->closed(self);
+  callers.notify();
+  channels_.closed(self);
   if (ended_) return;
   send(control::EndChannel{id_, end, true, arrived()});
   end_if_drained();
@@ -254,13 +262,16 @@ void ChannelState::on(const control::EndChannel& end) {
   if (ended_) return;
   const std::uint64_t released = is_open() ? rings_.inbound.counts->released.get() : 0;
   if (end.end > released + geometry_.capacity() || (peers_end_ && peers_end_->end != end.end)) {
-    return abort(protocol_error("its messages end at an impossible offset").value());
+    return abort(
+        protocol_error(fmt::format("its messages end at an impossible offset: {}", end.end))
+            .value());
   }
   peers_end_ = end;
   if (!is_open()) return;
   // First, so that whoever reads the end finds sending closed too.
   if (end.closes) outbox_->stop(about(label_, {ErrorCode::closed, "the peer has closed it"}));
   inbox_->end_at(end.end);
+  callers.notify();
   end_if_drained();
 }
 
@@ -298,25 +309,27 @@ void ChannelState::end(const Error& why, std::optional<Error> failure) {
   if (ended_) return;
   ended_ = why;
   failure_ = std::move(failure);
-  core_.timers.cancel(timer_);
-  core_.timers.cancel(close_timer_);
+  runtime_.timers.cancel(timer_);
+  runtime_.timers.cancel(close_timer_);
   requested_link_.reset();
   if (is_open()) outbox_->stop(why);
+  callers.notify();
   // Its sender may have dropped the handle, or be closing the whole engine.
   if (const std::uint64_t bytes = undelivered_bytes(); failure_ && bytes > 0) {
-    ++core_.counters.channels_cut_short;
-    core_.log(LogLevel::warning, "{}; up to {} bytes that were sent may not have arrived",
-              failure_->message, bytes);
+    ++runtime_.counters->channels_cut_short;
+    runtime_.log(LogLevel::warning, "{}; up to {} bytes that were sent may not have arrived",
+                 failure_->message, bytes);
   }
   if (link_) return link_->close(std::nullopt);
-  // Not at once: the caller may be its pilot, or be walking the table.
-  core_.monitor.soon([self = shared_from_this()] { self->conclude(); });
+  // Not at once: the caller may be its selector, or be walking the table.
+  runtime_.defer([self = shared_from_this()] { self->conclude(); });
 }
 
 void ChannelState::conclude() {
-  pilot_.reset();
+  selector_.reset();
   if (const auto listener = std::exchange(listener_, nullptr)) --listener->opening;
   if (is_open()) inbox_->fail(*ended_);
+  callers.notify();
   opening.finish(ended_);
   finish(failure_);
   table_.forget(id_);

@@ -1,31 +1,25 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <optional>
-#include <string>
-
 #include "engine/channel/channel_link.h"
 #include "engine/channel/mailboxes.h"
-#include "engine/core/outcome.h"
+#include "engine/routing/router.h"
 
 namespace railio::detail {
 
-class ChannelPilot;
+class LaneSelector;
+class Channels;
 class ChannelTable;
 struct ListenerState;
 
 /// One end of a channel, from the request for it until both ends have let go. Its outcome is that
 /// end: by then its lane is destroyed, and an error says that not all it sent may have arrived.
-/// Guarded by the engine's lock, unless a call says otherwise.
 class ChannelState final : public Outcome, public std::enable_shared_from_this<ChannelState> {
  public:
-  ChannelState(Core& core, ChannelTable& table, std::uint64_t id, std::string name,
-               Geometry geometry);
+  ChannelState(ChannelTable& table, std::uint64_t id, std::string name, Geometry geometry);
   ~ChannelState();
 
   // One of these starts it.
-  void dial(PeerState& peer, Seconds timeout);
+  void dial(Router& router, Seconds timeout);
   void answer(std::shared_ptr<ListenerState> listener, Seconds timeout);
 
   // Fixed once `opening` has ended well, and then safe without the lock.
@@ -40,14 +34,14 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   Outbox& outbox() { return *outbox_; }
   Inbox& inbox() { return *inbox_; }
   /// Without any lock.
-  void follow_up(const Aftermath& after) {
+  void follow_up(const PostUnlockActions& after) {
     if (after.ring_bell || after.wake_callers || after.fault != nullptr) act_on(after);
   }
 
   bool is_open() const { return inbox_.has_value(); }
   bool has_ended() const { return ended_.has_value(); }
   /// That of its latest link that ran.
-  std::size_t backend() const { return backend_; }
+  const Transport& transport() const { return *transport_; }
 
   void close_send();
   /// For good. Its own callers get `why`.
@@ -57,38 +51,40 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   /// Ends it at once, and tells the peer.
   void abort(const Error& why);
   /// The peer's lanes have changed.
-  void steer();
+  void select_lane();
 
   void on(const control::ChannelOpened& answer);
-  void on(const control::OpenLink& request, ConnectionId side = 0);
+  void on(const control::OpenLink& request, ConnectionId connection = 0);
   void on(const control::LinkOpened& answer);
   void on(const control::RingToken& token);
   void on(const control::LinkClosed& closed);
   void on(const control::EndChannel& end);
   void on(const control::ChannelClosed& closed);
 
-  // For its link and its pilot.
+  // For its link and its selector.
   void send(const control::Message& message);
   ChannelLink* link() const { return link_.get(); }
-  ChannelLink& make_link(ChannelLink::Plan plan);
+  ChannelLink& make_link(ChannelLink::Spec spec);
   Result<RingPair> own_rings();
-  unsigned patience_factor() const { return patience_factor_; }
+  unsigned stall_factor() const { return stall_factor_; }
   /// `bell` is given if the rings are shared.
   void link_started(const RingPair& rings, std::function<void()> bell);
   void link_closed();
   void counts_moved();
 
   Outcome opening;
+  /// Those that wait for a message or for credit.
+  WaitQueue callers;
 
  private:
   struct LinkRequest {
-    ChannelLink::Plan plan;
+    ChannelLink::Spec spec;
     Bytes address;
     std::unique_ptr<StreamLane> connection;
   };
 
-  [[gnu::noinline]] void act_on(const Aftermath& after);
-  Result<ChannelLink::Plan> check(const control::OpenLink& request, ConnectionId side) const;
+  [[gnu::noinline]] void act_on(const PostUnlockActions& after);
+  Result<ChannelLink::Spec> check(const control::OpenLink& request, ConnectionId connection) const;
   ChannelLink* link_of(std::uint32_t generation) const;
   void open_requested_link();
   void await_link(const ChannelLink& last);
@@ -101,7 +97,8 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   void end(const Error& why, std::optional<Error> failure);
   void conclude();
 
-  Core& core_;
+  Runtime& runtime_;
+  Channels& channels_;
   /// It waits for this channel's outcome before it goes.
   ChannelTable& table_;
   const std::uint64_t id_;
@@ -117,19 +114,19 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   std::optional<Inbox> inbox_;
 
   /// At the dialler, until it ends.
-  std::unique_ptr<ChannelPilot> pilot_;
+  std::unique_ptr<LaneSelector> selector_;
   /// At the listener, until it is open.
   std::shared_ptr<ListenerState> listener_;
   std::optional<LinkRequest> requested_link_;
   std::uint32_t newest_generation_ = 0;
   std::shared_ptr<ChannelLink> link_;
-  std::size_t backend_ = 0;
-  unsigned patience_factor_ = 1;
+  const Transport* transport_ = nullptr;
+  unsigned stall_factor_ = 1;
   TimePoint link_started_{};
-  TimePoint troubled_since_ = never;
+  TimePoint failing_since_ = never;
   /// For the set-up, and then for an outage.
-  Timers::Id timer_;
-  Timers::Id close_timer_;
+  TimerId timer_;
+  TimerId close_timer_;
 
   bool sending_ended_ = false;
   bool closed_ = false;

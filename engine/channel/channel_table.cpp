@@ -1,37 +1,40 @@
 #include "engine/channel/channel_table.h"
 
-#include "engine/channel/channels.h"
-#include "engine/core/core.h"
-#include "engine/core/wire.h"
+#include "engine/transport/wire.h"
 
 namespace railio::detail {
 
 ChannelPtr ChannelTable::find(std::uint64_t id) const {
-  const auto found = channels_.find(id);
-  return found == channels_.end() ? nullptr : found->second;
+  const auto found = open_.find(id);
+  return found == open_.end() ? nullptr : found->second;
 }
 
 Status ChannelTable::check_room() const {
-  RAILIO_TRY(core_.check_open());
-  if (channels_.size() < limits::channels_per_peer) return {};
+  RAILIO_TRY(context.runtime.check_open());
+  if (open_.size() < limits::channels_per_peer) return {};
   return fail(ErrorCode::exhausted, "one engine opens at most {} channels to another; close some",
               limits::channels_per_peer);
 }
 
 ChannelState& ChannelTable::add(std::uint64_t id, std::string name, Geometry geometry) {
-  ++core_.counters.channels;
+  ++context.runtime.counters->channels;
+  context.runtime.resources.add();
   last_id_ = id;
-  return *(channels_[id] =
-               std::make_shared<ChannelState>(core_, *this, id, std::move(name), geometry));
+  return *(open_[id] = std::make_shared<ChannelState>(*this, id, std::move(name), geometry));
 }
 
-void ChannelTable::forget(std::uint64_t id) { core_.counters.channels -= channels_.erase(id); }
+void ChannelTable::forget(std::uint64_t id) {
+  open_.erase(id);
+  --context.runtime.counters->channels;
+  context.runtime.resources.done();
+  peer.check_progress();
+}
 
-Result<ChannelPtr> ChannelTable::open(PeerState& peer, std::string name, Geometry geometry,
+Result<ChannelPtr> ChannelTable::open(Router& router, std::string name, Geometry geometry,
                                       Seconds timeout) {
   RAILIO_TRY(check_room());
   ChannelState& channel = add(last_id_ + 1, std::move(name), geometry);
-  channel.dial(peer, timeout);
+  channel.dial(router, timeout);
   return channel.shared_from_this();
 }
 
@@ -39,7 +42,7 @@ void ChannelTable::on(const control::OpenChannel& request) {
   // Numbers are never used twice, and a refusal would be taken for the end of the first.
   if (request.channel <= last_id_) return;
   if (const Status admitted = admit(request); !admitted) {
-    send(control::ChannelClosed{request.channel, to_verdict(admitted.error()), 0});
+    peer.send(control::ChannelClosed{request.channel, to_verdict(admitted.error()), 0});
   }
 }
 
@@ -47,7 +50,7 @@ Status ChannelTable::admit(const control::OpenChannel& request) {
   RAILIO_TRY(check_room());
   Geometry geometry{request.ring_bytes, request.max_message};
   RAILIO_TRY(geometry.check());
-  const auto listener = core_.channels->find_room(request.name);
+  const auto listener = channels.find_room(request.name);
   RAILIO_TRY(listener);
   const ListenerOptions& most = (*listener)->options;
   geometry.ring_bytes = std::min<std::uint64_t>(geometry.ring_bytes, most.ring_bytes);
@@ -58,22 +61,22 @@ Status ChannelTable::admit(const control::OpenChannel& request) {
   return {};
 }
 
-void ChannelTable::on(const control::OpenLink& request, ConnectionId side) {
+void ChannelTable::on(const control::OpenLink& request, ConnectionId connection) {
   const ChannelPtr channel = find(request.channel);
-  channel ? channel->on(request, side) : core_.switchboard.close(side);
+  channel ? channel->on(request, connection) : context.control.close(connection);
 }
 
 // No channel leaves the table from within these calls.
-void ChannelTable::steer_all() {
-  for (const auto& [id, channel] : channels_) channel->steer();
+void ChannelTable::select_lanes() {
+  for (const auto& [id, channel] : open_) channel->select_lane();
 }
 
 void ChannelTable::close_all(const Error& why) {
-  for (const auto& [id, channel] : channels_) channel->close_in_time(why);
+  for (const auto& [id, channel] : open_) channel->close_in_time(why);
 }
 
 void ChannelTable::abort_all(const Error& why) {
-  for (const auto& [id, channel] : channels_) channel->abort(why);
+  for (const auto& [id, channel] : open_) channel->abort(why);
 }
 
 }  // namespace railio::detail

@@ -1,40 +1,36 @@
 #pragma once
 
-#include <functional>
-#include <map>
-#include <memory>
-
-#include "engine/channel/channel_state.h"
+#include "engine/channel/channels.h"
 
 namespace railio::detail {
 
-/// The channels of one conversation, at either end of it. Guarded by the engine's lock.
+/// The channels of one conversation, at either end of it.
 class ChannelTable {
  public:
-  ChannelTable(Core& core, const control::Introduction& peer,
-               std::function<void(const control::Message&)> send_message)
-      : send(std::move(send_message)), core_(core), peer_(peer) {}
+  ChannelTable(const LaneContext& lane_context, Channels& all, PeerContext& owner)
+      : context(lane_context), channels(all), peer(owner) {}
 
-  const control::Introduction& peer() const { return peer_; }
-  bool empty() const { return channels_.empty(); }
+  bool empty() const { return open_.empty(); }
 
   /// At the dialler.
-  Result<ChannelPtr> open(PeerState& peer, std::string name, Geometry geometry, Seconds timeout);
-  /// At the listener. A lane's own connection is `side`.
+  Result<ChannelPtr> open(Router& router, std::string name, Geometry geometry, Seconds timeout);
+  /// At the listener. A lane's own connection is `connection`.
   void on(const control::OpenChannel& request);
-  void on(const control::OpenLink& request, ConnectionId side = 0);
-  /// News of a channel that has ended is dropped.
+  void on(const control::OpenLink& request, ConnectionId connection = 0);
+  /// A message about a channel that has ended is dropped.
   template <control::AboutChannel Message>
   void on(const Message& message) {
     if (const ChannelPtr channel = find(message.channel)) channel->on(message);
   }
 
-  void steer_all();
+  void select_lanes();
   void close_all(const Error& why);
   void abort_all(const Error& why);
   void forget(std::uint64_t id);
 
-  const std::function<void(const control::Message&)> send;
+  const LaneContext& context;
+  Channels& channels;
+  PeerContext& peer;
 
  private:
   ChannelPtr find(std::uint64_t id) const;
@@ -42,9 +38,7 @@ class ChannelTable {
   Status check_room() const;
   ChannelState& add(std::uint64_t id, std::string name, Geometry geometry);
 
-  Core& core_;
-  const control::Introduction& peer_;
-  std::map<std::uint64_t, ChannelPtr> channels_;
+  std::map<std::uint64_t, ChannelPtr> open_;
   std::uint64_t last_id_ = 0;
 };
 

@@ -1,11 +1,9 @@
 #include "engine/channel/channels.h"
 
-#include "engine/core/core.h"
-
 namespace railio::detail {
 namespace {
 
-void turn_away(ChannelState& channel) {
+void reject(ChannelState& channel) {
   const Error why{ErrorCode::closed, "the listener was closed before it accepted the channel"};
   channel.abort(why);
   channel.close(why);
@@ -20,7 +18,7 @@ Status check_channel_name(std::string_view name) {
 }
 
 Result<ListenerPtr> Channels::listen(std::string_view name, const ListenerOptions& options) {
-  RAILIO_TRY(core_.check_open());
+  RAILIO_TRY(runtime_.check_open());
   RAILIO_TRY(check_channel_name(name));
   RAILIO_TRY((
       Geometry{options.ring_bytes, std::min(options.max_message, options.ring_bytes / 2)}.check()));
@@ -52,9 +50,10 @@ void Channels::opened(const ChannelPtr& channel, const ListenerPtr& listener) {
   channel->outbox().hold(held_.contains(channel->peer_id()));
   if (!listener) return;
   --listener->opening;
-  if (listener->closed) return turn_away(*channel);
+  if (listener->closed) return reject(*channel);
   listener->waiting.push_back(channel);
   listener->flag.set(true);
+  listener->acceptors.notify();
 }
 
 ChannelPtr Channels::accept(ListenerState& listener) {
@@ -69,14 +68,17 @@ void Channels::close(ListenerState& listener, const Error& why) {
   if (listener.closed) return;
   listener.closed = why;
   listener.flag.close();
-  for (const ChannelPtr& channel : std::exchange(listener.waiting, {})) turn_away(*channel);
+  listener.acceptors.notify();
+  for (const ChannelPtr& channel : std::exchange(listener.waiting, {})) reject(*channel);
   listeners_.erase(std::string(listener.name));
 }
 
 void Channels::hold(std::uint64_t peer, bool held) {
   if (held ? !held_.insert(peer).second : held_.erase(peer) == 0) return;
   for (const ChannelPtr& channel : unclosed_) {
-    if (channel->peer_id() == peer) channel->outbox().hold(held);
+    if (channel->peer_id() != peer) continue;
+    channel->outbox().hold(held);
+    channel->callers.notify();
   }
 }
 
@@ -91,12 +93,11 @@ void Channels::fail_all(const Error& why) {
   }
 }
 
-void Channels::close_all() {
-  const Error closed = core_.check_open().error();
-  while (!listeners_.empty()) close(*ListenerPtr(listeners_.begin()->second), closed);
+void Channels::close_all(const Error& why) {
+  while (!listeners_.empty()) close(*ListenerPtr(listeners_.begin()->second), why);
   // Those that have ended may be in no table, and still have descriptors.
   for (const ChannelPtr& channel : std::set(unclosed_)) {
-    if (channel->has_ended()) channel->close(closed);
+    if (channel->has_ended()) channel->close(why);
   }
 }
 

@@ -1,36 +1,27 @@
 #pragma once
 
-#include <deque>
-#include <map>
-#include <memory>
-#include <set>
-#include <string>
-
-#include "engine/base/ready_flag.h"
 #include "engine/channel/channel_state.h"
 #include "railio/channel.h"
 
 namespace railio::detail {
 
 struct ListenerState {
-  // Fixed.
   std::string name;
   ListenerOptions options;
 
-  // Guarded by the engine's lock.
   std::size_t opening = 0;
   std::deque<ChannelPtr> waiting{};
   std::optional<Error> closed{};
   ReadyFlag flag{};
+  WaitQueue acceptors{};
 };
 
 using ListenerPtr = std::shared_ptr<ListenerState>;
 
-/// An engine's listeners, and the channels that its callers have not closed. Guarded by the
-/// engine's lock.
+/// An engine's listeners, and the channels that its callers have not closed.
 class Channels {
  public:
-  explicit Channels(Core& core) : core_(core) {}
+  explicit Channels(Runtime& runtime) : runtime_(runtime) {}
 
   Result<ListenerPtr> listen(std::string_view name, const ListenerOptions& options);
   /// The listener of this name, if it can take another channel.
@@ -46,12 +37,12 @@ class Channels {
   /// Has sends to that engine wait, or go on. A message must not overtake an abandoned write.
   void hold(std::uint64_t peer, bool held);
 
-  void close_all();
+  void close_all(const Error& why);
   /// For an engine that has failed. It only has callers stop waiting.
   void fail_all(const Error& why);
 
  private:
-  Core& core_;
+  Runtime& runtime_;
   std::map<std::string, ListenerPtr, std::less<>> listeners_;
   std::set<ChannelPtr> unclosed_;
   std::set<std::uint64_t> held_;

@@ -1,6 +1,6 @@
+#include "engine/base/rail_keys.h"
 #include "engine/channel/carriers.h"
-#include "engine/direct/send_queue.h"
-#include "engine/plan/request_builder.h"
+#include "engine/transport/send_queue.h"
 
 namespace railio::detail {
 namespace {
@@ -33,14 +33,14 @@ class DirectCarrier final : public Carrier {
         own_keys_(lane->ring_keys()->outbound),
         peer_keys_(std::move(peer_keys)),
         window_(std::min(lane->limits().messages, Signal::most_unreaped)),
-        pace_(setting_.pace),
+        rate_(setting_.limits),
         queue_(std::move(lane), 0, slots_for_a_piece * Signal::most_unreaped) {}
 
   Lane& lane() override { return queue_.lane(); }
 
   Result<Activity> progress(TimePoint now) override {
     const Harvest& harvest = queue_.reap();
-    for (const LaneMessage& message : harvest.messages) RAILIO_TRY(judge(take(message)));
+    for (const LaneMessage& message : harvest.messages) RAILIO_TRY(checked(take(message)));
     if (harvest.failure) return fail(*harvest.failure);
     const std::uint64_t moved = queue_.ledger().oldest_chunk().value_or(posted_bytes_);
     const std::uint64_t just_moved = moved - std::exchange(moved_bytes_, moved);
@@ -54,9 +54,9 @@ class DirectCarrier final : public Carrier {
 
     const std::uint32_t sent_before = sent_;
     RAILIO_TRY(post(now));
-    pace_.observe(now, queue_.ledger().outstanding() > 0, completed, just_moved);
-    setting_.report.stalled = pace_.is_stalled(now, posted_bytes_ - moved_bytes_);
-    if (setting_.report.stalled) return stall_error(pace_.silence(now));
+    rate_.observe(now, queue_.ledger().outstanding() > 0, completed, just_moved);
+    setting_.report.stalled = rate_.is_stalled(now, posted_bytes_ - moved_bytes_);
+    if (setting_.report.stalled) return stall_error(rate_.silence(now));
     if (heard || sent_ != sent_before) return Activity::worked;
     // With no room, it is the lane that has the next news.
     const bool may_rest = !has_room() || (relay_.await_bytes() && relay_.await_release());
@@ -64,7 +64,7 @@ class DirectCarrier final : public Carrier {
   }
 
   TimePoint due() const override {
-    return std::min(pace_.due(posted_bytes_ - moved_bytes_), has_room() ? relay_.due() : never);
+    return std::min(rate_.due(posted_bytes_ - moved_bytes_), has_room() ? relay_.due() : never);
   }
 
  private:
@@ -98,7 +98,8 @@ class DirectCarrier final : public Carrier {
 
   /// For anything but giving receives back, which alone may take the peer's last.
   bool has_room() const {
-    return sent_ - peer_reaped_ < window_ - 1 && queue_.ledger().free_slots() >= slots_for_a_piece;
+    return sent_ - peer_reaped_ < window_ - 1 &&
+           queue_.ledger().free_entries() >= slots_for_a_piece;
   }
 
   Status post(TimePoint now) {
@@ -118,7 +119,7 @@ class DirectCarrier final : public Carrier {
       }
     }
     const bool owes_receives = reaped_ - told_reaped_ > window_ / 2 &&
-                               sent_ - peer_reaped_ < window_ && queue_.ledger().free_slots() > 0;
+                               sent_ - peer_reaped_ < window_ && queue_.ledger().free_entries() > 0;
     if ((relay_.owes_credit(now) && has_room()) || owes_receives) {
       add_message(make_signal({}), posted_bytes_);
     }
@@ -129,7 +130,7 @@ class DirectCarrier final : public Carrier {
   bool aim(Write& write) {
     // Several pieces to a window keep both ends busy, and a slow rail's silences short.
     Relay::Piece piece = relay_.next_piece(
-        std::min<std::uint64_t>(pace_.window() / 2, queue_.limits().request_bytes));
+        std::min<std::uint64_t>(rate_.window() / 2, queue_.limits().request_bytes));
     if (piece.bytes == 0) return false;
     write.local = entry_at(own_keys_, piece.offset, piece.bytes);
     write.remote = entry_at(peer_keys_, piece.offset, write.local.length);
@@ -175,7 +176,7 @@ class DirectCarrier final : public Carrier {
   const RailKeys own_keys_;
   const RailKeys peer_keys_;
   const std::uint32_t window_;
-  Pace pace_;
+  RateEstimator rate_;
   SendQueue queue_;
   Support immediates_ = Support::unknown;
 

@@ -1,9 +1,8 @@
 #include "engine/channel/mailboxes.h"
-#include "engine/lanes/lane_header.h"
 
 namespace railio::detail {
 
-Result<Inbox::Taken> Inbox::take(std::span<Record> into, Aftermath& after) {
+Result<Inbox::Taken> Inbox::take(std::span<Record> into, PostUnlockActions& after) {
   const std::lock_guard lock(mutex_);
   RAILIO_TRY(to_status(closed_));
   std::size_t count = 0;
@@ -15,7 +14,7 @@ Result<Inbox::Taken> Inbox::take(std::span<Record> into, Aftermath& after) {
   return conclude(count, after);
 }
 
-Result<Inbox::Taken> Inbox::read(std::span<std::byte> into, Aftermath& after) {
+Result<Inbox::Taken> Inbox::read(std::span<std::byte> into, PostUnlockActions& after) {
   const std::lock_guard lock(mutex_);
   RAILIO_TRY(to_status(closed_));
   const std::size_t count = consumer_.read(into);
@@ -23,8 +22,8 @@ Result<Inbox::Taken> Inbox::read(std::span<std::byte> into, Aftermath& after) {
   return conclude(count, after);
 }
 
-Result<Inbox::Taken> Inbox::conclude(std::size_t count, Aftermath& after) {
-  if (flag_.is_open()) flag_.set(is_ready());
+Result<Inbox::Taken> Inbox::conclude(std::size_t count, PostUnlockActions& after) {
+  update_flag();
   if (count > 0) return Taken{count};
   if (may_go_on()) return Taken{};
   // The last bytes may have come since the caller looked.
@@ -61,7 +60,7 @@ bool Inbox::await() {
 void Inbox::end_at(std::uint64_t position) {
   const std::lock_guard lock(mutex_);
   end_ = position;
-  if (flag_.is_open()) flag_.set(is_ready());
+  update_flag();
 }
 
 void Inbox::fail(const Error& why) {
@@ -79,13 +78,13 @@ void Inbox::close(const Error& why) {
 int Inbox::fd() {
   const std::lock_guard lock(mutex_);
   const int fd = flag_.open();
-  flag_.set(is_ready());
+  update_flag();
   return fd;
 }
 
 void Inbox::refresh_fd() {
   const std::lock_guard lock(mutex_);
-  if (flag_.is_open()) flag_.set(is_ready());
+  update_flag();
 }
 
 }  // namespace railio::detail

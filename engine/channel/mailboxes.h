@@ -1,10 +1,8 @@
 #pragma once
 
-#include <memory>
 #include <mutex>
-#include <optional>
-#include <thread>
 
+#include "engine/base/errors.h"
 #include "engine/base/light_mutex.h"
 #include "engine/base/ready_flag.h"
 #include "engine/ring/ring_ends.h"
@@ -15,7 +13,7 @@
 namespace railio::detail {
 
 /// What a caller has to do after it has let go of a mailbox's lock.
-struct Aftermath {
+struct PostUnlockActions {
   bool ring_bell = false;
   /// Other callers may be waiting for what it has just done.
   bool wake_callers = false;
@@ -39,12 +37,12 @@ class Outbox {
   }
 
   /// As many of the first messages as there is credit for. None is over the limit.
-  Result<std::size_t> send(std::span<const ByteView> messages, Aftermath& after);
+  Result<std::size_t> send(std::span<const ByteView> messages, PostUnlockActions& after);
   /// The same for bytes, which are not empty.
-  Result<std::size_t> write(ByteView bytes, Aftermath& after);
-  Result<std::byte*> reserve(std::size_t size, Aftermath& after);
+  Result<std::size_t> write(ByteView bytes, PostUnlockActions& after);
+  Result<std::byte*> reserve(std::size_t size, PostUnlockActions& after);
   /// Ends the reservation, and sends `size` bytes of it if that is given.
-  Status commit(std::optional<std::size_t> size, Aftermath& after);
+  Status commit(std::optional<std::size_t> size, PostUnlockActions& after);
 
   std::size_t piece_of(std::size_t bytes) const { return producer_.piece_of(bytes); }
   /// Whether a send of this size would return. If not, the bell will ring when it would.
@@ -59,8 +57,11 @@ class Outbox {
   void close_fd();
 
  private:
-  Result<bool> admit(std::size_t size, Aftermath& after);
+  Result<bool> admit(std::size_t size, PostUnlockActions& after);
   bool is_ready(std::size_t size);
+  void update_flag() {
+    if (flag_.is_open()) flag_.set(!refused_ || is_ready(*refused_));
+  }
 
   LightMutex mutex_;
   Producer producer_;
@@ -103,8 +104,8 @@ class Inbox {
   }
 
   // `into` is not empty.
-  Result<Taken> take(std::span<Record> into, Aftermath& after);
-  Result<Taken> read(std::span<std::byte> into, Aftermath& after);
+  Result<Taken> take(std::span<Record> into, PostUnlockActions& after);
+  Result<Taken> read(std::span<std::byte> into, PostUnlockActions& after);
   /// Says whether to ring the bell. The caller may need the owner no longer than it holds `kept`.
   bool release(std::uint64_t number, std::shared_ptr<void>& kept) {
     const std::lock_guard lock(mutex_);
@@ -133,9 +134,12 @@ class Inbox {
   void refresh_fd();
 
  private:
-  Result<Taken> conclude(std::size_t count, Aftermath& after);
+  Result<Taken> conclude(std::size_t count, PostUnlockActions& after);
   bool may_go_on() const { return !end_ && !failure_ && consumer_.fault() == nullptr; }
   bool is_ready();
+  void update_flag() {
+    if (flag_.is_open()) flag_.set(is_ready());
+  }
 
   LightMutex mutex_;
   Consumer consumer_;

@@ -1,9 +1,8 @@
 #include "engine/channel/mailboxes.h"
-#include "engine/lanes/lane_header.h"
 
 namespace railio::detail {
 
-Result<bool> Outbox::admit(std::size_t size, Aftermath& after) {
+Result<bool> Outbox::admit(std::size_t size, PostUnlockActions& after) {
   if (!stopped_ && !reserved_ && !held_ && producer_.has_room(size)) [[likely]] {
     if (std::exchange(refused_, std::nullopt)) flag_.set(true);
     return true;
@@ -16,11 +15,11 @@ Result<bool> Outbox::admit(std::size_t size, Aftermath& after) {
                 "this thread has a reservation; commit or drop it first");
   }
   refused_ = size;
-  if (flag_.is_open()) flag_.set(is_ready(size));
+  update_flag();
   return false;
 }
 
-Result<std::size_t> Outbox::send(std::span<const ByteView> messages, Aftermath& after) {
+Result<std::size_t> Outbox::send(std::span<const ByteView> messages, PostUnlockActions& after) {
   const std::lock_guard lock(mutex_);
   std::size_t sent = 0;
   for (const ByteView message : messages) {
@@ -35,12 +34,12 @@ Result<std::size_t> Outbox::send(std::span<const ByteView> messages, Aftermath& 
 }
 
 // One piece at a time, so that the peer can start on it.
-Result<std::size_t> Outbox::write(ByteView bytes, Aftermath& after) {
+Result<std::size_t> Outbox::write(ByteView bytes, PostUnlockActions& after) {
   const ByteView piece = bytes.first(piece_of(bytes.size()));
   return send({&piece, 1}, after).map([&](std::size_t sent) { return sent * piece.size(); });
 }
 
-Result<std::byte*> Outbox::reserve(std::size_t size, Aftermath& after) {
+Result<std::byte*> Outbox::reserve(std::size_t size, PostUnlockActions& after) {
   const std::lock_guard lock(mutex_);
   const Result<bool> admitted = admit(size, after);
   RAILIO_TRY(admitted);
@@ -50,7 +49,7 @@ Result<std::byte*> Outbox::reserve(std::size_t size, Aftermath& after) {
   return producer_.place(size);
 }
 
-Status Outbox::commit(std::optional<std::size_t> size, Aftermath& after) {
+Status Outbox::commit(std::optional<std::size_t> size, PostUnlockActions& after) {
   const std::lock_guard lock(mutex_);
   const std::size_t placed = *std::exchange(reserved_, std::nullopt);
   if (size && !stopped_ && !held_) {
@@ -58,7 +57,7 @@ Status Outbox::commit(std::optional<std::size_t> size, Aftermath& after) {
     after.ring_bell = producer_.publish();
   }
   after.wake_callers = std::exchange(reservation_awaited_, false);
-  if (after.wake_callers && flag_.is_open()) flag_.set(!refused_ || is_ready(*refused_));
+  if (after.wake_callers) update_flag();
   if (size && held_ && !stopped_) {
     return fail(ErrorCode::timeout,
                 "nothing was sent, since an abandoned write to that peer is not fenced yet");
@@ -80,7 +79,7 @@ bool Outbox::await(std::size_t size) {
 void Outbox::hold(bool held) {
   const std::lock_guard lock(mutex_);
   held_ = held;
-  if (flag_.is_open()) flag_.set(!refused_ || is_ready(*refused_));
+  update_flag();
 }
 
 std::uint64_t Outbox::stop(const Error& why) {
@@ -93,13 +92,13 @@ std::uint64_t Outbox::stop(const Error& why) {
 int Outbox::fd() {
   const std::lock_guard lock(mutex_);
   const int fd = flag_.open();
-  flag_.set(!refused_ || is_ready(*refused_));
+  update_flag();
   return fd;
 }
 
 void Outbox::refresh_fd() {
   const std::lock_guard lock(mutex_);
-  if (flag_.is_open()) flag_.set(!refused_ || is_ready(*refused_));
+  update_flag();
 }
 
 void Outbox::close_fd() {

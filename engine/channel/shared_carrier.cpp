@@ -10,7 +10,7 @@ class SharedCarrier final : public Carrier {
 
   Lane& lane() override { return *lane_; }
 
-  // Work makes the worker take the engine's lock, and so look at the callers that wait.
+  // Work makes the worker call settle(), which wakes the callers that wait.
   Result<Activity> progress(TimePoint /*now*/) override {
     return lane_->take_rings().map(
         [](bool rung) { return rung ? Activity::worked : Activity::idle; });

@@ -1,5 +1,4 @@
 #include "engine/channel/carriers.h"
-#include "engine/lanes/lane_header.h"
 
 namespace railio::detail {
 namespace {
@@ -29,7 +28,7 @@ class StreamCarrier final : public Carrier {
   StreamCarrier(std::unique_ptr<StreamLane> lane, Relay relay, CarrierSetting setting)
       : Carrier(std::move(setting)),
         relay_(std::move(relay)),
-        pace_(setting_.pace),
+        rate_(setting_.limits),
         lane_(std::move(lane)) {}
 
   Lane& lane() override { return *lane_; }
@@ -40,16 +39,16 @@ class StreamCarrier final : public Carrier {
     RAILIO_TRY(receive(now));
     RAILIO_TRY(send(now));
     const bool heard = heard_ != heard_before;
-    pace_.observe(now, unanswered_, heard, 0);
-    setting_.report.stalled = pace_.is_stalled(now, 0);
-    if (setting_.report.stalled) return stall_error(pace_.silence(now));
+    rate_.observe(now, unanswered_, heard, 0);
+    setting_.report.stalled = rate_.is_stalled(now, 0);
+    if (setting_.report.stalled) return stall_error(rate_.silence(now));
     if (heard || written_ != written_before) return Activity::worked;
     const bool may_rest = is_sending() || (relay_.await_bytes() && relay_.await_release());
     return may_rest ? Activity::idle : Activity::waiting;
   }
 
   TimePoint due() const override {
-    return std::min(pace_.due(0), is_sending() ? never : std::min(relay_.due(), answer_due_));
+    return std::min(rate_.due(0), is_sending() ? never : std::min(relay_.due(), answer_due_));
   }
 
  private:
@@ -102,7 +101,7 @@ class StreamCarrier final : public Carrier {
         owe_answer(now);
       }
       consume(header_in_, *got - placed);
-      if (header_in_.empty()) RAILIO_TRY(judge(take_header(now)));
+      if (header_in_.empty()) RAILIO_TRY(checked(take_header(now)));
     }
     return {};
   }
@@ -130,7 +129,7 @@ class StreamCarrier final : public Carrier {
   }
 
   Relay relay_;
-  Pace pace_;
+  RateEstimator rate_;
   const std::unique_ptr<StreamLane> lane_;
 
   PieceHeader outgoing_;

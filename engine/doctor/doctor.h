@@ -1,10 +1,6 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-
-#include "engine/runtime/platform.h"
-#include "railio/doctor.h"
+#include "engine/api/platform.h"
 #include "railio/topology.h"
 
 /// The public checks, on any platform.

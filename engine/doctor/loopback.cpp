@@ -1,8 +1,6 @@
-#include <algorithm>
-
-#include "engine/base/errors.h"
 #include "engine/doctor/doctor.h"
-#include "railio/engine.h"
+#include "railio/layout.h"
+#include "railio/peer.h"
 
 namespace railio::detail {
 

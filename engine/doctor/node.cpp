@@ -1,11 +1,8 @@
-#include <algorithm>
-#include <array>
+#include <iterator>
 
-#include "engine/base/errors.h"
 #include "engine/base/findings.h"
-#include "engine/base/text.h"
-#include "engine/core/backends.h"
 #include "engine/doctor/doctor.h"
+#include "engine/transport/transport.h"
 
 namespace railio {
 namespace detail {

@@ -1,9 +1,7 @@
-#include <algorithm>
+#include <iterator>
 
 #include "engine/api/handles.h"
 #include "engine/base/findings.h"
-#include "engine/core/outbound_lane.h"
-#include "engine/core/peer_state.h"
 #include "engine/doctor/doctor.h"
 
 namespace railio {
@@ -13,44 +11,48 @@ namespace {
 /// One backend's part of the report.
 class MatrixCheck {
  public:
-  MatrixCheck(Core& core, PeerState& peer, std::size_t backend)
-      : core_(core), peer_(peer), backend_(backend), slot_(core.backends[backend]) {}
+  MatrixCheck(Core& core, OutboundPeer& peer, const Transport& transport)
+      : core_(core), peer_(peer), transport_(transport) {}
 
   void run(PeerReport& report) {
-    const Status probed = open_lanes();
+    const Status probed = core_.locked([this] { return open_lanes(); });
     if (!probed) {
       // With neither side able to use it, as on a node with no NIC, nothing is amiss.
-      if (slot_.shares_memory || (slot_.unavailable && !peer_.offer_of(slot_.name))) return;
+      if (transport_.shares_memory || (transport_.unavailable && !peer_.offer_of(transport_)))
+        return;
       return report.findings.push_back(
-          finding_from(Health::broken, "peer", slot_.name, probed.error(),
+          finding_from(Health::broken, "peer", transport_.name, probed.error(),
                        "run railio doctor on both nodes, and compare their option backends"));
     }
-    core_.wait([this] { return std::ranges::none_of(lanes_, &OutboundLane::is_in_flux); }, forever);
-    const auto lock = core_.lock();
-    if (slot_.shares_memory) return report.findings.push_back(about_sharing());
-    fill_cells();
-    judge(report.findings);
-    report.matrices.push_back(std::move(matrix_));
+    core_.wait(peer_.router.unchecked().waiters,
+               [this] { return std::ranges::none_of(lanes_, &OutboundLane::is_changing); });
+    core_.locked([&] {
+      if (transport_.shares_memory) return report.findings.push_back(about_sharing());
+      fill_cells();
+      judge(report.findings);
+      report.matrices.push_back(std::move(matrix_));
+    });
   }
 
  private:
   Status open_lanes() {
-    const auto lock = core_.lock();
-    if (slot_.unavailable) return fail(about("this node cannot use it", *slot_.unavailable));
+    if (transport_.unavailable)
+      return fail(about("this node cannot use it", *transport_.unavailable));
     RAILIO_TRY(to_status(peer_.ended()));
-    const auto position = peer_.offer_of(slot_.name);
+    const auto position = peer_.offer_of(transport_);
     RAILIO_TRY(position);
     const control::BackendOffer& offer = peer_.introduction().backends[*position];
-    auto pairs = slot_.pairs(offer);
+    auto pairs = transport_.pairs(offer);
     RAILIO_TRY(pairs);
     pairs_ = std::move(*pairs);
-    matrix_ = {slot_.name, rail_names({&slot_, 1}), offer.rails, {}};
+    matrix_ = {transport_.name, transport_.rails.names(), offer.rails, {}};
     const RailMatrix::Cell unfit{
         Error{ErrorCode::unsupported,
               "their link layers or kinds of address differ, or there are too many"}};
     matrix_.cells.assign(matrix_.rails.size(), std::vector(offer.rails.size(), unfit));
     for (const RailPair& pair : pairs_) {
-      const LanePtr lane = peer_.lane(backend_, {pair.rail, pair.peer_rail, 0});
+      const LanePtr lane =
+          peer_.router->lanes.find_or_add(transport_, {pair.rail, pair.peer_rail, 0});
       if (lane) lanes_.emplace_back(lane)->open();
     }
     return {};
@@ -59,11 +61,12 @@ class MatrixCheck {
   Finding about_sharing() const {
     if (lanes_.empty() || lanes_.front()->is_ruled_out()) {
       return {
-          Health::ok, "peer", slot_.name,
+          Health::ok, "peer", transport_.name,
           "no memory is shared" + (lanes_.empty() ? "" : ": " + lanes_.front()->error().message)};
     }
-    if (lanes_.front()->is_ready()) return {Health::ok, "peer", slot_.name, "memory is shared"};
-    return finding_from(Health::broken, "peer", slot_.name, lanes_.front()->error(),
+    if (lanes_.front()->is_ready())
+      return {Health::ok, "peer", transport_.name, "memory is shared"};
+    return finding_from(Health::broken, "peer", transport_.name, lanes_.front()->error(),
                         "run railio doctor on both sides");
   }
 
@@ -76,10 +79,10 @@ class MatrixCheck {
     }
     const PairCosts even{topology::Costs(matrix_.rails.size()),
                          topology::Costs(matrix_.peer_rails.size())};
-    const auto standing = [this](const RailPair& pair) {
-      return cell(pair).error ? Standing::failed : Standing::working;
+    const auto health = [this](const RailPair& pair) {
+      return cell(pair).error ? PairHealth::failed : PairHealth::working;
     };
-    for (const RailPair& pair : choose_pairs({pairs_, {&even, 1}, standing}))
+    for (const RailPair& pair : choose_pairs({pairs_, {&even, 1}, health}))
       cell(pair).paired = true;
   }
 
@@ -88,24 +91,24 @@ class MatrixCheck {
   void judge(std::vector<Finding>& findings) const {
     const auto& cells = matrix_.cells;
     std::size_t served = 0;
-    std::vector<Finding> lonely;
+    std::vector<Finding> unpaired;
     for (std::size_t rail = 0; rail < cells.size(); ++rail) {
       const auto paired = std::ranges::find(cells[rail], true, &RailMatrix::Cell::paired);
       served += paired != cells[rail].end() ? 1 : 0;
-      if (paired == cells[rail].end()) lonely.push_back(about_lonely(&RailPair::rail, rail));
+      if (paired == cells[rail].end()) unpaired.push_back(about_unpaired(&RailPair::rail, rail));
     }
     for (std::size_t rail = 0; rail < matrix_.peer_rails.size(); ++rail) {
       if (std::ranges::any_of(cells, [&](const auto& row) { return row[rail].paired; })) continue;
-      lonely.push_back(about_lonely(&RailPair::peer_rail, rail));
+      unpaired.push_back(about_unpaired(&RailPair::peer_rail, rail));
     }
     findings.push_back(
-        {served > 0 ? Health::ok : Health::broken, "peer", slot_.name,
+        {served > 0 ? Health::ok : Health::broken, "peer", transport_.name,
          fmt::format("{} of {} rails reach the peer", served, cells.size()),
          served > 0 ? "" : "run railio doctor on both nodes, and check the switches"});
-    std::ranges::move(lonely, std::back_inserter(findings));
+    std::ranges::move(unpaired, std::back_inserter(findings));
   }
 
-  Finding about_lonely(std::uint32_t RailPair::*end, std::size_t rail) const {
+  Finding about_unpaired(std::uint32_t RailPair::*end, std::size_t rail) const {
     const bool local = end == &RailPair::rail;
     std::string name = local ? matrix_.rails[rail] : "the peer's " + matrix_.peer_rails[rail];
     for (const RailPair& pair : pairs_) {
@@ -124,9 +127,8 @@ class MatrixCheck {
   }
 
   Core& core_;
-  PeerState& peer_;
-  const std::size_t backend_;
-  const BackendSlot& slot_;
+  OutboundPeer& peer_;
+  const Transport& transport_;
   std::vector<RailPair> pairs_;
   std::vector<LanePtr> lanes_;
   RailMatrix matrix_;
@@ -151,9 +153,8 @@ Result<PeerReport> check_peer(std::string_view endpoint, const Options& options,
   }
   report.name = peer->name();
   Core& core = *Handles::core(*peer);
-  for (std::size_t backend = 0; backend < core.backends.size(); ++backend) {
-    MatrixCheck(core, *Handles::state(*peer), backend).run(report);
-  }
+  for (const Transport& transport : core.lanes.transports)
+    MatrixCheck(core, *Handles::state(*peer), transport).run(report);
   for (const std::string& fault : Handles::state(*peer)->introduction().faults) {
     Finding& finding = report.findings.emplace_back(finding_from(
         Health::broken, "rail", "the peer's", {ErrorCode::device, fault}, "run railio doctor"));

@@ -1,10 +1,6 @@
-#include <algorithm>
-
-#include "engine/base/errors.h"
 #include "engine/base/text.h"
-#include "engine/core/backends.h"
 #include "engine/doctor/doctor.h"
-#include "engine/routing/locality.h"
+#include "engine/transport/transport.h"
 #include "topology/sources.h"
 
 namespace railio {
@@ -34,16 +30,16 @@ Result<Topology> survey(topology::Machine machine, const Options& options,
     result.nics.push_back({rails[i].name, pci_of(places[i]), numa_of(places[i]),
                            places[i].bytes_per_second, slow[i]});
   }
-  const auto row = [&](const topology::Place& place, const Home& home) {
+  const auto row = [&](const topology::Place& place, const MemoryLocation& location) {
     Topology::Memory memory{pci_of(place), numa_of(place), {}};
-    const topology::Costs costs = locality->costs(home, rails);
+    const topology::Costs costs = locality->costs(location, rails);
     for (std::size_t i = 0; i < rails.size(); ++i) {
       memory.links.push_back({std::string(to_string(distance(place, places[i]))), costs[i] == 0});
     }
     return memory;
   };
   for (const topology::Place& gpu : locality->machine().gpus) {
-    result.gpus.push_back(row(gpu, locality->home_of(gpu.pci)));
+    result.gpus.push_back(row(gpu, locality->locate(gpu.pci)));
   }
   for (const topology::NumaNode& node : locality->machine().nodes) {
     result.numa_nodes.push_back(row(node.place, {.nodes = {node.place.numa}, .on_host = true}));
@@ -92,15 +88,15 @@ Result<Topology> inspect_topology(const Options& options, const Platform& platfo
   context.skip = [&](const std::string& name, const Error& why) {
     skipped.push_back({name, why.message});
   };
-  const auto slots = start_backends(platform.backends, context);
-  RAILIO_TRY(slots);
+  Transports transports;
+  RAILIO_TRY(start_transports(platform.backends, context, transports));
   std::vector<RailInfo> rails;
-  for (const BackendSlot& slot : *slots) {
-    if (slot.unavailable && skipped.empty())
-      skipped.push_back({slot.name, slot.unavailable->message});
-    if (slot.path == Path::direct && rails.empty()) rails = slot.rails;
+  for (const Transport& transport : transports) {
+    if (transport.unavailable && skipped.empty())
+      skipped.push_back({transport.name, transport.unavailable->message});
+    if (transport.is_one_sided && rails.empty()) rails = transport.rails.infos();
   }
-  std::vector<std::string> names = rail_names(*slots);
+  std::vector<std::string> names = rail_names(transports);
   for (const Topology::Skipped& port : skipped) names.push_back(port.name);
   return survey(std::move(*machine), *resolved, rails, names, std::move(skipped));
 }

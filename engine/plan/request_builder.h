@@ -1,9 +1,7 @@
 #pragma once
 
-#include <span>
-
+#include "engine/base/rail_keys.h"
 #include "engine/plan/runs.h"
-#include "railio/backend.h"
 
 namespace railio::detail {
 
@@ -13,17 +11,6 @@ struct PairKeys {
   std::span<const std::vector<RailKeys>* const> pairs;
   std::uint32_t rail = 0;
 };
-
-/// The start of a range, as far as one key reaches. `length` fits in 32 bits.
-inline GatherEntry entry_at(const RailKeys& table, std::uint64_t offset, std::uint64_t length) {
-  std::size_t key = 0;
-  if (table.keys.size() > 1) {
-    const std::uint64_t position = table.phase + offset;
-    key = position / table.span;
-    length = std::min(length, table.span - position % table.span);
-  }
-  return {table.address + offset, static_cast<std::uint32_t>(length), table.keys[key]};
-}
 
 /// Turns a chunk into reads or writes. Each covers a merged run of remote memory and gathers the
 /// local runs that match it; none crosses from one key's span to the next, or passes a limit. Pure.
@@ -96,12 +83,5 @@ class RequestBuilder {
   std::uint32_t most_bytes_ = 0;
   std::uint64_t left_ = 0;
 };
-
-/// Whether the table has a key for every byte of a region of `size` bytes.
-inline bool covers(const RailKeys& table, std::uint64_t size) {
-  const Checked end = Checked(table.phase) + size;
-  return table.span > 0 && !end.overflowed() && !(Checked(table.address) + size).overflowed() &&
-         table.keys.size() >= std::max<std::uint64_t>(1, divide_up(end.value(), table.span));
-}
 
 }  // namespace railio::detail

@@ -1,7 +1,7 @@
 #include "engine/ring/relay.h"
 
 #include "engine/base/checked.h"
-#include "engine/lanes/lane_header.h"
+#include "engine/base/errors.h"
 #include "railio/limits.h"
 
 namespace railio::detail {

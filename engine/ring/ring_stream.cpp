@@ -1,6 +1,6 @@
 #include "engine/ring/ring_stream.h"
 
-#include "engine/lanes/lane_header.h"
+#include "engine/base/errors.h"
 
 namespace railio::detail {
 namespace {

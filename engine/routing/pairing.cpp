@@ -1,6 +1,7 @@
 #include "engine/routing/pairing.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <tuple>
@@ -11,7 +12,7 @@ namespace {
 struct Candidate {
   RailPair pair;
   unsigned cost = 0;
-  Standing standing = Standing::untried;
+  PairHealth health = PairHealth::untried;
 };
 using Candidates = std::vector<Candidate>;
 
@@ -40,12 +41,12 @@ Candidates eligible(const PairingQuery& query, const PairCosts& costs) {
     const unsigned local = costs.local[pair.rail];
     const unsigned remote = costs.remote[pair.peer_rail];
     if (local == forbidden || remote == forbidden) continue;
-    found.push_back({pair, local + remote, query.standing(pair)});
+    found.push_back({pair, local + remote, query.health(pair)});
     if (pair.same_subnet) in_subnet.add(pair);
   }
   std::erase_if(found, [&](auto& c) { return !c.pair.same_subnet && in_subnet.of(c.pair) > 0; });
   std::ranges::stable_sort(found, {}, [](const Candidate& c) {
-    return std::tuple(c.cost, c.standing != Standing::working, ~c.pair.affinity);
+    return std::tuple(c.cost, c.health != PairHealth::working, ~c.pair.affinity);
   });
   return found;
 }
@@ -96,14 +97,14 @@ Candidates choose_for(const PairCosts& costs, const PairingQuery& query) {
   Candidates candidates = eligible(query, costs);
   RailUse suspects;
   for (const Candidate& candidate : candidates) {
-    if (candidate.standing == Standing::failed) suspects.add(candidate.pair);
+    if (candidate.health == PairHealth::failed) suspects.add(candidate.pair);
   }
-  std::erase_if(candidates, [](const Candidate& c) { return c.standing == Standing::failed; });
+  std::erase_if(candidates, [](const Candidate& c) { return c.health == PairHealth::failed; });
   Candidates chosen = take(candidates, query);
   // A failure does not say which end is at fault. If the next best pairs all share an end with one,
   // others are tried beside them, and not only after their time has run out too.
   const auto is_suspect = [&](const Candidate& c) {
-    return c.standing != Standing::working && suspects.of(c.pair) > 0;
+    return c.health != PairHealth::working && suspects.of(c.pair) > 0;
   };
   if (std::ranges::all_of(chosen, is_suspect)) {
     std::erase_if(candidates, is_suspect);

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <functional>
-#include <span>
-#include <vector>
-
 #include "railio/backend.h"
 #include "topology/ranking.h"
 
@@ -20,15 +16,15 @@ struct PairCosts {
   auto operator<=>(const PairCosts&) const = default;
 };
 
-enum class Standing : std::uint8_t { untried, working, failed };
+enum class PairHealth : std::uint8_t { untried, working, failed };
 
 struct PairingQuery {
   /// The pairs that might reach each other. Their rails are within the costs' lists.
   std::span<const RailPair> candidates;
   /// One for each kind of pair of regions in the session.
   std::span<const PairCosts> costs;
-  std::function<Standing(const RailPair&)> standing = [](const RailPair&) {
-    return Standing::untried;
+  std::function<PairHealth(const RailPair&)> health = [](const RailPair&) {
+    return PairHealth::untried;
   };
   /// How many pairs each kind takes; 0 for all that are as good as its best.
   std::size_t count = 0;

@@ -1,103 +1,134 @@
 #include "engine/runtime/monitor.h"
 
-#include <memory>
-#include <string_view>
-
-#include "engine/base/errors.h"
-
 namespace railio::detail {
 
-void Monitor::when(Condition condition, std::function<void()> action) {
-  triggers_.push_back({std::move(condition), std::move(action)});
+/// Listed with its queue and its monitor for as long as it lasts.
+struct WaitQueue::Waiter {
+  Waiter(Monitor& owner, WaitQueue& awaited, const Condition& condition)
+      : monitor(owner),
+        queue(awaited),
+        ready(condition),
+        place(owner.waiters_.insert(owner.waiters_.end(), this)),
+        next(std::exchange(awaited.first_, this)) {}
+  Waiter(const Waiter&) = delete;
+  Waiter& operator=(const Waiter&) = delete;
+  ~Waiter() {
+    Waiter** link = &queue.first_;
+    while (*link != this) link = &(*link)->next;
+    *link = next;
+    monitor.waiters_.erase(place);
+    monitor.hand_over_driving();
+  }
+
+  bool is_ready() const {
+    const Monitor* const before = std::exchange(held_monitor, &monitor);
+    const bool holds = ready();
+    held_monitor = before;
+    return holds;
+  }
+
+  Monitor& monitor;
+  WaitQueue& queue;
+  const Condition& ready;
+  const std::list<Waiter*>::iterator place;
+  Waiter* next;
+  std::condition_variable sleep;
+  std::atomic<bool> woken = false;
+  bool driving = false;
+};
+
+void WaitQueue::wake_ready() {
+  assert_locked();
+  for (Waiter* waiter = first_; waiter != nullptr; waiter = waiter->next) {
+    if (!waiter->woken && waiter->ready()) waiter->monitor.resume(*waiter);
+  }
 }
 
-void Monitor::fail(const char* cause) noexcept {
-  if (cause != nullptr && !cause_taken_.exchange(true)) {
+void Monitor::resume(WaitQueue::Waiter& waiter) const {
+  waiter.woken = true;
+  waiter.driving ? driver_.interrupt() : waiter.sleep.notify_one();
+}
+
+void Monitor::acquire() {
+  RAILIO_ASSERT(held_monitor == nullptr);
+  mutex_.lock();
+  held_monitor = this;
+}
+
+void Monitor::release() noexcept {
+  const auto run = [this](Task& task) {
+    try {
+      std::exchange(task, nullptr)();
+    } catch (...) {
+      mark_failed(current_exception_text());
+    }
+  };
+  // By index, since a task may defer more.
+  for (std::size_t i = 0; i < deferred_.size() && !has_failed(); ++i) run(deferred_[i]);
+  if (!has_failed()) deferred_.clear();
+  std::vector<Task> unlocked = std::exchange(after_unlock_, {});
+  held_monitor = nullptr;
+  mutex_.unlock();
+  for (Task& task : unlocked) run(task);
+}
+
+void Monitor::mark_failed(const char* cause) noexcept {
+  if (!cause_taken_.exchange(true)) {
     std::string_view(cause).copy(cause_.data(), cause_.size() - 1);
     has_cause_ = true;
   }
-  if (!failed_.exchange(true)) on_failure_();
+  if (!failed_.exchange(true)) driver_.interrupt();
 }
 
-void Monitor::release(bool is_unwinding) noexcept {
-  if (is_unwinding) return fail(nullptr);
-  try {
-    review();
-  } catch (...) {
-    fail(current_exception_text());
-  }
-}
-
-void Monitor::review() {
-  if (has_failed() && !shut_) return;
-  // An action may make an earlier trigger's condition true.
-  for (bool fired = !triggers_.empty() && !has_failed(); std::exchange(fired, false);) {
-    for (auto trigger = triggers_.begin(); trigger != triggers_.end();) {
-      if (!trigger->condition()) {
-        ++trigger;
-        continue;
-      }
-      trigger->action();
-      trigger = triggers_.erase(trigger);
-      fired = true;
-    }
-  }
-  for (Waiter* waiter : waiters_) {
-    if (waiter->stop || !(shut_ || (*waiter->condition)())) continue;
-    waiter->stop = true;
-    waiter->driving ? driver_.interrupt() : waiter->woken.notify_one();
-  }
-}
-
-bool Monitor::wait(const Condition& condition, TimePoint deadline) {
+bool Monitor::wait(WaitQueue& queue, const Condition& ready, TimePoint deadline) {
   std::unique_lock lock(mutex_);
-  Waiter waiter{.condition = &condition};
-  waiters_.push_back(&waiter);
-  const std::unique_ptr<Waiter, std::function<void(Waiter*)>> leaves(
-      &waiter, [this](Waiter* own) { std::erase(waiters_, own); });
-  for (bool in_time = true; in_time && !shut_ && (has_failed() || !condition());) {
-    waiter.stop = false;
+  WaitQueue::Waiter waiter(*this, queue, ready);
+  for (bool in_time = true; in_time && !shut_ && (has_failed() || !waiter.is_ready());) {
+    waiter.woken = false;
     if (driver_.run && !driven_) {
       driven_ = waiter.driving = true;
       lock.unlock();
-      driver_.run(waiter.stop, deadline);
+      driver_.run(waiter.woken, deadline);
       lock.lock();
-      waiter.driving = false;
-      end_driving();
-      in_time = waiter.stop;
+      driven_ = waiter.driving = false;
+      in_time = waiter.woken;
     } else if (deadline == never) {
-      waiter.woken.wait(lock);
+      waiter.sleep.wait(lock);
     } else {
-      in_time = waiter.woken.wait_until(lock, deadline) == std::cv_status::no_timeout;
+      in_time = waiter.sleep.wait_until(lock, deadline) == std::cv_status::no_timeout;
     }
   }
-  return condition();
+  return waiter.is_ready();
 }
 
-bool Monitor::try_drive(const std::function<bool()>& round) {
+bool Monitor::try_step() {
   std::unique_lock lock(mutex_);
-  if (!driver_.run || driven_ || shut_) return false;
+  if (!driver_.step || driven_ || shut_) return false;
   driven_ = true;
   lock.unlock();
-  const bool answer = round();
+  const bool worked = driver_.step();
   lock.lock();
-  end_driving();
-  return answer;
+  driven_ = false;
+  hand_over_driving();
+  return worked;
 }
 
-void Monitor::end_driving() {
-  driven_ = false;
-  // One of them takes over.
-  for (Waiter* waiter : waiters_) waiter->woken.notify_one();
+// If the waiter that is woken leaves instead, it wakes the next.
+void Monitor::hand_over_driving() {
+  if (!driver_.run || driven_) return;
+  if (!waiters_.empty()) waiters_.front()->sleep.notify_one();
   undriven_.notify_all();
+}
+
+void Monitor::end_waits() {
+  shut_ = true;
+  for (WaitQueue::Waiter* waiter : waiters_) resume(*waiter);
 }
 
 void Monitor::shut_down() {
   std::unique_lock lock(mutex_);
-  shut_ = true;
-  review();
+  end_waits();
   undriven_.wait(lock, [this] { return !driven_; });
-  triggers_.clear();
 }
 
 }  // namespace railio::detail

@@ -1,109 +1,171 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <condition_variable>
-#include <exception>
 #include <functional>
 #include <list>
 #include <mutex>
-#include <utility>
-#include <vector>
+#include <type_traits>
 
+#include "engine/base/assert.h"
+#include "engine/base/errors.h"
 #include "engine/base/time.h"
 
 namespace railio::detail {
 
+using Task = std::function<void()>;
 using Condition = std::function<bool()>;
 
-/// The engine's lock, and all that waits for a change in what it guards. Conditions are looked at
-/// each time the lock is released, so no code has to remember whom to tell.
+class Monitor;
+
+/// The monitor that this thread holds, if any.
+inline thread_local const Monitor* held_monitor = nullptr;
+
+inline void assert_locked() { RAILIO_ASSERT(held_monitor != nullptr); }
+
+/// A value that the engine's lock guards. Each access asserts that the lock is held.
+template <class T>
+class Guarded {
+ public:
+  template <class... Args>
+  explicit Guarded(Args&&... args) : value_(std::forward<Args>(args)...) {}
+
+  T* operator->() { return assert_locked(), &value_; }
+  const T* operator->() const { return assert_locked(), &value_; }
+  T& operator*() { return *operator->(); }
+  const T& operator*() const { return *operator->(); }
+  /// For handing it to a collaborator that will use it under the lock.
+  T& unchecked() { return value_; }
+
+ private:
+  T value_;
+};
+
+/// The threads that wait for a change in one object.
+class WaitQueue {
+ public:
+  /// Wakes those whose condition now holds.
+  void notify() {
+    if (first_ != nullptr) wake_ready();
+  }
+
+ private:
+  friend Monitor;
+  struct Waiter;
+  void wake_ready();
+
+  Waiter* first_ = nullptr;
+};
+
+/// The engine's lock, with the work that is queued behind its holder.
 ///
 /// An exception under the lock leaves what it guards half changed, so the monitor then fails for
-/// good: it runs no more actions, and looks at no conditions until it is shut down.
+/// good: it runs no more deferred tasks, and waits last until it is shut down.
 class Monitor {
  public:
-  class [[nodiscard]] Lock {
-   public:
-    explicit Lock(Monitor& monitor) : monitor_(monitor), lock_(monitor.mutex_) {}
-    Lock(const Lock&) = delete;
-    Lock& operator=(const Lock&) = delete;
-    ~Lock() { monitor_.release(std::uncaught_exceptions() > exceptions_); }
-
-   private:
-    Monitor& monitor_;
-    std::lock_guard<std::mutex> lock_;
-    const int exceptions_ = std::uncaught_exceptions();
-  };
-
-  /// For an engine with no workers: how a waiting caller moves it.
+  /// How the engine's event loop is moved. `run` and `step` are set only with no worker threads.
   struct Driver {
+    /// Makes every worker look at its state, from any thread. It must not throw or take the lock.
+    Task interrupt = [] {};
+    /// The same for the one worker that runs the timers and the control plane.
+    Task wake = [] {};
     /// Steps until `stop` is set or the deadline has come.
-    std::function<void(const std::atomic<bool>& stop, TimePoint deadline)> run;
-    /// Makes run() look at `stop`.
-    std::function<void()> interrupt;
+    std::function<void(const std::atomic<bool>& stop, TimePoint deadline)> run{};
+    std::function<bool()> step{};
   };
-
-  /// `failed` is called once, from any thread, and must not throw or take the lock.
-  explicit Monitor(std::function<void()> failed = [] {}) : on_failure_(std::move(failed)) {}
 
   /// Before any other thread uses the monitor.
   void set_driver(Driver driver) { driver_ = std::move(driver); }
+  void wake() const { driver_.wake(); }
 
-  /// With the lock: runs `action` under the lock, as soon as `condition` holds.
-  void when(Condition condition, std::function<void()> action);
-  /// With the lock: runs `action` before the lock is let go, when the caller has finished.
-  void soon(std::function<void()> action) {
-    when([] { return true; }, std::move(action));
+  /// Runs `call` under the lock, then the deferred tasks, and then those for after the unlock.
+  template <class Call>
+  auto locked(Call&& call) {
+    acquire();
+    const auto failing = [&] {
+      try {
+        return call();
+      } catch (...) {
+        mark_failed(current_exception_text());
+        release();
+        throw;
+      }
+    };
+    if constexpr (std::is_void_v<decltype(call())>) {
+      failing();
+      release();
+    } else {
+      auto result = failing();
+      release();
+      return result;
+    }
   }
 
-  /// Without the lock: waits until `condition` holds, and says whether it did in time.
-  bool wait(const Condition& condition, TimePoint deadline);
+  bool is_held() const { return held_monitor == this; }
+  /// Queues a task that runs under the lock once its present holder has finished.
+  void defer(Task task) { assert_locked(), deferred_.push_back(std::move(task)); }
+  /// The same for each of a list, which is left empty.
+  void defer_all(std::vector<Task>& tasks) {
+    for (Task& task : std::exchange(tasks, {})) defer(std::move(task));
+  }
+  /// Queues a task that this thread runs when it has released the lock.
+  void after_unlock(Task task) { assert_locked(), after_unlock_.push_back(std::move(task)); }
 
-  /// Without the lock: runs `round` unless another caller is driving. Gives its answer, or false.
-  bool try_drive(const std::function<bool()>& round);
-
-  /// Without the lock: on return nobody drives, now or later, and no wait blocks.
+  /// Without the lock: blocks until `ready` holds, and says whether it did in time. `ready` runs
+  /// under the lock, and is asked again only when `queue` is notified.
+  bool wait(WaitQueue& queue, const Condition& ready, TimePoint deadline);
+  /// Without the lock: one round of the event loop, unless another thread runs it.
+  bool try_step();
+  /// Without the lock: on return nobody runs the event loop, and no wait blocks.
   void shut_down();
-  /// With the lock: the same for waits, without waiting for whoever drives.
-  void end_waits() { shut_ = true; }
+  /// Under the lock: the same for waits, without waiting for the event loop.
+  void end_waits();
 
-  // With or without the lock. These allocate nothing.
-  void fail(const char* cause) noexcept;
+  // From any thread. These allocate nothing.
+  void mark_failed(const char* cause) noexcept;
   bool has_failed() const { return failed_.load(std::memory_order_acquire); }
   /// The first that was given, or empty.
   const char* cause() const { return has_cause_ ? cause_.data() : ""; }
 
  private:
-  struct Waiter {
-    const Condition* condition = nullptr;
-    std::condition_variable woken{};
-    std::atomic<bool> stop = false;
-    bool driving = false;
-  };
+  friend WaitQueue;
 
-  struct Trigger {
-    Condition condition;
-    std::function<void()> action;
-  };
-
-  void release(bool is_unwinding) noexcept;
-  void review();
-  void end_driving();
+  void acquire();
+  void release() noexcept;
+  void resume(WaitQueue::Waiter& waiter) const;
+  void hand_over_driving();
 
   std::mutex mutex_;
   Driver driver_;
-  std::list<Trigger> triggers_;
-  std::vector<Waiter*> waiters_;
+  std::vector<Task> deferred_;
+  std::vector<Task> after_unlock_;
+  std::list<WaitQueue::Waiter*> waiters_;
   bool driven_ = false;
   bool shut_ = false;
   std::condition_variable undriven_;
 
-  const std::function<void()> on_failure_;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> cause_taken_ = false;
   std::atomic<bool> has_cause_ = false;
   std::array<char, 256> cause_{};
+};
+
+/// Counts work that a closing engine waits for.
+class WaitGroup {
+ public:
+  void add() { assert_locked(), ++count_; }
+  void done(std::size_t count = 1) {
+    count_ -= count;
+    waiters_.notify();
+  }
+  void wait(Monitor& monitor) {
+    monitor.wait(
+        waiters_, [this] { return count_ == 0; }, never);
+  }
+
+ private:
+  std::size_t count_ = 0;
+  WaitQueue waiters_;
 };
 
 }  // namespace railio::detail

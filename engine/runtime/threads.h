@@ -1,11 +1,11 @@
 #pragma once
 
 #include <exception>
-#include <functional>
 #include <memory>
 #include <thread>
 
-#include "engine/runtime/platform.h"
+#include "engine/runtime/executor.h"
+#include "railio/error.h"
 
 namespace railio::detail {
 

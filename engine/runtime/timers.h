@@ -1,55 +1,61 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
 #include <map>
-#include <utility>
 
-#include "engine/base/time.h"
+#include "engine/runtime/clock.h"
+#include "engine/runtime/monitor.h"
 
 namespace railio::detail {
 
-/// Actions that are due at set times. Guarded by the engine's lock.
+using TimerId = std::pair<TimePoint, std::uint64_t>;
+
+/// Tasks that run under the engine's lock at set times.
 class Timers {
  public:
-  using Id = std::pair<TimePoint, std::uint64_t>;
+  /// `wake` is called when next_due() moves closer.
+  Timers(Clock& clock, Task wake) : clock_(clock), wake_(std::move(wake)) {}
 
-  /// `sooner` is called when next_due() moves closer.
-  explicit Timers(std::function<void()> sooner) : sooner_(std::move(sooner)) {}
-
-  Id at(TimePoint when, std::function<void()> action) {
+  TimerId add(TimePoint when, Task task) {
+    assert_locked();
     if (when == never) return {};
-    const Id id(when, ++last_);
-    actions_.emplace(id, std::move(action));
-    if (when < next_due_) {
-      next_due_ = when;
-      sooner_();
+    const TimerId id(when, ++last_);
+    tasks_.emplace(id, std::move(task));
+    if (when < next_due()) {
+      next_due_.store(when, std::memory_order_relaxed);
+      wake_();
     }
     return id;
+  }
+  TimerId add(Seconds delay, Task task) { return add(later(clock_.now(), delay), std::move(task)); }
+
+  /// Replaces the timer `id`. `when` is a time or a delay.
+  void set(TimerId& id, auto when, Task task) {
+    cancel(std::exchange(id, add(when, std::move(task))));
   }
 
   /// Harmless for one that has run. next_due() stays, so that setting and cancelling a deadline for
   /// each transfer wakes nobody.
-  void cancel(Id id) { actions_.erase(id); }
+  void cancel(TimerId id) { assert_locked(), tasks_.erase(id); }
+  void clear() { tasks_.clear(); }
 
   bool run(TimePoint now) {
-    if (now < next_due_) return false;
     bool ran = false;
-    for (; !actions_.empty() && actions_.begin()->first.first <= now; ran = true) {
-      actions_.extract(actions_.begin()).mapped()();
+    for (; !tasks_.empty() && tasks_.begin()->first.first <= now; ran = true) {
+      tasks_.extract(tasks_.begin()).mapped()();
     }
-    next_due_ = actions_.empty() ? never : actions_.begin()->first.first;
+    next_due_ = tasks_.empty() ? never : tasks_.begin()->first.first;
     return ran;
   }
 
-  TimePoint next_due() const { return next_due_; }
-  void clear() { actions_.clear(); }
+  /// From any thread.
+  TimePoint next_due() const { return next_due_.load(std::memory_order_relaxed); }
 
  private:
-  std::function<void()> sooner_;
-  std::map<Id, std::function<void()>> actions_;
+  Clock& clock_;
+  const Task wake_;
+  std::map<TimerId, Task> tasks_;
   std::uint64_t last_ = 0;
-  TimePoint next_due_ = never;
+  std::atomic<TimePoint> next_due_ = never;
 };
 
 }  // namespace railio::detail

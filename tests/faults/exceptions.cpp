@@ -269,7 +269,7 @@ TEST_CASE("a child that is forked while another thread logs can log too", "[exce
 }
 
 TEST_CASE("a child does not use its parent's mailboxes, whose lock may be held", "[exceptions]") {
-  const auto neighbours = [] { return must(detail::system_platform()).neighbours; };
+  const auto neighbours = [] { return must(detail::system_platform()).in_process; };
   const auto parents = neighbours();
   CHECK(neighbours() == parents);
   CHECK(in_child([&] { return neighbours() != parents ? sound : not_reached; }) == sound);

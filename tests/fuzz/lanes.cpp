@@ -1,11 +1,11 @@
 // The owner's ends of lanes, under a peer that sends anything.
-#include "engine/core/region_state.h"
-#include "engine/direct/direct_lanes.h"
-#include "engine/lanes/lease_terms.h"
-#include "engine/mapped/mapping.h"
-#include "engine/packed/packed_lanes.h"
+#include "engine/memory/lease_terms.h"
+#include "engine/memory/mapping.h"
+#include "engine/memory/region.h"
+#include "engine/memory/slot_pool.h"
+#include "engine/paths/direct/direct_path.h"
+#include "engine/paths/packed/stream_drivers.h"
 #include "engine/plan/runs.h"
-#include "engine/slots/slot_pool.h"
 #include "tests/fuzz/parsers.h"
 #include "tests/fuzz/tape.h"
 
@@ -55,6 +55,19 @@ struct TouchingCopier final : GpuCopier {
 struct Holdings {
   Holdings() { copiers.add(std::make_unique<TouchingCopier>()); }
 
+  detail::SlotPool* find_slots(detail::MemoryKind kind) const {
+    return kind.is_gpu() ? nullptr : slots.get();
+  }
+
+  Result<detail::MappingPtr> find_mapping(std::uint64_t region, detail::MemoryKind /*kind*/) {
+    if (region != 1) return detail::fail(ErrorCode::closed, "it is not mapped");
+    auto mapping = std::make_shared<detail::Mapping>();
+    mapping->address = reinterpret_cast<std::uintptr_t>(mapped.data());
+    mapping->size = mapped.size();
+    mapping->copiers = &copiers;
+    return mapping;
+  }
+
   void check() const {
     insist(memories[1] == Bytes(memories[1].size()), "a region that may only be read was written");
     insist(std::ranges::count(std::span(memories[2]).subspan(40), std::byte{}) == 60,
@@ -81,7 +94,8 @@ struct Owner final : detail::TargetHost {
     region->reached_by = 1;
     return region;
   }
-  Result<std::shared_ptr<detail::LeaseEntry>> enter_lease(std::uint64_t lease) override {
+  detail::ChunkResult<std::shared_ptr<detail::LeaseEntry>> enter_lease(
+      std::uint64_t lease) override {
     if (lease != 1) return detail::fail(ErrorCode::revoked, "no such lease");
     // Two pages of 20 bytes in region 3, which are its first 40.
     const detail::Slice pages{{{3, 0, 20, 20, {}, {}, 20, 0, 0, 2, 0}}, {1, 0}};
@@ -93,15 +107,6 @@ struct Owner final : detail::TargetHost {
   }
   Status deliver(std::uint64_t /*number*/, std::uint64_t /*lease*/, ByteView /*payload*/) override {
     return {};
-  }
-  detail::SlotPool* find_slots(int gpu) override { return gpu < 0 ? own.slots.get() : nullptr; }
-  Result<detail::MappingPtr> find_mapping(std::uint64_t region, int /*gpu*/) override {
-    if (region != 1) return detail::fail(ErrorCode::closed, "it is not mapped");
-    auto mapping = std::make_shared<detail::Mapping>();
-    mapping->address = reinterpret_cast<std::uintptr_t>(own.mapped.data());
-    mapping->size = own.mapped.size();
-    mapping->copiers = &own.copiers;
-    return mapping;
   }
 
   Holdings& own;
@@ -162,8 +167,9 @@ bool frames(ByteView bytes) {
   Holdings held;
   auto lane = std::make_unique<TapeLane>(bytes);
   const TapeLane& seen = *lane;
-  const auto target = detail::make_packed_target(std::move(lane), 1, buffers, 1 << 14,
-                                                 std::make_unique<Owner>(held));
+  const auto target = detail::make_packed_target({.stream = std::move(lane)}, 1, buffers, 1 << 14,
+                                                 std::make_unique<Owner>(held),
+                                                 std::bind_front(&Holdings::find_mapping, &held));
   Result<detail::Activity> activity;
   do {
     activity = target->progress({});
@@ -181,7 +187,8 @@ bool slots(ByteView bytes) {
   auto lane = std::make_unique<ScriptedLane>(
       bytes.first(std::min<std::size_t>(bytes.size(), 1 << 16)), nic.heads);
   const ScriptedLane& seen = *lane;
-  auto target = detail::make_direct_target(std::move(lane), 1, 1, std::make_unique<Owner>(held));
+  auto target = detail::make_direct_target(std::move(lane), 1, 1, std::make_unique<Owner>(held),
+                                           std::bind_front(&Holdings::find_slots, &held));
   Result<detail::Activity> activity;
   do {
     activity = target->progress({});

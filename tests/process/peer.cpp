@@ -9,7 +9,7 @@
 #include <iostream>
 #include <limits>
 
-#include "engine/runtime/platform.h"
+#include "engine/api/platform.h"
 #include "railio/railio.h"
 #include "tests/gpu/stand_in.h"
 #include "tests/support/must.h"

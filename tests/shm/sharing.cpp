@@ -10,7 +10,7 @@
 #include "backends/shm/rendezvous.h"
 #include "backends/shm/shm_backend.h"
 #include "engine/api/handles.h"
-#include "engine/core/peer_state.h"
+#include "engine/peer/outbound_peer.h"
 #include "tests/support/channels.h"
 
 namespace railio::test {
@@ -164,10 +164,9 @@ TEST_CASE("a listener that answers twice loses that channel", "[shm]") {
   Bed bed("shm");
   const Joined j(bed);
   detail::Core& core = *detail::Handles::core(j.peer);
-  {
-    const auto lock = core.lock();
-    detail::Handles::state(j.peer)->channels.on(control::ChannelOpened{1, 4096, 100, {}});
-  }
+  core.locked([&] {
+    detail::Handles::state(j.peer)->channels->on(control::ChannelOpened{1, 4096, 100, {}});
+  });
   CHECK_ERROR(device, "out of turn", j.near.recv(patience));
   CHECK(j.near.max_message() == j.far.max_message());
 }

@@ -114,8 +114,7 @@ bool World::turn(detail::TimePoint until, const Process* waiter) {
   for (const auto& process : processes_) {
     if (process->frozen && process.get() != waiter) continue;
     until = std::min(until, process->next_task());
-    const auto& workers = detail::Handles::core(engines_[process->host])->workers;
-    if (!workers.empty()) until = std::min(until, workers.front()->next_due());
+    until = std::min(until, detail::Handles::core(engines_[process->host])->workers.next_due());
   }
   now_ = std::max(now_, until);
   return false;

@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "engine/runtime/platform.h"
+#include "engine/api/platform.h"
 #include "railio/engine.h"
 #include "tests/sim/fabric.h"
 #include "tests/sim/pipes.h"

@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "backends/rdma/rdma_backend.h"
-#include "engine/mapped/neighbours.h"
+#include "engine/paths/mapped/in_process_registry.h"
 
 namespace railio::test {
 namespace {
@@ -84,7 +84,8 @@ detail::Platform Bed::platform(const std::optional<std::vector<sim::Profile>>& n
   detail::Platform platform = must(detail::system_platform());
   if (clock_) platform.clock = clock_;
   if (stand_in_) platform.gpu_runtimes = [gpu = gpu_] { return std::vector{gpu}; };
-  if (stand_in_ && !shares_process_) platform.neighbours = std::make_shared<detail::Neighbours>();
+  if (stand_in_ && !shares_process_)
+    platform.in_process = std::make_shared<detail::InProcessRegistry>();
   if (name_ == "plugin") platform.backends.push_back(plugin_backend());
   if (fabric_) {
     const auto host =

@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "engine/runtime/platform.h"
+#include "engine/api/platform.h"
 #include "tests/gpu/stand_in.h"
 #include "tests/sim/fabric.h"
 #include "tests/support/check.h"

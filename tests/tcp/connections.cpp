@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "control/plane.h"
-#include "engine/runtime/platform.h"
+#include "engine/api/platform.h"
 #include "tests/support/bed.h"
 #include "tests/tcp/raw_client.h"
 

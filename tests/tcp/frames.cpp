@@ -1,8 +1,8 @@
 // The target of the packed path trusts nothing in a frame.
 #include <deque>
 
-#include "engine/lanes/lane_header.h"
 #include "engine/plan/slice.h"
+#include "engine/transport/lane_header.h"
 #include "tests/support/bed.h"
 #include "tests/tcp/raw_client.h"
 

@@ -155,11 +155,11 @@ std::string pairs_for(const detail::PairCosts& costs, bool rail_only,
   for (std::uint32_t i = 0; i < 16; ++i) {
     candidates.push_back({i / 4, i % 4, 1, !rail_only || i / 4 == i % 4, i / 4 == i % 4 ? 1U : 0U});
   }
-  const auto standing = [&](const RailPair& pair) {
-    return failed.contains(name(pair)) ? detail::Standing::failed : detail::Standing::untried;
+  const auto health = [&](const RailPair& pair) {
+    return failed.contains(name(pair)) ? detail::PairHealth::failed : detail::PairHealth::untried;
   };
   std::string text;
-  for (const RailPair& pair : detail::choose_pairs({candidates, {&costs, 1}, standing, count})) {
+  for (const RailPair& pair : detail::choose_pairs({candidates, {&costs, 1}, health, count})) {
     text += (text.empty() ? "" : " ") + name(pair);
   }
   return text;

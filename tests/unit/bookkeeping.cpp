@@ -1,7 +1,7 @@
 #include <set>
 
-#include "engine/core/notification_numbers.h"
-#include "engine/direct/submission_ledger.h"
+#include "engine/events/duplicate_filter.h"
+#include "engine/transport/submission_ledger.h"
 #include "tests/support/check.h"
 
 namespace railio::test {
@@ -14,12 +14,12 @@ TEST_CASE("the ledger frees slots only through a signalled completion", "[unit]"
   for (const std::uint64_t chunk : {7, 7, 8}) ledger.record(chunk);
   ledger.signal_newest();
   CHECK(ledger.record(9) == 3);
-  CHECK((ledger.free_slots() == 0 && ledger.chunk_of(1) == 7 && ledger.oldest_chunk() == 7));
+  CHECK((ledger.free_entries() == 0 && ledger.chunk_of(1) == 7 && ledger.oldest_chunk() == 7));
   CHECK_ERROR(device, "not awaiting", ledger.complete(1));
   CHECK_ERROR(device, "not awaiting", ledger.complete(4));
-  CHECK(ledger.free_slots() == 0);
+  CHECK(ledger.free_entries() == 0);
   CHECK_OK(ledger.complete(2));
-  CHECK((ledger.free_slots() == 3 && ledger.oldest_chunk() == 9 && !ledger.chunk_of(2)));
+  CHECK((ledger.free_entries() == 3 && ledger.oldest_chunk() == 9 && !ledger.chunk_of(2)));
   CHECK_ERROR(device, "not awaiting", ledger.complete(2));
 }
 
@@ -33,8 +33,8 @@ TEST_CASE("the ledger settles each request once, partial posts included", "[unit
     std::uint64_t settled = 0;
     bool exact = true;
     for (int turn = 0; turn < 100; ++turn) {
-      if (ledger.free_slots() > 0 && random() % 2 == 0) {
-        const std::uint64_t length = 1 + random() % ledger.free_slots();
+      if (ledger.free_entries() > 0 && random() % 2 == 0) {
+        const std::uint64_t length = 1 + random() % ledger.free_entries();
         for (std::uint64_t i = 0; i < length; ++i)
           exact &= ledger.record((accepted + i) / 3) == accepted + i;
         ledger.signal_newest();
@@ -53,7 +53,7 @@ TEST_CASE("the ledger settles each request once, partial posts included", "[unit
     }
     REQUIRE(exact);
     REQUIRE(settled + ledger.abandon() == accepted);
-    REQUIRE(ledger.free_slots() == ledger.slots());
+    REQUIRE(ledger.free_entries() == ledger.slots());
   }
 }
 

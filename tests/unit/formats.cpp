@@ -4,9 +4,9 @@
 #include "backends/rdma/queue_pair.h"
 #include "control/address.h"
 #include "control/handshake.h"
-#include "engine/lanes/lane_header.h"
 #include "engine/plan/planner.h"
 #include "engine/plan/slice.h"
+#include "engine/transport/lane_header.h"
 #include "tests/support/check.h"
 
 namespace railio::test::formats {

@@ -1,7 +1,7 @@
 // The checks for overlap and for scopes, against models that mark each byte.
 #include "engine/plan/overlap.h"
 
-#include "engine/core/token_history.h"
+#include "engine/lease/token_history.h"
 #include "engine/plan/scope_set.h"
 #include "tests/support/check.h"
 

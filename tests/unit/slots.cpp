@@ -1,5 +1,5 @@
 #include "backends/tcp/tcp_backend.h"
-#include "engine/slots/slot_pool.h"
+#include "engine/memory/slot_pool.h"
 #include "tests/support/check.h"
 
 namespace railio::test {

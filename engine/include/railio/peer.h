@@ -17,7 +17,7 @@
 namespace railio {
 
 namespace detail {
-class PeerState;
+class OutboundPeer;
 struct RemoteRegionState;
 }  // namespace detail
 
@@ -65,11 +65,11 @@ class Peer {
 
  private:
   friend struct detail::Handles;
-  Peer(std::shared_ptr<detail::Core> core, std::shared_ptr<detail::PeerState> state)
+  Peer(std::shared_ptr<detail::Core> core, std::shared_ptr<detail::OutboundPeer> state)
       : core_(std::move(core)), state_(std::move(state)) {}
 
   std::shared_ptr<detail::Core> core_;
-  std::shared_ptr<detail::PeerState> state_;
+  std::shared_ptr<detail::OutboundPeer> state_;
 };
 
 /// A region of a peer.

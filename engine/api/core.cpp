@@ -1,0 +1,248 @@
+#include "engine/api/core.h"
+
+#include <exception>
+
+#include "engine/base/text.h"
+
+namespace railio::detail {
+namespace {
+
+Result<control::Address> address_option(std::string_view name, std::string_view text) {
+  return control::parse_address(text).map_error([&](const control::Fault& fault) {
+    return make_error(ErrorCode::invalid_argument, "option {}: {}", name, fault.text);
+  });
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Core>> Core::create(std::string_view name, const Options& options,
+                                           Platform platform) {
+  if (name.empty() || name.size() > limits::name_bytes)
+    return fail(ErrorCode::invalid_argument, "an engine's name must have 1 to {} bytes",
+                limits::name_bytes);
+  auto resolved = options.resolved();
+  RAILIO_TRY(resolved);
+  const std::shared_ptr<Core> core(new Core(name, std::move(*resolved), platform), [](Core* own) {
+    if (own->is_inherited()) return;
+    // Destroying what is half changed is not safe.
+    own->has_failed() ? own->release() : delete own;
+  });
+  RAILIO_TRY(core->start(platform));
+  return core;
+}
+
+Core::Core(std::string_view engine_name, Options resolved, Platform& platform)
+    : Runtime(engine_name, std::move(resolved), platform.clock, std::move(platform.executor),
+              platform.random),
+      placement_(*this, platform.nodes_of_pages),
+      control_(*this, platform.network),
+      gpus(options, placement_, platform.gpu_runtimes),
+      workers(*this, placement_,
+              {.rail_restored =
+                   [this] {
+                     if ((*introductions_due_)++ == 0) introduce_anew();
+                   },
+               .stopped = [this] { stop_after_failure(); }}),
+      paths_({*this, transports_, regions, gpus, platform.in_process}, placement_),
+      inbound_(InboundPeer::Collaborators{lanes, regions, leases.unchecked(), events.unchecked(),
+                                          channels.unchecked(),
+                                          std::bind_front(&Core::report_loss, this)}),
+      peers(OutboundPeer::Collaborators{lanes, regions, transfers_, channels.unchecked(),
+                                        std::bind_front(&Core::report_loss, this)},
+            inbound_.unchecked()) {}
+
+Status Core::start(const Platform& platform) {
+  RAILIO_TRY(start_backends(platform));
+  if (!options.trace->empty() && platform.load_tracer) {
+    const auto tracer = platform.load_tracer(*options.trace);
+    if (!tracer) return fail(about("option trace", tracer.error()));
+    transfers_.tracer = *tracer;
+  }
+  RAILIO_TRY(events.unchecked().open());
+  RAILIO_TRY(listen());
+  RAILIO_TRY(workers.start(transports_, control_));
+  log(LogLevel::info, "listening at {}", to_string(self.address));
+  return {};
+}
+
+Status Core::start_backends(const Platform& platform) {
+  const auto skipped = std::make_shared<std::vector<std::string>>();
+  context_ = {options,
+              WorkerPool::size_for(options),
+              [this](LogLevel level, std::string_view text) { log.write(level, text); },
+              random,
+              [this] { return now(); },
+              std::bind_front(&Core::run_later, this),
+              [this, skipped](const std::string& device, const Error& why) {
+                log(LogLevel::info, "skipping {}: {}", device, why.message);
+                skipped->push_back(device);
+                if (why.code == ErrorCode::device && faults_.size() < limits::rails)
+                  faults_.push_back(about(device, why).message.substr(0, 256));
+              },
+              [this](auto tasks) { executor_->run_all(tasks); }};
+  RAILIO_TRY(start_transports(platform.backends, context_, transports_));
+  std::vector<std::string> rails = rail_names(transports_);
+  rails.insert(rails.end(), skipped->begin(), skipped->end());
+  RAILIO_TRY(placement_.start(platform.machine(), rails));
+
+  bool has_host_nic = false;
+  for (Transport& transport : transports_) {
+    if (!transport.backend) continue;
+    paths_.attach(transport);
+    transport.default_costs = placement_.locality().costs({}, transport.rails.infos());
+    has_host_nic |=
+        transport.is_one_sided && !placement_.locality().pinned(transport.rails.infos()).empty();
+  }
+  if (!options.host_nics->empty() && !has_host_nic) {
+    log(LogLevel::warning, "option host_nics is ignored: '{}' picks no NIC that can serve",
+        joined(*options.host_nics));
+  }
+  return {};
+}
+
+Status Core::listen() {
+  auto bind = address_option("host", *options.host);
+  RAILIO_TRY(bind);
+  if (bind->port != 0)
+    return fail(ErrorCode::invalid_argument, "option host: it takes no port; use the option port");
+  bind->port = static_cast<std::uint16_t>(*options.port);
+  self.incarnation = incarnation;
+  self.key = options.secret->empty() ? control::make_key(random) : *options.secret;
+  // libcrypto takes a millisecond to load its algorithms, which the first peer would wait for.
+  if (control::hmac_sha256(self.key, {}).empty())
+    return fail(ErrorCode::device, "libcrypto gives no HMAC with SHA-256");
+  const Duration timeout = std::chrono::ceil<Duration>(*options.connect_timeout);
+  const auto address =
+      control_.listen(*bind, {introduce(), self.key, timeout}, inbound_.unchecked());
+  RAILIO_TRY(address);
+
+  self.address = listening_at = *address;
+  if (options.advertise->empty()) return {};
+  const auto advertised = address_option("advertise", *options.advertise);
+  RAILIO_TRY(advertised);
+  self.address.host = advertised->host;
+  if (advertised->port != 0) self.address.port = advertised->port;
+  return {};
+}
+
+control::Introduction Core::introduce() const {
+  control::Introduction introduction{
+      name, incarnation, static_cast<std::uint32_t>(*options.frame_bytes), *options.notifications,
+      {},   faults_};
+  for (const Transport& transport : transports_) introduction.backends.push_back(transport.offer());
+  return introduction;
+}
+
+// Peers are told the rails' present addresses, and failed lanes are tried again. One at a time, so
+// that the last to finish is the newest.
+void Core::introduce_anew() {
+  if (!is_open()) return;
+  const auto fresh = std::make_shared<control::Introduction>();
+  offload([this, fresh] { *fresh = introduce(); },
+          [this, fresh, covered = *introductions_due_] {
+            inbound_->announce(*fresh);
+            for (const auto& [id, peer] : peers->all()) peer->router->rails_changed();
+            control_.post([fresh](control::Plane& plane) { plane.introduce_as(*fresh); });
+            *introductions_due_ -= covered;
+            if (*introductions_due_ > 0) introduce_anew();
+          });
+}
+
+void Core::report_loss(PeerLost event) {
+  if (const auto peer = peers->all().find(event.id); peer != peers->all().end())
+    peer->second->mark_loss_reported();
+  if (InboundPeer* peer = inbound_->find(event.id)) peer->mark_loss_reported();
+  events->peer_lost(std::move(event));
+}
+
+// Backends call it from destructors, which may run under the lock while an exception unwinds.
+void Core::run_later(Seconds delay, Task task) try {
+  if (has_failed() || std::uncaught_exceptions() > 0) return;
+  locked([&] {
+    timers.add(delay, [this, task = std::move(task)] {
+      if (is_open()) offload(task);
+    });
+  });
+} catch (...) {
+  mark_failed(current_exception_text());
+}
+
+void Core::close() noexcept {
+  if (is_inherited()) return;
+  const MutexLock only_closer(close_mutex_);
+  if (releasing_) return;
+  without_throwing([this] { wind_down(); });
+  release();
+}
+
+void Core::wind_down() {
+  enter([this] {
+    *closing_ = true;
+    const Error why = check_open().error();
+    events->pollers.notify();
+    channels->close_all(why);
+    for (const auto& [id, peer] : inbound_->all()) peer->close_channels_and_paths(why);
+    peers->close_all(why);
+    leases->close_all(why);
+    regions.close_all();
+  });
+  // Peers hear of the regions first, and so get the answers to what they have under way.
+  resources.wait(*this);
+  if (enter([this] { inbound_->close_all(); })) background.wait(*this);
+}
+
+void Core::release() {
+  if (releasing_.exchange(true)) return;
+  shut_down();
+  workers.stop();
+  executor_.reset();
+  // The backends stay, since what is left of the bookkeeping points to them.
+  if (has_failed()) return regions.drop_all();
+  control_.shut_down();
+  locked([this] {
+    timers.clear();
+    gpu_events_.clear();
+    workers.clear();
+    events->close();
+  });
+  for (DataPath* path : paths_.all) path->release();
+  // Each ends outside the lock, which its destructor may take.
+  for (Transport& transport : transports_) locked([&] { return std::move(transport.backend); });
+  gpus.release();
+}
+
+// None of the bookkeeping can be trusted to wind down by itself, so the lanes and connections are
+// destroyed, and only then does all work count as final. Nothing here needs to allocate.
+void Core::stop_after_failure() noexcept {
+  // A helper's task may hold a lane.
+  await_helpers();
+  regions.seal_all();
+  control_.shut_down();
+  locked([this] {
+    stopped_ = true;
+    end_waits();
+    events->close();
+    for (const auto& weak : *watched_) {
+      if (const auto outcome = weak.lock()) outcome->wake_watchers();
+    }
+    try {
+      const Error why = stop_error();
+      channels->fail_all(why);
+      log.write(LogLevel::error, why.message);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): each later call gives the error
+    }
+  });
+}
+
+void Core::remember_watched(const std::shared_ptr<Outcome>& outcome) {
+  if (watched_->size() == watched_->capacity()) {
+    std::erase_if(*watched_, [](const auto& weak) {
+      const auto earlier = weak.lock();
+      return !earlier || earlier->done();
+    });
+    watched_->reserve(2 * watched_->size());
+  }
+  watched_->push_back(outcome);
+}
+
+}  // namespace railio::detail

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "engine/api/platform.h"
+#include "engine/paths/data_paths.h"
+#include "engine/peer/outbound_peers.h"
+#include "engine/transport/registrar.h"
+
+namespace railio::detail {
+
+/// One engine: it owns the parts, wires them together, and starts and ends them. Only the handles
+/// use it; each part is given the others that it needs.
+class Core final : public Runtime {
+ public:
+  static Result<std::shared_ptr<Core>> create(std::string_view name, const Options& options,
+                                              Platform platform);
+
+  Core(std::string_view engine_name, Options resolved, Platform& platform);
+  ~Core() { release(); }
+
+  /// Without the lock.
+  void close() noexcept;
+  Stats snapshot() const;
+  /// Has the outcome's watchers woken too if the engine fails.
+  void remember_watched(const std::shared_ptr<Outcome>& outcome);
+
+  // Fixed once the engine has started.
+  /// With the key even where a secret is set: then that is the key.
+  control::Endpoint self;
+  /// As `self` would be with nothing advertised.
+  control::Address listening_at;
+
+ private:
+  BackendContext context_;
+  Transports transports_;
+  Placement placement_;
+  ControlDispatcher control_;
+  GpuEvents gpu_events_{*this};
+
+ public:
+  Gpus gpus;
+  WorkerPool workers;
+  const LaneContext lanes{*this, transports_, control_, workers};
+  RegionTable regions{*this, placement_};
+  Registrar registrar{*this, transports_, gpus, placement_, regions};
+  Guarded<NotificationManager> events{*this};
+  Guarded<LeaseTable> leases{*this, events.unchecked(), gpu_events_};
+  Guarded<Channels> channels{*this};
+
+ private:
+  DataPaths paths_;
+  TransferRegistry transfers_{*this, events.unchecked(), gpu_events_};
+  Guarded<InboundPeers> inbound_;
+
+ public:
+  Guarded<OutboundPeers> peers;
+
+ private:
+  Status start(const Platform& platform);
+  Status start_backends(const Platform& platform);
+  Status listen();
+  /// It may block.
+  control::Introduction introduce() const;
+  void introduce_anew();
+  void report_loss(PeerLost event);
+  void run_later(Seconds delay, Task task);
+  void wind_down();
+  void release();
+  void stop_after_failure() noexcept;
+
+  /// Why backends passed over ports that are out of order.
+  std::vector<std::string> faults_;
+  Guarded<std::size_t> introductions_due_{0U};
+  Guarded<std::vector<std::weak_ptr<Outcome>>> watched_;
+  Mutex close_mutex_;
+};
+
+}  // namespace railio::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "backends/tracers.h"
+#include "control/network.h"
+#include "engine/paths/mapped/in_process_registry.h"
+
+namespace railio {
+class IOEngine;
+}
+
+namespace railio::detail {
+
+/// Everything outside an engine. A simulation gives its own.
+struct Platform {
+  std::shared_ptr<Clock> clock;
+  std::shared_ptr<Executor> executor;
+  std::shared_ptr<control::Network> network;
+  control::Random random;
+  /// In order of preference.
+  std::vector<BackendFactory> backends;
+  /// The GPU runtimes that the process has loaded by now.
+  std::function<std::vector<std::shared_ptr<GpuRuntime>>()> gpu_runtimes;
+  std::function<topology::Expected<topology::Machine>()> machine;
+  std::function<std::vector<int>(const void* address, std::size_t size)> nodes_of_pages;
+  /// The engines of this process share it. Without it, each is taken to be alone in its own.
+  std::shared_ptr<InProcessRegistry> in_process{};
+  /// For the option `trace`.
+  std::function<Result<Tracer>(std::string_view name)> load_tracer{};
+};
+
+/// The real clock, threads, sockets and random numbers, with the built-in backends and runtimes.
+Result<Platform> system_platform();
+
+Result<IOEngine> create_engine(std::string_view name, const Options& options, Platform platform);
+
+}  // namespace railio::detail

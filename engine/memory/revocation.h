@@ -1,0 +1,63 @@
+#pragma once
+
+#include "engine/base/weak_list.h"
+#include "engine/memory/gate.h"
+#include "engine/runtime/runtime.h"
+
+namespace railio::detail {
+
+/// Something that can touch a region, and so has to let go before the region is closed: a session,
+/// a peer that has its keys, or a peer that has it mapped.
+class RegionUser {
+ public:
+  virtual ~RegionUser() = default;
+  /// Calls `released` once it can no longer touch the region, perhaps before it returns.
+  virtual void release_region(std::uint64_t region, const Error& why, Task released) = 0;
+};
+
+/// Has all the users let go, and defers `then` once they have.
+void release_from_users(Monitor& monitor, const WeakList<RegionUser>& users, std::uint64_t region,
+                        const Error& why, Task then);
+
+/// Calls `then` once a sealed gate is empty. A lane leaves a gate without taking the engine's lock,
+/// so this polls. `gates` stand for as long as `then` does.
+void when_drained(Timers& timers, std::vector<const Gate*> gates, Task then);
+
+/// What one peer has been asked to give back. A peer that does not answer in `fence_timeout` is
+/// fenced. After that, until it is heard from, it is fenced at once.
+class Recalls {
+ public:
+  enum class Kind : std::uint8_t { region, lease };
+  using Key = std::pair<Kind, std::uint64_t>;
+  /// Cuts off the peer's access, and then calls its second argument.
+  using Fence = std::function<void(Kind, Task)>;
+
+  struct Recall {
+    /// Deferred once the peer has answered, or is fenced.
+    Task done;
+    /// Called before a fence.
+    Task overdue{};
+    /// Even an unresponsive peer gets the whole timeout.
+    bool always_waits = false;
+    TimerId timer{};
+  };
+
+  Recalls(Runtime& runtime, Fence fence) : runtime_(runtime), fence_(std::move(fence)) {}
+
+  void start(Key key, Recall recall);
+  /// Does nothing for one that was not started.
+  void complete(Key key);
+  /// For a peer that is gone. It must be called before this is destroyed.
+  void complete_all();
+  void heard_from_peer() { is_unresponsive_ = false; }
+
+ private:
+  void expire(Key key);
+
+  Runtime& runtime_;
+  const Fence fence_;
+  std::map<Key, Recall> pending_;
+  bool is_unresponsive_ = false;
+};
+
+}  // namespace railio::detail

@@ -1,0 +1,46 @@
+#include "engine/memory/stage.h"
+
+#include "engine/base/errors.h"
+#include "engine/base/host_memory.h"
+#include "engine/plan/slice.h"
+
+namespace railio::detail {
+namespace {
+
+std::vector<Stage> stages_in(const std::shared_ptr<void>& memory, std::size_t count,
+                             std::size_t bytes) {
+  std::vector<Stage> stages(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    stages[i].buffer = {static_cast<std::byte*>(memory.get()) + i * bytes, bytes};
+    stages[i].memory = memory;
+  }
+  return stages;
+}
+
+}  // namespace
+
+Result<std::vector<Stage>> make_gpu_stages(const Memory::Gpu& gpu, StageMemory where,
+                                           std::size_t count, std::size_t bytes,
+                                           const Options& options) {
+  // The buffer is one more page, in a segment of its own.
+  const GpuCopierSpec spec{count, Slice::max_segments + 1, Slice::max_indices(SliceUse::frame) + 1,
+                           bytes, static_cast<unsigned>(*options.gpu_blocks)};
+  GpuRuntime& runtime = *gpu.runtime;
+  auto copiers = runtime.make_copiers(gpu.device, spec);
+  RAILIO_TRY(copiers);
+  const auto memory = where == StageMemory::on_gpu
+                          ? runtime.allocate(gpu.device, count * bytes)
+                          : runtime.allocate_pinned(gpu.device, count * bytes);
+  RAILIO_TRY(memory);
+  std::vector<Stage> stages = stages_in(*memory, count, bytes);
+  for (std::size_t i = 0; i < count; ++i) stages[i].copier = std::move((*copiers)[i]);
+  return stages;
+}
+
+Result<std::vector<Stage>> make_host_stages(std::size_t count, std::size_t bytes) {
+  return allocate_pages(count * bytes).map([&](const std::shared_ptr<std::byte>& memory) {
+    return stages_in(memory, count, bytes);
+  });
+}
+
+}  // namespace railio::detail

@@ -1,0 +1,41 @@
+#include "engine/paths/direct/direct_path.h"
+
+#include "engine/base/rail_keys.h"
+#include "engine/paths/packed/slot_binding.h"
+
+namespace railio::detail {
+
+std::unique_ptr<PathBinding> DirectPath::bind(BindRequest& request) {
+  request.obstacle = is_packing_forced(request, options_) ? as_expected("packing is on").value()
+                                                          : error_of(request.check_registered());
+  if (request.obstacle) return nullptr;
+  auto binding = std::make_unique<DirectBinding>(options_);
+  for (const auto& [local, remote] : request.pairs) {
+    const auto add = [&](Side side, const std::vector<RailKeys>& keys, std::uint64_t size) {
+      binding->keys[side].push_back(&keys);
+      request.rails[side] = rails_where(request.rails[side], [&](RailId rail) {
+        return rail < keys.size() && covers(keys[rail], size);
+      });
+    };
+    add(local_side, (*local->backends[request.transport.index].registration)->local,
+        local->memory.size);
+    add(remote_side, *remote->backends[request.offer].keys, remote->size);
+  }
+  return binding;
+}
+
+std::optional<ChunkRule> DirectBinding::rule_for(const Job& job, const RailSpeed& /*speed*/) const {
+  const std::uint64_t least =
+      *options.max_chunks == 0 ? 0 : divide_up(job.plan.largest_page, *options.max_chunks);
+  return ChunkRule{
+      .binding = this, .most_bytes = std::max(*options.chunk_bytes, least), .needs_claim = true};
+}
+
+std::unique_ptr<LaneDriver> DirectPath::make_target(AnyLane lane, const DriverSetting& setting,
+                                                    std::unique_ptr<TargetHost> host) {
+  return make_direct_target(
+      std::move(lane.direct), setting.generation, setting.peer.id(), std::move(host),
+      std::bind_front(&PackedPath::slots_to_lend, &packed_, std::cref(setting.transport)));
+}
+
+}  // namespace railio::detail

@@ -1,0 +1,138 @@
+#include "engine/paths/mapped/exporter.h"
+
+#include "engine/transport/wire.h"
+
+namespace railio::detail {
+namespace {
+
+Status hand_over(const Transports& transports, const control::AskShares& ask,
+                 const std::vector<control::UniqueFd>& descriptors) {
+  const auto lane =
+      find_transport(transports, ask.backend).and_then([](const Transport* transport) {
+        return transport->open_for_descriptors(false, {});
+      });
+  RAILIO_TRY(lane);
+  RAILIO_TRY((*lane)->connect(ask.address));
+  std::vector<int> numbers(descriptors.size());
+  std::ranges::transform(descriptors, numbers.begin(), &control::UniqueFd::get);
+  return (*lane)->send_descriptors(numbers);
+}
+
+/// The next batch of the allocations under a region. May block.
+Status list_shares(const Transports& transports, const Memory& memory,
+                   const control::AskShares& ask, control::Shares& answer) {
+  if (!memory.gpu) return fail(ErrorCode::unsupported, "it is host memory of another process");
+  GpuRuntime& runtime = *memory.gpu->runtime;
+  const Result<ByteView> whole = runtime.allocations_under(memory.address, memory.size);
+  RAILIO_TRY(whole);
+  answer.runtime = runtime.name();
+  answer.size = memory.size;
+  answer.lead = static_cast<std::uint64_t>(memory.address - whole->data());
+  answer.bytes = whole->size();
+  std::vector<control::UniqueFd> descriptors;
+  for (std::uint64_t at = ask.offset;
+       at < whole->size() && answer.shares.size() < control::Shares::most;) {
+    Result<GpuShare> share = runtime.share(memory.gpu->device, whole->data() + at);
+    RAILIO_TRY(share);
+    if (share->fd >= 0) descriptors.emplace_back([&] { return share->fd; });
+    answer.shares.push_back({share->size, std::move(share->handle)});
+    at += share->size;
+  }
+  return descriptors.empty() ? Status() : hand_over(transports, ask, descriptors);
+}
+
+}  // namespace
+
+void Exporter::lend(const RegionPtr& region) {
+  if (lent_.emplace(region->id, region).second) region->use->users.add(shared_from_this());
+}
+
+void Exporter::offer(const std::vector<MapRequest>& requests, Mapped answered) {
+  if (is_aborted_) return answered(fail(ErrorCode::closed, "the peer is gone"));
+  control::MapRegions offer{++last_offer_, {}, {}};
+  for (const auto& [destination, source] : requests) {
+    if (source->is_closing()) return answered(fail(source->closed_error()));
+    lend(source);
+    offer.sources.push_back(source->id);
+    offer.destinations.push_back(destination);
+  }
+  offers_[offer.request] = std::move(answered);
+  peer_->send(offer);
+}
+
+void Exporter::on(const control::RegionsMapped& answer) {
+  const auto node = offers_.extract(answer.request);
+  if (node.empty()) return;
+  const std::optional<Error> refusal = error_of(answer.verdict);
+  refusal ? node.mapped()(fail(*refusal)) : node.mapped()({});
+}
+
+Result<RegionPtr> Exporter::find(std::uint64_t region) {
+  if (!*context_.runtime.options.gpu_mapping)
+    return fail(ErrorCode::unsupported, "gpu_mapping is off");
+  if (is_sharing_) return fail(ErrorCode::exhausted, "it has yet to answer the last request");
+  if (is_inbound_)
+    RAILIO_TRY(context_.regions.find(region).map([this](const RegionPtr& own) { lend(own); }));
+  const auto loan = lent_.find(region);
+  if (loan == lent_.end() || !loan->second)
+    return fail(ErrorCode::closed, "region {} is closed, or was not offered", region);
+  for (const Transport& transport : context_.transports) {
+    if (transport.shares_memory && loan->second->backends[transport.index].registration)
+      return loan->second;
+  }
+  return fail(ErrorCode::denied, "{} is not registered for shared memory", loan->second->label());
+}
+
+void Exporter::on(const control::AskShares& ask) {
+  const auto answer = std::make_shared<control::Shares>();
+  answer->region = ask.region;
+  const Result<RegionPtr> found = find(ask.region);
+  answer->verdict = to_verdict(error_of(found));
+  if (!found || (context_.in_process && context_.in_process->deliver(ask.mailbox, *found)))
+    return peer_->send(*answer);
+  is_sharing_ = true;
+  context_.runtime.offload(
+      [this, region = *found, ask, answer] {
+        const bool is_open = region->gate.enter();
+        answer->verdict = to_verdict(
+            is_open ? error_of(list_shares(context_.transports, region->memory, ask, *answer))
+                    : region->closed_error());
+        if (is_open) region->gate.leave();
+      },
+      [self = shared_from_this(), answer] {
+        self->is_sharing_ = false;
+        if (!self->is_aborted_) self->peer_->send(*answer);
+      },
+      Executor::Kind::connecting);
+}
+
+void Exporter::recall(std::uint64_t id, RegionPtr& region) {
+  if (std::exchange(region, nullptr)) peer_->send(control::Unmap{id});
+}
+
+void Exporter::recall_all() {
+  for (auto& [id, region] : lent_) recall(id, region);
+}
+
+void Exporter::release_region(std::uint64_t region, const Error& /*why*/, Task released) {
+  const auto loan = lent_.find(region);
+  if (loan == lent_.end()) return released();
+  recall(region, loan->second);
+  recalls_.start({Recalls::Kind::region, region}, {std::move(released)});
+}
+
+void Exporter::on(const control::Unmapped& answer) {
+  recalls_.heard_from_peer();
+  recalls_.complete({Recalls::Kind::region, answer.region});
+  const auto loan = lent_.find(answer.region);
+  if (loan != lent_.end() && !loan->second) lent_.erase(loan);
+}
+
+void Exporter::abort(const Error& why) {
+  is_aborted_ = true;
+  lent_.clear();
+  recalls_.complete_all();
+  for (const auto& [request, answered] : std::exchange(offers_, {})) answered(fail(why));
+}
+
+}  // namespace railio::detail

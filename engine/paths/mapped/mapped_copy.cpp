@@ -1,0 +1,103 @@
+#include "engine/paths/mapped/mapped_copy.h"
+
+#include "engine/paths/mapped/mapped_binding.h"
+
+namespace railio::detail {
+
+void encode_both_sides(const Chunk& chunk, Slice& scratch, Bytes& out) {
+  std::uint32_t first_bytes = 0;
+  out.resize(sizeof first_bytes);
+  chunk.encode(remote_side, scratch, out);
+  first_bytes = static_cast<std::uint32_t>(out.size() - sizeof first_bytes);
+  std::memcpy(out.data(), &first_bytes, sizeof first_bytes);
+  chunk.encode(local_side, scratch, out);
+}
+
+void encode_sources(const Chunk& chunk, Bytes& out) {
+  const Job& job = *chunk.job;
+  const Plan::Block* const last = job.plan.block_at(chunk.range.end - 1);
+  for (const Plan::Block* block = job.plan.block_at(chunk.range.begin); block <= last; ++block) {
+    append_bytes(out, job.pairs[block->pair].remote->id);
+  }
+}
+
+ChunkResult<> check_sources(ByteView layout, std::uint64_t lease, TargetHost& host) {
+  if (lease != 0) RAILIO_TRY(host.enter_lease(lease));
+  for (std::uint64_t id = 0; layout.size() >= sizeof id; layout = layout.subspan(sizeof id)) {
+    std::memcpy(&id, layout.data(), sizeof id);
+    const auto region = host.find_region(id);
+    RAILIO_TRY(region);
+    RAILIO_TRY(check_access(**region, Op::read, lease));
+  }
+  return {};
+}
+
+void MappedCopy::bind(const Chunk& chunk) {
+  to_.bind(chunk);
+  from_.slice.assign(chunk.job->plan, chunk.range, remote_side);
+  error_ = error_of(resolve_source(
+      [&](std::uint64_t pair) { return chunk.bound<MappedBinding>().source(pair); }));
+}
+
+Status MappedCopy::bind(ByteView layout, std::uint64_t bytes, std::uint64_t lease, TargetHost& host,
+                        const FindMapping& find) {
+  std::uint32_t first_bytes = 0;
+  if (layout.size() >= sizeof first_bytes) {
+    std::memcpy(&first_bytes, layout.data(), sizeof first_bytes);
+    layout = layout.subspan(sizeof first_bytes);
+  }
+  if (bytes == 0 || bytes > Slice::max_mapped_bytes || first_bytes > layout.size()) {
+    return fail(ErrorCode::invalid_argument,
+                "a mapped copy is malformed: it states {} bytes, and a first layout of {}", bytes,
+                first_bytes);
+  }
+  RAILIO_TRY(to_.slice.decode(layout.first(first_bytes), bytes, Slice::Use::mapped));
+  RAILIO_TRY(from_.slice.decode(layout.subspan(first_bytes), bytes, Slice::Use::mapped));
+  error_ = error_of(to_.resolve(Op::write, lease, host));
+  if (error_) return {};
+  error_ = error_of(
+      resolve_source([&](std::uint64_t region) { return find(region, to_.first_region()->kind); }));
+  return {};
+}
+
+Status MappedCopy::resolve_source(const ResolvedSlice::FindMapping& find) {
+  RAILIO_TRY(from_.resolve([&](std::uint64_t region) {
+    Result<MappingPtr> found = find(region);
+    if (found && first_mapping_ == nullptr) first_mapping_ = found->get();
+    return found;
+  }));
+  if (from_.is_reached_by(first_mapping_->gpu) && to_.is_reached_by(first_mapping_->gpu)) return {};
+  return fail(ErrorCode::unsupported, "no one GPU reaches all the memory of the copy");
+}
+
+void MappedCopy::reset() {
+  run_.reset();
+  copier_.reset();
+  from_.reset();
+  to_.reset();
+  first_mapping_ = nullptr;
+  error_.reset();
+}
+
+Status MappedCopy::start() {
+  RAILIO_TRY(to_.pin());
+  RAILIO_TRY(from_.pin());
+  RAILIO_TRY(run_.start(*copier_, from_.pages(), to_.pages(), to_.slice.length));
+  if (!first_mapping_->awaits_copies) return {};
+  copier_->drain();
+  return run_.poll();
+}
+
+bool MappedCopy::run() {
+  if (error_ || run_.has_ended()) return true;
+  if (!copier_) copier_ = first_mapping_->copiers->borrow();
+  if (!copier_) return false;
+  error_ = error_of(run_.is_running() ? run_.poll() : start());
+  if (run_.is_running()) return false;
+  copier_.reset();
+  from_.unpin();
+  to_.unpin();
+  return true;
+}
+
+}  // namespace railio::detail

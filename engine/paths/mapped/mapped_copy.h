@@ -1,0 +1,50 @@
+#pragma once
+
+#include "engine/memory/gpu_run.h"
+#include "engine/transport/resolved_slice.h"
+
+namespace railio::detail {
+
+/// The initiator's region, as it is mapped for copies into a kind of memory. Safe from any thread.
+using FindMapping = std::function<Result<MappingPtr>(std::uint64_t region, MemoryKind destination)>;
+
+/// The layout of a `copy` frame: the target's side of the chunk, and then the initiator's.
+void encode_both_sides(const Chunk& chunk, Slice& scratch, Bytes& out);
+/// The layout of a `check` frame: the ids of the target's regions.
+void encode_sources(const Chunk& chunk, Bytes& out);
+/// Whether those regions, and the lease, still stand.
+ChunkResult<> check_sources(ByteView layout, std::uint64_t lease, TargetHost& host);
+
+/// One chunk on the mapped path, at the owner of its destination.
+class MappedCopy {
+ public:
+  MappedCopy() = default;
+  MappedCopy(const MappedCopy&) = delete;
+  MappedCopy& operator=(const MappedCopy&) = delete;
+  ~MappedCopy() { reset(); }
+
+  /// A read, at its initiator.
+  void bind(const Chunk& chunk);
+  /// A write, at its target. An error is a malformed layout; a refusal ends the copy in error().
+  Status bind(ByteView layout, std::uint64_t bytes, std::uint64_t lease, TargetHost& host,
+              const FindMapping& find);
+  /// Waits for a copy that is still running.
+  void reset();
+
+  /// Never waits. Says whether it has ended, and is called again until it has.
+  bool run();
+  const std::optional<ChunkError>& error() const { return error_; }
+
+ private:
+  Status resolve_source(const ResolvedSlice::FindMapping& find);
+  Status start();
+
+  ResolvedSlice from_;
+  ResolvedSlice to_;
+  const Mapping* first_mapping_ = nullptr;
+  Pool<GpuCopier>::Loan copier_;
+  GpuRun run_;
+  std::optional<ChunkError> error_;
+};
+
+}  // namespace railio::detail

@@ -1,0 +1,93 @@
+#include "engine/paths/mapped/mapping_attempt.h"
+
+#include "control/unique_fd.h"
+
+namespace railio::detail {
+namespace {
+
+/// The region cannot close, and be freed, while the runtime looks at it.
+Status reach_region(const Memory::Gpu& gpu, RegionState& region) {
+  if (!region.gate.enter()) return fail(region.closed_error());
+  Status reached = gpu.runtime->reach(gpu.device, region.memory.address, region.memory.size);
+  region.gate.leave();
+  return reached;
+}
+
+}  // namespace
+
+Result<Bytes> MappingAttempt::expect_descriptors(const Transport& transport,
+                                                 const Bytes& peer_description) {
+  auto lane = transport.open_for_descriptors(true, peer_description);
+  RAILIO_TRY(lane);
+  descriptor_lane_ = std::move(*lane);
+  return descriptor_lane_->address();
+}
+
+Status MappingAttempt::add(const control::Shares& answer) {
+  const std::unique_ptr<SharedLane> lane = std::move(descriptor_lane_);
+  if (const auto refusal = error_of(answer.verdict)) return fail(about("its owner", *refusal));
+  const std::optional<Memory::Gpu>& gpu = destination_->memory.gpu;
+  if (!gpu || gpu->runtime->name() != answer.runtime) {
+    return fail(ErrorCode::unsupported, "the two regions are not of one GPU runtime");
+  }
+  if (!partial_) {
+    auto started = gpu->runtime->start_mapping(gpu->device, answer.bytes);
+    RAILIO_TRY(started);
+    partial_ = std::move(*started);
+    total_bytes_ = answer.bytes;
+  }
+  if (answer.shares.empty() || !(Checked(answer.lead) + answer.size).at_most(total_bytes_)) {
+    return protocol_error(fmt::format("it puts {} bytes at {} in {} allocations of {} bytes in all",
+                                      answer.size, answer.lead, answer.shares.size(),
+                                      total_bytes_));
+  }
+
+  std::vector<control::UniqueFd> descriptors;
+  if (std::ranges::any_of(answer.shares, [](auto& share) { return share.handle.empty(); })) {
+    RAILIO_TRY(lane->connect({}));
+    for (const int fd : lane->take_descriptors()) descriptors.emplace_back([fd] { return fd; });
+  }
+  auto descriptor = descriptors.begin();
+  for (const control::Share& share : answer.shares) {
+    if (share.handle.empty() && descriptor == descriptors.end()) {
+      return fail(ErrorCode::exhausted,
+                  "a descriptor did not come; check this process's limit on open files");
+    }
+    RAILIO_TRY(
+        partial_->add({share.size, share.handle, share.handle.empty() ? descriptor++->get() : -1}));
+    mapped_bytes_ += share.size;
+  }
+  if (mapped_bytes_ < total_bytes_) return {};
+  return complete(*gpu, partial_->address() + answer.lead, answer.size);
+}
+
+Status MappingAttempt::adopt(const RegionPtr& source, bool is_own) {
+  descriptor_lane_.reset();
+  const Memory& memory = destination_->memory.gpu ? destination_->memory : source->memory;
+  // Another engine has its own numbers for the GPUs.
+  if (!memory.gpu || !context_.gpus.knows(*memory.gpu)) {
+    return fail(ErrorCode::unsupported, "this engine has no GPU to run the copy");
+  }
+  RAILIO_TRY(reach_region(*memory.gpu, *source));
+  RAILIO_TRY(reach_region(*memory.gpu, *destination_));
+  RAILIO_TRY(complete(*memory.gpu, source->memory.address, source->memory.size));
+  mapping_->in_process_source = source;
+  mapping_->awaits_copies = !is_own && *context_.runtime.options.workers == 0;
+  return {};
+}
+
+Status MappingAttempt::complete(const Memory::Gpu& gpu, const std::byte* address,
+                                std::uint64_t size) {
+  const auto copiers = context_.gpus.copiers(gpu);
+  RAILIO_TRY(copiers);
+  destination_->reached_by |= std::uint64_t{1} << gpu.number;
+  mapping_ = std::make_shared<Mapping>();
+  mapping_->address = reinterpret_cast<std::uintptr_t>(address);
+  mapping_->size = size;
+  mapping_->gpu = gpu.number;
+  mapping_->copiers = *copiers;
+  mapping_->hold = std::move(partial_);
+  return {};
+}
+
+}  // namespace railio::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "engine/memory/mapping.h"
+#include "engine/paths/mapped/mapping_context.h"
+
+namespace railio::detail {
+
+/// The part of mapping one region that may block. A helper thread runs each call, without the
+/// engine's lock.
+class MappingAttempt {
+ public:
+  MappingAttempt(const MappingContext& context, RegionPtr destination)
+      : context_(context), destination_(std::move(destination)) {}
+
+  /// Before each request: gives the address to which the peer can bring descriptors.
+  Result<Bytes> expect_descriptors(const Transport& transport, const Bytes& peer_description);
+  /// The peer's answer to that request.
+  Status add(const control::Shares& answer);
+  /// In place of all answers, for a region of this process, and perhaps of this very engine.
+  Status adopt(const RegionPtr& source, bool is_own);
+
+  /// Of the allocations that have been added.
+  std::uint64_t mapped_bytes() const { return mapped_bytes_; }
+  /// Null until it is whole.
+  const std::shared_ptr<Mapping>& mapping() const { return mapping_; }
+
+ private:
+  Status complete(const Memory::Gpu& gpu, const std::byte* address, std::uint64_t size);
+
+  const MappingContext& context_;
+  const RegionPtr destination_;
+  std::unique_ptr<SharedLane> descriptor_lane_;
+  std::unique_ptr<GpuMapping> partial_;
+  std::uint64_t total_bytes_ = 0;
+  std::uint64_t mapped_bytes_ = 0;
+  std::shared_ptr<Mapping> mapping_;
+};
+
+}  // namespace railio::detail

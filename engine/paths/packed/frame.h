@@ -1,0 +1,68 @@
+#pragma once
+
+#include "engine/paths/mapped/mapped_copy.h"
+#include "engine/paths/packed/payload.h"
+
+namespace railio::detail {
+
+/// The most requests that an initiator may leave unanswered on one lane.
+inline constexpr std::size_t frames_in_flight = 256;
+
+/// On the wire: the header, the body (layout, then text), and then any payload.
+struct Frame {
+  LaneHeader header;
+  Bytes body;
+  Payload payload;
+  /// For a `copy`, at its target.
+  std::unique_ptr<MappedCopy> mapped;
+
+  bool is_copy() const { return header.kind == LaneHeader::Kind::copy; }
+  /// At its receiver. Says whether what it brings is visible or lost, and is asked until it is.
+  bool land() {
+    return is_copy() ? mapped->run() : header.kind == LaneHeader::Kind::read || payload.land();
+  }
+
+  ByteView layout() const { return ByteView(body).first(header.layout_bytes); }
+  ByteView text() const { return ByteView(body).subspan(header.layout_bytes); }
+
+  /// Ends the body: what it holds so far is the layout.
+  void set_text(ByteView text) {
+    text = text.first(std::min(text.size(), packed_text_bytes));
+    header.layout_bytes = static_cast<std::uint32_t>(body.size());
+    header.text_bytes = static_cast<std::uint16_t>(text.size());
+    body.insert(body.end(), text.begin(), text.end());
+  }
+
+  /// Turns a request, or the data that answered one, into its `done`.
+  void become_answer(std::optional<ChunkError> error) {
+    header = header.answer(error);
+    payload.reset();
+    if (mapped) mapped->reset();
+    body.clear();
+    set_text(error ? as_bytes(error->message) : ByteView());
+  }
+};
+
+using FramePtr = std::unique_ptr<Frame>;
+
+/// One lane's spare frames, which keep their storage.
+class SpareFrames {
+ public:
+  FramePtr take() {
+    if (spare_.empty()) return std::make_unique<Frame>();
+    FramePtr frame = std::move(spare_.back());
+    spare_.pop_back();
+    return frame;
+  }
+
+  void give(FramePtr frame) {
+    frame->payload.reset();
+    frame->body.clear();
+    spare_.push_back(std::move(frame));
+  }
+
+ private:
+  std::vector<FramePtr> spare_;
+};
+
+}  // namespace railio::detail

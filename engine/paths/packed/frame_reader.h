@@ -1,0 +1,64 @@
+#pragma once
+
+#include "engine/paths/packed/frame.h"
+
+namespace railio::detail {
+
+/// Takes frames off a stream and puts their payloads in place.
+class FrameReader {
+ public:
+  class Handler {
+   public:
+    virtual ~Handler() = default;
+    /// The header and body have arrived. Binds the payload if one follows.
+    virtual Status admit(Frame& frame) = 0;
+    /// In the order of arrival, once any payload is visible or lost.
+    virtual Status finish(FramePtr frame) = 0;
+  };
+
+  FrameReader(const AnyLane& lane, std::uint32_t generation, BufferPool& buffers,
+              SpareFrames& spare)
+      : lane_(*lane.stream),
+        ring_(lane.ring),
+        generation_(generation),
+        buffers_(buffers),
+        spare_(spare) {}
+
+  /// Frames that have arrived and are not finished.
+  std::size_t size() const { return landing_.size(); }
+
+  Result<Activity> pump(Handler& handler);
+
+ private:
+  enum class Part : std::uint8_t { header, body, payload };
+
+  /// Uses up the buffer.
+  Status parse(Handler& handler);
+  /// Copies from the buffer to what is missing of `part`, and says whether that is whole.
+  bool collect(std::span<std::byte> part);
+  Status start_body();
+  /// False if nothing has arrived.
+  Result<bool> receive();
+  Status finish_landed(Handler& handler, Activity& activity);
+
+  bool receives_payload() const;
+  std::uint64_t landing_bytes() const;
+
+  StreamLane& lane_;
+  /// The same, if payloads can be scattered straight out of it.
+  RingStream* const ring_;
+  const std::uint32_t generation_;
+  BufferPool& buffers_;
+  SpareFrames& spare_;
+  BufferPool::Loan buffer_;
+  ByteView unread_;
+
+  FramePtr frame_;
+  Part part_ = Part::header;
+  std::size_t collected_ = 0;
+  /// The last payload went straight to its place, and so the next most likely will.
+  bool expect_in_place_ = false;
+  Ring<FramePtr> landing_;
+};
+
+}  // namespace railio::detail

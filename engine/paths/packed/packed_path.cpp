@@ -1,0 +1,135 @@
+#include "engine/paths/packed/packed_path.h"
+
+#include "engine/paths/packed/slot_binding.h"
+#include "engine/paths/packed/stream_drivers.h"
+
+namespace railio::detail {
+namespace {
+
+/// Small enough to stay in a core's cache from the gather until the NIC reads it. A GPU needs
+/// larger ones, since each costs it a launch.
+constexpr std::uint64_t host_slot_bytes = 256 << 10;
+
+class StreamBinding final : public PathBinding {
+ public:
+  explicit StreamBinding(std::uint64_t frame_bytes)
+      : PathBinding(Path::packed), frame_bytes_(frame_bytes) {}
+
+  std::optional<ChunkRule> rule_for(const Job& /*job*/, const RailSpeed& /*speed*/) const override {
+    return ChunkRule{this, frame_bytes_};
+  }
+
+ private:
+  const std::uint64_t frame_bytes_;
+};
+
+}  // namespace
+
+void PackedPath::prepare(const Transport& transport, RegionState& region, const Memory& memory) {
+  auto& [registration, slots, costs] = region.backends[transport.index];
+  if (transport.is_one_sided) {
+    // Slots also serve GPU memory that no NIC can register, which is a fallback unless asked for.
+    if (registration || (memory.gpu && registration.error().code == ErrorCode::unsupported &&
+                         (*runtime_.options.fallback || *runtime_.options.packing == true))) {
+      slots = slots_for(transport, memory, registration.has_value());
+    }
+  } else if (registration && memory.gpu) {
+    // Now, since allocating and loading code can hold up the application's own GPU work later.
+    const Result<StagePools*> stages = gpus_.stages(memory);
+    region.stages = stages.value_or(region.stages);
+    // Whatever the cause, other backends can still serve the region.
+    if (!stages) registration = unsupported(stages.error().message);
+  }
+}
+
+std::unique_ptr<PathBinding> PackedPath::bind(BindRequest& request) {
+  if (request.transport.is_one_sided) return SlotBinding::bind(request, runtime_.options);
+  request.obstacle = error_of(request.check_registered());
+  return std::make_unique<StreamBinding>(std::min<std::uint64_t>(
+      *runtime_.options.frame_bytes, request.peer.introduction().frame_bytes));
+}
+
+std::unique_ptr<LaneDriver> PackedPath::make_initiator(AnyLane lane, const DriverSetting& setting,
+                                                       RateEstimator::Limits limits,
+                                                       std::shared_ptr<ChunkSource> source) {
+  // The stream has carried the request for it, so it needs no probe.
+  source->reached();
+  return make_packed_initiator(std::move(lane), setting.generation, limits, setting.buffers,
+                               std::move(source));
+}
+
+std::unique_ptr<LaneDriver> PackedPath::make_target(AnyLane lane, const DriverSetting& setting,
+                                                    std::unique_ptr<TargetHost> host) {
+  return make_packed_target(std::move(lane), setting.generation, setting.buffers,
+                            *runtime_.options.frame_bytes, std::move(host),
+                            mapped_.mappings_of(setting.peer));
+}
+
+Available<SlotPools*> PackedPath::slots_for(const Transport& transport, const Memory& memory,
+                                            bool registered) {
+  if (*runtime_.options.packing == false) return as_expected("packing is off");
+  const SlotsKey key(transport.index, MemoryKind(memory.gpu));
+  const MutexLock only_maker(making_);
+  if (SlotPools* existing = find_slots(key)) return existing;
+  Result<SlotPools> made;
+  placement_.run_near(memory, [&] {
+    made = make_slots(*transport.backend, memory,
+                      memory.gpu ? StageMemory::on_gpu : StageMemory::pinned);
+    if (!made && !registered) made = make_slots(*transport.backend, memory, StageMemory::pinned);
+  });
+  if (!made) {
+    const std::string reason = "it has no slots for packing: " + made.error().message;
+    runtime_.log(LogLevel::info, "{}: {}", transport.name, reason);
+    return unsupported(reason);
+  }
+  auto pools = std::make_unique<SlotPools>(std::move(*made));
+  const MutexLock lock(mutex_);
+  return (slots_[key] = std::move(pools)).get();
+}
+
+Result<SlotPools> PackedPath::make_slots(Backend& backend, const Memory& memory,
+                                         StageMemory where) const {
+  const Options& options = runtime_.options;
+  const std::size_t count = *options.slots / 2;
+  // A whole number of the widest words that a GPU copies.
+  const std::size_t bytes = *options.frame_bytes / 256 * 256;
+  SlotPools pools;
+  for (const auto& [pool, access] :
+       {std::pair(&pools.own, Access::local), std::pair(&pools.lent, Access::write)}) {
+    auto stages = memory.gpu ? make_gpu_stages(*memory.gpu, where, count, bytes, options)
+                             : make_host_stages(count, std::min(bytes, host_slot_bytes));
+    RAILIO_TRY(stages);
+    auto made = SlotPool::create(backend, std::move(*stages),
+                                 where == StageMemory::on_gpu ? memory.gpu : std::nullopt, access,
+                                 *options.slots_per_peer, memory.rail_costs);
+    RAILIO_TRY(made);
+    *pool = std::move(*made);
+  }
+  return pools;
+}
+
+SlotPools* PackedPath::find_slots(SlotsKey key) const {
+  const MutexLock lock(mutex_);
+  const auto found = slots_.find(key);
+  return found != slots_.end() ? found->second.get() : nullptr;
+}
+
+SlotPool* PackedPath::slots_to_lend(const Transport& transport, MemoryKind kind) const {
+  const SlotPools* pools = find_slots({transport.index, kind});
+  return pools != nullptr ? pools->lent.get() : nullptr;
+}
+
+void PackedPath::add_to(Stats& stats) const {
+  const MutexLock lock(mutex_);
+  for (const auto& [key, pools] : slots_)
+    stats.slots += pools->own->in_use() + pools->lent->in_use();
+}
+
+void PackedPath::release() {
+  // Destroyed after the mutex is released, since a backend may take the engine's lock.
+  decltype(slots_) ending;
+  const MutexLock lock(mutex_);
+  ending.swap(slots_);
+}
+
+}  // namespace railio::detail

@@ -1,0 +1,107 @@
+#include "engine/paths/packed/frame_reader.h"
+#include "engine/paths/packed/frame_writer.h"
+#include "engine/paths/packed/stream_drivers.h"
+
+namespace railio::detail {
+namespace {
+
+using Kind = LaneHeader::Kind;
+
+/// Each request's frame turns into its answer.
+class PackedTarget final : public LaneDriver, FrameReader::Handler {
+ public:
+  PackedTarget(AnyLane lane, std::uint32_t generation, BufferPool& buffers,
+               std::uint64_t frame_bytes, std::unique_ptr<TargetHost> host,
+               FindMapping find_mapping)
+      : host_(std::move(host)),
+        find_mapping_(std::move(find_mapping)),
+        frame_bytes_(frame_bytes),
+        writer_(lane, buffers, spare_),
+        reader_(lane, generation, buffers, spare_),
+        lane_(std::move(lane.stream)) {}
+
+  Lane& lane() override { return *lane_; }
+
+  Result<Activity> progress(TimePoint /*now*/) override {
+    auto activity = reader_.pump(*this);
+    RAILIO_TRY(activity);
+    const auto wrote = writer_.flush();
+    RAILIO_TRY(wrote);
+    return *activity |= *wrote;
+  }
+
+ private:
+  Status admit(Frame& frame) override {
+    const LaneHeader& header = frame.header;
+    if (header.sequence != admitted_++) return protocol_error("a request is out of turn");
+    if (reader_.size() + writer_.unsent() >= frames_in_flight) {
+      return protocol_error("it has too many requests unanswered");
+    }
+    const Status bound = bind(frame);
+    return bound ? Status() : protocol_error(bound.error().message);
+  }
+
+  Status bind(Frame& frame) {
+    const LaneHeader& header = frame.header;
+    if ((header.kind == Kind::write || header.kind == Kind::read) && header.value <= frame_bytes_) {
+      const Op op = header.kind == Kind::write ? Op::write : Op::read;
+      return frame.payload.bind(frame.layout(), header.value, op, header.lease, *host_);
+    }
+    // Only the source's owner knows that the source stood, so no notification goes with these.
+    if (header.kind == Kind::copy && header.notification == 0) {
+      if (!frame.mapped) frame.mapped = std::make_unique<MappedCopy>();
+      return frame.mapped->bind(frame.layout(), header.value, header.lease, *host_, find_mapping_);
+    }
+    if (header.kind == Kind::check && header.notification == 0 && header.value == 0) {
+      if (const ChunkResult<> stands = check_sources(frame.layout(), header.lease, *host_);
+          !stands) {
+        frame.payload.lose(stands.error());
+      }
+      return {};
+    }
+    return fail(ErrorCode::invalid_argument,
+                "a request is malformed: kind {}, {} bytes, notification {}",
+                static_cast<int>(header.kind), header.value, header.notification);
+  }
+
+  Status finish(FramePtr frame) override {
+    LaneHeader& header = frame->header;
+    std::optional<ChunkError> error =
+        frame->is_copy() ? frame->mapped->error() : frame->payload.lost();
+    if (header.kind == Kind::read && !error) {
+      const std::uint64_t bytes = header.value;
+      header = header.answer(std::nullopt);
+      header.kind = Kind::data;
+      header.value = bytes;
+      frame->body.clear();
+    } else {
+      if (!error && header.notification != 0) {
+        error = error_of(host_->deliver(header.notification, header.lease, frame->text()));
+      }
+      frame->become_answer(std::move(error));
+    }
+    writer_.push(std::move(frame));
+    return {};
+  }
+
+  std::unique_ptr<TargetHost> host_;
+  const FindMapping find_mapping_;
+  const std::uint64_t frame_bytes_;
+  SpareFrames spare_;
+  FrameWriter writer_;
+  FrameReader reader_;
+  std::unique_ptr<StreamLane> lane_;
+  std::uint32_t admitted_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<LaneDriver> make_packed_target(AnyLane lane, std::uint32_t generation,
+                                               BufferPool& buffers, std::uint64_t frame_bytes,
+                                               std::unique_ptr<TargetHost> host,
+                                               FindMapping find_mapping) {
+  return std::make_unique<PackedTarget>(std::move(lane), generation, buffers, frame_bytes,
+                                        std::move(host), std::move(find_mapping));
+}
+
+}  // namespace railio::detail

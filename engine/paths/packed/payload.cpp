@@ -1,0 +1,288 @@
+#include "engine/paths/packed/payload.h"
+
+#include "engine/base/mapped_files.h"
+#include "engine/ring/line_stream.h"
+
+namespace railio::detail {
+namespace {
+
+/// From about this size the kernel handles a vector faster than we can copy it.
+constexpr std::uint64_t vector_bytes = 4096;
+
+std::byte* pointer(const Run& run) { return reinterpret_cast<std::byte*>(run.start); }
+
+bool has_long_runs(Runs runs) {
+  constexpr std::uint64_t samples = 4;
+  const std::uint64_t bytes = std::min(runs.left(), samples * vector_bytes);
+  std::uint64_t count = 0;
+  for (std::uint64_t seen = 0; seen < bytes && count <= samples + 1; ++count) {
+    seen += runs.next(bytes - seen).length;
+  }
+  // The sample may start and end inside a run.
+  return bytes >= vector_bytes && (count - 1) * vector_bytes <= bytes;
+}
+
+/// For a line or two, a call to memcpy would take longer than the copy. Beyond, its wider stores
+/// win.
+inline void copy_run(std::byte* to, const std::byte* from, std::uint64_t bytes) {
+  if (bytes > 2 * cache_line_bytes || bytes % cache_line_bytes != 0) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  for (std::uint64_t at = 0; at < bytes; at += cache_line_bytes) {
+    std::memcpy(to + at, from + at, cache_line_bytes);
+  }
+}
+
+/// Calls `copy` on the address and length of each run of the next `bytes`.
+///
+/// Each small run misses both the cache and the TLB, and a prefetch holds up the pipeline until its
+/// page is looked up. So a batch's first lines are asked for back to back, which lets those
+/// look-ups overlap, and the other lines shortly before their copy. Runs of a few lines are close
+/// enough together without that.
+template <class Copy>
+[[gnu::flatten]] void for_each_run(Runs& runs, std::uint64_t bytes, Copy copy) {
+  constexpr std::uint64_t prefetch_bytes = 1024;
+  std::array<iovec, 256> batch;
+  while (bytes > 0) {
+    const std::uint64_t before = bytes;
+    std::size_t count = 0;
+    for (; count < batch.size() && bytes > 0; ++count) {
+      const Run run = runs.next(bytes);
+      batch[count] = {pointer(run), run.length};
+      bytes -= run.length;
+    }
+    const auto start = [&](std::size_t i) { return static_cast<std::byte*>(batch[i].iov_base); };
+    const bool are_short = before - bytes <= count * 4 * cache_line_bytes;
+    for (std::size_t i = 0; i < count && !are_short; ++i) __builtin_prefetch(start(i));
+    const std::size_t lookahead = are_short ? 8 : 4;
+    for (std::size_t i = 0; i < count + lookahead; ++i) {
+      const std::uint64_t wanted = i < count ? std::min(batch[i].iov_len, prefetch_bytes) : 0;
+      for (std::uint64_t at = are_short ? 0 : cache_line_bytes; at < wanted;
+           at += cache_line_bytes) {
+        __builtin_prefetch(start(i) + at);
+      }
+      if (i >= lookahead) copy(start(i - lookahead), batch[i - lookahead].iov_len);
+    }
+  }
+}
+
+}  // namespace
+
+void Payload::bind(const Chunk& chunk) {
+  pages_.bind(chunk);
+  start();
+}
+
+Status Payload::bind(ByteView layout, std::uint64_t bytes, Op op, std::uint64_t lease,
+                     TargetHost& host) {
+  RAILIO_TRY(pages_.slice.decode(layout, bytes));
+  left_ = bytes;
+  if (const ChunkResult<> resolved = pages_.resolve(op, lease, host); resolved) {
+    start();
+  } else {
+    lose(resolved.error());
+  }
+  return {};
+}
+
+void Payload::start() {
+  runs_ = Runs(pages_.slice);
+  left_ = pages_.slice.length;
+  kind_ = left_ > 0 ? pages_.first_region()->kind : MemoryKind();
+  in_place_ = passes_buffer() || has_long_runs(runs_);
+}
+
+void Payload::lose(ChunkError error) {
+  if (!lost_) lost_ = std::move(error);
+}
+
+void Payload::reset() {
+  run_.reset();
+  stage_.reset();
+  spilled_ = Bytes();
+  pages_.reset();
+  kind_ = {};
+  lost_.reset();
+  left_ = 0;
+  in_place_ = false;
+}
+
+bool Payload::pin() {
+  if (!lost_) lost_ = error_of(pages_.pin());
+  return !lost_;
+}
+
+std::size_t Payload::expose(std::span<iovec> vectors) {
+  if (passes_buffer()) {
+    vectors[0] = {staged_rest().data(), left_};
+    return 1;
+  }
+  if (!pin()) return 0;
+  std::size_t count = 0;
+  for (Runs ahead = runs_; ahead.left() > 0 && count < vectors.size();) {
+    const Run run = ahead.next(ahead.left());
+    vectors[count++] = {pointer(run), run.length};
+  }
+  return count;
+}
+
+void Payload::advance(std::size_t bytes) {
+  left_ -= bytes;
+  if (passes_buffer()) return;
+  runs_.skip(bytes);
+  pages_.unpin();
+}
+
+void Payload::gather(std::span<std::byte> to) {
+  if (passes_buffer() && !lost_) {
+    copy_bytes(staged_rest().first(to.size()), to.data());
+    left_ -= to.size();
+    return;
+  }
+  left_ -= to.size();
+  if (!pin()) {
+    std::ranges::fill(to, std::byte{0});
+    return;
+  }
+  for_each_run(runs_, to.size(),
+               [next = to.data()](const std::byte* run, std::size_t length) mutable {
+                 copy_run(next, run, length);
+                 next += length;
+               });
+  pages_.unpin();
+}
+
+void Payload::stream(std::span<std::byte> to, BufferPool& buffers) {
+  if (!passes_buffer() && in_place() && pin()) {
+    LineStream stream(to.data());
+    for_each_run(runs_, to.size(), [&](const std::byte* run, std::size_t length) {
+      stream.append({run, length});
+    });
+    pages_.unpin();
+    left_ -= to.size();
+    return;
+  }
+  // Streamed one by one, short runs would hold up each other's cache misses.
+  const BufferPool::Loan buffer = buffers.borrow_or_make();
+  const std::span gathered = std::span(*buffer).first(to.size());
+  gather(gathered);
+  LineStream(to.data()).append(gathered);
+}
+
+void Payload::scatter(ByteView from) {
+  if (passes_buffer() && !lost_) {
+    copy_bytes(from, staged_rest().data());
+  } else if (pin()) {
+    for_each_run(runs_, from.size(),
+                 [next = from.data()](std::byte* run, std::size_t length) mutable {
+                   copy_run(run, next, length);
+                   next += length;
+                 });
+    pages_.unpin();
+  }
+  left_ -= from.size();
+}
+
+bool Payload::pack(Stage& slot) {
+  if (on_gpu() && !lost_) return is_staged() || run_copy(slot, Way::gather);
+  if (is_in_file())
+    copy_checked(slot.buffer, Way::gather);
+  else if (!lost_ && left_ > 0)
+    gather(slot.buffer.first(left_));
+  return true;
+}
+
+bool Payload::unpack(Stage& slot) {
+  if (on_gpu() && !lost_) return is_staged() || run_copy(slot, Way::scatter);
+  if (is_in_file())
+    copy_checked(slot.buffer, Way::scatter);
+  else if (!lost_ && left_ > 0)
+    scatter(slot.buffer.first(left_));
+  return true;
+}
+
+void Payload::copy_checked(std::span<std::byte> buffer, Way way) {
+  if (lost_ || runs_.left() == 0 || !pin()) return;
+  std::array<iovec, 1024> pages;
+  while (runs_.left() > 0 && !lost_) {
+    const std::uint64_t before = runs_.left();
+    std::size_t count = 0;
+    while (count < pages.size() && runs_.left() > 0) {
+      const Run run = runs_.next(runs_.left());
+      pages[count++] = {pointer(run), run.length};
+    }
+    const std::span some = std::span(pages).first(count);
+    const std::span bytes = buffer.subspan(pages_.slice.length - before, before - runs_.left());
+    lost_ =
+        error_of(way == Way::gather ? checked_gather(some, bytes) : checked_scatter(bytes, some));
+  }
+  pages_.unpin();
+}
+
+StagePools* Payload::pools() {
+  if (!on_gpu() || lost_) return nullptr;
+  const RegionState& region = *pages_.first_region();
+  if (region.stages == nullptr) {
+    lose(make_error(ErrorCode::unsupported, "{} cannot be served on a stream", region.label()));
+  }
+  return region.stages;
+}
+
+bool Payload::stage_out(bool ahead) {
+  if (is_in_file() && !ahead && !lost_) {
+    spilled_.resize(pages_.slice.length);
+    copy_checked(spilled_, Way::gather);
+  }
+  if (is_staged() || pools() == nullptr) return true;
+  if (!stage_ && (!ahead || pools()->outgoing.has_plenty())) stage_ = pools()->outgoing.borrow();
+  return stage_ && run_copy(*stage_, Way::gather);
+}
+
+void Payload::spill() {
+  if (!stage_ || lost_ || !run_.has_ended() || pools()->outgoing.has_plenty()) return;
+  spilled_.assign(stage_->buffer.data(), stage_->buffer.data() + pages_.slice.length);
+  stage_.reset();
+}
+
+void Payload::make_room() {
+  if (is_in_file() && !lost_) spilled_.resize(pages_.slice.length);
+  if (stage_ || !spilled_.empty() || pools() == nullptr) return;
+  if (pools()->incoming.has_plenty()) stage_ = pools()->incoming.borrow();
+  if (!stage_) spilled_.resize(pages_.slice.length);
+}
+
+bool Payload::land() {
+  if (is_in_file()) copy_checked(spilled_, Way::scatter);
+  if (is_staged()) return true;
+  if (!stage_) {
+    stage_ = pools()->incoming.borrow();
+    if (!stage_) return false;
+    copy_bytes(std::exchange(spilled_, {}), stage_->buffer.data());
+  }
+  if (!run_copy(*stage_, Way::scatter)) return false;
+  stage_.reset();
+  return true;
+}
+
+bool Payload::run_copy(Stage& stage, Way way) {
+  if (run_.is_running()) {
+    lost_ = error_of(run_.poll());
+  } else if (pin()) {
+    const std::uint64_t length = pages_.slice.length;
+    const std::uint64_t index = 0;
+    Segment whole{};
+    whole.base = reinterpret_cast<std::uintptr_t>(stage.buffer.data());
+    whole.size = whole.page_bytes = length;
+    whole.count = 1;
+    const GpuPages packed{{&whole, 1}, {&index, 1}};
+    lost_ =
+        error_of(way == Way::gather ? run_.start(*stage.copier, pages_.pages(), packed, length)
+                                    : run_.start(*stage.copier, packed, pages_.pages(), length));
+  }
+  if (run_.is_running()) return false;
+  pages_.unpin();
+  return true;
+}
+
+}  // namespace railio::detail

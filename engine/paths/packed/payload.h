@@ -1,0 +1,98 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include "engine/memory/gpu_run.h"
+#include "engine/transport/resolved_slice.h"
+
+namespace railio::detail {
+
+/// The local memory that one frame's bytes come from or go to, and how far they have got.
+///
+/// On the target a region may close, or a lease end, at any moment. From then on the payload is
+/// `lost`: it gives zeros and drops what it gets, so that the stream stays in step, and the frame
+/// ends in an error.
+class Payload {
+ public:
+  /// Past this many vectors, a system call gains nothing from more.
+  static constexpr std::size_t most_vectors = 256;
+
+  Payload() = default;
+  Payload(const Payload&) = delete;
+  Payload& operator=(const Payload&) = delete;
+  ~Payload() { reset(); }
+
+  /// The initiator's side of a chunk.
+  void bind(const Chunk& chunk);
+  /// The target's side. An error is a malformed layout; a request that is only refused is `lost`.
+  Status bind(ByteView layout, std::uint64_t bytes, Op op, std::uint64_t lease, TargetHost& host);
+  void lose(ChunkError error);
+  /// Waits for a GPU copy that is still running.
+  void reset();
+
+  std::uint64_t left() const { return left_; }
+  const std::optional<ChunkError>& lost() const { return lost_; }
+  MemoryKind kind() const { return kind_; }
+  bool on_gpu() const { return kind_.is_gpu(); }
+  bool is_in_file() const { return pages_.may_vanish(); }
+
+  /// All at once, to and from a slot, which stands until reset(). These never wait: they say
+  /// whether they are done, and are called again until they are.
+  bool pack(Stage& slot);
+  bool unpack(Stage& slot);
+
+  /// Whether the stream should use the memory where it lies, through expose() and advance(), which
+  /// go together. Otherwise gather() and scatter() copy, which is faster for small pieces.
+  bool in_place() const { return in_place_ && !lost_; }
+  /// Describes the next bytes, and returns the number of vectors: 0 if it has just been lost.
+  std::size_t expose(std::span<iovec> vectors);
+  void advance(std::size_t bytes);
+  void gather(std::span<std::byte> to);
+  /// Like gather(), but past the caches, and for no more than a Buffer holds.
+  void stream(std::span<std::byte> to, BufferPool& buffers);
+  void scatter(ByteView from);
+
+  /// On a stream, GPU memory passes through a pinned buffer, and a mapped file through the heap.
+  /// Those that give a bool are like pack().
+  ///
+  /// Before sending. A frame that is only `ahead` of its turn leaves scarce buffers to others.
+  bool stage_out(bool ahead);
+  bool awaits_stage() const { return on_gpu() && !lost_ && !run_.has_started(); }
+  bool is_copying() const { return run_.is_running(); }
+  /// For a frame whose stream is full: moves its bytes to the heap, if pinned buffers are scarce.
+  void spill();
+  /// Before receiving, and after.
+  void make_room();
+  bool land();
+
+ private:
+  enum class Way : std::uint8_t { gather, scatter };
+
+  void start();
+  bool pin();
+  bool is_staged() const { return !on_gpu() || lost_ || run_.has_ended(); }
+  bool passes_buffer() const { return on_gpu() || is_in_file(); }
+  /// All of a payload in a mapped file.
+  void copy_checked(std::span<std::byte> buffer, Way way);
+  /// Null if it is lost, or on the host.
+  StagePools* pools();
+  bool run_copy(Stage& stage, Way way);
+  std::span<std::byte> staged_rest() {
+    return (stage_ ? stage_->buffer : std::span(spilled_))
+        .subspan(pages_.slice.length - left_, left_);
+  }
+
+  ResolvedSlice pages_;
+  Runs runs_;
+  std::uint64_t left_ = 0;
+  MemoryKind kind_;
+  bool in_place_ = false;
+  std::optional<ChunkError> lost_;
+
+  Pool<Stage>::Loan stage_;
+  /// Stands in for the pinned buffer while the frame waits for its stream.
+  Bytes spilled_;
+  GpuRun run_;
+};
+
+}  // namespace railio::detail

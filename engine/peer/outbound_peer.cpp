@@ -1,0 +1,230 @@
+#include "engine/peer/outbound_peer.h"
+
+namespace railio::detail {
+namespace {
+
+constexpr Duration first_redial_delay = std::chrono::milliseconds(40);
+
+}  // namespace
+
+OutboundPeer::OutboundPeer(const Collaborators& engine, Owner& owner, control::Endpoint endpoint,
+                           const control::Introduction& introduction)
+    : ControlLink(engine.lanes, introduction,
+                  fmt::format("peer '{}' at {}", introduction.name, to_string(endpoint.address))),
+      router(engine.lanes, *this, std::bind_front(&OutboundPeer::rerouted, this)),
+      transfers(engine.transfers, *this,
+                [this] {
+                  update_hold();
+                  if (!transfers->abandoned.has_writes()) router->redistribute();
+                }),
+      sessions(engine.regions, *transfers, *router),
+      regions(*transfers),
+      channels(engine.lanes, engine.channels, *this),
+      engine_(engine),
+      owner_(owner),
+      endpoint_(std::move(endpoint)) {}
+
+void OutboundPeer::begin(ConnectionId connection, const control::Party& party,
+                         const control::Begun& answer) {
+  joins_ = party.connection;
+  reached_ = context_.control.plane().dialled(connection).value_or(endpoint_.address);
+  open_link(connection, false);
+  has_unfenced_writes_ = false;
+  update_hold();
+  regions->restore(answer.closed);
+  for (const SessionPtr& session : sessions->all()) session->reset_paths();
+  on(descriptions_of(party.introduction));
+}
+
+bool OutboundPeer::dispatch(const control::Message& message) {
+  return std::visit(
+      [this](const auto& body) {
+        constexpr bool has_handler = requires { this->on(body); };
+        if constexpr (has_handler) this->on(body);
+        return has_handler;
+      },
+      message);
+}
+
+void OutboundPeer::on(const control::Goodbye& /*goodbye*/) {
+  const Error why = make_error(ErrorCode::peer_lost, "{} has closed", label());
+  is_final_ = true;
+  disconnect(why, true);
+  has_unfenced_writes_ = false;
+  for (const SessionPtr& session : sessions->all()) session->end(why);
+}
+
+void OutboundPeer::on(const control::Refusal& refusal) {
+  lose(make_error(ErrorCode::peer_lost, "it has dropped us: {}", refusal.text.substr(0, 512)));
+}
+
+void OutboundPeer::on(const control::Notified& answer) {
+  const auto found = transfers->operations.find(answer.transfer);
+  if (found == transfers->operations.end())
+    return transfers->notifications.give_back(answer.transfer);
+  OperationPtr(found->second)->answered(error_of(answer.verdict), answer);
+}
+
+void OutboundPeer::on(const control::RailsChanged& change) {
+  auto& offers = introduction_.backends;
+  for (std::size_t i = 0; i < std::min(offers.size(), change.descriptions.size()); ++i)
+    offers[i].description = change.descriptions[i];
+  router->rails_changed();
+}
+
+void OutboundPeer::rerouted(bool must_requeue) {
+  channels->select_lanes();
+  if (must_requeue) for_each_value(transfers->operations, std::mem_fn(&Operation::requeue));
+}
+
+void OutboundPeer::update_hold() {
+  engine_.channels.hold(id(), transfers->abandoned.has_writes() || has_unfenced_writes_);
+}
+
+void OutboundPeer::opened(ConnectionId id, control::Party /*party*/) {
+  std::erase(redials_, id);
+  stop_redialling();
+  move_link_to(id);
+  resumed_at_ = runtime_.now();
+  ++runtime_.counters->reconnections;
+  runtime_.log(LogLevel::info, "{}: the control connection has been made anew", label());
+}
+
+// An engine listens for as long as it lives, so a refusal most likely means that it has ended.
+void OutboundPeer::failed(ConnectionId id, control::Fault fault) {
+  using Reason = control::Reason;
+  const bool is_redial = std::erase(redials_, id) > 0;
+  const Reason why = fault.reason;
+  if (why != Reason::unreachable && why != Reason::ended && why != Reason::timed_out &&
+      why != Reason::exhausted)
+    return lose(is_redial ? about("its connection broke, and cannot be made anew", to_error(fault))
+                          : to_error(fault));
+  if (is_redial) return;
+  move_link_to(0);
+  stop_redialling();
+  redial_timer_ = runtime_.timers.add(std::max(runtime_.now(), resumed_at_ + first_redial_delay),
+                                      [this] { redial(); });
+}
+
+void OutboundPeer::on_heard() {
+  if (!redials_.empty() || redial_delay_ != Duration::zero()) stop_redialling();
+}
+
+// It may be only this connection whose packets are lost.
+void OutboundPeer::on_silence() {
+  if (redial_delay_ == Duration::zero()) redial();
+}
+
+// Attempts overlap, since TCP would wait a whole second for a lost SYN.
+void OutboundPeer::redial() {
+  constexpr std::size_t most_at_once = 6;
+  if (redials_.size() == most_at_once) {
+    context_.control.close(redials_.front());
+    redials_.pop_front();
+  }
+  redials_.push_back(dial_again(observer()));
+  redial_delay_ =
+      std::clamp<Duration>(2 * redial_delay_, first_redial_delay, std::chrono::seconds(1));
+  runtime_.timers.set(redial_timer_, redial_delay_, [this] { redial(); });
+}
+
+void OutboundPeer::stop_redialling() {
+  for (const ConnectionId attempt : std::exchange(redials_, {})) context_.control.close(attempt);
+  runtime_.timers.cancel(redial_timer_);
+  redial_delay_ = {};
+}
+
+void OutboundPeer::stop_work(const Error& why) {
+  if (ended()) return;
+  *ended_ = why;
+  transfers->claims.mark_all_failed();
+  regions->fail_lookups(why);
+  for (const SessionPtr& session : sessions->all()) {
+    if (!session->done()) session->end(why);
+  }
+  for_each_value(transfers->operations, [&](Operation& operation) { operation.stop(why); });
+}
+
+void OutboundPeer::close(const Error& why) {
+  if (std::exchange(is_final_, true)) return;
+  for (const SessionPtr& session : sessions->all()) session->end(why);
+  if (lost()) {
+    *ended_ = why;
+    if (owner_.forget_lost(id())) conclude_conversation();
+    return;
+  }
+  state_.enter(PeerState::closing);
+  stop_work(why);
+  channels->close_all(why);
+  close_paths(why);
+  close_timer_ = runtime_.timers.add(*runtime_.options.fence_timeout, [this] {
+    close_timer_ = {};
+    check_progress();
+  });
+  check_progress();
+}
+
+void OutboundPeer::lose(const Error& cause) {
+  if (lost()) return;
+  const Error loss = make_error(ErrorCode::peer_lost, "{} is lost: {}", label(), cause.message);
+  runtime_.log(LogLevel::warning, "{}", loss.message);
+  disconnect(loss, !ended());
+}
+
+void OutboundPeer::disconnect(const Error& why, bool reports_loss) {
+  reports_loss_ = reports_loss;
+  has_unfenced_writes_ = std::ranges::any_of(
+      transfers->operations, [](const auto& entry) { return entry.second->job.op == Op::write; });
+  update_hold();
+  runtime_.timers.cancel(close_timer_);
+  close_link(why);
+  stop_redialling();
+  stop_work(why);
+  channels->abort_all(why);
+  for (const LanePtr& lane : router->lanes.all()) lane->close(why);
+  for_each_value(transfers->operations, [&](Operation& operation) { operation.answered(why); });
+}
+
+// Hanging up would drop the notifications that have not left yet.
+bool OutboundPeer::has_delivered_all() const {
+  if (transfers->operations.size() > transfers->abandoned.size() || !channels->empty())
+    return false;
+  return close_timer_ == TimerId() ||
+         (transfers->operations.empty() && transfers->notifications.empty() &&
+          !transfers->claims.awaits_owner() && are_paths_idle());
+}
+
+void OutboundPeer::advance() {
+  if (state() == PeerState::closing && has_delivered_all()) {
+    try_send(control::Goodbye{});
+    return disconnect(Error(*ended()), false);
+  }
+  if (!lost()) return;
+  if (drop_idle_paths()) owner_.resume_dials();
+  if (state() != PeerState::disconnecting || !transfers->operations.empty() || !channels->empty() ||
+      !std::ranges::all_of(router->lanes.all(), &OutboundLane::is_down)) {
+    return;
+  }
+  if (reports_loss_ && !is_loss_reported())
+    engine_.report_loss({introduction().name, id(), *lost()});
+  state_.enter(PeerState::disconnected);
+  conclude_conversation();
+}
+
+// All that points back to the peer goes, so that it lasts no longer than its handles.
+void OutboundPeer::conclude_conversation() {
+  const PeerPtr self = share(this);
+  sessions->clear_cache();
+  transfers->claims.clear();
+  transfers->notifications = {};
+  transfers->last_notification = 0;
+  regions->set_aside();
+  router->clear();
+  update_hold();
+  owner_.concluded(self, !is_final_);
+  if (!is_final_) return;
+  state_.enter(PeerState::closed);
+  finish();
+}
+
+}  // namespace railio::detail

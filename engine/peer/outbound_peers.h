@@ -1,0 +1,64 @@
+#pragma once
+
+#include "engine/peer/inbound_peers.h"
+#include "engine/peer/outbound_peer.h"
+
+namespace railio::detail {
+
+/// The peers that this engine has connected to, one for each incarnation, and the dials under way.
+/// A peer that is lost is dialled again for as long as a handle holds it.
+class OutboundPeers final : OutboundPeer::Owner {
+ public:
+  using Connected = std::function<void(Result<PeerPtr>)>;
+
+  OutboundPeers(OutboundPeer::Collaborators engine, const InboundPeers& inbound)
+      : engine_(std::move(engine)), inbound_(inbound) {}
+
+  /// Calls `connected` exactly once, perhaps before it returns.
+  void connect(control::Endpoint endpoint, Seconds timeout, Connected connected);
+  void close_all(const Error& why);
+
+  /// Those whose conversations are not over, by incarnation.
+  const std::map<std::uint64_t, PeerPtr>& all() const { return peers_; }
+
+ private:
+  class Dial;
+
+  struct Lost {
+    std::weak_ptr<OutboundPeer> peer;
+    control::Endpoint endpoint;
+    /// With these, it is remembered though it has been closed or dropped.
+    bool has_unfenced_writes = false;
+    TimePoint since;
+    TimerId timer{};
+    std::weak_ptr<Dial> dial{};
+  };
+
+  void concluded(const PeerPtr& peer, bool may_return) override;
+  bool forget_lost(std::uint64_t id) override;
+  void resume_dials() override;
+
+  PeerPtr find(const control::Endpoint& endpoint) const;
+  PeerPtr find_lost(std::uint64_t id) const;
+  /// Whether a new conversation with it has to wait for another to begin or to end.
+  bool is_busy(std::uint64_t id) const;
+  void redial_later(std::uint64_t id);
+  void redial(std::uint64_t id);
+  /// For a lost one that is fenced, or is taken for dead.
+  void give_up_on(std::uint64_t id);
+
+  const OutboundPeer::Collaborators engine_;
+  Runtime& runtime_ = engine_.lanes.runtime;
+  const InboundPeers& inbound_;
+  std::map<std::uint64_t, PeerPtr> peers_;
+  std::map<std::uint64_t, Lost> lost_;
+  /// Those that have been sent Begin, and have not answered.
+  std::set<std::uint64_t> beginning_;
+  std::uint64_t last_conversation_ = 0;
+  /// By endpoint, so that callers who ask for the same one share a connection.
+  std::map<std::string, std::shared_ptr<Dial>> dials_;
+  /// Those that are connected, and wait for their turn to send Begin.
+  WeakList<Dial> waiting_;
+};
+
+}  // namespace railio::detail

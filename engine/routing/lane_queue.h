@@ -1,0 +1,111 @@
+#pragma once
+
+#include "engine/transport/chunk.h"
+
+namespace railio::detail {
+
+/// A transfer, as lanes see it. It stands while any of its chunks is on a lane.
+class LaneWork {
+ public:
+  virtual ~LaneWork() = default;
+
+  virtual std::uint64_t bytes_left() const = 0;
+  /// Without this, queues drop it.
+  virtual bool may_be_pulled() const = 0;
+  virtual bool is_final() const = 0;
+  virtual Chunk take_chunk() = 0;
+
+  /// The target has answered it. `stats` are those of its rail and path.
+  virtual void chunk_ended(const Chunk& chunk, const std::optional<ChunkError>& error,
+                           PathStats* stats) = 0;
+  /// Its lane has closed here, and one of the next two follows.
+  virtual void chunk_cut_off() = 0;
+  /// Its lane has closed at both ends. It is `blamed` if the lane failed on this very chunk.
+  virtual void chunk_lost(const Chunk& chunk, const Error& cause, bool blamed) = 0;
+  /// Its lane has closed here, and the peer is lost.
+  virtual void chunk_abandoned(const Error& loss) = 0;
+};
+
+/// The transfers that one lane may pull chunks from, and the chunks that it has.
+///
+/// A transfer of one chunk waits on the lane with the least backlog, and takes turns with large
+/// ones. A large one waits on all its session's lanes, each of which may take an even share; a lane
+/// that runs dry takes more.
+class LaneQueue final : public ChunkSource {
+ public:
+  LaneQueue(Rail& rail, std::string label, Task reached)
+      : rail_(rail), label_(std::move(label)), reached_(std::move(reached)) {}
+
+  /// These say whether the lane needs waking. `lanes` share a transfer of `bytes` in all.
+  bool push_small(std::shared_ptr<LaneWork> work);
+  bool push_large(std::shared_ptr<LaneWork> work, std::uint64_t bytes, std::size_t lanes);
+
+  void reached() override { reached_(); }
+  bool pull(const RateEstimator& rate, std::uint64_t moving_bytes, std::size_t room,
+            std::vector<Chunk>& out) override;
+  void settle(const std::optional<ChunkError>& error) override;
+  void failed(LaneFailure failure) override { failure_ = failure; }
+
+  bool has_stalled() const { return failure_.stalled; }
+  std::size_t chunks_in_flight() const { return in_flight_.size(); }
+  /// How long a small transfer would wait here, at the lane's rate.
+  double backlog() const { return static_cast<double>(backlog_bytes_) / bytes_per_second_; }
+  bool carries(const LaneWork& work) const;
+
+  /// Forgets the transfers that wait. Its chunks stay.
+  void clear();
+  /// For when our end of the lane has closed, before one of the next two.
+  void cut_off_chunks();
+  /// For a lane that has closed: at both ends, for `cause`, or here alone, with its peer lost.
+  void give_back_chunks(const Error& cause);
+  void abandon_chunks(const Error& loss);
+
+ private:
+  struct Share {
+    std::shared_ptr<LaneWork> work;
+    std::size_t lanes = 1;
+    std::uint64_t bytes_left = 0;
+    /// What it adds to the backlog.
+    std::uint64_t weight = 0;
+    /// In the numbering of `in_flight_`: just past its newest chunk.
+    std::uint64_t taken_until = 0;
+  };
+  using Queue = std::deque<Share>;
+  using LargeQueues = std::map<unsigned, Queue>;
+
+  struct InFlight {
+    LaneWork* work = nullptr;
+    Chunk chunk;
+  };
+
+  bool push(Queue& queue, std::shared_ptr<LaneWork> work, std::size_t lanes);
+  /// Drops what has nothing left for any lane from the front. Says whether there was any.
+  bool drop_spent(Queue& queue);
+  bool drop_spent_large();
+  /// The next in turn whose first transfer has some of its share left, or null.
+  LargeQueues::value_type* next_large(bool lane_is_dry);
+  Chunk take(Queue& queue);
+  InFlight take_oldest();
+
+  Rail& rail_;
+  const std::string label_;
+  const Task reached_;
+
+  Queue small_;
+  /// By order of size. Each is served in the order of arrival, and they take turns, so that a
+  /// transfer waits for earlier ones of about its own size, and never for a far larger one.
+  LargeQueues large_;
+  unsigned last_size_ = 0;
+  bool larges_turn_ = false;
+  bool cleared_ = false;
+  std::uint64_t small_bytes_since_large_ = 0;
+  std::size_t prune_at_ = 0;
+
+  Ring<InFlight> in_flight_;
+  std::uint64_t backlog_bytes_ = 0;
+  /// Until it is known, any guess that all lanes share will do.
+  double bytes_per_second_ = 1e9;
+  LaneFailure failure_;
+};
+
+}  // namespace railio::detail

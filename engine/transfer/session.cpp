@@ -1,0 +1,200 @@
+#include "engine/transfer/session.h"
+
+namespace railio::detail {
+namespace {
+
+constexpr std::size_t most_cached_sessions = 4096;
+
+std::vector<std::uint64_t> cache_key(const std::vector<RegionPair>& pairs) {
+  std::vector<std::uint64_t> key;
+  key.reserve(2 * pairs.size());
+  for (const auto& [local, remote] : pairs) key.insert(key.end(), {local->id, remote->id});
+  return key;
+}
+
+}  // namespace
+
+Result<SessionPtr> SessionTable::open(std::vector<RegionPair> pairs) {
+  std::vector<RegionPtr> own(pairs.size());
+  std::ranges::transform(pairs, own.begin(), &RegionPair::local);
+  auto session = std::make_shared<SessionState>(regions_, std::move(own));
+  RAILIO_TRY(session->start(*this, std::move(pairs)));
+  return session;
+}
+
+Result<SessionPtr> SessionTable::cached(std::vector<RegionPair> pairs) {
+  std::vector<std::uint64_t> key = cache_key(pairs);
+  if (const auto found = cache_.find(key); found != cache_.end()) return found->second;
+  auto session = open(std::move(pairs));
+  RAILIO_TRY(session);
+  // A session is cheap to make again, since the lanes and keys stay with the peer.
+  if (cache_.size() == most_cached_sessions) cache_.clear();
+  cache_.emplace(std::move(key), *session);
+  return session;
+}
+
+Router& SessionState::router() const { return table_->router_; }
+
+Status SessionState::start(SessionTable& table, std::vector<RegionPair> region_pairs) {
+  TransferRegistry& registry = table.transfers_.registry;
+  RAILIO_TRY(registry.runtime.check_open());
+  RAILIO_TRY(to_status(table.transfers_.peer.ended()));
+  for (const auto& [local, remote] : region_pairs) {
+    if (local->is_closing()) return fail(local->closed_error());
+    RAILIO_TRY(to_status(remote->use->closed));
+    may_write_all &= remote->access == Access::write;
+    may_read_all &= local->memory.writable;
+    any_needs_lease |= remote->leased;
+    bounds.push_back({{local->memory.size, remote->size},
+                      {local->name, remote->name},
+                      local->kind.code() * 256U + remote->kind.code(),
+                      {local->address(), remote->address}});
+  }
+  const SessionPtr self = shared_from_this();
+  table_ = &table;
+  table.all_.add(self);
+  transfers_ = table.transfers_.peer.share(&table.transfers_);
+  pairs = std::move(region_pairs);
+  for (const auto& [local, remote] : pairs) {
+    local->use->users.add(self);
+    remote->use->users.add(self);
+  }
+  for (const RegionPtr& region : own_regions) local_gpus |= region->kind.gpu_bit();
+
+  Routing::Key key;
+  std::size_t most_rails = 1;
+  for (const Transport& transport : router().lanes.context.transports) {
+    key.constraints.push_back(bind(transport));
+    most_rails = std::max<std::size_t>(most_rails, transport.rails.size());
+  }
+  if (*registry.runtime.options.nics_per_session != 0)
+    key.turn = registry.session_turn++ % most_rails;
+  ++registry.runtime.counters->sessions;
+  routing_ = router().routing(std::move(key));
+  routing_->when_settled([self] { self->routed(); });
+  return {};
+}
+
+RouteConstraints SessionState::bind(const Transport& transport) {
+  Bindings& bound = bindings_.emplace_back();
+  RouteConstraints constraints = RouteConstraints::unconstrained(peer(), transport);
+  if (!constraints.refusal.empty()) return constraints;
+  BindRequest request{peer(), transport, constraints.offer, pairs, constraints.rails};
+  for (DataPath* path : transport.paths) {
+    if (auto binding = path->bind(request)) bound.push_back(std::move(binding));
+  }
+  if (request.obstacle) {
+    bound.clear();
+    return RouteConstraints::refusing(transport, *request.obstacle);
+  }
+  for (const auto& [local, remote] : pairs)
+    constraints.add_costs(
+        {local->backends[transport.index].costs, remote->backends[request.offer].costs});
+  constraints.rails = request.rails;
+  return constraints;
+}
+
+void SessionState::routed() {
+  if (const auto& error = routing_->dead_end()) return end(*error);
+  is_routed_ = true;
+  if (!ended() && (routing_->ready_lanes().empty() || prepare_paths())) become_ready();
+}
+
+bool SessionState::prepare_paths() {
+  const auto unready = std::ranges::find(bindings(), false, &PathBinding::is_ready);
+  if (unready == bindings().end()) return true;
+  (*unready)->set_up(std::bind_front(&SessionState::path_prepared, shared_from_this()));
+  return false;
+}
+
+void SessionState::path_prepared(const Result<bool>& fell_back) {
+  if (ended() || peer().ended()) return;
+  if (!fell_back) return end(fell_back.error());
+  if (*fell_back) router().lanes.report_fallback(explain());
+  for_each_value(*operations_, [](Operation& operation) { operation.proceed(); });
+  if (is_routed_ && !done() && prepare_paths()) become_ready();
+}
+
+void SessionState::become_ready() {
+  if (routing_->falls_back() || std::ranges::any_of(bindings(), &PathBinding::falls_back))
+    router().lanes.report_fallback(explain());
+  if (const Logger& log = transfers_->registry.runtime.log; log.is_enabled(LogLevel::debug))
+    log(LogLevel::debug, "{}: a session uses {}", peer().label(), explain());
+  finish();
+}
+
+void SessionState::reset_paths() {
+  for (const Bindings& bound : bindings_) {
+    for (const auto& binding : bound) binding->reset();
+  }
+}
+
+std::array<ChunkRule, 2> SessionState::rules_for(const Job& job) const {
+  std::array<ChunkRule, 2> rules;
+  std::size_t found = 0;
+  for (auto binding = bindings().rbegin(); binding != bindings().rend(); ++binding) {
+    const std::optional<ChunkRule> rule = (*binding)->rule_for(job, routing_->speed());
+    if (!rule || (rule->is_partial && found > 0)) continue;
+    rules[found++] = *rule;
+    if (!rule->is_partial) break;
+  }
+  return rules;
+}
+
+Path SessionState::path() const {
+  const auto main =
+      std::find_if(bindings().rbegin(), bindings().rend(), std::mem_fn(&PathBinding::is_main));
+  return main != bindings().rend() ? (*main)->path : Path::packed;
+}
+
+std::string SessionState::explain() const {
+  std::string remark;
+  for (const auto& binding : bindings()) remark += binding->remark(routing_->speed());
+  for (const auto& [local, remote] : pairs) {
+    if (local->is_closing()) continue;
+    const auto& registration = local->backends[routing_->transport().index].registration;
+    if (!registration || !(*registration)->lost_nearest) continue;
+    remark +=
+        fmt::format("; {} cannot use {}", local->label(), (*registration)->lost_rails.front());
+    break;
+  }
+  return routing_->explain(path(), remark);
+}
+
+void SessionState::hold() {
+  if ((*holds_)++ > 0) return;
+  for (const RegionPtr& region : own_regions) ++region->use->holds;
+}
+
+void SessionState::release() {
+  if (--*holds_ > 0) return;
+  for (const RegionPtr& region : own_regions) regions_.release(region);
+}
+
+void SessionState::add(const OperationPtr& operation) {
+  operations_->emplace(operation->job.id, operation);
+  hold();
+}
+
+void SessionState::remove(std::uint64_t operation) {
+  operations_->erase(operation);
+  if (operations_->empty()) transfers_->registry.runtime.defer_all(on_drained_);
+  release();
+}
+
+void SessionState::end(const Error& why) {
+  if (ended()) return;
+  const SessionPtr self = shared_from_this();
+  *ended_ = why;
+  finish(why);
+  const auto cached = table_->cache_.find(cache_key(pairs));
+  if (cached != table_->cache_.end() && cached->second == self) table_->cache_.erase(cached);
+  for_each_value(*operations_, [&](Operation& operation) { operation.stop(why); });
+}
+
+void SessionState::release_region(std::uint64_t /*region*/, const Error& why, Task released) {
+  end(why);
+  operations_->empty() ? released() : on_drained_.push_back(std::move(released));
+}
+
+}  // namespace railio::detail

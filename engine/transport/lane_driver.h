@@ -1,0 +1,45 @@
+#pragma once
+
+#include "engine/memory/lease_terms.h"
+#include "engine/memory/region.h"
+#include "engine/transport/lane_header.h"
+
+namespace railio::detail {
+
+/// In rising order, so that the greater of two stands for both.
+enum class Activity : std::uint8_t {
+  idle,     ///< Nothing to do until the lane has an event.
+  waiting,  ///< For something that wakes nobody, such as a GPU.
+  worked,
+};
+
+inline Activity& operator|=(Activity& a, Activity b) { return a = std::max(a, b); }
+
+/// Runs one end of a lane, and owns it. One worker calls it; a helper thread destroys it.
+class LaneDriver {
+ public:
+  virtual ~LaneDriver() = default;
+
+  virtual Lane& lane() = 0;
+  /// A bounded round of I/O, without the engine's lock. After an error only settle() is called.
+  virtual Result<Activity> progress(TimePoint now) = 0;
+  /// When progress() is needed even if the lane has no event.
+  virtual TimePoint due() const { return never; }
+
+  /// With the lock: report the chunks that have ended, and take new ones.
+  virtual void settle() {}
+  virtual void refill() {}
+};
+
+/// What the passive end of a lane needs of its engine. Called without the engine's lock.
+class TargetHost {
+ public:
+  virtual ~TargetHost() = default;
+
+  virtual Result<RegionPtr> find_region(std::uint64_t id) = 0;
+  /// For a frame that names a lease.
+  virtual ChunkResult<std::shared_ptr<LeaseEntry>> enter_lease(std::uint64_t lease) = 0;
+  virtual Status deliver(std::uint64_t number, std::uint64_t lease, ByteView payload) = 0;
+};
+
+}  // namespace railio::detail

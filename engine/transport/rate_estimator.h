@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/base/time.h"
+
+namespace railio::detail {
+
+/// How fast one lane has been moving, and what follows from that: how much it should have in
+/// flight, and how long a silence makes a stall. Pure.
+class RateEstimator {
+ public:
+  struct Limits {
+    std::uint64_t least_window = 0;
+    std::uint64_t most_window = 0;
+    /// The least silence that is a stall. With 0, none is.
+    Duration stall_timeout{};
+    /// Between suspecting a stall and declaring it.
+    Duration grace{};
+  };
+
+  explicit RateEstimator(Limits limits) : limits_(limits) {}
+
+  /// After each round: whether the lane still waits for anything, and the bytes that have ended.
+  void observe(TimePoint now, bool waiting, bool heard, std::uint64_t bytes);
+  /// The first measure, which is all that there is until real work has ended.
+  void seed(std::uint64_t bytes, Duration took);
+
+  /// 0 until it is known.
+  double bytes_per_second() const { return seconds_ > 0 ? bytes_ / seconds_ : 0; }
+  std::uint64_t window() const;
+
+  /// For as long as it has work that a stall would fail, and not only delay. 0 ends that.
+  void allow_silence(Duration time) { allowed_silence_ = time; }
+  /// When to ask is_stalled() next, for a lane with this much in flight.
+  TimePoint due(std::uint64_t moving_bytes) const;
+  bool is_stalled(TimePoint now, std::uint64_t moving_bytes);
+  /// Whether is_stalled() has found it silent for too long, and is giving it its grace.
+  bool is_suspect() const { return stall_due_ != never; }
+  Seconds silence(TimePoint now) const { return now - heard_at_; }
+  Duration stall_timeout() const { return limits_.stall_timeout; }
+
+ private:
+  void add_sample(std::uint64_t bytes, Duration took);
+
+  Limits limits_;
+  Duration allowed_silence_{};
+  /// Sums over the time that it was busy, with the older parts fading.
+  double bytes_ = 0;
+  double seconds_ = 0;
+  Seconds longest_silence_{};
+  Seconds round_trip_ = forever;
+  std::uint64_t total_bytes_ = 0;
+
+  bool waiting_ = false;
+  /// Nothing has ended since it was last idle.
+  bool starting_ = false;
+  TimePoint sample_start_{};
+  TimePoint heard_at_{};
+  TimePoint stall_due_ = never;
+};
+
+}  // namespace railio::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "engine/memory/gpus.h"
+#include "engine/memory/region_table.h"
+#include "engine/transport/transport.h"
+
+namespace railio::detail {
+
+/// Makes regions: finds what holds the memory, and has each backend and path prepare for it.
+class Registrar {
+ public:
+  Registrar(Runtime& runtime, const Transports& transports, Gpus& gpus, const Placement& placement,
+            RegionTable& regions)
+      : runtime_(runtime),
+        transports_(transports),
+        gpus_(gpus),
+        placement_(placement),
+        regions_(regions) {}
+
+  /// Without the engine's lock; it blocks. The region comes with one hold.
+  Result<RegionPtr> open(std::byte* address, std::size_t size, bool may_write,
+                         const RegionOptions& options);
+
+ private:
+  Status choose_backends(RegionState& region, const std::vector<std::string>& names) const;
+  Status inspect(RegionState& region, bool may_write);
+  Status prepare(RegionState& region);
+  topology::Costs costs(const MemoryLocation& location, const Transport& transport) const {
+    return placement_.locality().costs(location, transport.rails.infos());
+  }
+  bool register_for_nic_atomics(RegionState& region);
+  Status register_with_backends(RegionState& region);
+  void report_lost_rails(const RegionState& region);
+
+  Runtime& runtime_;
+  const Transports& transports_;
+  Gpus& gpus_;
+  const Placement& placement_;
+  RegionTable& regions_;
+  Guarded<bool> logged_lost_rail_{false};
+  Guarded<bool> logged_lost_nearest_{false};
+};
+
+}  // namespace railio::detail

@@ -1,0 +1,116 @@
+#include "engine/transport/resolved_slice.h"
+
+namespace railio::detail {
+
+Status check_access(const RegionState& region, Op op, std::uint64_t lease) {
+  if (region.memory.access < (op == Op::write ? Access::write : Access::read)) {
+    return fail(ErrorCode::denied, "{} does not let peers {} it", region.label(),
+                op == Op::write ? "write" : "read");
+  }
+  if (region.leased && lease == 0) {
+    return fail(ErrorCode::denied, "{} takes only transfers under a lease", region.label());
+  }
+  return {};
+}
+
+void ResolvedSlice::bind(const Chunk& chunk) {
+  slice.assign(chunk.job->plan, chunk.range, local_side);
+  for (Segment& segment : slice.segments) {
+    const RegionState& region = *chunk.job->pairs[segment.region].local;
+    segment.base += region.address();
+    may_vanish_ |= region.may_vanish;
+    if (first_region_ == nullptr) first_region_ = &region;
+  }
+}
+
+void ResolvedSlice::guard(const std::shared_ptr<RegionState>& region) {
+  guards_.push_back({{region, &region->gate}, region.get()});
+}
+
+ChunkResult<> ResolvedSlice::resolve(Op op, std::uint64_t lease, TargetHost& host) {
+  const LeaseTerms* terms = nullptr;
+  if (lease != 0) {
+    auto entry = host.enter_lease(lease);
+    RAILIO_TRY(entry);
+    terms = &(*entry)->terms;
+    guards_.push_back({{*entry, &(*entry)->gate}, nullptr, true});
+  }
+  const std::size_t first_guard = guards_.size();
+  const RegionState* region = nullptr;
+  Slice::Reach reach(slice);
+  for (const Segment& segment : slice.segments) {
+    if (region == nullptr || region->id != segment.region) {
+      const auto found = host.find_region(segment.region);
+      RAILIO_TRY(found);
+      guard(*found);
+      region = found->get();
+      if (first_region_ == nullptr) first_region_ = region;
+      reached_by_ &= region->reached_by;
+      may_vanish_ |= region->may_vanish;
+      RAILIO_TRY(check_access(*region, op, lease));
+    }
+    if (!reach(segment).at_most(region->memory.size)) {
+      return fail(ErrorCode::invalid_argument, "a piece is out of range for {}", region->label());
+    }
+    if (region->kind != first_region_->kind) {
+      return fail(ErrorCode::unsupported,
+                  "{} is not in the kind of memory that its frame starts in", region->label());
+    }
+  }
+  // Each run of segments in one region has added a guard.
+  auto next = guards_.begin() + static_cast<std::ptrdiff_t>(first_guard);
+  if (terms != nullptr) {
+    RAILIO_TRY(terms->check(op, slice, [&](std::uint64_t id) {
+      return std::find_if(next, guards_.end(), [id](auto& each) { return each.region->id == id; })
+          ->region->label();
+    }));
+  }
+  for (Segment& segment : slice.segments) {
+    if (next->region->id != segment.region) ++next;
+    segment.base += next->region->address();
+  }
+  return {};
+}
+
+Status ResolvedSlice::resolve(const FindMapping& find) {
+  Slice::Reach reach(slice);
+  for (Segment& segment : slice.segments) {
+    const Result<MappingPtr> found = find(segment.region);
+    RAILIO_TRY(found);
+    Mapping& mapping = **found;
+    guards_.push_back({{*found, &mapping.gate}});
+    if (mapping.in_process_source) guard(mapping.in_process_source);
+    reached_by_ &= std::uint64_t{1} << mapping.gpu;
+    if (!reach(segment).at_most(mapping.size)) {
+      return fail(ErrorCode::invalid_argument, "a piece is out of range for its mapped source");
+    }
+    segment.base += mapping.address;
+  }
+  return {};
+}
+
+void ResolvedSlice::reset() {
+  unpin();
+  guards_.clear();
+  first_region_ = nullptr;
+  may_vanish_ = false;
+  reached_by_ = ~std::uint64_t{0};
+}
+
+Status ResolvedSlice::pin() {
+  for (; pinned_ < guards_.size(); ++pinned_) {
+    const Guard& guard = guards_[pinned_];
+    if (guard.gate->enter()) continue;
+    unpin();
+    if (guard.region != nullptr) return fail(guard.region->closed_error());
+    return fail(guard.is_lease ? unknown_lease()
+                               : Error{ErrorCode::closed, "the mapped source is closed"});
+  }
+  return {};
+}
+
+void ResolvedSlice::unpin() {
+  while (pinned_ > 0) guards_[--pinned_].gate->leave();
+}
+
+}  // namespace railio::detail

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "engine/memory/mapping.h"
+#include "engine/transport/chunk.h"
+#include "engine/transport/lane_driver.h"
+
+namespace railio::detail {
+
+/// Whether a peer may do that to a region, under a lease or under none.
+Status check_access(const RegionState& region, Op op, std::uint64_t lease);
+
+/// One side of a chunk as addresses in this process, and the gates of all that may be taken away
+/// under it: regions, mappings and a lease. A copy needs them pinned.
+class ResolvedSlice {
+ public:
+  using FindMapping = std::function<Result<MappingPtr>(std::uint64_t region)>;
+
+  ResolvedSlice() = default;
+  ResolvedSlice(const ResolvedSlice&) = delete;
+  ResolvedSlice& operator=(const ResolvedSlice&) = delete;
+  ~ResolvedSlice() { unpin(); }
+
+  /// The initiator's side. It has no gates, since its transfer holds its regions.
+  void bind(const Chunk& chunk);
+  /// These take a slice whose bases are offsets, check it, and make them addresses.
+  ChunkResult<> resolve(Op op, std::uint64_t lease, TargetHost& host);
+  Status resolve(const FindMapping& find);
+  void reset();
+
+  /// Its regions, or null if it is empty or mapped. All have the same kind of memory.
+  const RegionState* first_region() const { return first_region_; }
+  /// RegionState::may_vanish, of any of its regions.
+  bool may_vanish() const { return may_vanish_; }
+  /// Whether a copy on that GPU may use it.
+  bool is_reached_by(unsigned gpu) const { return (reached_by_ >> gpu & 1U) != 0; }
+  GpuPages pages() const { return {slice.segments, slice.indices, slice.skip}; }
+
+  /// All the gates, or none.
+  Status pin();
+  void unpin();
+
+  Slice slice;
+
+ private:
+  struct Guard {
+    std::shared_ptr<Gate> gate;
+    /// For the error. Null for a lease or a mapping.
+    const RegionState* region = nullptr;
+    bool is_lease = false;
+  };
+
+  void guard(const std::shared_ptr<RegionState>& region);
+
+  std::vector<Guard> guards_;
+  std::size_t pinned_ = 0;
+  const RegionState* first_region_ = nullptr;
+  bool may_vanish_ = false;
+  std::uint64_t reached_by_ = ~std::uint64_t{0};
+};
+
+}  // namespace railio::detail

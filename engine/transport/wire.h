@@ -1,0 +1,92 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "control/messages.h"
+#include "engine/base/errors.h"
+#include "railio/lane.h"
+#include "railio/limits.h"
+#include "topology/ranking.h"
+
+/// Between the control plane's types and the engine's.
+namespace railio::detail {
+
+inline Error to_error(const control::Fault& fault) {
+  using enum control::Reason;
+  switch (fault.reason) {
+    case denied:
+      return {ErrorCode::denied, fault.text};
+    case stale:
+      return {ErrorCode::stale, fault.text};
+    case unsupported:
+      return {ErrorCode::unsupported, fault.text};
+    case exhausted:
+      return {ErrorCode::exhausted, fault.text};
+    case timed_out:
+      return {ErrorCode::deadline, fault.text};
+    case bad_address:
+      return {ErrorCode::invalid_argument, fault.text};
+    case malformed:
+    case unreachable:
+    case refused:
+    case ended:
+      break;
+  }
+  return {ErrorCode::peer_lost, fault.text};
+}
+
+inline control::Verdict to_verdict(const std::optional<Error>& error) {
+  if (!error) return {};
+  return {static_cast<std::uint8_t>(error->code), error->message.substr(0, 4096)};
+}
+
+inline std::optional<Error> error_of(const control::Verdict& verdict) {
+  return peer_error(verdict.code, verdict.text);
+}
+
+inline RailKeys to_keys(const control::KeyTable& table) {
+  return {table.address, table.phase, table.span, table.keys};
+}
+
+inline control::KeyTable to_table(const RailKeys& keys) {
+  return {keys.address, keys.phase, keys.span, keys.keys};
+}
+
+inline topology::Costs to_costs(const Bytes& bytes) {
+  const auto* costs = reinterpret_cast<const std::uint8_t*>(bytes.data());
+  return {costs, costs + std::min(bytes.size(), limits::rails)};
+}
+
+inline Bytes to_bytes(const topology::Costs& costs) {
+  const ByteView bytes = std::as_bytes(std::span(costs));
+  return {bytes.begin(), bytes.end()};
+}
+
+inline control::RailsChanged descriptions_of(const control::Introduction& introduction) {
+  control::RailsChanged rails;
+  for (const control::BackendOffer& offer : introduction.backends)
+    rails.descriptions.push_back(offer.description);
+  return rails;
+}
+
+/// For a time that is above 0. One that is too long to count stays so.
+inline std::uint64_t to_microseconds(Seconds time) {
+  return static_cast<std::uint64_t>(std::min(std::ceil(time.count() * 1e6), 1e18));
+}
+
+inline Status check(const control::Introduction& introduction) {
+  const auto wrong = [](std::string_view field, std::uint64_t value) {
+    return fail(ErrorCode::peer_lost, "its introduction is malformed: {} is {}", field, value);
+  };
+  if (introduction.name.size() > limits::name_bytes)
+    return wrong("the name's length", introduction.name.size());
+  if (introduction.incarnation == 0) return wrong("the incarnation", 0);
+  if (introduction.frame_bytes < 4096) return wrong("frame_bytes", introduction.frame_bytes);
+  for (const control::BackendOffer& offer : introduction.backends) {
+    if (offer.rails.size() > limits::rails) return wrong("the count of rails", offer.rails.size());
+  }
+  return {};
+}
+
+}  // namespace railio::detail
