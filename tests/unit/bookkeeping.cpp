@@ -53,7 +53,7 @@ TEST_CASE("the ledger settles each request once, partial posts included", "[unit
     }
     REQUIRE(exact);
     REQUIRE(settled + ledger.abandon() == accepted);
-    REQUIRE(ledger.free_entries() == ledger.slots());
+    REQUIRE(ledger.free_entries() == ledger.depth());
   }
 }
 

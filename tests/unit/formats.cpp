@@ -86,7 +86,7 @@ TEST_CASE("each control message is written and read", "[unit]") {
                     "n",
                     4,
                     1,
-                    -1,
+                    0,
                     b,
                     {{{9, "u"}, {{5, 6, 7, {8}}}, b, {1, 2, {{3, 4, 5, {}}}, {}, "x"}}},
                     true,
