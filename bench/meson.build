@@ -7,30 +7,38 @@ if not with_cli
   subdir_done()
 endif
 
+# The command and the measurement scripts both take the named workloads from this file.
+configure_file(
+  input: 'benchmark/workloads_json.h.in',
+  output: 'workloads_json.h',
+  configuration: {'WORKLOADS': import('fs').read('workloads.json')},
+)
+
 railio_command = executable(
   'railio',
   files(
-    'bench_arguments.cpp',
-    'bench_command.cpp',
-    'child_target.cpp',
-    'doctor.cpp',
-    'initiator.cpp',
-    'main.cpp',
-    'node_commands.cpp',
-    'pool.cpp',
-    'protocol.cpp',
-    'ranks.cpp',
-    'remote.cpp',
-    'report.cpp',
-    'rounds.cpp',
-    'series.cpp',
-    'series_report.cpp',
-    'stream.cpp',
-    'sweep.cpp',
-    'target.cpp',
-    'topo.cpp',
-    'usage.cpp',
-    'workload.cpp',
+    'benchmark/child_target.cpp',
+    'benchmark/initiator.cpp',
+    'benchmark/pool.cpp',
+    'benchmark/protocol.cpp',
+    'benchmark/ranks.cpp',
+    'benchmark/report.cpp',
+    'benchmark/rounds.cpp',
+    'benchmark/series.cpp',
+    'benchmark/series_report.cpp',
+    'benchmark/stream.cpp',
+    'benchmark/sweep.cpp',
+    'benchmark/target.cpp',
+    'benchmark/target_client.cpp',
+    'benchmark/usage.cpp',
+    'benchmark/workload.cpp',
+    'command/bench_arguments.cpp',
+    'command/bench_command.cpp',
+    'command/common/settings.cpp',
+    'command/doctor.cpp',
+    'command/main.cpp',
+    'command/node_commands.cpp',
+    'command/topo.cpp',
   ),
   dependencies: [railio_dep, fmt_dep, cli_deps],
   install: true,
@@ -39,5 +47,5 @@ railio_command = executable(
 )
 
 if not for_wheel
-  executable('host-ceiling', 'baselines/host_ceiling.cpp', dependencies: threads_dep)
+  executable('host-ceiling', 'measure/baselines/host_ceiling.cpp', dependencies: threads_dep)
 endif

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-sys.path.append(str(Path(__file__).parents[2] / "bench"))
+sys.path.append(str(Path(__file__).parents[2] / "bench/measure"))
 from compare.contests import Arena, Contest
 from compare.pair import CannotRun, Pair
 from compare.pools import Placement, Pool

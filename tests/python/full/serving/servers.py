@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[4]
 EXAMPLES = ROOT / "python" / "examples"
-sys.path += [str(EXAMPLES), str(ROOT / "bench")]
+sys.path += [str(EXAMPLES), str(ROOT / "bench/measure")]
 import vllm_pair  # noqa: E402
 from vllm_server import ARGUMENTS, MODEL, Process, free_port  # noqa: E402
 
