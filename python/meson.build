@@ -13,7 +13,7 @@ sources = files(
   'native/arrays.cpp',
   'native/calls.cpp',
   'native/channels.cpp',
-  'native/courier.cpp',
+  'native/deferred.cpp',
   'native/engine.cpp',
   'native/events.cpp',
   'native/integers.cpp',

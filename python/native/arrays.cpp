@@ -8,10 +8,10 @@ namespace railio::python {
 namespace {
 
 /// Takes the pending Python error, and gives it as the cause.
-[[noreturn]] void refuse_for_cause(const std::string& why) {
+[[noreturn]] void raise_invalid_with_cause(const std::string& why) {
   const nb::python_error cause;
   if (!cause.matches(PyExc_Exception)) throw nb::python_error(cause);
-  refuse(why + ": " + nb::str(cause.value()).c_str());
+  raise_invalid(why + ": " + nb::str(cause.value()).c_str());
 }
 
 /// From a format of the struct module.
@@ -32,7 +32,7 @@ Array from_export(const std::shared_ptr<Export>& exported, Array::Items items) {
               .writable = view->readonly == 0,
               .items = items,
               .hold = exported};
-  // ctypes leaves them out.
+  // ctypes gives no strides.
   if (view->strides != nullptr) {
     array.byte_strides.assign(view->strides, view->strides + view->ndim);
     return array;
@@ -54,7 +54,7 @@ bool holds_objects(std::string_view format) {
 
 std::optional<Array> from_buffer(nb::handle object, const char* what) {
   const auto refuse_objects = [&] {
-    refuse(std::string(what) + " holds Python objects, whose bytes are pointers");
+    raise_invalid(std::string(what) + " holds Python objects, whose bytes are pointers");
   };
   if (const auto typed = std::make_shared<Export>(object, PyBUF_RECORDS_RO); *typed) {
     const std::string_view format = (*typed)->format != nullptr ? (*typed)->format : "B";
@@ -68,7 +68,7 @@ std::optional<Array> from_buffer(nb::handle object, const char* what) {
   const bool has_another_way = nb::hasattr(object, "__dlpack__");
   if (const auto untyped = std::make_shared<Export>(object, PyBUF_STRIDED_RO); *untyped)
     return from_export(untyped, Array::Items::other);
-  if (!has_another_way) refuse_for_cause(std::string(what) + " does not give its memory");
+  if (!has_another_way) raise_invalid_with_cause(std::string(what) + " does not give its memory");
   PyErr_Clear();
   return std::nullopt;
 }
@@ -79,14 +79,14 @@ std::optional<Array> from_dlpack(nb::handle object, const char* what) {
   if (!nb::try_cast(object, *tensor, false)) return std::nullopt;
   const nb::dlpack::dtype type = tensor->dtype();
   if (type.bits * type.lanes % 8 != 0)
-    refuse(std::string(what) + " has items that are not whole bytes; view it as uint8");
+    raise_invalid(std::string(what) + " has items that are not whole bytes; view it as uint8");
 
   // DLDeviceType: CPU, pinned by CUDA, pinned by ROCm; and CUDA, ROCm, managed by CUDA.
   const int device = tensor->device_type();
   const bool on_host = device == 1 || device == 3 || device == 11;
   if (!on_host && device != 2 && device != 10 && device != 13) {
-    refuse(std::string(what) + " is on DLPack's device type " + std::to_string(device) +
-           ", which is neither the host nor a HIP or CUDA GPU");
+    raise_invalid(std::string(what) + " is on DLPack's device type " + std::to_string(device) +
+                  ", which is neither the host nor a HIP or CUDA GPU");
   }
   Array array{
       .first = static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(tensor->data()))),
@@ -107,7 +107,7 @@ std::optional<Array> from_dlpack(nb::handle object, const char* what) {
   return array;
 }
 
-/// Null if the object knows no DLPack.
+/// Null if the object does not support DLPack.
 nb::object capsule_of(nb::handle object, const char* what) {
   if (PyCapsule_CheckExact(object.ptr())) return nb::borrow(object);
   const nb::object give = nb::getattr(object, "__dlpack__", nb::none());
@@ -123,14 +123,15 @@ nb::object capsule_of(nb::handle object, const char* what) {
     PyErr_Clear();
     capsule = or_park([&] { return PyObject_CallNoArgs(give.ptr()); });
   }
-  if (capsule == nullptr) refuse_for_cause(std::string(what) + " does not give a DLPack tensor");
+  if (capsule == nullptr)
+    raise_invalid_with_cause(std::string(what) + " does not give a DLPack tensor");
   return nb::steal(capsule);
 }
 
 }  // namespace
 
 BytesOf::BytesOf(nb::handle object, const char* what, int flags) : Export(object, flags) {
-  if (!*this) refuse_for_cause(std::string(what) + " must be contiguous bytes");
+  if (!*this) raise_invalid_with_cause(std::string(what) + " must be contiguous bytes");
 }
 
 std::optional<Array> array_of(nb::handle object, const char* what) {
@@ -141,7 +142,7 @@ std::optional<Array> array_of(nb::handle object, const char* what) {
   if (!capsule) return std::nullopt;
   if (auto array = from_dlpack<nb::ndarray<>>(capsule, what)) return array;
   if (auto array = from_dlpack<nb::ndarray<nb::ro>>(capsule, what)) return array;
-  refuse(std::string(what) + " gives no DLPack tensor, or one that has been used already");
+  raise_invalid(std::string(what) + " gives no DLPack tensor, or one that has been used already");
 }
 
 }  // namespace railio::python

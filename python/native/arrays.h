@@ -14,7 +14,7 @@ namespace railio::python {
 /// An export under the buffer protocol. Its object cannot be resized or closed while this lives.
 class Export {
  public:
-  /// With a Python error set if it cannot be had.
+  /// Sets a Python error if the export fails.
   Export(nb::handle object, int flags)
       : held_(PyObject_GetBuffer(object.ptr(), &view_, flags) == 0) {}
   Export(const Export&) = delete;

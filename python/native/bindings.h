@@ -10,7 +10,7 @@
 
 namespace railio::python {
 
-void bind_courier(nanobind::module_& module);
+void bind_deferred(nanobind::module_& module);
 void bind_work(nanobind::module_& module);
 void bind_memory(nanobind::module_& module);
 void bind_channels(nanobind::module_& module);

@@ -17,7 +17,7 @@ void raise(const Error& error) {
   throw nb::python_error();
 }
 
-void refuse(std::string why) { raise({ErrorCode::invalid_argument, std::move(why)}); }
+void raise_invalid(std::string why) { raise({ErrorCode::invalid_argument, std::move(why)}); }
 
 std::string type_of(nb::handle object) { return nb::inst_name(object).c_str(); }
 

@@ -22,7 +22,7 @@ namespace nb = nanobind;
 /// A railio.Error or a TimeoutError, not raised; or None.
 nb::object exception_for(const std::optional<Error>& error);
 [[noreturn]] void raise(const Error& error);
-[[noreturn]] void refuse(std::string why);
+[[noreturn]] void raise_invalid(std::string why);
 
 template <class T>
 T unwrap(Result<T> result) {
@@ -35,7 +35,7 @@ nb::bytes to_bytes(ByteView bytes);
 /// Peers' texts need not be UTF-8.
 nb::str to_text(std::string_view text);
 
-/// Around a call of Python's C interface that takes the GIL, or may run Python code. At exit,
+/// Wraps a call of Python's C interface that takes the GIL, or may run Python code. At exit,
 /// Python before 3.14 ends a daemon thread there by unwinding, which would abort the process. Later
 /// ones park it, as this does.
 template <class Call>
@@ -70,17 +70,20 @@ auto without_gil(Call call) {
   return call();
 }
 
-/// None is for ever.
+/// In seconds. None means no limit.
 using Timeout = std::optional<double>;
 
 /// Calls `attempt(time)` until it gives something but the error `timeout`, or the time is up. Only
 /// a first attempt with no time keeps the GIL, and signal handlers run between the others.
 template <class Attempt>
-auto patiently(Timeout timeout, Attempt attempt) {
+auto wait_interruptibly(Timeout timeout, Attempt attempt) {
   using Clock = std::chrono::steady_clock;
   constexpr Seconds between_signals(0.05);
   const Seconds allowed(timeout.value_or(forever.count()));
-  if (!(allowed.count() >= 0)) refuse("the timeout is negative, or not a number");
+  if (!(allowed.count() >= 0)) {
+    raise_invalid("timeout is " + std::to_string(allowed.count()) +
+                  "; it must not be negative or NaN");
+  }
 
   auto result = attempt(Seconds(0));
   const auto ran_out = [&] { return !result && result.error().code == ErrorCode::timeout; };
@@ -94,8 +97,8 @@ auto patiently(Timeout timeout, Attempt attempt) {
   return result;
 }
 
-/// For `patiently`, from a call that says only whether it has waited long enough.
-inline Status in_time(bool ready, const char* otherwise) {
+/// For `wait_interruptibly`, turns a call's ready flag into a status.
+inline Status timeout_unless(bool ready, const char* otherwise) {
   return ready ? Status() : tl::unexpected(Error{ErrorCode::timeout, otherwise});
 }
 

@@ -17,16 +17,17 @@ int export_message(PyObject* self, Py_buffer* view, int flags) {
 
 void send(const Channel& channel, nb::handle data, Timeout timeout) {
   const BytesOf message(data, "a message");
-  unwrap(patiently(timeout, [&](Seconds time) { return channel.send(message.bytes(), time); }));
+  unwrap(wait_interruptibly(timeout,
+                            [&](Seconds time) { return channel.send(message.bytes(), time); }));
 }
 
 std::size_t write_stream(const Channel& channel, nb::handle data, Timeout timeout) {
   const BytesOf all(data, "the data");
   ByteView rest = all.bytes();
-  const Status status = patiently(timeout, [&](Seconds time) {
+  const Status status = wait_interruptibly(timeout, [&](Seconds time) {
     return channel.write(rest, time).and_then([&](std::size_t sent) {
       rest = rest.subspan(sent);
-      return in_time(rest.empty(), "no credit");
+      return timeout_unless(rest.empty(), "no credit");
     });
   });
   const std::size_t sent = all.bytes().size() - rest.size();
@@ -36,15 +37,16 @@ std::size_t write_stream(const Channel& channel, nb::handle data, Timeout timeou
 
 std::size_t read_stream(const Channel& channel, nb::handle into, Timeout timeout) {
   const BytesOf room(into, "the buffer", PyBUF_WRITABLE);
-  return unwrap(patiently(timeout, [&](Seconds time) { return channel.read(room.bytes(), time); }));
+  return unwrap(
+      wait_interruptibly(timeout, [&](Seconds time) { return channel.read(room.bytes(), time); }));
 }
 
 std::optional<Message> receive(const Channel& channel, Timeout timeout) {
-  return unwrap(patiently(timeout, [&](Seconds time) { return channel.recv(time); }));
+  return unwrap(wait_interruptibly(timeout, [&](Seconds time) { return channel.recv(time); }));
 }
 
 Channel accept_channel(const Listener& listener, Timeout timeout) {
-  auto channel = patiently(timeout, [&](Seconds time) { return listener.accept(time); });
+  auto channel = wait_interruptibly(timeout, [&](Seconds time) { return listener.accept(time); });
   if (!channel && channel.error().code == ErrorCode::timeout)
     raise({ErrorCode::timeout, "no channel came to '" + listener.name() + "' in time"});
   return unwrap(std::move(channel));

@@ -42,7 +42,7 @@ Held<Region> register_memory(const Engine& engine, nb::handle address, nb::handl
   raise(region.error());
 }
 
-/// From the tuple that railio._engine makes. It keeps what Scope only views.
+/// From the tuple that railio._engine makes. Owns the lists that Scope points to.
 class ScopeOf {
  public:
   explicit ScopeOf(const nb::tuple& fields)
@@ -93,9 +93,9 @@ Listener open_listener(const Engine& engine, std::string_view name, nb::handle r
 
 nb::list poll_events(const Engine& engine, Timeout timeout) {
   std::vector<Event> events;
-  std::ignore = patiently(timeout, [&](Seconds time) {
+  std::ignore = wait_interruptibly(timeout, [&](Seconds time) {
     events = engine->poll(time);
-    return in_time(!events.empty() || engine->closed(), "no event");
+    return timeout_unless(!events.empty() || engine->closed(), "no event");
   });
   nb::list objects;
   for (const Event& event : events) objects.append(to_object(event));

@@ -8,7 +8,7 @@ namespace {
 /// A frozen dataclass with slots. Its own __init__ takes as long as a tenth of a small write.
 class EventClass {
  public:
-  /// The references are never given back, since the interpreter may have gone by then.
+  /// The references are never released, since the interpreter may have gone by then.
   explicit EventClass(const char* name)
       : type_(nb::object(nb::module_::import_("railio._events").attr(name)).release()),
         slots_(nb::object(type_.attr("__slots__")).release()) {}

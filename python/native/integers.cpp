@@ -35,28 +35,29 @@ IntegerList items_by_sign(const Array& array) {
 
 void check_length(std::int64_t length, const char* what) {
   if (std::cmp_less_equal(length, limits::list_length)) return;
-  refuse(std::string(what) + " has more than " + std::to_string(limits::list_length) + " entries");
+  raise_invalid(std::string(what) + " has " + std::to_string(length) +
+                " entries, which is more than " + std::to_string(limits::list_length));
 }
 
 IntegerList from_array(const Array& array, const char* what) {
   const std::string name = what;
   if (array.shape.size() > 1) {
-    refuse(name + " has " + std::to_string(array.shape.size()) + " dimensions; flatten it");
+    raise_invalid(name + " has " + std::to_string(array.shape.size()) + " dimensions; flatten it");
   }
   // numpy.array([]) holds floats.
   if (array.shape.front() == 0) return {};
   check_length(array.shape.front(), what);
-  if (!array.on_host) refuse(name + " is in GPU memory; copy it to the host");
+  if (!array.on_host) raise_invalid(name + " is in GPU memory; copy it to the host");
   if (array.items != Array::Items::other) {
     if (array.item_bytes == 1) return items_by_sign<std::int8_t>(array);
     if (array.item_bytes == 2) return items_by_sign<std::int16_t>(array);
     if (array.item_bytes == 4) return items_by_sign<std::int32_t>(array);
     if (array.item_bytes == 8) return items_by_sign<std::int64_t>(array);
   }
-  refuse(name + " must hold integers, in this machine's byte order");
+  raise_invalid(name + " must hold integers, in this machine's byte order");
 }
 
-/// The usual case, a list of plain integers, needs no copy and no count of references.
+/// The usual case, a list of plain integers, needs no copy and no reference counting.
 std::optional<Values> from_plain_list(nb::handle object) {
   if (!PyList_CheckExact(object.ptr())) return std::nullopt;
   Values values(static_cast<std::size_t>(PyList_GET_SIZE(object.ptr())));
@@ -95,13 +96,13 @@ std::uint64_t number_of(nb::handle object, const char* what, std::uint64_t most)
     if (PyErr_Occurred() != nullptr && PyErr_ExceptionMatches(PyExc_TypeError) == 0)
       throw nb::python_error();
     PyErr_Clear();
-    refuse(std::string(what) + " takes integers, not " + type_of(object));
+    raise_invalid(std::string(what) + " takes integers, not " + type_of(object));
   }
   const std::uint64_t value = PyLong_AsUnsignedLongLong(integer.ptr());
   if (value <= most && (value != ~std::uint64_t{0} || PyErr_Occurred() == nullptr)) return value;
   PyErr_Clear();
-  refuse(std::string(what) + ": " + nb::str(integer).c_str() + " is not between 0 and " +
-         std::to_string(most));
+  raise_invalid(std::string(what) + ": " + nb::str(integer).c_str() + " is not between 0 and " +
+                std::to_string(most));
 }
 
 std::optional<IntegerList> IntegersOf::values() {
@@ -109,7 +110,7 @@ std::optional<IntegerList> IntegersOf::values() {
   if (PyLong_Check(object)) return std::nullopt;
   if (PyList_Check(object) || PyTuple_Check(object)) return from_sequence(object, what_);
   const nb::object on_host = nb::getattr(object_, "is_cuda", nb::none()).is(Py_True)
-                                 ? call_python("railio._memory", "on_host", nb::make_tuple(object_))
+                                 ? call_python("railio._how", "on_host", nb::make_tuple(object_))
                                  : nb::borrow(object_);
   if (const auto array = array_of(on_host, what_)) {
     if (array->shape.empty()) return std::nullopt;
@@ -128,7 +129,8 @@ Integers IntegersOf::any() {
 
 IntegerList IntegersOf::list() {
   if (auto found = values()) return std::move(*found);
-  refuse(std::string(what_) + " must be a list, an array or a tensor, not " + type_of(object_));
+  raise_invalid(std::string(what_) + " must be a list, an array or a tensor, not " +
+                type_of(object_));
 }
 
 Selection IntegersOf::selection() {

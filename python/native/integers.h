@@ -15,7 +15,7 @@ class IntegersOf {
  public:
   IntegersOf(nb::handle object, const char* what) : object_(object), what_(what) {}
 
-  // What these give may view this object.
+  // The results may point into memory that this object keeps alive.
   Integers any();
   /// One integer is refused.
   IntegerList list();
@@ -23,7 +23,7 @@ class IntegersOf {
   Selection selection();
 
  private:
-  /// Nothing for one integer.
+  /// Empty if the object is a single integer.
   std::optional<IntegerList> values();
 
   nb::handle object_;

@@ -6,7 +6,7 @@ NB_MODULE(_native, module) {
   // Daemon threads and modules' globals may well hold handles at exit.
   nb::set_leak_warnings(false);
   module.attr("version") = railio::version();
-  bind_courier(module);
+  bind_deferred(module);
   bind_work(module);
   bind_memory(module);
   bind_channels(module);

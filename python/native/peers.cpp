@@ -12,7 +12,7 @@ std::optional<Error> error_from(const std::optional<std::string>& code, std::str
     const auto known = static_cast<ErrorCode>(number);
     if (to_string(known) == *code) return Error{known, std::move(message)};
   }
-  refuse("there is no error code '" + *code + "'");
+  raise_invalid("there is no error code '" + *code + "'");
 }
 
 Work notify(const Peer& peer, nb::handle payload, const std::optional<std::string>& lease,

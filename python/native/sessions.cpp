@@ -8,7 +8,7 @@
 namespace railio::python {
 namespace {
 
-/// From a call's keywords, which railio.How lists. It keeps what How only views.
+/// From a call's keywords, which railio.How lists. Owns the payload that How points to.
 class HowOf {
  public:
   explicit HowOf(const nb::dict& keywords) {
@@ -26,9 +26,10 @@ class HowOf {
       if (!value.is_none()) how_.notify = payload_.emplace(value, "notify").bytes();
     } else if (keyword == "lease") {
       if (value.is_none()) return;
-      if (!PyUnicode_Check(value.ptr())) refuse("a lease's token is a str, not " + type_of(value));
+      if (!PyUnicode_Check(value.ptr()))
+        raise_invalid("a lease's token is a str, not " + type_of(value));
       if (!nb::try_cast(value, how_.lease.emplace()))
-        refuse("a lease's token is not valid Unicode");
+        raise_invalid("a lease's token is not valid Unicode");
     } else if (keyword == "deadline") {
       how_.deadline =
           Seconds(nb::cast<double>(checked("seconds", nb::make_tuple(value, "deadline"))));

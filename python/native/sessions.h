@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "courier.h"
+#include "deferred.h"
 #include "integers.h"
 
 namespace railio::python {
@@ -16,7 +16,7 @@ struct Pairing {
   std::vector<RemoteRegion> remote;
 };
 
-/// From the tuple that railio._how makes. It keeps what Pages only views.
+/// From the tuple that railio._how makes. Owns the lists that Pages points to.
 class PagesOf {
  public:
   explicit PagesOf(const nb::tuple& fields)

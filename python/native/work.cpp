@@ -3,32 +3,33 @@
 #include "work.h"
 
 #include "bindings.h"
-#include "mailbox.h"
+#include "pollable_queue.h"
 
 namespace railio::python {
 namespace {
 
-/// Tells an event loop which work has ended. It holds one ticket at most for each await.
-struct Bell {
-  std::shared_ptr<Mailbox<std::uint64_t>> tickets = std::make_shared<Mailbox<std::uint64_t>>();
+/// Tells an event loop which work has ended. It holds at most one id for each await.
+struct CompletionQueue {
+  std::shared_ptr<PollableQueue<std::uint64_t>> ids =
+      std::make_shared<PollableQueue<std::uint64_t>>();
 };
 
 bool await_final(const Work& work, Timeout timeout) {
-  return patiently(timeout,
-                   [&](Seconds time) {
-                     std::ignore = work.end.wait(time);
-                     return in_time(work.end.done(), "not final");
-                   })
+  return wait_interruptibly(timeout,
+                            [&](Seconds time) {
+                              std::ignore = work.end.wait(time);
+                              return timeout_unless(work.end.done(), "not final");
+                            })
       .has_value();
 }
 
 }  // namespace
 
 void bind_work(nb::module_& module) {
-  nb::class_<Bell>(module, "Bell")
+  nb::class_<CompletionQueue>(module, "CompletionQueue")
       .def(nb::init<>())
-      .def("fileno", [](const Bell& bell) { return bell.tickets->fileno(); })
-      .def("take", [](const Bell& bell) { return bell.tickets->take(); });
+      .def("fileno", [](const CompletionQueue& queue) { return queue.ids->fileno(); })
+      .def("take", [](const CompletionQueue& queue) { return queue.ids->take(); });
 
   nb::class_<Work>(module, "Work")
       .def("done", [](const Work& work) { return work.end.done(); })
@@ -49,10 +50,9 @@ void bind_work(nb::module_& module) {
              if (!times) return nb::none();
              return nb::make_tuple(times->queued.count(), times->moving.count());
            })
-      .def("ring", [](const Work& work, const Bell& bell, std::uint64_t ticket) {
-        work.end.on_done([tickets = bell.tickets, letter = std::list{ticket}]() mutable {
-          tickets->put(std::move(letter));
-        });
+      .def("post_when_done", [](const Work& work, const CompletionQueue& queue, std::uint64_t id) {
+        work.end.on_done(
+            [ids = queue.ids, node = std::list{id}]() mutable { ids->put(std::move(node)); });
       });
 }
 

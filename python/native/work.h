@@ -4,14 +4,14 @@
 #include <memory>
 #include <optional>
 
-#include "courier.h"
+#include "deferred.h"
 
 namespace railio::python {
 
 /// Any Completion, with the means to get its result.
 struct Work {
   Completion end;
-  /// With the GIL, once it has ended well. With none, the result is None.
+  /// Called with the GIL after a success. If it is empty, the result is None.
   std::function<nb::object()> value{};
   std::optional<Transfer> transfer{};
 };
@@ -20,7 +20,7 @@ inline Work work_of(const Transfer& transfer) { return {transfer, {}, transfer};
 
 template <class T, class Convert>
 Work work_of(Pending<T> pending, Convert convert) {
-  // It may be the last hold on a session.
+  // `pending` may be the last reference to a session.
   const auto held = std::make_shared<Held<Pending<T>>>(std::move(pending));
   return {**held, [held, convert] { return nb::cast(convert(unwrap((*held)->wait()))); }};
 }

@@ -8,15 +8,22 @@ import itertools
 import os
 import weakref
 from collections.abc import Callable, Coroutine, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from . import _native
-
-if TYPE_CHECKING:
-    from ._completion import Completion
-    from ._engine import IOEngine
+from ._owner import Owner
 
 T = TypeVar("T")
+
+
+class Handle(Protocol):
+    """The parts of a `Completion` that waiting needs."""
+
+    _engine: Owner
+    _work: _native.Work
+
+    @property
+    def done(self) -> bool: ...
 
 
 def _wake(future: asyncio.Future[None]) -> None:
@@ -25,43 +32,43 @@ def _wake(future: asyncio.Future[None]) -> None:
 
 
 class _Waker:
-    """Wakes one loop's tasks as their work ends. It exists only while some wait."""
+    """Wakes one loop's tasks as their work ends. It exists only while a task is waiting."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._bell = _native.Bell()
-        self._tickets = itertools.count()
+        self._queue = _native.CompletionQueue()
+        self._ids = itertools.count()
         self._waiting: dict[int, asyncio.Future[None]] = {}
-        loop.add_reader(self._bell.fileno(), self._answer)
+        loop.add_reader(self._queue.fileno(), self._wake_completed)
         _wakers[loop] = self
 
     async def wait_for(self, work: _native.Work) -> None:
-        ticket = next(self._tickets)
-        future = self._waiting[ticket] = self._loop.create_future()
+        wait_id = next(self._ids)
+        future = self._waiting[wait_id] = self._loop.create_future()
         try:
-            work.ring(self._bell, ticket)
+            work.post_when_done(self._queue, wait_id)
             await future
         finally:
-            del self._waiting[ticket]
+            del self._waiting[wait_id]
             if not self._waiting:
                 del _wakers[self._loop]
-                self._loop.remove_reader(self._bell.fileno())
+                self._loop.remove_reader(self._queue.fileno())
 
-    def _answer(self) -> None:
-        for ticket in self._bell.take():
-            if ticket in self._waiting:
-                _wake(self._waiting[ticket])
+    def _wake_completed(self) -> None:
+        for wait_id in self._queue.take():
+            if wait_id in self._waiting:
+                _wake(self._waiting[wait_id])
 
 
 _wakers: dict[asyncio.AbstractEventLoop, _Waker] = {}
 
 
-async def _drive(engine: IOEngine) -> None:
-    """An engine with no workers moves only while a task waits for it."""
+async def _drive(engine: Owner) -> None:
+    """An engine with no workers makes progress only when a waiting task steps it."""
     await asyncio.sleep(0 if engine.step() else 0.001)
 
 
-async def until_final(engine: IOEngine, work: _native.Work) -> None:
+async def until_final(engine: Owner, work: _native.Work) -> None:
     while not work.done():
         if engine._native.has_workers():
             loop = asyncio.get_running_loop()
@@ -70,32 +77,32 @@ async def until_final(engine: IOEngine, work: _native.Work) -> None:
             await _drive(engine)
 
 
-# A cancellation takes a turn of the loop to pass through each nested task, as those of `wait_for`.
-_TURNS_APART = 16
-_cancelled: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, list[Completion[Any]]]
+# A cancellation takes one loop iteration for each nested task, such as those of `wait_for`.
+_CANCELLATION_ITERATIONS = 16
+_cancelled: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, list[Handle]]
 _cancelled = weakref.WeakKeyDictionary()
 
 
-async def end_together(own: Iterable[Completion[Any]] = ()) -> None:
-    """For a cancelled task: waits for the work of all that were cancelled with it, and its own.
+async def wait_for_cancelled_group(own: Iterable[Handle] = ()) -> None:
+    """Makes a cancelled task wait for its own work, and that of the tasks cancelled with it.
 
-    `gather` cancels all its tasks, and then ends with the first that does. So none may end before
-    the work of all is final. A further cancellation changes nothing.
+    `gather` cancels all its tasks, and returns as soon as the first one ends. So no task may end
+    before the work of all is final. A further cancellation changes nothing.
     """
     loop = asyncio.get_running_loop()
     is_first = loop not in _cancelled
-    together = _cancelled.setdefault(loop, [])
-    together.extend(own)
-    for _ in range(_TURNS_APART):
+    group = _cancelled.setdefault(loop, [])
+    group.extend(own)
+    for _ in range(_CANCELLATION_ITERATIONS):
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.sleep(0)
     if is_first:
         del _cancelled[loop]
-    await outlast(together)
+    await wait_uncancellably(group)
 
 
-async def outlast(completions: list[Completion[Any]]) -> None:
-    """Empties the list as they end. Tasks may share it, and then look at each about once."""
+async def wait_uncancellably(completions: list[Handle]) -> None:
+    """Removes handles as they become final, so tasks that share the list do not rescan it."""
     while completions:
         last = completions[-1]
         if last.done:
@@ -127,7 +134,7 @@ async def _until_readable(fileno: Callable[[], int]) -> None:
     try:
         duplicate = os.dup(original)
     except OSError:
-        # It has just closed, which the next attempt finds; or the process has none to spare.
+        # The handle has just closed, which the next attempt reports, or descriptors ran out.
         return await asyncio.sleep(0.001)
     loop = asyncio.get_running_loop()
     try:
@@ -140,22 +147,22 @@ async def _until_readable(fileno: Callable[[], int]) -> None:
         os.close(duplicate)
 
 
-# The tasks that wait on one descriptor take turns, so that its news wakes only the first.
-_turns: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
+# Tasks that wait on one descriptor queue on a lock, so that readiness wakes only the first.
+_descriptor_locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
 
-async def retry(engine: IOEngine, attempt: Callable[[], T], fileno: Callable[[], int]) -> T:
+async def retry(engine: Owner, attempt: Callable[[], T], fileno: Callable[[], int]) -> T:
     """Makes an attempt that never waits, again each time that the descriptor is readable."""
     key = asyncio.get_running_loop(), fileno
-    if key not in _turns:
+    if key not in _descriptor_locks:
         with contextlib.suppress(TimeoutError):
             return attempt()
     try:
-        async with _turns.setdefault(key, asyncio.Lock()):
+        async with _descriptor_locks.setdefault(key, asyncio.Lock()):
             while True:
                 with contextlib.suppress(TimeoutError):
                     return attempt()
                 await (_until_readable(fileno) if engine._native.has_workers() else _drive(engine))
     except asyncio.CancelledError:
-        await end_together()
+        await wait_for_cancelled_group()
         raise

@@ -3,20 +3,19 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar, cast
 
 from . import _native
-from ._completion import Completion, Lingering, closing
+from ._completion import Completion, GracefulClose, wait_if
 from ._errors import invalid
 from ._how import Bytes
-
-if TYPE_CHECKING:
-    from ._engine import IOEngine
+from ._owner import Owner
 
 T = TypeVar("T")
 
 
-async def retry(engine: IOEngine, attempt: Callable[[], T], fileno: Callable[[], int]) -> T:
+async def retry(engine: Owner, attempt: Callable[[], T], fileno: Callable[[], int]) -> T:
+    # Imported late, since asyncio takes longer to import than all of railio.
     from . import _aio
 
     return await _aio.retry(engine, attempt, fileno)
@@ -37,19 +36,21 @@ class Message:
     @property
     def data(self) -> memoryview:
         """A read-only view, which starts on an 8-byte boundary."""
+        return self._unreleased_view()
+
+    def release(self) -> None:
+        """Lets go of `data`. A second release is an error."""
+        self._unreleased_view()
+        # The view itself is not released: PyTorch points into one while it holds only the object.
+        self._view = None
+
+    def _unreleased_view(self) -> memoryview:
         if self._view is None:
             raise invalid("the message has been released")
         return self._view
 
-    def release(self) -> None:
-        """Lets go of `data`. A second release is an error."""
-        if self._view is None:
-            raise invalid("the message has been released already")
-        # The view itself is not released: PyTorch points into one while it holds only the object.
-        self._view = None
-
-    def _move_out(self) -> Message:
-        """Gives up its room in the ring, and keeps a copy."""
+    def _copy_out_of_ring(self) -> Message:
+        """Frees the message's space in the ring, and keeps a copy of its data."""
         view = self._view
         if view is not None and not isinstance(view.obj, bytes):
             self._view = memoryview(view.tobytes())
@@ -77,7 +78,7 @@ class Channel:
 
     __slots__ = ("__weakref__", "_engine", "_last", "_native")
 
-    def __init__(self, engine: IOEngine, native: _native.Channel) -> None:
+    def __init__(self, engine: Owner, native: _native.Channel) -> None:
         self._last: Callable[[], Message | None] = lambda: None
         self._engine = engine
         self._native = native
@@ -122,7 +123,7 @@ class Channel:
         if (last := self._last()) is not None and last._view is not None:
             with contextlib.suppress(TimeoutError):
                 return self._take(0)
-            last._move_out()
+            last._copy_out_of_ring()
         return self._take(timeout)
 
     def _take(self, timeout: float | None) -> Message | None:
@@ -142,7 +143,7 @@ class Channel:
     def read(self, size: int = 65536, timeout: float | None = None) -> bytes:
         """Waits for one byte of the stream, and gives up to `size`. Empty is the end."""
         if size < 0:
-            raise invalid(f"read takes the most bytes to give, and {size} is negative")
+            raise invalid(f"size is {size}; it must not be negative")
         room = bytearray(min(size, self.ring_bytes))
         return memoryview(room)[: self.readinto(room, timeout)].tobytes()
 
@@ -189,20 +190,20 @@ class Channel:
 
         It raises if some of that may not be.
         """
-        return closing(Lingering(self._engine, self._native.close()), wait)
+        return wait_if(GracefulClose(self._engine, self._native.close()), wait)
 
     def __iter__(self) -> Iterator[Message]:
-        return map(Message._move_out, iter(self.recv, None))
+        return map(Message._copy_out_of_ring, iter(self.recv, None))
 
     async def __aiter__(self) -> AsyncIterator[Message]:
         while (message := await self.recv_async()) is not None:
-            yield message._move_out()
+            yield message._copy_out_of_ring()
 
     def __enter__(self) -> Channel:
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        # An exception that is on its way should not be hidden by, or wait for, the close.
+        # A propagating exception should not be hidden by, or wait for, the close.
         self.close(wait=kind is None)
 
     def __repr__(self) -> str:
@@ -214,7 +215,7 @@ class Listener:
 
     __slots__ = ("__weakref__", "_engine", "_native")
 
-    def __init__(self, engine: IOEngine, native: _native.Listener) -> None:
+    def __init__(self, engine: Owner, native: _native.Listener) -> None:
         self._engine = engine
         self._native = native
 

@@ -1,40 +1,42 @@
-"""Handles for work that goes on by itself."""
+"""Handles for asynchronous work."""
 
 from __future__ import annotations
 
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar, cast
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar, cast
 
 from . import _native
 from ._errors import Error, ErrorCode
-
-if TYPE_CHECKING:
-    from ._engine import IOEngine
+from ._owner import Owner
 
 T = TypeVar("T", covariant=True)
 
 
-async def _settle(completions: list[Completion[Any]], cancellation: BaseException | None) -> None:
-    """Ends once all are final. If it is cancelled it stops them all, and still ends only then."""
-    # Here, since asyncio takes longer to import than all of railio.
+async def _await_final(
+    completions: list[Completion[Any]], cancellation: BaseException | None
+) -> None:
+    """Waits until all are final. A cancellation stops them, and is raised once they are final."""
+    # Imported late, since asyncio takes longer to import than all of railio.
     import asyncio
 
-    from ._aio import end_together, outlast, until_final
+    from ._aio import until_final, wait_for_cancelled_group, wait_uncancellably
 
     try:
         for completion in completions if cancellation is None else ():
             await until_final(completion._engine, completion._work)
     except asyncio.CancelledError as error:
-        # Its traceback would keep a set-up that has been given up.
+        # The traceback would keep an abandoned session or channel set-up alive.
         cancellation = error.with_traceback(None)
     if cancellation is None:
         return
     for completion in completions:
         completion._stop()
-    await end_together(each for each in completions if not isinstance(each, Lingering))
-    await outlast(list(completions))
+    await wait_for_cancelled_group(
+        each for each in completions if not isinstance(each, GracefulClose)
+    )
+    await wait_uncancellably(list(completions))
     try:
         raise cancellation
     finally:
@@ -72,7 +74,7 @@ class Completion(_RunsAsTask, Generic[T]):
 
     __slots__ = ("__weakref__", "_engine", "_work")
 
-    def __init__(self, engine: IOEngine, work: _native.Work) -> None:
+    def __init__(self, engine: Owner, work: _native.Work) -> None:
         self._engine = engine
         self._work = work
 
@@ -100,14 +102,14 @@ class Completion(_RunsAsTask, Generic[T]):
         return self._awaited().__await__()
 
     async def _awaited(self, cancellation: BaseException | None = None) -> T:
-        await _settle([self], cancellation)
+        await _await_final([self], cancellation)
         return self._result()
 
     def _result(self) -> T:
         return cast(T, self._work.result())
 
-    def _outlast(self) -> None:
-        """For the end of a `with` block, after which memory is freed: Ctrl-C comes once final."""
+    def _wait_uninterruptibly(self) -> None:
+        """Delays Ctrl-C until the work is final, since memory is freed after a `with` block."""
         try:
             self.wait()
         except BaseException:
@@ -117,15 +119,15 @@ class Completion(_RunsAsTask, Generic[T]):
             raise
 
     def _stop(self) -> None:
-        """Closing, which is all that a bare completion does, cannot be stopped."""
+        """A plain completion stands for a close, which cannot be stopped."""
 
     def __repr__(self) -> str:
         state = "under way" if not self.done else self.error or "done"
         return f"<railio.{type(self).__name__} {state}>"
 
 
-class Lingering(Completion[None]):
-    """The close of a peer or a channel, which may take too long for other tasks to wait with it."""
+class GracefulClose(Completion[None]):
+    """The close of a peer or a channel. It may be slow, so other cancelled tasks skip it."""
 
     __slots__ = ()
 
@@ -161,7 +163,7 @@ class Transfer(Completion[Any]):
 
 
 class _Cancelled:
-    """Stands in for work that has been given up."""
+    """Replaces the native work of a cancelled call."""
 
     def done(self) -> bool:
         return True
@@ -181,14 +183,14 @@ class Pending(Completion[T]):
 
     __slots__ = ("_convert", "_value")
 
-    def __init__(self, engine: IOEngine, work: _native.Work, convert: Callable[[Any], T]) -> None:
+    def __init__(self, engine: Owner, work: _native.Work, convert: Callable[[Any], T]) -> None:
         super().__init__(engine, work)
         self._convert = convert
         self._value: list[T] = []
 
     def _stop(self) -> None:
         # This drops a session or a channel that was being set up. A connection is shared by all who
-        # ask for that peer, so the attempt at one runs its course.
+        # ask for that peer, so a connection attempt continues.
         if not self.done:
             self._work = cast(_native.Work, _Cancelled())
 
@@ -197,11 +199,11 @@ class Pending(Completion[T]):
             self._value.append(self._convert(self._work.result()))
         return self._value[0]
 
-    def _unless(self, wait: bool) -> T | Pending[T]:
+    def _wait_if(self, wait: bool) -> T | Pending[T]:
         return self.wait() if wait else self
 
 
-def closing(completion: Completion[None], wait: bool) -> Completion[None]:
+def wait_if(completion: Completion[None], wait: bool) -> Completion[None]:
     if wait:
         completion.wait()
     return completion
@@ -235,7 +237,7 @@ class _All(_RunsAsTask):
         return self._awaited().__await__()
 
     async def _awaited(self, cancellation: BaseException | None = None) -> None:
-        await _settle(self._transfers, cancellation)
+        await _await_final(self._transfers, cancellation)
         _raise_first_error(self._transfers)
 
 

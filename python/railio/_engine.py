@@ -28,7 +28,7 @@ RemoteRegions = RemoteRegion | Sequence[RemoteRegion]
 R = TypeVar("R", Region, RemoteRegion)
 
 
-def _as_typed(option: str, value: object) -> str:
+def _option_text(option: str, value: object) -> str:
     """An option's value, as it would stand in the environment."""
     if isinstance(value, datetime.timedelta):
         value = value.total_seconds()
@@ -96,12 +96,14 @@ class IOEngine:
         options |= {"host": host, "port": port, "backends": backends, "nics": nics}
         options["secret"] = secret
         if options.get("log_level") is None and not os.environ.get("RAILIO_LOG_LEVEL"):
-            options["log_level"] = _process.level_wanted()
-        given = {key: _as_typed(key, value) for key, value in options.items() if value is not None}
+            options["log_level"] = _process.logger_level()
+        given = {
+            key: _option_text(key, value) for key, value in options.items() if value is not None
+        }
         try:
             self._native = _native.create_engine(name, given)
         finally:
-            _process.deliver_mail()
+            _process.drain_queues()
         self._peers: weakref.WeakValueDictionary[int, Peer] = weakref.WeakValueDictionary()
         self._peers_lock = threading.RLock()
         _process.add_engine(self)
@@ -199,7 +201,7 @@ class IOEngine:
         `timeout` defaults to the option `connect_timeout`, which is 5 seconds.
         """
         work = self._native.connect(text(endpoint, "an endpoint"), timeout)
-        return Pending(self, work, self._peer_for)._unless(wait)
+        return Pending(self, work, self._peer_for)._wait_if(wait)
 
     @overload
     def attach(self, descriptor: Bytes, *, wait: Literal[True] = True) -> RemoteRegion: ...
@@ -209,7 +211,7 @@ class IOEngine:
         self, descriptor: Bytes, *, wait: bool = True
     ) -> RemoteRegion | Pending[RemoteRegion]:
         """The region behind a descriptor, connecting if needed."""
-        return RemoteRegion._pending(self, self._native.attach(descriptor))._unless(wait)
+        return RemoteRegion._pending(self, self._native.attach(descriptor))._wait_if(wait)
 
     @overload
     def session(
@@ -236,7 +238,7 @@ class IOEngine:
             else _natives(others, RemoteRegion, "the remote side"),
             own,
         )
-        return Pending(self, work, lambda native: Session(self, native))._unless(wait)
+        return Pending(self, work, lambda native: Session(self, native))._wait_if(wait)
 
     def write(
         self,
@@ -249,7 +251,7 @@ class IOEngine:
     ) -> Transfer:
         """`Session.write`, on a session that the engine makes and caches.
 
-        Like its kin, it does not wait for that session: if none can be made, the transfer fails.
+        No transfer call waits for that session: if none can be made, the transfer fails.
         """
         return self._cached(local, remote).batch(True, local_offset, remote_offset, size, None, how)
 
@@ -403,7 +405,7 @@ class IOEngine:
     def close(self) -> None:
         """Ends all transfers, closes all channels, regions and peers, and gives everything back."""
         self._native.close()
-        _process.deliver_mail()
+        _process.drain_queues()
 
     def __enter__(self) -> IOEngine:
         return self
@@ -438,7 +440,7 @@ class IOEngine:
             bool(nic_atomics),
             [] if backends is None else _backend_names(backends),
             memory.writable,
-            # A tuple lets go of its last item first, and the guard counts what is left.
+            # A tuple releases `owner` first, so the guard's use count excludes it.
             (memory.storage_use, memory.owner),
         )
         if memory.storage_use:

@@ -87,6 +87,11 @@ def text(value: object, what: str) -> str:
     return value
 
 
+def on_host(tensor: Any) -> Any:
+    """Copies a PyTorch tensor of indices to the host, which waits for the tensor's stream."""
+    return tensor.cpu()
+
+
 def native_after(after: Any) -> tuple[bool, int, int | None] | None:
     if after is None:
         return None

@@ -2,16 +2,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from . import _native
 from ._completion import Completion
 from ._events import Notification
 from ._how import Integers, Pages, seconds
+from ._owner import Owner
 from ._region import Region
-
-if TYPE_CHECKING:
-    from ._engine import IOEngine
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +26,7 @@ class Scope:
 
 
 class _LeaseEnd(Completion[None]):
-    """The end of a lease, for one who has revoked it and to whom that is no error."""
+    """The end of a lease as `revoke` returns it, where being revoked is not an error."""
 
     __slots__ = ()
 
@@ -51,7 +48,7 @@ class Lease(Completion[list[Notification]]):
 
     __slots__ = ("_native",)
 
-    def __init__(self, engine: IOEngine, native: _native.Lease) -> None:
+    def __init__(self, engine: Owner, native: _native.Lease) -> None:
         super().__init__(engine, native.end())
         self._native = native
 
@@ -76,7 +73,7 @@ class Lease(Completion[list[Notification]]):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.revoke(wait=False)._outlast()
+        self.revoke(wait=False)._wait_uninterruptibly()
 
     async def __aenter__(self) -> Lease:
         return self

@@ -60,11 +60,6 @@ def of_tensor(torch: Any, tensor: Any, gaps: bool) -> Memory:
     return Memory(address, size, True, (tensor, storage), guard_storage(torch, tensor))
 
 
-def on_host(tensor: Any) -> Any:
-    """For a PyTorch tensor of indices. It waits for its stream, as any other read of it would."""
-    return tensor.cpu()
-
-
 def memory_of(buffer: object, gaps: bool) -> Memory:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(buffer, torch.Tensor):
@@ -76,7 +71,7 @@ def memory_of(buffer: object, gaps: bool) -> Memory:
             "register an array, a tensor or a bytearray, or use register_address"
         )
     size = span(array.shape, array.byte_strides, array.item_bytes, gaps)
-    # An array from `tensor.numpy()` goes where its tensor's storage goes.
+    # An array from `tensor.numpy()` shares the tensor's storage, which needs the guard too.
     base = buffer
     while isinstance(base, memoryview) or hasattr(base, "__array_interface__"):
         base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)

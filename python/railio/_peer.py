@@ -1,18 +1,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, overload
+from typing import Literal, Protocol, overload
 
 from . import _native
 from ._channel import Channel
-from ._completion import Completion, Lingering, Pending, Transfer, closing
+from ._completion import Completion, GracefulClose, Pending, Transfer, wait_if
 from ._errors import Error, ErrorCode
 from ._how import Bytes, seconds, text
+from ._native import Peer as NativePeer
+from ._owner import Owner
 from ._region import ACCESSES, Access
 from ._submit import encodable, fail_lease
 
-if TYPE_CHECKING:
-    from ._engine import IOEngine
+
+class PeerOwner(Owner, Protocol):
+    """An engine as its peers' handles see it: it keeps one `Peer` object for each peer."""
+
+    def _peer_for(self, native: NativePeer) -> Peer: ...
 
 
 class Peer:
@@ -20,7 +25,7 @@ class Peer:
 
     __slots__ = ("__weakref__", "_engine", "_native")
 
-    def __init__(self, engine: IOEngine, native: _native.Peer) -> None:
+    def __init__(self, engine: PeerOwner, native: _native.Peer) -> None:
         self._engine = engine
         self._native = native
 
@@ -45,7 +50,7 @@ class Peer:
     def region(self, name: str, *, wait: Literal[False]) -> Pending[RemoteRegion]: ...
     def region(self, name: str, *, wait: bool = True) -> RemoteRegion | Pending[RemoteRegion]:
         """Its region of that name."""
-        return RemoteRegion._pending(self._engine, self._native.region(name))._unless(wait)
+        return RemoteRegion._pending(self._engine, self._native.region(name))._wait_if(wait)
 
     @overload
     def regions(self, *, wait: Literal[True] = True) -> dict[str, RemoteRegion]: ...
@@ -59,7 +64,7 @@ class Peer:
         def by_name(found: list[_native.RemoteRegion]) -> dict[str, RemoteRegion]:
             return {each.name(): RemoteRegion(self._engine, each) for each in found}
 
-        return Pending(self._engine, self._native.regions(), by_name)._unless(wait)
+        return Pending(self._engine, self._native.regions(), by_name)._wait_if(wait)
 
     def notify(
         self,
@@ -128,11 +133,11 @@ class Peer:
         """
         engine = self._engine
         work = self._native.channel(name, ring_bytes, max_message, timeout)
-        return Pending(engine, work, lambda native: Channel(engine, native))._unless(wait)
+        return Pending(engine, work, lambda native: Channel(engine, native))._wait_if(wait)
 
     def close(self, *, wait: bool = True) -> Completion[None]:
         """Ends the transfers and channels with it, waits until they are final, and disconnects."""
-        return closing(Lingering(self._engine, self._native.close()), wait)
+        return wait_if(GracefulClose(self._engine, self._native.close()), wait)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Peer) and self._native.same_as(other._native)
@@ -149,12 +154,12 @@ class RemoteRegion:
 
     __slots__ = ("__weakref__", "_engine", "_native")
 
-    def __init__(self, engine: IOEngine, native: _native.RemoteRegion) -> None:
+    def __init__(self, engine: PeerOwner, native: _native.RemoteRegion) -> None:
         self._engine = engine
         self._native = native
 
     @classmethod
-    def _pending(cls, engine: IOEngine, work: _native.Work) -> Pending[RemoteRegion]:
+    def _pending(cls, engine: PeerOwner, work: _native.Work) -> Pending[RemoteRegion]:
         return Pending(engine, work, lambda native: cls(engine, native))
 
     @property

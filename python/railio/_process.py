@@ -19,14 +19,14 @@ class Closable(Protocol):
     def close(self) -> None: ...
 
 
-def deliver_mail() -> None:
-    """Logs the lines that wait, and lets go of the objects behind closed regions."""
-    for level, line in _native.take_lines():
+def drain_queues() -> None:
+    """Logs the queued lines, and releases the objects behind closed regions."""
+    for level, line in _native.take_log_lines():
         log.log(LEVELS[level], "%s", line)
     _native.release_kept_objects()
 
 
-def level_wanted() -> str:
+def logger_level() -> str:
     """The value of the option `log_level` that matches the logger."""
     level = next((level for level in LEVELS if log.isEnabledFor(level)), None)
     return "off" if level is None else logging.getLevelName(level).lower()
@@ -38,39 +38,39 @@ class Process:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._engines: weakref.WeakSet[Closable] = weakref.WeakSet()
-        self._courier: tuple[threading.Thread, int] | None = None
+        self._drain_thread: tuple[threading.Thread, int] | None = None
 
     def add(self, engine: Closable) -> None:
         with self._lock:
             self._engines.add(engine)
-            if self._courier is None:
+            if self._drain_thread is None:
                 stop = os.eventfd(0)
                 thread = threading.Thread(
-                    target=self._run_courier, args=(stop,), name="railio-courier", daemon=True
+                    target=self._run_drain_thread, args=(stop,), name="railio-courier", daemon=True
                 )
                 thread.start()
-                self._courier = thread, stop
+                self._drain_thread = thread, stop
 
     def exit(self) -> None:
         """Closes the engines while the memory of their regions is still there."""
         with self._lock:
-            engines, courier, self._courier = list(self._engines), self._courier, None
+            engines, running, self._drain_thread = list(self._engines), self._drain_thread, None
         for engine in engines:
             engine.close()
-        if courier is not None:
-            thread, stop = courier
+        if running is not None:
+            thread, stop = running
             os.eventfd_write(stop, 1)
             thread.join()
             os.close(stop)
 
     @staticmethod
-    def _run_courier(stop: int) -> None:
+    def _run_drain_thread(stop: int) -> None:
         poller = select.poll()
-        for descriptor in (stop, *_native.mail_descriptors()):
+        for descriptor in (stop, *_native.queue_descriptors()):
             poller.register(descriptor, select.POLLIN)
         while stop not in dict(poller.poll()):
             try:
-                deliver_mail()
+                drain_queues()
             except Exception:
                 # A broken log filter must not keep closed regions' memory for ever.
                 logging.getLogger().exception("railio could not deliver its log")
@@ -83,11 +83,11 @@ def add_engine(engine: Closable) -> None:
     _process.add(engine)
 
 
-def _start_anew() -> None:
+def _reset_after_fork() -> None:
     global _process
-    _native.renew_mail()
+    _native.reset_queues()
     _process = Process()
 
 
-os.register_at_fork(after_in_child=_start_anew)
+os.register_at_fork(after_in_child=_reset_after_fork)
 atexit.register(lambda: _process.exit())

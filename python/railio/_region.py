@@ -1,12 +1,10 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from . import _native
-from ._completion import Completion, closing
-
-if TYPE_CHECKING:
-    from ._engine import IOEngine
+from ._completion import Completion, wait_if
+from ._owner import Owner
 
 Access = Literal["local", "read", "write"]
 # By their native numbers.
@@ -21,7 +19,7 @@ class Region:
 
     __slots__ = ("__weakref__", "_engine", "_native")
 
-    def __init__(self, engine: IOEngine, native: _native.Region) -> None:
+    def __init__(self, engine: Owner, native: _native.Region) -> None:
         self._engine = engine
         self._native = native
 
@@ -57,13 +55,13 @@ class Region:
 
     def close(self, *, wait: bool = True) -> Completion[None]:
         """Ends the transfers that use it. From then on, nothing touches its memory."""
-        return closing(Completion(self._engine, self._native.close()), wait)
+        return wait_if(Completion(self._engine, self._native.close()), wait)
 
     def __enter__(self) -> Region:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close(wait=False)._outlast()
+        self.close(wait=False)._wait_uninterruptibly()
 
     def __repr__(self) -> str:
         return f"<railio.Region {self.name!r} of {self.size} bytes>"

@@ -7,13 +7,11 @@ from . import _native
 from ._completion import Transfer
 from ._errors import invalid
 from ._how import How, Integers, Pages
-from ._peer import Peer
+from ._peer import Peer, PeerOwner
 from ._submit import Submitter
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from ._engine import IOEngine
 
 
 def _word(value: SupportsIndex) -> int:
@@ -35,7 +33,7 @@ class Session:
 
     __slots__ = ("__weakref__", "_engine", "_native", "_submitter")
 
-    def __init__(self, engine: IOEngine, native: _native.Session) -> None:
+    def __init__(self, engine: PeerOwner, native: _native.Session) -> None:
         self._engine = engine
         self._native = native
         self._submitter = Submitter(engine, lambda: native, native.peer)
@@ -95,7 +93,7 @@ class Session:
         pairs: Integers | None = None,
         **how: Unpack[How],
     ) -> Transfer:
-        """The twin of `batch_write`."""
+        """Reads pieces. The arguments are those of `batch_write`."""
         return self._submitter.batch(False, local_offsets, remote_offsets, sizes, pairs, how)
 
     def write_pages(
@@ -123,7 +121,7 @@ class Session:
         regions: Integers | None = None,
         **how: Unpack[How],
     ) -> Transfer:
-        """The twin of `write_pages`."""
+        """Reads pages. The arguments are those of `write_pages`."""
         return self._submitter.pages(False, local, remote, size, rows, regions, how)
 
     def fetch_add(

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from . import _native
 from ._completion import Transfer
 from ._errors import Error, ErrorCode
 from ._how import Bytes, How, Integers, Pages, native_pages
-
-if TYPE_CHECKING:
-    from ._engine import IOEngine
+from ._owner import Owner
 
 Target = _native.Session | _native.Pairing
 
@@ -22,7 +19,7 @@ def encodable(message: str) -> str:
 
 
 def fail_lease(peer: Callable[[], _native.Peer], token: object, error: BaseException) -> None:
-    """A request with a piece that was refused must never look complete to the lease's owner."""
+    """Fails the lease of a rejected transfer, so that its owner never sees it as complete."""
     if isinstance(token, Bytes):
         token = bytes(token).decode(errors="replace")
     if not isinstance(token, str):
@@ -39,7 +36,7 @@ class Submitter:
     __slots__ = ("_engine", "_peer", "_target")
 
     def __init__(
-        self, engine: IOEngine, target: Callable[[], Target], peer: Callable[[], _native.Peer]
+        self, engine: Owner, target: Callable[[], Target], peer: Callable[[], _native.Peer]
     ) -> None:
         self._engine = engine
         self._target = target

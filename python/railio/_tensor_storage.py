@@ -18,13 +18,13 @@ class StorageGuard:
     def __init__(self, torch: Any, storage: Any) -> None:
         self._uses: weakref.WeakSet[StorageUse] = weakref.WeakSet()
         close_all = functools.partial(_close_all, self._uses)
-        undoings = [_intercept_moves(storage, close_all)]
+        undo_actions = [_intercept_moves(storage, close_all)]
         # With an alias, PyTorch would take shared memory for private.
         if storage.is_shared() or not hasattr(storage, "_swap_data_ptr_"):
             _forbid_resizing(torch, storage)
         else:
-            undoings.append(_swap_for_alias(torch, storage, close_all))
-        for undo in undoings:
+            undo_actions.append(_swap_for_alias(torch, storage, close_all))
+        for undo in undo_actions:
             weakref.finalize(self, undo).atexit = False
 
 
@@ -49,7 +49,7 @@ def _close_all(uses: weakref.WeakSet[StorageUse]) -> None:
 
 
 def _moves_of(storage: Any) -> list[str]:
-    """Its methods that would move it. Each leaves alone what it has shared itself."""
+    """The methods that would move a storage. None moves one that it has already shared."""
     if not storage.is_shared():
         return ["_share_fd_cpu_", "_share_filename_cpu_"]
     try:
@@ -78,7 +78,7 @@ def _intercept_moves(storage: Any, before: Callable[[], None]) -> Callable[[], N
 
 
 def _forbid_resizing(torch: Any, storage: Any) -> None:
-    """For good: PyTorch never resizes a storage that NumPy has seen."""
+    """This is permanent: PyTorch never resizes a storage that NumPy has seen."""
     torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
 
 

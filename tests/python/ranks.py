@@ -7,7 +7,7 @@ import numpy as np
 import railio
 from railio.vllm._layout import Layer, Layout
 from railio.vllm._ticket import Ticket
-from railio.vllm._worker import Load, Loan, Orders, Worker
+from railio.vllm._worker import BlockLease, Commands, Load, Worker
 from support import eventually
 
 LAYOUTS = ["LBHNC", "LBNHC", "LHBNC", "BLHNC", "BLNHC", "BHLNC"]
@@ -60,20 +60,20 @@ class Server(contextlib.ExitStack):
         pairs = zip(self.views, self.heads, strict=True)
         return all(np.array_equal(view, whole[:, :, heads]) for view, heads in pairs)
 
-    def follow(self, **orders):
+    def execute(self, **commands):
         for worker in self.workers:
-            worker.follow(Orders(**orders))
+            worker.execute(Commands(**commands))
 
     def lend(self, blocks, name="r", ttl=30):
         token = f"lease-{next(NUMBERS)}"
-        self.follow(opened={name: Loan(token, blocks)})
-        self.follow(lent={name: ttl})
+        self.execute(opened={name: BlockLease(token, blocks)})
+        self.execute(handed_over={name: ttl})
         endpoints = tuple(worker.engine.endpoint for worker in self.workers)
         return Ticket(endpoints, token, int(ttl * 1000), "m", "", blocks)
 
     def load(self, ticket, first, blocks):
         """Whether every rank succeeded."""
-        self.follow(loads=[Load("d", ticket, first, blocks)])
+        self.execute(loads=[Load("d", ticket, first, blocks)])
         outcomes = self.outcomes()
         assert all(outcome.loaded == {"d"} for outcome in outcomes)
         return not any(outcome.failed for outcome in outcomes)

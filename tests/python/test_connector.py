@@ -13,7 +13,7 @@ import pytest
 from railio.vllm._layout import Layer, Layout, flattened
 from railio.vllm._scheduler import Scheduler
 from railio.vllm._ticket import Ticket, _signature
-from railio.vllm._worker import Load, Loan, Orders
+from railio.vllm._worker import BlockLease, Commands, Load
 from ranks import LAYOUTS, Server, check_move
 from support import eventually, fails
 
@@ -73,13 +73,13 @@ def test_blocks_return_if_no_decoder_comes_and_a_late_one_fails():
         assert not decode.load(ticket, 0, [2])
 
 
-def test_a_queued_request_keeps_its_lease_until_it_is_unwanted():
+def test_a_queued_request_keeps_its_lease_until_it_is_released():
     with Server(2) as prefill, Server(4) as decode:
         ticket = prefill.lend([1], ttl=1)
-        decode.follow(queued=[ticket])
+        decode.execute(queued=[ticket])
         time.sleep(1.5)
         assert not any(worker.outcome().returned for worker in prefill.workers)
-        decode.follow(unwanted=[ticket])
+        decode.execute(released=[ticket])
         prefill.outcomes()
         assert prefill.count("returned_leases") == 2
         assert not any(any(worker.outcome()) for worker in decode.workers)
@@ -88,17 +88,17 @@ def test_a_queued_request_keeps_its_lease_until_it_is_unwanted():
 def test_a_decoder_may_finish_before_the_workers_hear_that_the_prefill_has():
     with Server() as prefill, Server() as decode:
         [worker] = prefill.workers
-        prefill.follow(opened={"r": Loan("early", [1])})
+        prefill.execute(opened={"r": BlockLease("early", [1])})
         assert decode.load(Ticket((worker.engine.endpoint,), "early", 1000, "m", "", [1]), 0, [2])
         eventually(lambda: worker.engine.stats()["leases"] == 0)
         assert not worker.outcome().returned
-        prefill.follow(lent={"r": 30})
+        prefill.execute(handed_over={"r": 30})
         assert worker.outcome().returned == {"r"}
 
 
 def test_an_aborted_prefill_leaves_no_lease_and_reports_nothing():
     with Server() as prefill:
-        prefill.follow(opened={"r": Loan("token", [1])}, dropped=["r"])
+        prefill.execute(opened={"r": BlockLease("token", [1])}, revoked=["r"])
         eventually(lambda: prefill.workers[0].engine.stats()["leases"] == 0)
         assert not any(prefill.workers[0].outcome())
 
@@ -110,7 +110,7 @@ def test_a_restarted_prefill_server_is_picked_up_and_never_taken_for_the_old_one
             old, port = prefill.lend([1], "old"), prefill.workers[0].engine.port
         decode.workers[0].counts.clear()
         with Server(port=port) as prefill:
-            prefill.follow(opened={"old": Loan(old.lease, [1])})
+            prefill.execute(opened={"old": BlockLease(old.lease, [1])})
             assert not decode.load(old, 0, [2])
             check_move(prefill, decode)
 
@@ -118,31 +118,31 @@ def test_a_restarted_prefill_server_is_picked_up_and_never_taken_for_the_old_one
 def test_closing_ends_what_is_under_way():
     with Server(workers=0) as silent, Server() as decode:
         ticket = silent.lend([1])
-        decode.follow(queued=[ticket], loads=[Load("d", ticket, 0, [2])])
+        decode.execute(queued=[ticket], loads=[Load("d", ticket, 0, [2])])
     assert not decode.workers[0]._thread.is_alive()
 
 
-def test_orders_that_come_while_a_worker_closes_start_nothing(monkeypatch):
+def test_commands_that_come_while_a_worker_closes_start_nothing(monkeypatch):
     with Server(workers=0) as silent, Server() as decode:
         [worker], ticket, ended = decode.workers, silent.lend([1]), threading.Event()
 
-        async def give_back(ticket):
+        async def release_lease(ticket):
             try:
                 await worker._loop.create_future()
             finally:
                 # In the last turns of the loop.
-                decode.follow(queued=[ticket], loads=[Load("d", ticket, 0, [2])])
+                decode.execute(queued=[ticket], loads=[Load("d", ticket, 0, [2])])
                 ended.set()
 
-        monkeypatch.setattr(worker, "_give_back", give_back)
-        decode.follow(unwanted=[ticket])
+        monkeypatch.setattr(worker, "_release_lease", release_lease)
+        decode.execute(released=[ticket])
         eventually(lambda: worker._tasks)
     gc.collect()
     assert ended.is_set() and not worker._tasks and not worker._renewals
 
 
 @pytest.mark.parametrize("order", LAYOUTS)
-def test_a_decoder_reads_only_the_blocks_that_were_lent(order, caplog):
+def test_a_decoder_reads_only_the_blocks_that_were_leased(order, caplog):
     with Server(order=order) as prefill, Server() as decode:
         prefill.fill(1)
         before = decode.fill(2)
@@ -156,8 +156,8 @@ def test_a_lease_opens_with_the_last_block_of_the_prompt_and_anew_if_the_blocks_
     opened = []
     for blocks, adds in [([5], False), ([6, 7], True), ([8], True), ([1, 2, 3, 4], False)]:
         scheduler.allocated("p", blocks, adds)
-        opened.append(scheduler.take_orders().opened.get("p"))
-    assert [loan and loan.blocks for loan in opened] == [None, [5, 6, 7], None, [1, 2, 3]]
+        opened.append(scheduler.take_commands().opened.get("p"))
+    assert [lease and lease.blocks for lease in opened] == [None, [5, 6, 7], None, [1, 2, 3]]
     params = scheduler.finished(ours, [1, 2, 3, 4], True)
     assert params["railio"]["lease"] == opened[3].token != opened[1].token
 
@@ -228,10 +228,10 @@ def prefilled(tokens):
     scheduler, ours = Scheduler("s", "m", 4, 30, True), request("p", tokens, do_remote_decode=True)
     scheduler.scheduled(ours, [], 0)
     scheduler.allocated("p", [11, 12, 13, 14], adds=False)
-    [(token, _)] = scheduler.take_orders().opened.values()
+    [(token, _)] = scheduler.take_commands().opened.values()
     params = scheduler.finished(ours, [11, 12, 13, 14], True)
     assert params["railio"]["lease"] == token
-    assert scheduler.take_orders() == Orders(lent={"p": 30})
+    assert scheduler.take_commands() == Commands(handed_over={"p": 30})
     return params | {"do_remote_prefill": True}
 
 
@@ -250,13 +250,13 @@ def test_only_missing_blocks_are_loaded_and_only_once(length, cached, first, blo
     ours = request("d", range(length), **prefilled(range(length)))
     scheduler.arrived(ours)
     scheduler.scheduled(ours, [5, 6, 7, 8], scheduler.missing_tokens(ours, cached))
-    orders = scheduler.take_orders()
-    [ticket] = orders.queued
-    assert orders.loads == ([Load("d", ticket, first, blocks)] if blocks else [])
-    assert orders.unwanted == ([] if blocks else [ticket])
+    commands = scheduler.take_commands()
+    [ticket] = commands.queued
+    assert commands.loads == ([Load("d", ticket, first, blocks)] if blocks else [])
+    assert commands.released == ([] if blocks else [ticket])
     assert scheduler.missing_tokens(ours, 0) == 0
     assert scheduler.finished(ours, [], True) is None
-    assert scheduler.take_orders() == Orders()
+    assert scheduler.take_commands() == Commands()
 
 
 IMAGE = SimpleNamespace(identifier="cat", mm_position=SimpleNamespace(offset=1))
@@ -280,20 +280,20 @@ def test_only_the_first_request_with_the_same_prompt_takes_a_ticket(difference):
     for each in requests:
         scheduler.arrived(each)
     assert [scheduler.missing_tokens(each, 0) for each in requests] == [0, 2, 0]
-    assert not scheduler.take_orders().unwanted
+    assert not scheduler.take_commands().released
 
 
 def test_another_model_is_named_whatever_its_tokenizer():
     scheduler, ours = Scheduler("s", "n", 4, 30, False), request("d", [7, 8], **prefilled([1, 2]))
     scheduler.arrived(ours)
     scheduler.scheduled(ours, [5], scheduler.missing_tokens(ours, 0))
-    orders = scheduler.take_orders()
-    assert "model: n here, m there" in str(orders.loads[0].source) and len(orders.unwanted) == 1
+    commands = scheduler.take_commands()
+    assert "model: n here, m there" in str(commands.loads[0].source) and len(commands.released) == 1
 
 
 def test_a_request_that_is_aborted_in_the_queue_gives_its_blocks_back():
     scheduler, ours = Scheduler("s", "m", 4, 30, False), request("d", [1, 2], **prefilled([1, 2]))
     scheduler.arrived(ours)
     scheduler.finished(ours, [], False)
-    orders = scheduler.take_orders()
-    assert len(orders.unwanted) == 1 and not orders.loads
+    commands = scheduler.take_commands()
+    assert len(commands.released) == 1 and not commands.loads

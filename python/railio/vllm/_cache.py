@@ -51,12 +51,12 @@ def name_of(model: ModelConfig) -> str:
 
 def traits_of(config: VllmConfig, tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
     model = config.model_config
-    # That picks the factors for every position.
+    # With LongRoPE, max_model_len picks the scaling factors of every position.
     is_longrope = "longrope" in str(getattr(model.hf_text_config, "rope_parameters", None))
     modules = [config.compilation_config.static_forward_context[name] for name in tensors]
     # The CPU backend packs a page in one way for each instruction set.
     backends = {f"{m.get_attn_backend().get_name()} {getattr(m, 'isa', '')}" for m in modules}
-    # With `hf_overrides` applied. What does not shape the cache is far less than what does.
+    # With `hf_overrides` applied. Most settings affect the cache, so only known ones are left out.
     settings = model.hf_config.to_dict() | {
         "online quantization": model.quantization_config,
         "model_class_overrides": model.model_class_overrides,

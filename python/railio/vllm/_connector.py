@@ -21,7 +21,7 @@ from ._cache import check_supported, describe, layer_specs, name_of, traits_of
 from ._layout import Layout
 from ._metrics import Counters, Counts
 from ._scheduler import Scheduler
-from ._worker import Orders, Worker
+from ._worker import Commands, Worker
 
 
 @dataclass
@@ -33,7 +33,7 @@ class _Address(base.KVConnectorHandshakeMetadata):
 
 @dataclass
 class _Step(base.KVConnectorMetadata):
-    orders: Orders
+    commands: Commands
 
 
 def _seconds(options: dict[str, Any], name: str, default: float) -> float:
@@ -61,13 +61,13 @@ class RailioConnector(base.KVConnectorBase_V1):
                 "hold no key; set RAILIO_SECRET to a long random text"
             )
         self._load_timeout = _seconds(options, "load_timeout", 60)
-        self._lends = self._kv_transfer_config.is_kv_producer
+        self._is_producer = self._kv_transfer_config.is_kv_producer
         self._scheduler = Scheduler(
             options["secret"],
             str(options.pop("model_id", None) or name_of(vllm_config.model_config)),
             vllm_config.cache_config.block_size,
             _seconds(options, "kv_lease_duration", 30),
-            self._lends,
+            self._is_producer,
         )
         self._engine_options = options
         self._worker: Worker | None = None
@@ -117,7 +117,7 @@ class RailioConnector(base.KVConnectorBase_V1):
         for name, blocks in zip(running.req_ids, running.new_block_ids, strict=True):
             if blocks is not None:
                 self._scheduler.allocated(name, blocks[0], adds=name not in running.resumed_req_ids)
-        return _Step(self._scheduler.take_orders())
+        return _Step(self._scheduler.take_commands())
 
     def request_finished(
         self, request: Request, block_ids: list[int]
@@ -154,7 +154,7 @@ class RailioConnector(base.KVConnectorBase_V1):
         if port := int(options.get("port") or 0):
             options["port"] = port + config.parallel_config.data_parallel_index * ranks + rank
         engine = IOEngine(f"{self._kv_transfer_config.engine_id}/tp{rank}", **options)
-        self._worker = Worker(engine, buffers, layout, self._lends, self._load_timeout)
+        self._worker = Worker(engine, buffers, layout, self._is_producer, self._load_timeout)
 
     def get_handshake_metadata(self) -> _Address | None:
         if self._worker is None:
@@ -167,11 +167,11 @@ class RailioConnector(base.KVConnectorBase_V1):
         super().bind_connector_metadata(connector_metadata)
         if self._worker is None:
             return
-        orders, after = connector_metadata.orders, None
-        if orders.loads and self._on_gpu:
+        commands, after = connector_metadata.commands, None
+        if commands.loads and self._on_gpu:
             # Earlier steps may still be writing the blocks, for their last owner.
             after = torch.cuda.current_stream().record_event()
-        self._worker.follow(orders, after)
+        self._worker.execute(commands, after)
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> base.KVConnectorTransferResults:
         return base.KVConnectorTransferResults(*(self._worker.outcome() if self._worker else ()))
@@ -188,7 +188,7 @@ class RailioConnector(base.KVConnectorBase_V1):
         self._worker = None
 
     def start_load_kv(self, *arguments: object, **keywords: object) -> None:
-        """A request is not run until it has loaded, and is lent only once it has been computed."""
+        """A request is not run until it has loaded, and is leased only once it is computed."""
 
     wait_for_layer_load = save_kv_layer = wait_for_save = start_load_kv
 

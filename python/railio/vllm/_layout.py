@@ -118,7 +118,7 @@ def _sources(name: str, ours: Layout, theirs: Sequence[Layout]) -> Iterator[tupl
     total = here * ours.ranks if here > 1 else there * theirs[0].ranks if there > 1 else 1
     if there != max(1, total // theirs[0].ranks) or here != max(1, total // ours.ranks):
         counts = f"{here} x {ours.ranks} here, {there} x {theirs[0].ranks} there"
-        raise differ([f"the KV heads of {name}: {counts}"])
+        raise mismatch_error([f"the KV heads of {name}: {counts}"])
     wanted = first = ours.rank * total // ours.ranks
     for partner, other in enumerate(theirs):
         held = other.rank * total // other.ranks
@@ -130,7 +130,7 @@ def _sources(name: str, ours: Layout, theirs: Sequence[Layout]) -> Iterator[tupl
 def _check(ours: Layout, other: Layout) -> None:
     _require_equal(ours.traits, other.traits)
     if only := ours.layers.keys() ^ other.layers.keys():
-        raise differ([f"their layers: only one has {min(only)}"])
+        raise mismatch_error([f"their layers: only one has {min(only)}"])
     if ours.ranks != other.ranks and not (ours.sliceable and other.sliceable):
         what = "tensor-parallel size, which this attention backend cannot bridge"
         _require_equal({what: ours.ranks}, {what: other.ranks})
@@ -146,10 +146,10 @@ def _require_equal(here: dict[str, Any], there: dict[str, Any]) -> None:
         for trait in here | there
         if here.get(trait) != there.get(trait)
     ]:
-        raise differ(differences)
+        raise mismatch_error(differences)
 
 
-def differ(differences: list[str]) -> Error:
+def mismatch_error(differences: list[str]) -> Error:
     return Error(
         ErrorCode.unsupported,
         "this server and the prefill server differ in " + "; and in ".join(differences),

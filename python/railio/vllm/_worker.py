@@ -1,4 +1,4 @@
-"""One rank's part: it lends its blocks under leases, and reads those of prefill servers."""
+"""The connector in one rank: it leases its blocks to decoders, and reads prefill servers'."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from .. import (
     Lease,
     Pages,
     Peer,
+    Pending,
     Scope,
     Session,
     Transfer,
@@ -42,7 +43,7 @@ class Load(NamedTuple):
     blocks: list[int]
 
 
-class Loan(NamedTuple):
+class BlockLease(NamedTuple):
     """The token of a lease, and the blocks that may be read under it."""
 
     token: str
@@ -50,17 +51,17 @@ class Loan(NamedTuple):
 
 
 @dataclass
-class Orders:
+class Commands:
     """What the scheduler asks of every worker in one step, in the order of these fields."""
 
-    # For prefill, by request: leases to open, to start the ttl of, and to revoke.
-    opened: dict[str, Loan] = field(default_factory=dict)
-    lent: dict[str, float] = field(default_factory=dict)
-    dropped: list[str] = field(default_factory=list)
-    # For decode: leases to keep alive, to read under, and to give back unread.
+    # For prefill, by request: leases to open, leases whose ttl starts, and leases to revoke.
+    opened: dict[str, BlockLease] = field(default_factory=dict)
+    handed_over: dict[str, float] = field(default_factory=dict)
+    revoked: list[str] = field(default_factory=list)
+    # For decode: leases to keep alive, to read under, and to release unread.
     queued: list[Ticket] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)
-    unwanted: list[Ticket] = field(default_factory=list)
+    released: list[Ticket] = field(default_factory=list)
 
 
 class Outcome(NamedTuple):
@@ -92,7 +93,7 @@ class _Source(NamedTuple):
 
 
 class _GpuWork:
-    """What a step's loads wait for. They wait once for all, since each wait takes a GPU stream."""
+    """The GPU event before a step's loads. They share one wait, since each takes a stream."""
 
     def __init__(self, event: object) -> None:
         self._event = event
@@ -113,19 +114,19 @@ class Worker:
         engine: IOEngine,
         buffers: Mapping[str, object],
         layout: Layout,
-        lends: bool,
+        is_producer: bool,
         load_timeout: float,
     ) -> None:
         self.engine = engine
         self.counts: Counter[str] = Counter()
         self._layout = layout
         self._load_timeout = load_timeout
-        access: Access = "read" if lends else "local"
+        access: Access = "read" if is_producer else "local"
         self._regions = {
             name: engine.register(buffer, name, access, True, b"" if i else layout.encode())
             for i, (name, buffer) in enumerate(buffers.items())
         }
-        # Its whole blocks are what a rank would read from one like itself.
+        # A lease covers whole blocks, which is what a rank with the same layout would read.
         self._shapes = []
         for read in plan(layout, [layout])[0]:
             sides = tuple(side for side, _ in read.pairs)
@@ -133,10 +134,10 @@ class Worker:
             geometry = _geometry(sides, read.local_row_stride)
             self._shapes.append((regions, geometry, read.size, read.rows))
         self._open: dict[str, Lease] = {}
-        self._lent: dict[str, Lease] = {}
+        self._handed_over: dict[str, Lease] = {}
         self._ended_loads: deque[tuple[str, int | None]] = deque()
 
-        # These belong to the thread.
+        # Only the event loop's thread uses these.
         self._stopping = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._renewals: dict[str, asyncio.Task[None]] = {}
@@ -145,23 +146,23 @@ class Worker:
         self._thread = threading.Thread(target=self._run, name="railio-vllm", daemon=True)
         self._thread.start()
 
-    def follow(self, orders: Orders, after: object = None) -> None:
+    def execute(self, commands: Commands, after: object = None) -> None:
         """Loads wait for the GPU event `after`."""
-        for request, (token, blocks) in orders.opened.items():
+        for request, (token, blocks) in commands.opened.items():
             if earlier := self._open.get(request):
                 earlier.revoke(wait=False)
             # Nobody knows the token until the prefill has ended, however long that takes.
             self._open[request] = self.engine.lease(
                 token, expect=None, ttl=math.inf, scope=self._scope(blocks), access="read"
             )
-        for request, ttl in orders.lent.items():
-            self._lent[request] = lease = self._open.pop(request)
+        for request, ttl in commands.handed_over.items():
+            self._handed_over[request] = lease = self._open.pop(request)
             with contextlib.suppress(Error):  # A quick decoder has ended it already.
                 lease.renew(ttl)
-        for request in orders.dropped:
+        for request in commands.revoked:
             self._open.pop(request).revoke(wait=False)
-        if orders.queued or orders.loads or orders.unwanted:
-            self._loop.call_soon_threadsafe(self._start, orders, after)
+        if commands.queued or commands.loads or commands.released:
+            self._loop.call_soon_threadsafe(self._start, commands, after)
 
     def _scope(self, blocks: list[int]) -> list[Scope]:
         return [
@@ -171,9 +172,11 @@ class Worker:
 
     def outcome(self) -> Outcome:
         """What has ended since the last call."""
-        ended = Outcome({name for name, lease in self._lent.items() if lease.done}, set(), set())
+        ended = Outcome(
+            {name for name, lease in self._handed_over.items() if lease.done}, set(), set()
+        )
         for request in ended.returned:
-            if error := self._lent.pop(request).error:
+            if error := self._handed_over.pop(request).error:
                 logger.warning("The blocks of request %s are freed unread: %s", request, error)
             self.counts["failed_leases" if error else "returned_leases"] += 1
         while self._ended_loads:
@@ -206,25 +209,29 @@ class Worker:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def _start(self, orders: Orders, after: object) -> None:
-        # The loop ends with the tasks that it had, and would never run further ones.
+    def _start(self, commands: Commands, after: object) -> None:
+        # A stopping loop would never run new tasks.
         if self._stopping:
             return
-        for ticket in orders.queued:
+        for ticket in commands.queued:
             self._renewals[ticket.lease] = self._spawn(self._renew(ticket))
         earlier_work = _GpuWork(after)
-        for load in orders.loads:
+        for load in commands.loads:
             self._spawn(self._load(load, earlier_work))
-        for ticket in orders.unwanted:
-            self._spawn(self._give_back(ticket))
+        for ticket in commands.released:
+            self._spawn(self._release_lease(ticket))
 
     def _partners(self, ticket: Ticket) -> dict[str, int]:
-        """Their endpoints, with how many of this server's ranks each hears from."""
+        """The partners' endpoints, each with the number of this server's ranks that notify it."""
         ranks, others = self._layout.ranks, len(ticket.endpoints)
         return {
             ticket.endpoints[other]: len(partners(other, others, ranks))
             for other in partners(self._layout.rank, ranks, others)
         }
+
+    def _connect_to_partners(self, ticket: Ticket) -> list[Pending[Peer]]:
+        """Starts all connections at once, in the order of `_partners`."""
+        return [self.engine.connect(endpoint, wait=False) for endpoint in self._partners(ticket)]
 
     async def _renew(self, ticket: Ticket) -> None:
         """A request may queue for longer than its lease. This also connects ahead of its load."""
@@ -232,22 +239,21 @@ class Worker:
         while True:
             # The load reports whatever is wrong.
             with contextlib.suppress(Error):
-                for endpoint in self._partners(ticket):
-                    peer = await self.engine.connect(endpoint, wait=False)
-                    peer.renew(ticket.lease, ttl)
+                for connection in self._connect_to_partners(ticket):
+                    (await connection).renew(ticket.lease, ttl)
             await asyncio.sleep(ttl / 3)
 
     def _stop_renewing(self, ticket: Ticket) -> None:
         if renewal := self._renewals.pop(ticket.lease, None):
             renewal.cancel()
 
-    async def _give_back(self, ticket: Ticket, error: Exception | None = None) -> None:
+    async def _release_lease(self, ticket: Ticket, error: Exception | None = None) -> None:
         self._stop_renewing(ticket)
-        for endpoint, expect in self._partners(ticket).items():
+        counts = self._partners(ticket).values()
+        for connection, expect in zip(self._connect_to_partners(ticket), counts, strict=True):
             # A peer that cannot be told frees its blocks when the lease expires.
             with contextlib.suppress(Error):
-                peer = await self.engine.connect(endpoint, wait=False)
-                peer.notify(lease=ticket.lease, error=error, expect=expect)
+                (await connection).notify(lease=ticket.lease, error=error, expect=expect)
 
     async def _load(self, load: Load, earlier_work: _GpuWork) -> None:
         try:
@@ -258,13 +264,13 @@ class Worker:
             logger.error("The KV cache of request %s was not loaded: %s", load.request, error)
             self._ended_loads.append((load.request, None))
             if isinstance(load.source, Ticket):
-                await self._give_back(load.source, error)
+                await self._release_lease(load.source, error)
         else:
             self._stop_renewing(load.source)
             self._ended_loads.append((load.request, size))
 
     async def _read(self, ticket: Ticket, load: Load, earlier_work: _GpuWork) -> int:
-        """It ends only once every transfer is final. Gives the count of bytes."""
+        """Returns the number of bytes read, and only once every transfer is final."""
         sources = await self._sources_for(ticket)
         blocks = ticket.blocks[load.first : load.first + len(load.blocks)]
         transfers: list[Transfer] = []
@@ -278,7 +284,7 @@ class Worker:
                     await earlier_work.wait(reader.session, self._load_timeout)
                     transfers.append(reader.start(load.blocks, blocks, how))
                     size += len(blocks) * reader.block_bytes
-                # It follows the reads. They are good whatever becomes of it, so it is not awaited.
+                # The notification follows the reads. It is not awaited: they succeed without it.
                 peer.notify(lease=ticket.lease, expect=expect)
         finally:
             await wait_all_async(transfers)
@@ -288,7 +294,7 @@ class Worker:
         # Endpoints name an incarnation, so a restarted server is a new entry.
         if (known := self._sources.get(ticket.endpoints)) and _alive(known):
             return known
-        peers = [await self.engine.connect(each, wait=False) for each in self._partners(ticket)]
+        peers = [await connection for connection in self._connect_to_partners(ticket)]
         regions = [await peer.regions(wait=False) for peer in peers]
         infos = [max((each.info for each in found.values()), default=b"") for found in regions]
         if not all(infos):

@@ -14,28 +14,28 @@
 namespace railio::python {
 
 /// Carries items from an engine's threads, which may not take the GIL, to a Python thread. Its
-/// descriptor is readable while any wait.
+/// descriptor is readable while the queue is not empty.
 template <class Item>
-class Mailbox {
+class PollableQueue {
  public:
-  Mailbox() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  PollableQueue() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
     if (fd_ < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
   }
-  Mailbox(const Mailbox&) = delete;
-  Mailbox& operator=(const Mailbox&) = delete;
-  ~Mailbox() { close(fd_); }
+  PollableQueue(const PollableQueue&) = delete;
+  PollableQueue& operator=(const PollableQueue&) = delete;
+  ~PollableQueue() { close(fd_); }
 
   int fileno() const { return fd_; }
 
-  /// An item with its own room, so that putting it allocates nothing and cannot throw.
-  using Letter = std::list<Item>;
+  /// A preallocated list node, so that put() allocates nothing and cannot throw.
+  using Node = std::list<Item>;
 
-  /// False if `most` wait already.
-  bool put(Letter letter, std::size_t most = std::numeric_limits<std::size_t>::max()) {
+  /// Returns false if the queue already holds `capacity` items.
+  bool put(Node node, std::size_t capacity = std::numeric_limits<std::size_t>::max()) {
     const std::lock_guard lock(mutex_);
-    if (items_.size() >= most) return false;
+    if (items_.size() >= capacity) return false;
     if (items_.empty()) eventfd_write(fd_, 1);
-    items_.splice(items_.end(), letter);
+    items_.splice(items_.end(), node);
     return true;
   }
 

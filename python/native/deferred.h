@@ -1,4 +1,4 @@
-// What engines hand back to Python unasked: log lines, and the objects behind closed regions.
+// Work that engine threads defer to Python: logging, and releasing the objects of closed regions.
 #pragma once
 
 #include <memory>
@@ -11,10 +11,10 @@ namespace railio::python {
 
 /// For RegionOptions::owner. Any thread may drop it, with or without the GIL.
 std::shared_ptr<void> keep_alive(nb::object object);
-/// With the GIL: lets go of the objects whose owners have been dropped.
+/// Releases the objects whose owners have been dropped. The caller holds the GIL.
 void release_kept_objects();
 
-/// A handle whose drop may wait, and may close a region.
+/// Destroys a handle without the GIL, since that may block or close a region.
 template <class Handle>
 class Held {
  public:
