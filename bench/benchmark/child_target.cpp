@@ -44,7 +44,7 @@ ChildTarget::ChildTarget(const std::vector<std::string>& settings) {
   if (next != '\n') {
     const int status = stop();
     if (WIFEXITED(status) && WEXITSTATUS(status) == usage_error)
-      throw Mistake("the target did not start");
+      throw UsageError("the target did not start");
     throw Failure("the target did not start");
   }
 }

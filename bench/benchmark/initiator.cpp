@@ -12,7 +12,7 @@
 namespace railio::bench {
 namespace {
 
-/// Whatever holds the pool that is not the initiator's.
+/// The holder of the remote pool: a target process, or for offload, the initiator's own engine.
 class OtherEnd {
  public:
   virtual ~OtherEnd() = default;
@@ -44,32 +44,30 @@ class OwnPool final : public OtherEnd {
 class RemoteTarget final : public OtherEnd {
  public:
   RemoteTarget(const IOEngine& engine, const std::string& endpoint, Workload workload)
-      : remote_(engine, endpoint), workload_(std::move(workload)) {
-    remote_.send({.verb = "prepare", .workload = workload_});
+      : client_(engine, endpoint), workload_(std::move(workload)) {
+    client_.send({.verb = "prepare", .workload = workload_});
   }
 
   Session pair_with(const IOEngine& engine, const std::vector<Region>& local) override {
-    remote_.await_reply();
-    if (workload_.ping_pong) remote_.ask({.verb = "connect", .endpoint = engine.endpoint()});
-    const auto pool = find_pool(remote_.peer(), pool_prefix(engine.id()), workload_.regions);
+    client_.await_reply();
+    if (workload_.ping_pong) client_.ask({.verb = "connect", .endpoint = engine.endpoint()});
+    const auto pool = find_pool(client_.peer(), pool_prefix(engine.id()), workload_.regions);
     return must(engine.session(local, pool));
   }
   void begin() override {
-    if (workload_.ping_pong) remote_.ask({.verb = "pong"});
+    if (workload_.ping_pong) client_.ask({.verb = "pong"});
   }
-  Reply check() override { return remote_.ask({.verb = "check"}); }
+  Reply check() override { return client_.ask({.verb = "check"}); }
 
  private:
-  Remote remote_;
+  TargetClient client_;
   Workload workload_;
 };
 
 Path busiest_path(const std::vector<RailStats>& rails) {
-  std::map<Path, std::uint64_t> bytes;
+  std::map<Path, std::uint64_t> bytes = {{Path::direct, 0}};
   for (const RailStats& rail : rails) {
-    for (const Path path : {Path::direct, Path::packed, Path::mapped}) {
-      bytes[path] += rail.bytes_on(path);
-    }
+    for (const PathStats& path : rail.paths) bytes[path.path] += path.bytes;
   }
   return std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
 }
@@ -83,7 +81,7 @@ class Initiator {
         target_(workload.offload ? std::unique_ptr<OtherEnd>(new OwnPool(workload))
                                  : std::make_unique<RemoteTarget>(engine_, endpoint, workload)),
         pool_(workload, End::local),
-        returns_(workload.ping_pong ? std::optional(Pool(workload.way_back(), End::local))
+        returns_(workload.ping_pong ? std::optional(Pool(workload.reverse(), End::local))
                                     : std::nullopt),
         returned_(returns_ ? returns_->register_with(engine_, return_prefix)
                            : std::vector<Region>()),
@@ -95,14 +93,14 @@ class Initiator {
   /// Adds a round to `result`, and checks its bytes.
   void run_round(const Schedule& schedule, Measurement& result) {
     target_->begin();
-    if (schedule.meet_others) schedule.meet_others();
+    if (schedule.barrier) schedule.barrier();
     const double cpu_before = cpu_seconds();
     const auto start = std::chrono::steady_clock::now();
     const std::vector<double> each =
         workload_.ping_pong ? rounds_.ping(engine_) : rounds_.run(schedule.depth, schedule.threads);
     result.round_seconds.push_back(Seconds(std::chrono::steady_clock::now() - start).count());
-    // Nobody checks bytes while another is still timed.
-    if (schedule.meet_others) schedule.meet_others();
+    // Checking bytes would slow the members that are still being timed.
+    if (schedule.barrier) schedule.barrier();
     result.initiator_cpu += cpu_seconds() - cpu_before;
     result.transfer_seconds.insert(result.transfer_seconds.end(), each.begin(), each.end());
 
@@ -114,8 +112,8 @@ class Initiator {
     result.target_cpu += reply.cpu_seconds;
   }
 
-  /// At the end, since a rail may have joined late or failed.
-  void conclude(const Stats& before, Measurement& result) const {
+  /// Called last, since a rail may have joined late or failed.
+  void finish_measurement(const Stats& before, Measurement& result) const {
     result.options = engine_.options();
     result.backend = session_.backend();
     result.explanation = session_.explain();
@@ -180,7 +178,7 @@ Measurement measure(const Options& options, const std::string& endpoint, const W
     progress(
         fmt::format("{}: {:.4g} GB/s, every byte checked", schedule.name_of(round), rate / 1e9));
   }
-  initiator.conclude(before, result);
+  initiator.finish_measurement(before, result);
   return result;
 }
 

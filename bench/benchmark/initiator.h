@@ -18,7 +18,7 @@ struct Schedule {
   std::uint64_t threads = 1;
   bool show_progress = true;
   /// If given, it is called before and after the timed part of each round.
-  std::function<void()> meet_others{};
+  std::function<void()> barrier{};
 
   std::string name_of(std::uint64_t round) const;
 };
@@ -43,7 +43,7 @@ struct Measurement {
   double target_cpu = 0;
 };
 
-/// One backend's rails, with what they have moved between the two.
+/// One backend's rails, with what they moved between the two snapshots.
 std::vector<RailStats> rails_since(const Stats& before, const Stats& after,
                                    const std::string& backend);
 

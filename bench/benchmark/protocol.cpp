@@ -9,7 +9,7 @@ namespace railio::bench {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Workload, name, read, gpu, regions, pages, rows,
                                                 row_bytes, remote_row_stride, transfers, spread,
                                                 seed, ping_pong, device, remote_device)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Order, verb, number, workload, endpoint, settings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Request, verb, number, workload, endpoint, settings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Node, nics, gpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Reply, error, wrong_byte, engine_memory,
                                                 cpu_seconds, node, endpoint)
@@ -28,13 +28,15 @@ Node describe_node(const IOEngine& engine) {
 }
 
 std::string encode(const Stream& stream) { return nlohmann::json(stream).dump(); }
-std::string encode(const Order& order) { return nlohmann::json(order).dump(); }
+std::string encode(const Request& request) { return nlohmann::json(request).dump(); }
 
 std::string encode(const Reply& reply) {
   return nlohmann::json(reply).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-Order decode_order(ByteView bytes) { return nlohmann::json::parse(as_text(bytes)).get<Order>(); }
+Request decode_request(ByteView bytes) {
+  return nlohmann::json::parse(as_text(bytes)).get<Request>();
+}
 Reply decode_reply(ByteView bytes) { return nlohmann::json::parse(as_text(bytes)).get<Reply>(); }
 Stream decode_stream(ByteView bytes) { return nlohmann::json::parse(as_text(bytes)).get<Stream>(); }
 
@@ -42,8 +44,8 @@ std::string pool_prefix(std::uint64_t initiator) {
   return fmt::format("bench1.{:x}.pool.", initiator);
 }
 
-std::string reply_name(std::uint64_t initiator, std::uint64_t order) {
-  return fmt::format("bench1.{:x}.reply.{}", initiator, order);
+std::string reply_name(std::uint64_t initiator, std::uint64_t request) {
+  return fmt::format("bench1.{:x}.reply.{}", initiator, request);
 }
 
 }  // namespace railio::bench

@@ -11,8 +11,8 @@ namespace railio::bench {
 namespace {
 
 constexpr std::string_view ranks_listener = "bench1.ranks";
-constexpr Seconds patience_for_ranks{120};
-constexpr std::uint64_t usual_port = 29500;
+constexpr Seconds join_timeout{120};
+constexpr std::uint64_t default_master_port = 29500;
 
 std::string variable(const char* name) {
   const char* value = secure_getenv(name);
@@ -22,7 +22,8 @@ std::string variable(const char* name) {
 std::uint64_t number_in(const char* name, std::uint64_t otherwise) {
   if (variable(name).empty()) return otherwise;
   const auto number = parse_size(variable(name));
-  if (!number) throw Mistake(fmt::format("{} is '{}', which is no number", name, variable(name)));
+  if (!number)
+    throw UsageError(fmt::format("{} is '{}', which is not a number", name, variable(name)));
   return *number;
 }
 
@@ -42,14 +43,14 @@ std::string first_node(const std::string& list) {
 
 IOEngine rank_engine(const Launch& launch, const Options& given) {
   if (given.secret->empty()) {
-    throw Mistake(
+    throw UsageError(
         "ranks need a shared secret; start the launcher with RAILIO_SECRET=$(openssl rand -hex "
         "16), "
         "or pass --alone");
   }
   const std::size_t colon = launch.rendezvous.rfind(':');
   if (colon == std::string::npos) {
-    throw Mistake("the launcher does not say where rank 0 is; pass --rendezvous HOST:PORT");
+    throw UsageError("the launcher does not say where rank 0 is; pass --rendezvous HOST:PORT");
   }
   Options options{.host = given.host, .backends = {"tcp"}, .secret = given.secret};
   if (!given.host.given() && !launch.on_one_host) options.host = "0.0.0.0";
@@ -66,7 +67,7 @@ Channel join(const IOEngine& engine, const std::string& rendezvous) {
       return first.channel(ranks_listener);
     });
     if (channel || channel.error().code == ErrorCode::denied ||
-        std::chrono::steady_clock::now() - start > patience_for_ranks) {
+        std::chrono::steady_clock::now() - start > join_timeout) {
       return must(channel);
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
@@ -107,14 +108,16 @@ std::optional<Launch> Launch::from_environment() {
     Launch launch{number_in(rank, 0), number_in(size, 1),
                   number_in(local_rank, number_in("SLURM_LOCALID", 0)), ""};
     if (launch.size < 2) return std::nullopt;
-    if (launch.rank >= launch.size) throw Mistake(fmt::format("{} is not below {}", rank, size));
+    if (launch.rank >= launch.size)
+      throw UsageError(
+          fmt::format("{}={} is not below {}={}", rank, launch.rank, size, launch.size));
     launch.on_one_host = variable(local_size).empty() ? number_in("SLURM_STEP_NUM_NODES", 0) == 1
                                                       : number_in(local_size, 0) == launch.size;
     std::string host = launch.on_one_host ? "127.0.0.1" : variable("MASTER_ADDR");
     if (host.empty()) host = first_node(variable("SLURM_STEP_NODELIST"));
     if (host.find(':') != std::string::npos) host = fmt::format("[{}]", host);
     // torchrun's own store has MASTER_PORT.
-    const std::uint64_t port = number_in("MASTER_PORT", usual_port) + 1;
+    const std::uint64_t port = number_in("MASTER_PORT", default_master_port) + 1;
     if (!host.empty()) launch.rendezvous = fmt::format("{}:{}", host, port);
     return launch;
   }
@@ -130,12 +133,14 @@ Ranks::Ranks(const Launch& launch, const Options& options)
   const Listener listener = must(engine_.listen(ranks_listener));
   std::map<std::uint64_t, Channel> joined;
   while (joined.size() + 1 < launch.size) {
-    const auto channel = listener.accept(patience_for_ranks);
+    const auto channel = listener.accept(join_timeout);
     if (!channel)
-      throw Failure(fmt::format("only {} of {} ranks came", joined.size() + 1, launch.size));
+      throw Failure(fmt::format("only {} of {} ranks joined", joined.size() + 1, launch.size));
     const std::uint64_t rank = parse_size(channel->peer_name()).value_or(0);
     if (rank == 0 || rank >= launch.size || !joined.emplace(rank, *channel).second) {
-      throw Failure("a rank came twice, or from another job; give each job its own --rendezvous");
+      throw Failure(fmt::format(
+          "rank '{}' joined twice, or from another job; give each job its own --rendezvous",
+          channel->peer_name()));
     }
   }
   for (const auto& [rank, channel] : joined) channels_.push_back(channel);
@@ -155,7 +160,7 @@ Json Ranks::gather(const Json& value, std::uint64_t count) const {
 
 void Ranks::finish() const {
   gather("done", channels_.size() + 1);
-  // So that rank 0's end does not cut off its answers. Whoever has one may have gone already.
+  // Closing flushes rank 0's replies before it exits. It may fail if a rank has already left.
   for (const Channel& channel : channels_) std::ignore = channel.close();
 }
 

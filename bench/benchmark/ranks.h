@@ -16,7 +16,7 @@ struct Launch {
   std::uint64_t local_rank = 0;
   /// Where rank 0 listens, as HOST:PORT. Empty if the launcher does not say.
   std::string rendezvous;
-  /// False unless it is known.
+  /// False if the launcher does not say.
   bool on_one_host = false;
 
   /// None unless a launcher has started several.

@@ -48,27 +48,27 @@ std::vector<double> Rounds::run(std::uint64_t depth, std::uint64_t threads) cons
 std::vector<double> Rounds::run_share(std::uint64_t depth, std::uint64_t first,
                                       std::uint64_t step) const {
   std::vector<double> seconds;
-  std::deque<std::pair<Transfer, Seconds>> flying;
-  for (std::uint64_t next = first; next < workload_.transfers || !flying.empty();) {
-    if (next < workload_.transfers && flying.size() < depth) {
+  std::deque<std::pair<Transfer, Seconds>> in_flight;
+  for (std::uint64_t next = first; next < workload_.transfers || !in_flight.empty();) {
+    if (next < workload_.transfers && in_flight.size() < depth) {
       const Seconds called = time_now();
-      flying.emplace_back(submit(next, {.deadline = Seconds(3600)}), called);
+      in_flight.emplace_back(submit(next, {.deadline = Seconds(3600)}), called);
       next += step;
       continue;
     }
-    must(flying.front().first.wait());
-    seconds.push_back((time_now() - flying.front().second).count());
-    flying.pop_front();
+    must(in_flight.front().first.wait());
+    seconds.push_back((time_now() - in_flight.front().second).count());
+    in_flight.pop_front();
   }
   return seconds;
 }
 
-// The ball is an empty notification, which no order is.
-void Rounds::await_ball(const IOEngine& engine,
-                        const std::function<void(const Event&)>& other) const {
+// A ping or a pong is an empty notification, which tells it from a request.
+void Rounds::await_notification(const IOEngine& engine,
+                                const std::function<void(const Event&)>& other) const {
   for (bool arrived = false; !arrived;) {
     const std::vector<Event> events = engine.poll(Seconds(60));
-    if (events.empty()) throw Failure("the other end has stopped answering");
+    if (events.empty()) throw Failure("the other end of the ping-pong sent nothing for 60 s");
     for (const Event& event : events) {
       const auto* note = std::get_if<Notification>(&event);
       if (note != nullptr && note->sender_id == peer_ && note->payload.empty()) {
@@ -88,7 +88,7 @@ std::vector<double> Rounds::ping(const IOEngine& engine) const {
   Seconds last = time_now();
   for (std::uint64_t i = 0; i < workload_.transfers; ++i) {
     submit(i, {.notify = ByteView()});
-    await_ball(engine, [](const Event&) {});
+    await_notification(engine, [](const Event&) {});
     const Seconds now = time_now();
     seconds.push_back((now - std::exchange(last, now)).count() / 2);
   }
@@ -97,7 +97,7 @@ std::vector<double> Rounds::ping(const IOEngine& engine) const {
 
 void Rounds::pong(const IOEngine& engine, const std::function<void(const Event&)>& other) const {
   for (std::uint64_t i = 0; i < workload_.transfers; ++i) {
-    await_ball(engine, other);
+    await_notification(engine, other);
     const Transfer answer = submit(i, {.notify = ByteView()});
     if (i + 1 == workload_.transfers) must(answer.wait());
   }

@@ -24,7 +24,8 @@ class Rounds {
  private:
   Transfer submit(std::uint64_t transfer, const How& how) const;
   std::vector<double> run_share(std::uint64_t depth, std::uint64_t first, std::uint64_t step) const;
-  void await_ball(const IOEngine& engine, const std::function<void(const Event&)>& other) const;
+  void await_notification(const IOEngine& engine,
+                          const std::function<void(const Event&)>& other) const;
 
   Session session_;
   std::uint64_t peer_;

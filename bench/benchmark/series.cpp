@@ -10,23 +10,23 @@
 namespace railio::bench {
 namespace {
 
-/// For an engine beside the one that --port and --advertise are for.
+/// --port and --advertise apply to the main engine only, so further engines drop them.
 Settings at_any_port(const Settings& settings) {
   return settings + Settings{"port=0", "advertise="};
 }
 
-/// Directs the listening target, on an engine of its own. The targets that it starts end with it.
-class Director {
+/// Controls the listening target from its own engine. Targets that it starts end with it.
+class TargetController {
  public:
-  explicit Director(const Series& series)
+  explicit TargetController(const Series& series)
       : engine_(must(IOEngine::create("bench-director", options_for(series)))),
-        remote_(engine_, series.endpoint) {}
+        client_(engine_, series.endpoint) {}
 
   std::pair<Node, Node> nodes() {
-    return {describe_node(engine_), remote_.ask({.verb = "describe"}).node};
+    return {describe_node(engine_), client_.ask({.verb = "describe"}).node};
   }
   std::string start(const Settings& settings) {
-    return remote_.ask({.verb = "start", .settings = settings}).endpoint;
+    return client_.ask({.verb = "start", .settings = settings}).endpoint;
   }
 
  private:
@@ -35,7 +35,7 @@ class Director {
   }
 
   IOEngine engine_;
-  Remote remote_;
+  TargetClient client_;
 };
 
 Measurement measure_at(const Series& series, const Point& point, const std::string& endpoint) {
@@ -48,7 +48,7 @@ Json record_point(const Series& series, const Point& point) {
 }
 
 void add(Records& records, const Series& series, Json record) {
-  // A process has one peak, whichever run made it.
+  // Peak memory is per process, so it cannot be attributed to one run of several.
   record.erase("engine_memory_bytes");
   if (series.show_progress) {
     const std::string name = record.value("member", fmt::format("run {}", records.size() + 1));
@@ -57,7 +57,7 @@ void add(Records& records, const Series& series, Json record) {
   records.push_back(std::move(record));
 }
 
-void confine(Point& point, const std::string& local_nic, const std::string& remote_nic) {
+void restrict_to_nics(Point& point, const std::string& local_nic, const std::string& remote_nic) {
   point.initiator.insert(point.initiator.end(), {"backends=rdma", "nics=" + local_nic});
   point.target.push_back("nics=" + remote_nic);
 }
@@ -68,7 +68,7 @@ void require_nics(const Node& here, const Node& there) {
                             here.nics.empty() ? "this process" : "the target"));
 }
 
-/// They start their rounds together, so a round lasts as long as its slowest.
+/// The members start each round together, so the total takes the slowest member's time.
 void add_with_total(Records& records, const Series& series, Json members) {
   Json total = members.front();
   total["member"] = "all";
@@ -100,18 +100,18 @@ void add_with_total(Records& records, const Series& series, Json members) {
   add(records, series, std::move(total));
 }
 
-/// On a thread and an engine each, against a process each.
+/// Runs each member on its own thread and engine, against its own target process.
 Json measure_together(const Series& series, std::vector<Point> members) {
-  Director director(series);
+  TargetController controller(series);
   std::vector<std::string> endpoints;
   endpoints.reserve(members.size());
-  for (const Point& member : members) endpoints.push_back(director.start(member.target));
-  std::barrier<> line(std::ssize(members));
+  for (const Point& member : members) endpoints.push_back(controller.start(member.target));
+  std::barrier<> round_barrier(std::ssize(members));
   const auto run = [&](std::size_t i) {
-    // One that has failed must not hold up the rest.
-    const std::shared_ptr<void> leaving(nullptr, [&](void*) { line.arrive_and_drop(); });
+    // A member that fails must not block the others at the barrier.
+    const std::shared_ptr<void> leaving(nullptr, [&](void*) { round_barrier.arrive_and_drop(); });
     members[i].initiator = at_any_port(members[i].initiator);
-    members[i].schedule.meet_others = [&] { line.arrive_and_wait(); };
+    members[i].schedule.barrier = [&] { round_barrier.arrive_and_wait(); };
     return record_of(members[i].workload, members[i].schedule,
                      measure_at(series, members[i], endpoints[i]));
   };
@@ -134,7 +134,7 @@ Measurement measure_point(const Series& series, const Point& point) {
   if (point.target.empty() || point.workload.offload) {
     return measure_at(series, point, series.endpoint);
   }
-  return measure_at(series, point, Director(series).start(point.target));
+  return measure_at(series, point, TargetController(series).start(point.target));
 }
 
 Records run_sweep(const Series& series) {
@@ -144,14 +144,14 @@ Records run_sweep(const Series& series) {
 }
 
 Records run_matrix(const Series& series) {
-  const auto [here, there] = Director(series).nodes();
+  const auto [here, there] = TargetController(series).nodes();
   require_nics(here, there);
   Records records;
   for (const Point& base : series.points) {
     for (const std::string& local : here.nics) {
       for (const std::string& remote : there.nics) {
         Point point = base;
-        confine(point, local, remote);
+        restrict_to_nics(point, local, remote);
         Json record = {{"local_nic", local}, {"remote_nic", remote}};
         try {
           record.update(record_point(series, point));
@@ -170,18 +170,19 @@ Records run_matrix(const Series& series) {
 }
 
 Records run_on_all(const Series& series) {
-  const auto [here, there] = Director(series).nodes();
+  const auto [here, there] = TargetController(series).nodes();
   const bool by_gpu = series.points.front().workload.gpu;
   if (!by_gpu) require_nics(here, there);
   const std::size_t count =
       by_gpu ? std::min(here.gpus, there.gpus) : std::min(here.nics.size(), there.nics.size());
-  if (count == 0) throw Failure("this process or the target sees no GPU");
+  if (count == 0)
+    throw Failure(fmt::format("{} sees no GPU", here.gpus == 0 ? "this process" : "the target"));
   Records records;
   for (const Point& base : series.points) {
     std::vector<Point> members(count, base);
     for (std::size_t i = 0; i < count; ++i) {
       members[i].workload.device = members[i].workload.remote_device = i;
-      if (!by_gpu) confine(members[i], here.nics[i], there.nics[i]);
+      if (!by_gpu) restrict_to_nics(members[i], here.nics[i], there.nics[i]);
     }
     Json measured = measure_together(series, std::move(members));
     for (std::size_t i = 0; i < count; ++i) {
@@ -195,7 +196,7 @@ Records run_on_all(const Series& series) {
 Records run_in_ranks(const Series& series, const Ranks& ranks, std::uint64_t initiators) {
   Records records;
   for (Point point : series.points) {
-    point.schedule.meet_others = [&] { ranks.gather({}, initiators); };
+    point.schedule.barrier = [&] { ranks.gather({}, initiators); };
     Json measured = ranks.gather(record_point(series, point), initiators);
     for (std::size_t i = 0; i < initiators; ++i) {
       measured[i]["member"] = fmt::format("rank {} to {}", i, i + initiators);

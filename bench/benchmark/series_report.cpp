@@ -11,7 +11,7 @@ namespace {
 
 struct Column {
   const char* name;
-  /// Into a record.
+  /// A JSON pointer into a record.
   const char* pointer;
   bool is_figure = false;
 };

@@ -108,11 +108,11 @@ class Streamer {
   std::uint64_t checked_ = 0;
 };
 
-/// It ends each round: empty, or with what went wrong.
-void await_verdict(const Channel& channel) {
-  const auto verdict = must(channel.recv());
-  if (!verdict) throw Failure("the target has closed the channel");
-  if (verdict->size() > 0) throw Failure(fmt::format("the target: {}", as_text(verdict->data())));
+/// The target ends each round with a status message, which is empty or the text of an error.
+void await_round_status(const Channel& channel) {
+  const auto status = must(channel.recv());
+  if (!status) throw Failure("the target has closed the channel");
+  if (status->size() > 0) throw Failure(fmt::format("the target: {}", as_text(status->data())));
 }
 
 double run_round(const Channel& channel, Streamer& streamer, const Stream& stream,
@@ -128,7 +128,7 @@ double run_round(const Channel& channel, Streamer& streamer, const Stream& strea
     last = now;
     if (!streamer.receive(1)) throw Failure("the target has closed the channel");
   }
-  await_verdict(channel);
+  await_round_status(channel);
   return Seconds(Clock::now() - start).count();
 }
 
@@ -137,15 +137,15 @@ double run_round(const Channel& channel, Streamer& streamer, const Stream& strea
 StreamMeasurement measure_stream(const Options& options, const std::string& endpoint,
                                  const Stream& stream, std::uint64_t ring_bytes,
                                  const Schedule& schedule) {
-  // For the order, and for an error's text.
-  constexpr std::uint64_t least_max_message = 1024;
-  ChannelOptions geometry{.max_message = std::max(stream.message_bytes, least_max_message)};
+  // Leaves room for the request, and for an error's text.
+  constexpr std::uint64_t min_max_message = 1024;
+  ChannelOptions geometry{.max_message = std::max(stream.message_bytes, min_max_message)};
   if (ring_bytes != 0) geometry.ring_bytes = ring_bytes;
   const IOEngine engine = must(IOEngine::create("bench-initiator", options));
   const Channel channel = must(must(engine.connect(endpoint)).channel(stream_listener, geometry));
   must(channel.send(as_bytes(encode(stream))));
   Streamer streamer(channel, stream);
-  await_verdict(channel);
+  await_round_status(channel);
 
   StreamMeasurement result;
   Stats before;
@@ -172,7 +172,10 @@ void serve_stream(const Channel& channel) {
   try {
     const Stream stream = decode_stream(must(channel.recv(Seconds(60))).value().data());
     if (stream.message_bytes > channel.max_message() || stream.batch == 0 || stream.messages == 0) {
-      throw Failure("the order is malformed");
+      throw Failure(
+          fmt::format("the stream request has message_bytes={}, batch={} and messages={}; "
+                      "message_bytes may be at most {}, and the counts must be above 0",
+                      stream.message_bytes, stream.batch, stream.messages, channel.max_message()));
     }
     Streamer streamer(channel, stream);
     for (bool more = true; more;) {

@@ -8,13 +8,13 @@
 namespace railio::bench {
 namespace {
 
-constexpr std::size_t most_points = 10'000;
+constexpr std::size_t max_points = 10'000;
 
 template <class Apply>
 void vary(std::vector<Point>& points, const Values& values, Apply apply) {
   if (values.empty()) return;
-  if (points.size() * values.size() > most_points) {
-    throw Mistake(fmt::format("the sweep has over {} points", most_points));
+  if (points.size() * values.size() > max_points) {
+    throw UsageError(fmt::format("the sweep has over {} points", max_points));
   }
   for (const Point& point : std::exchange(points, {})) {
     for (const std::uint64_t value : values) apply(points.emplace_back(point), value);
@@ -24,21 +24,21 @@ void vary(std::vector<Point>& points, const Values& values, Apply apply) {
 /// What the flags leave open is chosen so that a round moves about 64 MiB.
 void complete(Point& point, const Sweep& sweep) {
   constexpr std::uint64_t round_bytes = 64 << 20;
-  constexpr std::uint64_t most_transfers = 1024;
+  constexpr std::uint64_t max_transfers = 1024;
   Workload& w = point.workload;
   if (sweep.regions != 0) w.regions = sweep.regions;
   // Each transfer that may be in flight needs pages of its own.
   const bool overlaps = !sweep.depth.empty() || !sweep.threads.empty();
   const std::uint64_t least =
-      overlaps ? std::min(most_transfers,
-                          std::min(most_transfers, point.schedule.depth) * point.schedule.threads)
+      overlaps ? std::min(max_transfers,
+                          std::min(max_transfers, point.schedule.depth) * point.schedule.threads)
                : 1;
   if (sweep.pages.empty() && w.name == "pages") {
     w.pages = w.ping_pong ? 1 : std::max<std::uint64_t>(1, round_bytes / w.row_bytes / least);
   }
   const std::uint64_t fitting =
       w.name == "pages" ? round_bytes / w.row_bytes / w.pages / w.regions : 1;
-  w.transfers = std::clamp(fitting, least, w.ping_pong ? 10'000 : most_transfers);
+  w.transfers = std::clamp(fitting, least, w.ping_pong ? 10'000 : max_transfers);
   if (sweep.transfers != 0) w.transfers = sweep.transfers;
   must(w.check());
 }
@@ -54,7 +54,7 @@ Values parse_values(std::string_view text, std::uint64_t least) {
     const std::uint64_t first = must(parse_size(item.substr(0, dots)));
     const std::uint64_t last =
         dots == std::string_view::npos ? first : must(parse_size(item.substr(dots + 2)));
-    if (first < least) throw Failure(fmt::format("it must be at least {}", least));
+    if (first < least) throw Failure(fmt::format("it must be at least {}, not {}", least, first));
     if (last < first) throw Failure(fmt::format("the range {} runs backwards", item));
     for (values.push_back(first); values.back() < last;) {
       const std::uint64_t now = values.back();
@@ -84,7 +84,9 @@ std::vector<Point> points_of(const Sweep& sweep, const Point& base) {
   vary(points, sweep.page_size,
        [](Point& p, auto n) { p.workload.row_bytes = p.workload.remote_row_stride = n; });
   for (Point& point : points) {
-    if (point.schedule.threads > 1024) throw Mistake("--threads may be at most 1024");
+    if (point.schedule.threads > 1024)
+      throw UsageError(
+          fmt::format("--threads may be at most 1024, not {}", point.schedule.threads));
     complete(point, sweep);
     options_from(point.initiator);
   }

@@ -20,7 +20,7 @@
 namespace railio::bench {
 namespace {
 
-constexpr std::size_t most_children = 64;
+constexpr std::size_t max_children = 64;
 
 class Target {
  public:
@@ -34,8 +34,8 @@ class Target {
   const Listener& streams() const { return streams_; }
 
   /// Other initiators wait while a stream or a ping-pong runs.
-  void serve_waiting(Seconds patience) {
-    std::ranges::move(engine_.poll(patience), std::back_inserter(events_));
+  void serve_waiting(Seconds timeout) {
+    std::ranges::move(engine_.poll(timeout), std::back_inserter(events_));
     for (; !events_.empty(); events_.pop_front()) handle(events_.front());
     const auto channel = streams_.accept(Seconds(0));
     try {
@@ -52,7 +52,7 @@ class Target {
     std::optional<Pool> pool;
     std::vector<Region> regions;
     /// For ping-pong.
-    std::optional<Rounds> way_back;
+    std::optional<Rounds> reverse;
     std::list<ChildTarget> children;
     std::optional<Region> reply;
     double cpu_at_reply = 0;
@@ -63,35 +63,35 @@ class Target {
     const auto* note = std::get_if<Notification>(&event);
     if (note == nullptr) return;
     try {
-      const Order order = decode_order(note->payload);
-      if (order.verb == "finish") {
+      const Request request = decode_request(note->payload);
+      if (request.verb == "finish") {
         runs_.erase(note->sender_id);
         return;
       }
       Run& run = runs_[note->sender_id];
-      const std::string reply = encode(answer(run, note->sender_id, order));
-      run.reply = must(
-          engine_.register_memory(reply_memory_, {.name = reply_name(note->sender_id, order.number),
-                                                  .access = Access::read,
-                                                  .info = as_bytes(reply)}));
+      const std::string reply = encode(answer(run, note->sender_id, request));
+      run.reply = must(engine_.register_memory(reply_memory_,
+                                               {.name = reply_name(note->sender_id, request.number),
+                                                .access = Access::read,
+                                                .info = as_bytes(reply)}));
       run.cpu_at_reply = cpu_seconds();
-      if (order.verb == "pong" && run.way_back) {
-        run.way_back->pong(engine_, [this](const Event& other) { events_.push_back(other); });
+      if (request.verb == "pong" && run.reverse) {
+        run.reverse->pong(engine_, [this](const Event& other) { events_.push_back(other); });
       }
     } catch (const std::exception& error) {
       fmt::print(stderr, "railio bench: cannot answer '{}': {}\n", note->sender, error.what());
     }
   }
 
-  Reply answer(Run& run, std::uint64_t initiator, const Order& order) {
+  Reply answer(Run& run, std::uint64_t initiator, const Request& request) {
     try {
-      if (order.verb == "prepare") return prepare(run, initiator, order.workload);
-      if (order.verb == "check" && run.pool) return check(run);
-      if (order.verb == "connect" && run.pool) return connect_back(run, order.endpoint);
-      if (order.verb == "pong" && run.way_back) return {};
-      if (order.verb == "describe") return {.node = describe_node(engine_)};
-      if (order.verb == "start") return start_child(run, order.settings);
-      return {.error = "it does not know the order " + order.verb};
+      if (request.verb == "prepare") return prepare(run, initiator, request.workload);
+      if (request.verb == "check" && run.pool) return check(run);
+      if (request.verb == "connect" && run.pool) return connect_back(run, request.endpoint);
+      if (request.verb == "pong" && run.reverse) return {};
+      if (request.verb == "describe") return {.node = describe_node(engine_)};
+      if (request.verb == "start") return start_child(run, request.settings);
+      return {.error = fmt::format("request '{}' is unknown or out of sequence", request.verb)};
     } catch (const std::exception& error) {
       return {.error = error.what()};
     }
@@ -116,15 +116,17 @@ class Target {
   Reply connect_back(Run& run, const std::string& endpoint) const {
     const auto peer = engine_.connect(endpoint);
     if (!peer) throw Failure(peer.error().message + "; --latency from another host needs --host");
-    const Workload back = run.workload.way_back();
+    const Workload back = run.workload.reverse();
     const auto session = engine_.session(Pool(back, End::remote).register_with(engine_, ""),
                                          find_pool(*peer, return_prefix, back.regions));
-    run.way_back.emplace(must(session), back, End::remote);
+    run.reverse.emplace(must(session), back, End::remote);
     return {};
   }
 
   Reply start_child(Run& run, const Settings& wanted) const {
-    if (run.children.size() == most_children) throw Failure("it runs too many targets");
+    if (run.children.size() == max_children)
+      throw Failure(
+          fmt::format("this initiator already has {} child targets, the limit", max_children));
     Settings settings = settings_;
     // The child listens on a port of its own, at the same host.
     std::erase_if(settings,

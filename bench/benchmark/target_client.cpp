@@ -4,25 +4,25 @@
 
 namespace railio::bench {
 
-Remote::~Remote() {
+TargetClient::~TargetClient() {
   try {
     send({.verb = "finish"});
   } catch (const std::exception&) {
-    // A target that cannot be told has dropped the run already.
+    // An unreachable target has dropped the run already.
     return;
   }
 }
 
-void Remote::send(Order order) {
-  order.number = ++orders_;
-  must(must(peer_.notify(as_bytes(encode(order)))).wait());
+void TargetClient::send(Request request) {
+  request.number = ++requests_;
+  must(must(peer_.notify(as_bytes(encode(request)))).wait());
 }
 
-Reply Remote::await_reply() const {
+Reply TargetClient::await_reply() const {
   using Clock = std::chrono::steady_clock;
-  constexpr Seconds patience{600};
-  for (const auto start = Clock::now(); Clock::now() - start < patience;) {
-    const auto region = peer_.region(reply_name(engine_.id(), orders_));
+  constexpr Seconds timeout{600};
+  for (const auto start = Clock::now(); Clock::now() - start < timeout;) {
+    const auto region = peer_.region(reply_name(engine_.id(), requests_));
     if (region || region.error().code != ErrorCode::not_found) {
       Reply reply = decode_reply(must(region).info());
       if (!reply.error.empty()) throw Failure("the target: " + reply.error);
@@ -30,7 +30,8 @@ Reply Remote::await_reply() const {
     }
     std::this_thread::sleep_for((Clock::now() - start) / 16 + std::chrono::milliseconds(1));
   }
-  throw Failure("the target does not reply; is it `railio bench --listen`?");
+  throw Failure(fmt::format("the target did not reply in {} s; is it `railio bench --listen`?",
+                            timeout.count()));
 }
 
 }  // namespace railio::bench

@@ -8,29 +8,29 @@
 
 namespace railio::bench {
 
-/// Gives orders to a listening target, which drops all that they made when this is destroyed.
-class Remote {
+/// Sends requests to a listening target, which frees their state when this is destroyed.
+class TargetClient {
  public:
-  Remote(const IOEngine& engine, const std::string& endpoint)
+  TargetClient(const IOEngine& engine, const std::string& endpoint)
       : engine_(engine), peer_(must(engine.connect(endpoint))) {}
-  Remote(const Remote&) = delete;
-  Remote& operator=(const Remote&) = delete;
-  ~Remote();
+  TargetClient(const TargetClient&) = delete;
+  TargetClient& operator=(const TargetClient&) = delete;
+  ~TargetClient();
 
   const Peer& peer() const { return peer_; }
 
-  void send(Order order);
-  /// To the last order. It throws Failure if that failed.
+  void send(Request request);
+  /// Waits for the reply to the last request. Throws Failure if the request failed.
   Reply await_reply() const;
-  Reply ask(Order order) {
-    send(std::move(order));
+  Reply ask(Request request) {
+    send(std::move(request));
     return await_reply();
   }
 
  private:
   IOEngine engine_;
   Peer peer_;
-  std::uint64_t orders_ = 0;
+  std::uint64_t requests_ = 0;
 };
 
 }  // namespace railio::bench

@@ -8,7 +8,7 @@ namespace railio::bench {
 std::uint64_t resident_bytes();
 /// Its peak resident memory, less `others`.
 std::uint64_t peak_memory_beyond(std::uint64_t others);
-/// Of all its threads, in the kernel too.
+/// User and system time of all threads.
 double cpu_seconds();
 
 }  // namespace railio::bench

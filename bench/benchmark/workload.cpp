@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "command/common/errors.h"
 #include "command/common/json.h"
@@ -42,23 +43,33 @@ std::vector<std::string> Workload::names() {
 }
 
 Status Workload::check() const {
-  if (std::min({regions, pages, rows, row_bytes, transfers, spread}) == 0 ||
-      remote_row_stride < row_bytes) {
-    return fail(ErrorCode::invalid_argument, "the workload's sizes and counts must be above 0");
+  for (const auto& [field, value] : {std::pair{"regions", regions},
+                                     {"pages", pages},
+                                     {"rows", rows},
+                                     {"row_bytes", row_bytes},
+                                     {"transfers", transfers},
+                                     {"spread", spread}}) {
+    if (value != 0) continue;
+    return fail(ErrorCode::invalid_argument, "the workload's {} is 0; it must be above 0", field);
+  }
+  if (remote_row_stride < row_bytes) {
+    return fail(ErrorCode::invalid_argument,
+                "the workload's remote_row_stride, {}, is below its row_bytes, {}",
+                remote_row_stride, row_bytes);
   }
   const auto real = [](std::uint64_t value) { return static_cast<double>(value); };
   const double pool_pages = real(pages) * real(transfers) * real(spread);
   if (regions > limits::pairs || pool_pages > 0x1p28 ||
       pool_pages * real(regions) * real(rows) * real(remote_row_stride) > 0x1p42) {
-    return fail(
-        ErrorCode::invalid_argument,
-        "the workload is too large: at most {} regions, of 2^28 pages each and 4 TiB in all",
-        limits::pairs);
+    return fail(ErrorCode::invalid_argument,
+                "the workload is too large: it has {} regions of {:.0f} pages of {:.0f} bytes, and "
+                "the limits are {} regions, 2^28 pages in each and 4 TiB in all",
+                regions, pool_pages, real(rows) * real(remote_row_stride), limits::pairs);
   }
   return {};
 }
 
-Workload Workload::way_back() const {
+Workload Workload::reverse() const {
   Workload back = *this;
   back.read = true;
   ++back.seed;

@@ -42,7 +42,7 @@ struct Workload {
   Status check() const;
 
   /// For ping-pong: what the target sends.
-  Workload way_back() const;
+  Workload reverse() const;
 
   bool is_on_gpu(End end) const { return gpu && !(offload && end == End::remote); }
   const char* memory_name() const { return offload ? "offload" : gpu ? "gpu" : "host"; }

@@ -12,7 +12,8 @@ CLI::Validator size_from(std::uint64_t least) {
             const auto size = parse_size(text);
             if (!size) return size.error().message;
             text = std::to_string(*size);
-            return *size >= least ? "" : fmt::format("it must be at least {}", least);
+            return *size >= least ? ""
+                                  : fmt::format("it must be at least {}, not {}", least, *size);
           },
           ""};
 }
@@ -48,7 +49,7 @@ void declare_modes(CLI::App& bench, BenchArguments& a) {
       bench.add_flag("--matrix", a.matrix, "Run on each pair of a local and a remote NIC");
   bench.add_flag("--all", a.all, "Run on all GPUs at once, or for host memory, on all NICs")
       ->excludes(matrix);
-  auto* alone = bench.add_flag("--alone", a.alone, "Pay no heed to torchrun, mpirun or Slurm");
+  auto* alone = bench.add_flag("--alone", a.alone, "Ignore torchrun, mpirun or Slurm");
   bench.add_option("--rendezvous", a.rendezvous, "Where rank 0 listens (as the launcher says)")
       ->type_name("HOST:PORT")
       ->excludes(alone);
@@ -111,7 +112,7 @@ void declare_flags(CLI::App& bench, BenchArguments& a) {
       ->needs(listen);
 }
 
-/// A flag that the chosen op would pass over is most likely a mistake.
+/// A flag that the chosen op would ignore is most likely a mistake.
 void check_flags(const CLI::App& bench, const BenchArguments& a) {
   const auto others =
       a.op == "stream"
@@ -120,14 +121,16 @@ void check_flags(const CLI::App& bench, const BenchArguments& a) {
                         "--qps",       "--nic-count", "--matrix",    "--all",     "--csv"}
           : std::vector{"--message-size", "--messages",  "--batch",
                         "--ring-size",    "--ping-pong", "--poll"};
-  // As the channel would, but in the words of the command line.
+  // The channel checks these too, but its errors do not name the flags.
   const std::uint64_t ring = a.ring_bytes != 0 ? a.ring_bytes : limits::most_ring_bytes;
   if (ring < limits::least_ring_bytes || ring > limits::most_ring_bytes) {
-    throw CLI::ValidationError("--ring-size", "it must be from 4KiB to 1GiB");
+    throw CLI::ValidationError("--ring-size",
+                               fmt::format("it must be from 4KiB to 1GiB, not {}", ring));
   }
   if (a.stream.message_bytes > ring / 2) {
     throw CLI::ValidationError("--message-size",
-                               fmt::format("it may be half the ring, which is {}", ring / 2));
+                               fmt::format("{} is more than half the ring, which is {}",
+                                           a.stream.message_bytes, ring / 2));
   }
   const auto names_backends = [](const std::string& text) { return text.starts_with("backends="); };
   if (bench.count("--backend") > 0 && std::ranges::count_if(a.both, names_backends) > 1) {
@@ -145,7 +148,7 @@ void BenchArguments::declare(CLI::App& bench) {
   bench.callback([&bench, this] {
     check_flags(bench, *this);
     schedule.show_progress = !quiet;
-    // It loses to any other word on the workers.
+    // Inserted first, so that any other setting of the workers overrides it.
     if (latency) both.insert(both.begin(), "workers=0");
   });
 }
@@ -168,13 +171,14 @@ std::vector<Point> BenchArguments::points() const {
   return points_of(sweep, base);
 }
 
-Stream BenchArguments::whole_stream() const {
+Stream BenchArguments::stream_with_defaults() const {
   constexpr std::uint64_t round_bytes = 128 << 20;
   Stream whole = stream;
   const std::uint64_t most = whole.ping_pong ? 20'000 : 2'000'000;
   if (whole.messages == 0)
     whole.messages = std::clamp<std::uint64_t>(round_bytes / whole.message_bytes, 1, most);
-  if (whole.ping_pong && whole.messages < 2) throw Mistake("--ping-pong needs at least 2 messages");
+  if (whole.ping_pong && whole.messages < 2)
+    throw UsageError(fmt::format("--ping-pong needs at least 2 messages, not {}", whole.messages));
   return whole;
 }
 

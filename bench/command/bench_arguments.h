@@ -38,7 +38,7 @@ struct BenchArguments {
   void declare(CLI::App& bench);
   /// These throw Failure.
   std::vector<Point> points() const;
-  Stream whole_stream() const;
+  Stream stream_with_defaults() const;
 };
 
 }  // namespace railio::bench

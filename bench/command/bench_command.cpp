@@ -22,7 +22,7 @@ void print(const BenchArguments& a, const Records& records) {
 }
 
 void run_stream(const BenchArguments& a, const std::string& endpoint) {
-  const Stream stream = a.whole_stream();
+  const Stream stream = a.stream_with_defaults();
   const auto measured =
       measure_stream(options_from(a.both + a.own), endpoint, stream, a.ring_bytes, a.schedule);
   fmt::print("{}", a.json ? json_report(Records{record_of(stream, measured)})
@@ -50,7 +50,7 @@ void run_against(const BenchArguments& a, const std::string& endpoint,
   print(a, run(series_of(a, endpoint, points)));
 }
 
-/// Of all that ranks must agree on, for their rounds to meet and their figures to add up.
+/// Hashes the settings that ranks must share to run their rounds together and add their figures.
 std::size_t digest_of(const std::vector<Point>& points) {
   Json all = Json::array();
   for (const auto& [w, schedule, initiator, target] : points) {
@@ -60,12 +60,13 @@ std::size_t digest_of(const std::vector<Point>& points) {
   return std::hash<std::string>()(all.dump());
 }
 
-/// Each rank of the first half moves to its fellow in the second.
+/// Each rank of the first half transfers to its partner in the second.
 void run_as_rank(BenchArguments a, Launch launch) {
-  if (launch.size % 2 != 0) throw Mistake("ranks go in pairs, and their count is odd");
+  if (launch.size % 2 != 0)
+    throw UsageError(fmt::format("ranks run in pairs, but their count, {}, is odd", launch.size));
   const std::uint64_t pairs = launch.size / 2;
   if (a.memory == "offload" || (pairs > 1 && (a.matrix || a.all || a.op == "stream"))) {
-    throw Mistake("--matrix, --all and streams take two ranks, and offload takes --alone");
+    throw UsageError("--matrix, --all and streams take two ranks, and offload takes --alone");
   }
   if (!a.rendezvous.empty()) launch.rendezvous = a.rendezvous;
   std::vector<Point> points = a.points();
@@ -79,20 +80,20 @@ void run_as_rank(BenchArguments a, Launch launch) {
   std::optional<ChildTarget> child;
   if (launch.rank >= pairs) child.emplace(a.both + a.target);
   const std::size_t digest = digest_of(points);
-  const Json met =
+  const Json gathered =
       ranks.gather({child ? child->endpoint() : "", launch.local_rank, digest}, launch.size);
   for (std::size_t rank = 1; rank < launch.size; ++rank) {
-    if (met.at(rank).at(2) == met.at(0).at(2)) continue;
-    throw Mistake(fmt::format("ranks 0 and {} were given different runs", rank));
+    if (gathered.at(rank).at(2) == gathered.at(0).at(2)) continue;
+    throw UsageError(fmt::format("ranks 0 and {} were given different runs", rank));
   }
   if (launch.rank < pairs) {
-    const Json& fellow = met.at(launch.rank + pairs);
-    for (Point& point : points) point.workload.remote_device = fellow.at(1);
+    const Json& partner = gathered.at(launch.rank + pairs);
+    for (Point& point : points) point.workload.remote_device = partner.at(1);
     a.quiet |= launch.rank != 0;
     if (pairs == 1) {
-      run_against(a, fellow.at(0), points);
+      run_against(a, partner.at(0), points);
     } else if (const Records records =
-                   run_in_ranks(series_of(a, fellow.at(0), points), ranks, pairs);
+                   run_in_ranks(series_of(a, partner.at(0), points), ranks, pairs);
                launch.rank == 0) {
       print(a, records);
     }
@@ -108,7 +109,7 @@ void run(const BenchArguments& a) {
   }
   const std::vector<Point> points = a.points();
   if (a.memory == "offload" && (!a.connect.empty() || a.matrix || a.all || a.latency)) {
-    throw Mistake("--memory offload has no target");
+    throw UsageError("--memory offload has no target");
   }
   if (!a.connect.empty() || a.memory == "offload") return run_against(a, a.connect, points);
   run_against(a, ChildTarget(a.both + a.target).endpoint(), points);

@@ -18,7 +18,7 @@ Runner declare_doctor(CLI::App& command);
 /// A flag that stands for one option.
 CLI::Option* add_setting(CLI::App& command, const char* flag, const char* option,
                          Settings& settings, const char* help);
-/// "-o NAME=VALUE", which loses to a flag of the option's own.
+/// Adds "-o NAME=VALUE". An option's own flag overrides it.
 CLI::Option* add_any_setting(CLI::App& command, Settings& settings, const char* help);
 
 inline std::string not_empty(const std::string& text) { return text.empty() ? "it is empty" : ""; }

@@ -67,7 +67,7 @@ int main(int argc, char** argv) {
     return railio::bench::run_command(argc, argv);
   } catch (const std::exception& error) {
     std::ignore = std::fprintf(stderr, "railio: %s\n", error.what());
-    return dynamic_cast<const railio::bench::Mistake*>(&error) != nullptr
+    return dynamic_cast<const railio::bench::UsageError*>(&error) != nullptr
                ? railio::bench::usage_error
                : 1;
   }

@@ -38,7 +38,7 @@ Runner declare_topo(CLI::App& command) {
     const Options options = options_from(a->settings);
     const auto topology =
         a->input.empty() ? inspect_topology(options) : inspect_topology_file(a->input, options);
-    // A damaged file is no mistake in the command line.
+    // A damaged file is not a usage error.
     if (!topology) throw Failure(to_string(topology.error()));
     fmt::print("{}", a->json ? json_report(*topology) : text_report(*topology));
     return 0;

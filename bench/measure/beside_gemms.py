@@ -19,13 +19,13 @@ from workloads import Shape
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def settle() -> None:
+def synchronize() -> None:
     if DEVICE == "cuda":
         torch.cuda.current_stream().synchronize()
 
 
 def rate_of(work: Callable[[], object], until: Callable[[float], bool]) -> float:
-    """Calls a second, until `until` of the seconds gone."""
+    """Returns calls a second. It stops once `until(elapsed seconds)` is true."""
     start, calls = time.perf_counter(), 0
     while calls == 0 or not until(time.perf_counter() - start):
         work()
@@ -53,7 +53,7 @@ def measure_one(op: str, shape: Shape, multiply: Callable[[], None]) -> Iterator
     order = torch.randperm(shape.pages)
     ours = railio.Pages(order, shape.rows * pitch, row_stride=pitch)
     theirs = railio.Pages(torch.arange(shape.pages), shape.rows * shape.piece)
-    settle()
+    synchronize()
     with (
         railio.IOEngine("gpu", backends="tcp") as engine,
         railio.IOEngine("host", backends="tcp") as owner,
@@ -81,7 +81,7 @@ def measure_one(op: str, shape: Shape, multiply: Callable[[], None]) -> Iterator
 
 
 def measure(cases: Iterable[tuple[str, Shape]], small: bool) -> Iterator[Figure]:
-    # One takes about 0.6 ms on an H100. On zeros it would draw less power, and run faster.
+    # One product takes about 0.6 ms on an H100. On zeros it would draw less power, and run faster.
     side = 64 if small else 6144
     factor = torch.randn(side, side, device=DEVICE).bfloat16()
     product = torch.empty_like(factor)
@@ -89,7 +89,7 @@ def measure(cases: Iterable[tuple[str, Shape]], small: bool) -> Iterator[Figure]
     def multiply() -> None:
         for _ in range(50):
             torch.matmul(factor, factor, out=product)
-        settle()
+        synchronize()
 
     # Until the GPU's clock has settled.
     rate_of(multiply, lambda seconds: seconds > 1)

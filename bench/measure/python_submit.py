@@ -15,7 +15,7 @@ TARGET_US = 100
 
 
 def main() -> int:
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     with railio.IOEngine("prefill") as prefill, railio.IOEngine("decode") as decode:
         pools = np.ones((2, REGIONS, POOL_PAGES * PAGE_BYTES), np.uint8)
         owned = [decode.register(pool, f"kv.{i}") for i, pool in enumerate(pools[1])]
@@ -26,7 +26,7 @@ def main() -> int:
         )
 
         def submit_us(as_list: bool) -> float:
-            arrays = [chance.permutation(POOL_PAGES)[:PAGES] for _ in range(2)]
+            arrays = [rng.permutation(POOL_PAGES)[:PAGES] for _ in range(2)]
             used, free = [array.tolist() for array in arrays] if as_list else arrays
             start = time.perf_counter()
             transfer = session.write_pages(

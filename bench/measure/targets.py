@@ -62,7 +62,7 @@ def stream(build: Path) -> Iterator[Figure]:
     """64 B messages, one in each call, against ucx_perftest."""
 
     def ours(arguments: str) -> Any:
-        # A virtual machine's cores are placed anew after a rest, and UCX gets one as it starts.
+        # A VM's cores are rescheduled after a pause. UCX pauses as it starts, so railio does too.
         time.sleep(0.2)
         return bench(build, f"--op stream {arguments}")
 
@@ -178,7 +178,7 @@ def cut(build: Path) -> Iterator[Figure]:
         "port down": ("ip link set a0 down", "ip link set a0 up"),
         "silent loss": ("tc qdisc add dev b0 root netem loss 100%", "tc qdisc del dev b0 root"),
     }
-    for name, (damage, mend) in faults.items():
+    for name, (damage, repair) in faults.items():
         longest = []
         for _ in range(3):
             command = [str(build / "bench" / "railio"), "bench", *shape]
@@ -189,11 +189,11 @@ def cut(build: Path) -> Iterator[Figure]:
                 time.sleep(0.3)
                 output_of(*damage.split())
                 report, log = run.communicate()
-            output_of(*mend.split())
+            output_of(*repair.split())
             if run.returncode != 0 or "rxe_a0" not in log:
                 raise ValueError(f"the run failed, or did not notice the cut:\n{log}")
             longest.append(json.loads(report)["runs"][0]["max_us"] / 1000)
-            # For the port to have its addresses again.
+            # Lets the port get its addresses back.
             time.sleep(2)
         detail = f"no transfer failed; three runs from {min(longest):.0f} ms"
         yield Figure(f"ms of the longest transfer, {name}", max(longest), detail, most=1000)

@@ -32,7 +32,7 @@ def free_port() -> int:
 
 
 class Process:
-    """With all that it starts. It serves HTTP at `port`."""
+    """A server's process group, which serves HTTP at `port`."""
 
     def __init__(self, command: list[str], port: int, log: Path, **variables: str) -> None:
         self.command, self.port, self.log = command, port, log

@@ -57,7 +57,7 @@ def first_token(pair: list[Process], prompt: list[int]) -> tuple[float, float, s
     prefilled = time.perf_counter()
     [choice] = complete(pair[1], body | {"kv_transfer_params": params})["choices"]
     end = time.perf_counter()
-    # For the prefill server to free the blocks.
+    # Lets the prefill server free the blocks.
     time.sleep(0.2)
     for server in pair:
         server.signal(signal.SIGSTOP)

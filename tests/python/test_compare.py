@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 sys.path.append(str(Path(__file__).parents[2] / "bench/measure"))
-from compare.contests import Arena, Contest
+from compare.contests import Contest, ContestRunner
 from compare.pair import CannotRun, Pair
 from compare.pools import Placement, Pool
-from compare.settings import PATHS, Entrant, railio
+from compare.settings import PATHS, EngineConfig, railio
 from compare.verdicts import misses
 from workloads import WORKLOADS, Shape
 
@@ -46,13 +46,13 @@ def test_the_workloads_are_those_of_the_command(shape):
 
 def test_railio_runs_and_an_engine_that_cannot_is_listed(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
-    entrants = [railio("shm"), Entrant("absent", "defaults")]
-    path = type(PATHS[0])("own", "shm", entrants)
-    arena = Arena(Path(), path, [4096], [], 2, 1 << 20)
-    monkeypatch.setattr(arena, "_ceiling", lambda *_: {})
-    contests = list(arena.contests())
+    configs = [railio("shm"), EngineConfig("absent", "defaults")]
+    path = type(PATHS[0])("own", "shm", configs)
+    runner = ContestRunner(Path(), path, [4096], [], 2, 1 << 20)
+    monkeypatch.setattr(runner, "_ceiling", lambda *_: {})
+    contests = list(runner.contests())
     assert [(c.test, len(c.samples["railio"])) for c in contests] == [("write", 2), ("read", 2)]
-    assert "No module named" in arena.absent["absent (defaults) on own"]
+    assert "No module named" in runner.absent["absent (defaults) on own"]
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
@@ -75,21 +75,21 @@ def test_a_turn_apart_shares_no_core_and_leaves_an_engines_own_pinning(monkeypat
     ("unit", "chosen", "best"), [("GB/s", "b, cores apart", 8), ("us", "b", 2)]
 )
 def test_an_engine_runs_with_its_best_setting_and_placement(unit, chosen, best):
-    entrants = [
-        (Entrant("ucx", "a"), lambda apart: 3),
-        (Entrant("ucx", "b"), lambda apart: 8 if apart else 2),
+    configs = [
+        (EngineConfig("ucx", "a"), lambda apart: 3),
+        (EngineConfig("ucx", "b"), lambda apart: 8 if apart else 2),
     ]
-    arena = Arena(Path(), PATHS[0], [], [], 2, 0)
-    contest = arena._hold(Contest("tcp", "", "", 64, unit), entrants, {})
+    runner = ContestRunner(Path(), PATHS[0], [], [], 2, 0)
+    contest = runner._run_contest(Contest("tcp", "", "", 64, unit), configs, {})
     assert (contest.settings, contest.samples) == ({"ucx": chosen}, {"ucx": [best] * 2})
 
 
 @pytest.mark.parametrize(("railio_us", "turns"), [(1, 1), (12, 3)])
 def test_a_slow_peer_gets_every_turn_if_it_is_near_railio(railio_us, turns):
     times = {"railio": railio_us, "ucx": 1, "nixl": 10}
-    entrants = [(Entrant(name, ""), lambda _, us=us: us) for name, us in times.items()]
-    arena = Arena(Path(), PATHS[0], [], [], 3, 0)
-    contest = arena._hold(Contest("tcp", "ping-pong", "", 64, "us"), entrants, {})
+    configs = [(EngineConfig(name, ""), lambda _, us=us: us) for name, us in times.items()]
+    runner = ContestRunner(Path(), PATHS[0], [], [], 3, 0)
+    contest = runner._run_contest(Contest("tcp", "ping-pong", "", 64, "us"), configs, {})
     assert len(contest.samples["nixl"]) == turns
 
 

@@ -14,14 +14,14 @@ tl::unexpected<Error> fail(ErrorCode code, fmt::format_string<Args...> format, A
   return tl::unexpected(Error{code, fmt::format(format, std::forward<Args>(args)...)});
 }
 
-/// Ends a run. A command has nothing to do about an error but to report it.
+/// Ends a run. The command cannot recover from an error, so it only reports it.
 class Failure : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// An argument or an option is wrong, or names something that cannot serve.
-class Mistake : public Failure {
+/// An argument or an option is wrong, or names something unusable.
+class UsageError : public Failure {
  public:
   using Failure::Failure;
 };
@@ -31,13 +31,14 @@ class WrongByte : public Failure {
   using Failure::Failure;
 };
 
-/// The exit status after a Mistake.
+/// The exit status after a UsageError.
 inline constexpr int usage_error = 2;
 
+/// Returns the value, or throws the error.
 template <class T>
 T must(Result<T> result) {
   if (!result && result.error().code == ErrorCode::invalid_argument)
-    throw Mistake(to_string(result.error()));
+    throw UsageError(to_string(result.error()));
   if (!result) throw Failure(to_string(result.error()));
   if constexpr (!std::is_void_v<T>) return std::move(*result);
 }

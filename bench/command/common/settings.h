@@ -15,7 +15,7 @@ inline Settings operator+(Settings a, const Settings& b) {
   return a;
 }
 
-/// Throws Mistake if a setting is invalid.
+/// Throws UsageError if a setting is invalid.
 Options options_from(const Settings& settings);
 
 }  // namespace railio::bench

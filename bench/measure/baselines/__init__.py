@@ -1,4 +1,4 @@
-"""Runs `railio bench`, and the programs that it is held against."""
+"""Runs `railio bench`, and the programs that it is compared with."""
 
 import contextlib
 import json

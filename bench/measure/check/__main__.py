@@ -58,13 +58,13 @@ def shortened(text: str) -> str:
 class Check:
     def __init__(self, budget: float, stand_in: bool) -> None:
         self._deadline, self._stand_in = time.monotonic() + budget, stand_in
-        self._lacks = functools.cache(self._look_for)
+        self._unmet = functools.cache(self._probe)
 
     def _left(self) -> float:
         return self._deadline - time.monotonic()
 
-    def _look_for(self, need: str) -> Result | None:
-        """How a part that needs it ends, if it is not met."""
+    def _probe(self, need: str) -> Result | None:
+        """Returns None if the need is met, and otherwise the result of each part that has it."""
         status, output = run(NEEDS[need], min(60, self._left()))
         if status == 0:
             return None
@@ -79,8 +79,8 @@ class Check:
         for need in part.needs:
             if self._left() < 1:
                 return out_of_time
-            if lack := self._lacks(need):
-                return dataclasses.replace(lack, name=part.name)
+            if unmet := self._unmet(need):
+                return dataclasses.replace(unmet, name=part.name)
         start, seconds = time.monotonic(), min(part.seconds, self._left())
         if seconds < 1:
             return out_of_time

@@ -15,7 +15,7 @@ import sys
 import railio
 from workloads import WORKLOADS
 
-from .contests import MIB, Arena, Contest
+from .contests import MIB, Contest, ContestRunner
 from .pair import CannotRun
 from .settings import PATHS
 from .verdicts import PEERS, misses, table
@@ -98,11 +98,11 @@ def main() -> int:
             continue
         path = dataclasses.replace(
             path,
-            entrants=[entrant for entrant in path.entrants if entrant.engine in engines],
+            configs=[config for config in path.configs if config.engine in engines],
             nics=tuple(given.nics) if path.name == "rdma" else path.nics,
         )
         sizes = given.sizes, workloads, given.rounds, given.round_mib * MIB
-        for contest in Arena(given.build, path, *sizes, absent).contests():
+        for contest in ContestRunner(given.build, path, *sizes, absent).contests():
             contests.append(contest)
             # So that a run which is cut short leaves what it has.
             if given.json:

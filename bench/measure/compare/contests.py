@@ -17,11 +17,11 @@ import baselines
 from workloads import Shape
 
 from .pair import CannotRun, Pair
-from .settings import Entrant, Path, for_latency
+from .settings import EngineConfig, Path, for_latency
 
 MIB = 1 << 20
 Measure = Callable[[], float]
-# It is told whether the two sides are to be kept on cores apart.
+# The argument says whether the two sides run on separate cores.
 Trial = Callable[[bool], float]
 
 
@@ -39,14 +39,14 @@ class Contest:
 
 
 @dataclass
-class Arena:
+class ContestRunner:
     build: pathlib.Path
     path: Path
     sizes: list[int]
     workloads: list[Shape]
     rounds: int
     round_bytes: int
-    # The reason for each entrant that could not run something.
+    # The reason for each config that could not run something.
     absent: dict[str, str] = field(default_factory=dict)
 
     def contests(self) -> Iterator[Contest]:
@@ -56,29 +56,29 @@ class Arena:
             yield self._first_transfer()
 
     @contextlib.contextmanager
-    def _excusing(self, entrant: Entrant, test: str) -> Iterator[None]:
+    def _recording_failure(self, config: EngineConfig, test: str) -> Iterator[None]:
         try:
             yield
         except CannotRun as why:
-            if entrant.engine == "railio":
+            if config.engine == "railio":
                 raise
-            name = f"{entrant.engine} ({entrant.label}) on {self.path.name}"
+            name = f"{config.engine} ({config.label}) on {self.path.name}"
             self.absent.setdefault(name, f"{test}: {why}")
             print(f"{name}, {test}: {why}", file=sys.stderr)
 
     @contextlib.contextmanager
-    def _pairs(self, entrants: list[Entrant], pool_bytes: int) -> Iterator[list[Pair]]:
+    def _pairs(self, configs: list[EngineConfig], pool_bytes: int) -> Iterator[list[Pair]]:
         with contextlib.ExitStack() as stack:
             pairs = []
-            for entrant in entrants:
-                with self._excusing(entrant, "start"):
-                    pairs.append(pair := Pair(entrant, self.path, pool_bytes))
+            for config in configs:
+                with self._recording_failure(config, "start"):
+                    pairs.append(pair := Pair(config, self.path, pool_bytes))
                     stack.callback(pair.close)
             yield pairs
 
     def _fastest(
-        self, entrants: list[tuple[Entrant, Trial]], test: str, is_rate: bool
-    ) -> dict[str, tuple[float, Entrant, Measure]]:
+        self, configs: list[tuple[EngineConfig, Trial]], test: str, is_rate: bool
+    ) -> dict[str, tuple[float, EngineConfig, Measure]]:
         """For each engine, with its speed: the best setting, and then the better placement."""
 
         def speeds(trial: Trial, apart: bool, most: int) -> list[float]:
@@ -89,38 +89,41 @@ class Arena:
                 found.append(trial(apart) if is_rate else 1 / trial(apart))
             return found
 
-        settings: dict[str, tuple[float, Entrant, Trial]] = {}
-        for entrant, trial in entrants:
-            with self._excusing(entrant, test):
+        settings: dict[str, tuple[float, EngineConfig, Trial]] = {}
+        for config, trial in configs:
+            with self._recording_failure(config, test):
                 speed = max(speeds(trial, False, 2) + speeds(trial, True, 1))
-                if entrant.engine not in settings or speed > settings[entrant.engine][0]:
-                    settings[entrant.engine] = speed, entrant, trial
-        best: dict[str, tuple[float, Entrant, Measure]] = {}
-        for engine, (_, entrant, trial) in settings.items():
-            with self._excusing(entrant, test):
+                if config.engine not in settings or speed > settings[config.engine][0]:
+                    settings[config.engine] = speed, config, trial
+        best: dict[str, tuple[float, EngineConfig, Measure]] = {}
+        for engine, (_, config, trial) in settings.items():
+            with self._recording_failure(config, test):
                 speed, apart = max(
                     (statistics.median(speeds(trial, each, 3)), each) for each in (False, True)
                 )
-                label = entrant.label + ", cores apart" * apart
-                best[engine] = speed, replace(entrant, label=label), partial(trial, apart)
+                label = config.label + ", cores apart" * apart
+                best[engine] = speed, replace(config, label=label), partial(trial, apart)
         return best
 
-    def _hold(
-        self, contest: Contest, entrants: list[tuple[Entrant, Trial]], others: dict[str, Measure]
+    def _run_contest(
+        self,
+        contest: Contest,
+        configs: list[tuple[EngineConfig, Trial]],
+        others: dict[str, Measure],
     ) -> Contest:
         test = f"{contest.test} of {contest.shape}"
-        best = self._fastest(entrants, test, contest.unit == "GB/s")
+        best = self._fastest(configs, test, contest.unit == "GB/s")
         leading_peer = max((best[name][0] for name in best if name != "railio"), default=0)
         far_behind = min(leading_peer, best["railio"][0] if "railio" in best else inf) / 3
         for turn in range(self.rounds):
-            for engine, (speed, entrant, measure) in best.items():
-                # Far behind both railio and another peer, it decides nothing and takes longest.
+            for engine, (speed, config, measure) in best.items():
+                # An engine far behind railio and another peer is slow, and changes no verdict.
                 if turn > 0 and speed < far_behind:
                     continue
-                with self._excusing(entrant, test):
+                with self._recording_failure(config, test):
                     sample = measure()
                     contest.samples.setdefault(engine, []).append(sample)
-                    contest.settings[engine] = entrant.label
+                    contest.settings[engine] = config.label
             for name, measure in others.items():
                 try:
                     sample = measure()
@@ -140,7 +143,7 @@ class Arena:
             yield from self._rates_in(4 * self.round_bytes, shapes)
             return
         for workload in self.workloads:
-            # Every entrant has two pools on the one GPU, so they are no larger than needed.
+            # Every config has two pools on the one GPU, so they are no larger than needed.
             shape = replace(workload, transfers=8)
             needed = shape.bytes * max(1, shape.remote_row_stride // shape.piece)
             yield from self._rates_in(needed + shape.regions * MIB, [shape])
@@ -149,12 +152,12 @@ class Arena:
         def rate(pair: Pair, shape: Shape, write: bool, apart: bool) -> float:
             return shape.bytes / pair.move(shape, write, apart) / 1e9
 
-        with self._pairs(self.path.entrants, pool_bytes) as pairs:
+        with self._pairs(self.path.configs, pool_bytes) as pairs:
             for shape in shapes:
                 for op in "write", "read":
-                    yield self._hold(
+                    yield self._run_contest(
                         Contest(self.path.name, op, shape.name, shape.piece, "GB/s"),
-                        [(p.entrant, partial(rate, p, shape, op == "write")) for p in pairs],
+                        [(p.config, partial(rate, p, shape, op == "write")) for p in pairs],
                         self._ceiling(shape, op, pool_bytes),
                     )
 
@@ -178,10 +181,10 @@ class Arena:
             run = baselines.bench(self.build, f"--latency --backend {self.path.backend} --rounds 1")
             return float(run["round_seconds"][0] / run["workload"]["transfers"] / 2 * 1e6)
 
-        with self._pairs(for_latency(self.path.entrants), MIB) as pairs:
-            return self._hold(
+        with self._pairs(for_latency(self.path.configs), MIB) as pairs:
+            return self._run_contest(
                 Contest(self.path.name, "ping-pong", "64 B", 64, "us"),
-                [(pair.entrant, partial(one_way, pair)) for pair in pairs],
+                [(pair.config, partial(one_way, pair)) for pair in pairs],
                 {"railio, C++": natively},
             )
 
@@ -189,15 +192,15 @@ class Arena:
         """From the peer's address in hand to the end of one page in each region."""
         shape = Shape("160 regions", 1, 4096, regions=160)
 
-        def milliseconds(entrant: Entrant, apart: bool) -> float:
-            with contextlib.closing(Pair(entrant, self.path, 160 << 16, shape.regions)) as pair:
+        def milliseconds(config: EngineConfig, apart: bool) -> float:
+            with contextlib.closing(Pair(config, self.path, 160 << 16, shape.regions)) as pair:
                 return pair.move(shape, True, apart, first=True) * 1000
 
         # Each sample takes two new processes, so only an engine's first setting is tried.
-        firsts = {entrant.engine: entrant for entrant in reversed(self.path.entrants)}
-        return self._hold(
+        firsts = {config.engine: config for config in reversed(self.path.configs)}
+        return self._run_contest(
             Contest(self.path.name, "first transfer", shape.name, shape.piece, "ms"),
-            [(entrant, partial(milliseconds, entrant)) for entrant in reversed(firsts.values())],
+            [(config, partial(milliseconds, config)) for config in reversed(firsts.values())],
             {},
         )
 

@@ -14,18 +14,18 @@ from typing import Any
 
 from workloads import Shape
 
-from .settings import Entrant, Path
+from .settings import EngineConfig, Path
 
 
 class CannotRun(Exception):
     pass
 
 
-class Remote:
-    def __init__(self, environment: dict[str, str], patience: float) -> None:
+class SideProcess:
+    def __init__(self, environment: dict[str, str], timeout: float) -> None:
         self._link, theirs = multiprocessing.Pipe()
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
-        self._patience = patience
+        self._timeout = timeout
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.side", str(theirs.fileno())],
@@ -41,13 +41,15 @@ class Remote:
 
     def answer(self) -> Any:
         try:
-            if not self._link.poll(self._patience):
-                raise CannotRun(f"no answer in {self._patience:g} s{self._last_words()}")
+            if not self._link.poll(self._timeout):
+                raise CannotRun(f"no answer in {self._timeout:g} s{self._last_logged_error()}")
             result, error = self._link.recv()
         except (EOFError, OSError):
-            raise CannotRun(f"it ended with {self.process.wait()}{self._last_words()}") from None
+            raise CannotRun(
+                f"it exited with {self.process.wait()}{self._last_logged_error()}"
+            ) from None
         if error:
-            raise CannotRun(error + self._last_words())
+            raise CannotRun(error + self._last_logged_error())
         return result
 
     def call(self, name: str, *arguments: object) -> Any:
@@ -55,8 +57,8 @@ class Remote:
         return self.answer()
 
     @contextlib.contextmanager
-    def kept_to(self, cores: set[int]) -> Iterator[None]:
-        """An engine's own choice of cores for a thread is narrowed, and comes back afterwards."""
+    def pinned_to(self, cores: set[int]) -> Iterator[None]:
+        """Narrows each thread's own CPU affinity to `cores`, and restores it afterwards."""
         before = self.cores_by_thread()
         for thread, own in before.items():
             with contextlib.suppress(ProcessLookupError):
@@ -73,10 +75,10 @@ class Remote:
                 found[thread] = os.sched_getaffinity(thread)
         return found
 
-    def _last_words(self) -> str:
+    def _last_logged_error(self) -> str:
         self._log.seek(0)
         lines = [line.strip() for line in self._log if "error" in line.lower() or line[0] in "EF"]
-        return f"; it said: {lines[-1][-200:]}" if lines else ""
+        return f"; its last error: {lines[-1][-200:]}" if lines else ""
 
     def close(self) -> None:
         self.process.kill()
@@ -86,25 +88,25 @@ class Remote:
 
 
 class Pair:
-    """It is stopped outside its turns, since some engines spin when they are idle.
+    """Both processes are stopped outside their turns, since some engines spin when they are idle.
 
     In a turn that is `apart`, each side has half of the cores to itself. Some kernels wake both
     sides on one core, and leave them there for most of a short round.
     """
 
-    def __init__(self, entrant: Entrant, path: Path, pool_bytes: int, regions: int = 1) -> None:
-        self.entrant = entrant
+    def __init__(self, config: EngineConfig, path: Path, pool_bytes: int, regions: int = 1) -> None:
+        self.config = config
         self._sides = [
-            Remote({k: v.format(nic=nic) for k, v in entrant.environment.items()}, path.patience)
+            SideProcess({k: v.format(nic=nic) for k, v in config.environment.items()}, path.timeout)
             for nic in path.nics
         ]
         self._near, self._far = self._sides
         with self._turn():
             for side, nic in zip(self._sides, path.nics, strict=True):
-                start = entrant.engine, entrant.setting, nic, pool_bytes, regions, path.on_gpu
+                start = config.engine, config.setting, nic, pool_bytes, regions, path.on_gpu
                 side.send("start", *start)
-            self._offers = [side.answer() for side in self._sides]
-        self._met = False
+            self._metadata = [side.answer() for side in self._sides]
+        self._connected = False
 
     @contextlib.contextmanager
     def _turn(self, apart: bool = False) -> Iterator[None]:
@@ -115,8 +117,8 @@ class Pair:
             with contextlib.ExitStack() as stack:
                 if apart:
                     cores = sorted(os.sched_getaffinity(0))
-                    stack.enter_context(self._near.kept_to(set(cores[: len(cores) // 2])))
-                    stack.enter_context(self._far.kept_to(set(cores[len(cores) // 2 :])))
+                    stack.enter_context(self._near.pinned_to(set(cores[: len(cores) // 2])))
+                    stack.enter_context(self._far.pinned_to(set(cores[len(cores) // 2 :])))
                 yield
         except BaseException:
             self.close()
@@ -127,19 +129,19 @@ class Pair:
         for side in self._sides:
             side.process.send_signal(number)
 
-    def _meet(self) -> None:
-        if not self._met:
-            self._near.call("meet", self._offers[1])
-        self._met = True
+    def _connect(self) -> None:
+        if not self._connected:
+            self._near.call("connect", self._metadata[1])
+        self._connected = True
 
     def move(self, shape: Shape, write: bool, apart: bool = False, *, first: bool = False) -> float:
-        """The seconds of one checked round. Those of a `first` have the connecting in them."""
+        """Returns the seconds of one checked round. With `first`, they include connecting."""
         source, destination = self._sides if write else reversed(self._sides)
         with self._turn(apart):
             source.call("fill", shape, source is self._far)
             if not first:
-                self._meet()
-            seconds = self._near.call("move", shape, write, self._offers[1] if first else None)
+                self._connect()
+            seconds = self._near.call("move", shape, write, self._metadata[1] if first else None)
             for side in destination, source:
                 side.send("check_and_clear", shape, side is self._far)
             destination.answer()
@@ -149,9 +151,9 @@ class Pair:
     def ping_pong(self, trips: int, apart: bool = False) -> float:
         """The mean time one way."""
         with self._turn(apart):
-            if not self._met:
-                self._far.call("meet", self._offers[0])
-            self._meet()
+            if not self._connected:
+                self._far.call("connect", self._metadata[0])
+            self._connect()
             self._far.send("ping_pong", False, trips)
             seconds = self._near.call("ping_pong", True, trips)
             self._far.answer()

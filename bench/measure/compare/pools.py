@@ -49,7 +49,7 @@ class Pool:
 
             self._words = torch.zeros(size // 8, dtype=torch.int64, device="cuda")
             self.address = int(self._words.data_ptr())
-            self._settle()
+            self._synchronize()
             return
         # Not NumPy's own, which asks for huge pages that the ceilings do not have.
         memory: Any = (
@@ -66,7 +66,7 @@ class Pool:
             pieces[index] = pattern
         # Reading all of it leaves the pieces out of the caches, as the ceilings have theirs.
         self._words.max()
-        self._settle()
+        self._synchronize()
 
     def check_and_clear(self, placement: Placement) -> None:
         for pieces, index, pattern in self._pieces(placement):
@@ -75,7 +75,7 @@ class Pool:
             pieces[index] = 0
         if self._words.min() or self._words.max():
             raise ValueError("wrong byte between the pages")
-        self._settle()
+        self._synchronize()
 
     def _pieces(self, placement: Placement) -> Any:
         """In batches: a view with a row at every word, the rows of the pieces, and their words."""
@@ -97,7 +97,7 @@ class Pool:
             pattern = counts * 0x1E3779B97F4A7C15 | 0x0101010101010101
             yield view, index, pattern.reshape(-1, length)
 
-    def _settle(self) -> None:
+    def _synchronize(self) -> None:
         if self.on_gpu:
             import torch
 

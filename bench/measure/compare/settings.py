@@ -7,7 +7,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Entrant:
+class EngineConfig:
     engine: str
     label: str
     setting: dict[str, Any] = field(default_factory=dict)
@@ -19,39 +19,41 @@ class Entrant:
 class Path:
     name: str
     backend: str
-    entrants: list[Entrant]
+    configs: list[EngineConfig]
     on_gpu: bool = False
     nics: tuple[str, str] = ("", "")
-    # For one call to a side.
-    patience: float = 90
+    # Seconds for one call to a side.
+    timeout: float = 90
 
 
-def nixl(label: str, environment: dict[str, str]) -> Entrant:
+def nixl(label: str, environment: dict[str, str]) -> EngineConfig:
     # With error handling, UCX leaves out its shared-memory transports.
-    return Entrant("nixl", label, {"backend": {"ucx_error_handling_mode": "none"}}, environment)
+    return EngineConfig(
+        "nixl", label, {"backend": {"ucx_error_handling_mode": "none"}}, environment
+    )
 
 
-def ucx_family(label: str, environment: dict[str, str]) -> list[Entrant]:
-    return [Entrant("ucx", label, {}, environment), nixl(label, environment)]
+def ucx_family(label: str, environment: dict[str, str]) -> list[EngineConfig]:
+    return [EngineConfig("ucx", label, {}, environment), nixl(label, environment)]
 
 
-def mooncake(label: str, protocol: str, **environment: str) -> Entrant:
-    return Entrant("mooncake", label, {"protocol": protocol}, environment)
+def mooncake(label: str, protocol: str, **environment: str) -> EngineConfig:
+    return EngineConfig("mooncake", label, {"protocol": protocol}, environment)
 
 
-def railio(backend: str, **options: object) -> Entrant:
+def railio(backend: str, **options: object) -> EngineConfig:
     label = ", ".join(f"{name}={value}" for name, value in options.items()) or "defaults"
-    return Entrant("railio", label, {"backends": backend, **options})
+    return EngineConfig("railio", label, {"backends": backend, **options})
 
 
-def for_latency(entrants: list[Entrant]) -> list[Entrant]:
+def for_latency(configs: list[EngineConfig]) -> list[EngineConfig]:
     """Driven by the waiting callers. Only NIXL may gain from a thread, and is tried both ways."""
     driven = [
-        railio(e.setting["backends"], workers=0) if e.engine == "railio" else e for e in entrants
+        railio(e.setting["backends"], workers=0) if e.engine == "railio" else e for e in configs
     ]
     return driven + [
         replace(e, label=e.label + ", no thread", setting=e.setting | {"progress_thread": False})
-        for e in entrants
+        for e in configs
         if e.engine == "nixl"
     ]
 
@@ -87,7 +89,7 @@ PATHS = [
             railio("tcp"),
             *ucx_family("defaults", OVER_TCP),
             *ucx_family("256 KiB segments", OVER_TCP | LARGE_SEGMENTS),
-            Entrant(
+            EngineConfig(
                 "nixl", "2 threads", {"backend": {"num_threads": "2"}}, OVER_TCP | LARGE_SEGMENTS
             ),
             *MOONCAKE_TCP,
@@ -100,8 +102,8 @@ PATHS = [
             railio("shm"),
             *ucx_family("defaults", SAME_HOST),
             *ucx_family("64 KiB segments", SAME_HOST | {"UCX_MM_SEG_SIZE": "64k"}),
-            Entrant("ucx", "its own memory", {"allocates": True}, SAME_HOST),
-            # For host memory it has nothing nearer.
+            EngineConfig("ucx", "its own memory", {"allocates": True}, SAME_HOST),
+            # It has no faster local transport for host memory.
             *MOONCAKE_TCP,
         ],
     ),
@@ -111,11 +113,11 @@ PATHS = [
         [
             railio("shm", gpu_blocks=1056),
             *ucx_family("defaults", CUDA_IPC),
-            Entrant("nixl", "SGL", {}, CUDA_IPC | {"NIXL_UCX_SGL_ENABLE": "1"}),
+            EngineConfig("nixl", "SGL", {}, CUDA_IPC | {"NIXL_UCX_SGL_ENABLE": "1"}),
             mooncake("nvlink_intra", "nvlink_intra", MC_INTRANODE_NVLINK="1"),
         ],
         on_gpu=True,
-        patience=600,
+        timeout=600,
     ),
     Path(
         "rdma",
@@ -126,6 +128,6 @@ PATHS = [
             nixl("the system's libibverbs", OVER_RDMA | SYSTEM_VERBS),
             mooncake("defaults", "rdma"),
         ],
-        patience=300,
+        timeout=300,
     ),
 ]

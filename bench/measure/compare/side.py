@@ -26,24 +26,24 @@ class Side:
         module = importlib.import_module(f"{__package__}.drivers.{engine}")
         self._driver = driver = module.create(setting, nic)
         driver.register(Pool(size, on_gpu, driver.allocate(size)), regions)
-        offer = driver.offer()
+        metadata = driver.metadata()
         self.driver = driver
-        return offer
+        return metadata
 
-    def meet(self, offer: Any) -> None:
-        self._driver.meet(offer)
+    def connect(self, metadata: Any) -> None:
+        self._driver.connect(metadata)
 
     def _placement(self, shape: Shape, remote: bool) -> Placement:
         return Placement(shape, self._driver.pool.size, remote)
 
-    def move(self, shape: Shape, write: bool, offer: Any) -> float:
-        """With an `offer`, meeting that peer and preparing the lists are timed too."""
+    def move(self, shape: Shape, write: bool, metadata: Any) -> float:
+        """With `metadata`, connecting to that peer and preparing the lists are timed too."""
         sides = self._placement(shape, False), self._placement(shape, True)
         start = time.perf_counter()
-        if offer is not None:
-            self._driver.meet(offer)
+        if metadata is not None:
+            self._driver.connect(metadata)
         run = self._driver.prepare(write, *sides)
-        if offer is None:
+        if metadata is None:
             start = time.perf_counter()
         run()
         return time.perf_counter() - start

@@ -1,4 +1,4 @@
-"""Holds each contest to its target, and writes the report."""
+"""Checks each contest against its target, and writes the report."""
 
 from __future__ import annotations
 
@@ -16,14 +16,16 @@ def ratios(contest: Contest, ours: str, theirs: str) -> list[float]:
 
 
 def leads(contest: Contest) -> dict[str, float]:
-    """Over each of the others."""
+    """railio's median speed ratio to each other engine."""
 
-    def rival_of(other: str) -> str:
+    def railio_variant_for(other: str) -> str:
         # UCX is driven from C++, and the other peers from Python.
         return "railio, C++" if other == "ucx" and "railio, C++" in contest.samples else "railio"
 
     others = [name for name in contest.samples if not name.startswith("railio")]
-    return {name: statistics.median(ratios(contest, rival_of(name), name)) for name in others}
+    return {
+        name: statistics.median(ratios(contest, railio_variant_for(name), name)) for name in others
+    }
 
 
 def misses(contest: Contest) -> list[str]:
@@ -39,8 +41,8 @@ def misses(contest: Contest) -> list[str]:
     if "ceiling" not in lead:
         return behind
     # The GPU's target only reports the peers.
-    excused = lead["ceiling"] >= 0.95 or contest.path == "gpu"
-    return behind * (not excused) + ["under 85% of the ceiling"] * (lead["ceiling"] < 0.85)
+    peers_ignored = lead["ceiling"] >= 0.95 or contest.path == "gpu"
+    return behind * (not peers_ignored) + ["under 85% of the ceiling"] * (lead["ceiling"] < 0.85)
 
 
 def verdict_of(contest: Contest) -> str:

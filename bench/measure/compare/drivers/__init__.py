@@ -9,8 +9,8 @@ from typing import Any
 from ..pools import Placement, Pool, region_bytes
 
 # For ping-pong: each side writes the start of its pool to this far into the other's.
-BALL_BYTES = 64
-BALL_LANDS = 4096
+PING_BYTES = 64
+PING_OFFSET = 4096
 
 
 class Driver:
@@ -28,11 +28,11 @@ class Driver:
         size = pool.size if regions == 1 else region_bytes(pool.size, regions)
         self.pool, self.spans = pool, [(pool.address + i * size, size) for i in range(regions)]
 
-    def offer(self) -> Any:
-        """Registers `spans`, and gives what the other side needs for `meet`."""
+    def metadata(self) -> Any:
+        """Registers `spans`, and gives what the other side needs for `connect`."""
         raise NotImplementedError
 
-    def meet(self, offer: Any) -> None:
+    def connect(self, metadata: Any) -> None:
         raise NotImplementedError
 
     def prepare(self, write: bool, local: Placement, remote: Placement) -> Callable[[], None]:
@@ -42,13 +42,13 @@ class Driver:
     def idle(self, fd: int) -> None:
         """For an engine with no thread of its own: serves until `fd` is readable."""
 
-    def ball(self) -> tuple[Callable[[], object], Callable[[], object]]:
-        """One call that writes the ball with a notification, and one that waits for such."""
+    def ping_calls(self) -> tuple[Callable[[], object], Callable[[], object]]:
+        """Returns a call that writes a ping with a notification, and one that waits for one."""
         raise NotImplementedError
 
     def ping_pong(self, first: bool, trips: int) -> None:
-        send, receive = self.ball()
-        words = memoryview((ctypes.c_char * 2 * BALL_LANDS).from_address(self.pool.address))
+        send, receive = self.ping_calls()
+        words = memoryview((ctypes.c_char * 2 * PING_OFFSET).from_address(self.pool.address))
         words = words.cast("B").cast("q")
         for trip in range(1, trips + 1):
             if not first:
@@ -57,6 +57,6 @@ class Driver:
             send()
             if first:
                 receive()
-            if words[BALL_LANDS // 8] < trip:
+            if words[PING_OFFSET // 8] < trip:
                 raise ValueError("wrong byte: a notification came before its write")
-        words[BALL_LANDS // 8] = 0
+        words[PING_OFFSET // 8] = 0

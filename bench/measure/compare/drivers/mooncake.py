@@ -6,7 +6,7 @@ from typing import Any
 from mooncake import engine
 
 from ..pools import Placement
-from . import BALL_BYTES, BALL_LANDS, Driver
+from . import PING_BYTES, PING_OFFSET, Driver
 
 
 def _must(status: int, what: str) -> None:
@@ -21,13 +21,13 @@ class Mooncake(Driver):
         status = self._engine.initialize("127.0.0.1", "P2PHANDSHAKE", setting["protocol"], nic)
         _must(status, "initialize")
 
-    def offer(self) -> tuple[str, int]:
+    def metadata(self) -> tuple[str, int]:
         addresses, sizes = map(list, zip(*self.spans, strict=True))
         _must(self._engine.batch_register_memory(addresses, sizes), "batch_register_memory")
         return f"127.0.0.1:{self._engine.get_rpc_port()}", self.pool.address
 
-    def meet(self, offer: tuple[str, int]) -> None:
-        self._peer, self._base = offer
+    def connect(self, metadata: tuple[str, int]) -> None:
+        self._peer, self._base = metadata
 
     def prepare(self, write: bool, local: Placement, remote: Placement) -> Callable[[], None]:
         ours = (local.offsets() + self.pool.address).ravel().tolist()
@@ -43,9 +43,9 @@ class Mooncake(Driver):
 
         return run
 
-    def ball(self) -> tuple[Callable[[], object], Callable[[], object]]:
-        call = self._peer, self.pool.address, self._base + BALL_LANDS, BALL_BYTES
-        how = engine.TransferOpcode.Write, engine.TransferNotify("compare", "ball")
+    def ping_calls(self) -> tuple[Callable[[], object], Callable[[], object]]:
+        call = self._peer, self.pool.address, self._base + PING_OFFSET, PING_BYTES
+        how = engine.TransferOpcode.Write, engine.TransferNotify("compare", "ping_calls")
 
         def receive() -> None:
             while not self._engine.get_notifies():

@@ -8,7 +8,7 @@ import numpy as np
 from nixl._api import nixl_agent, nixl_agent_config
 
 from ..pools import Offsets, Placement
-from . import BALL_BYTES, BALL_LANDS, Driver
+from . import PING_BYTES, PING_OFFSET, Driver
 
 
 class Nixl(Driver):
@@ -18,13 +18,13 @@ class Nixl(Driver):
         self._agent.create_backend("UCX", setting.get("backend", {}))
         self._lists: list[Any] = []
 
-    def offer(self) -> tuple[bytes, int]:
+    def metadata(self) -> tuple[bytes, int]:
         self._kind = "VRAM" if self.pool.on_gpu else "DRAM"
         self._agent.register_memory([(*span, 0, "") for span in self.spans], self._kind)
         return self._agent.get_agent_metadata(), self.pool.address
 
-    def meet(self, offer: tuple[bytes, int]) -> None:
-        self._peer, self._base = self._agent.add_remote_agent(offer[0]), offer[1]
+    def connect(self, metadata: tuple[bytes, int]) -> None:
+        self._peer, self._base = self._agent.add_remote_agent(metadata[0]), metadata[1]
 
     def _prepared(self, local: Offsets, remote: Offsets, size: int) -> tuple[Any, Any]:
         def prepare(agent: str, addresses: Offsets) -> Any:
@@ -57,10 +57,10 @@ class Nixl(Driver):
 
         return run
 
-    def ball(self) -> tuple[Callable[[], object], Callable[[], object]]:
+    def ping_calls(self) -> tuple[Callable[[], object], Callable[[], object]]:
         agent = self._agent
-        ours, theirs = self._prepared(np.array([0]), np.array([BALL_LANDS]), BALL_BYTES)
-        handle = agent.make_prepped_xfer("WRITE", ours, [0], theirs, [0], b"ball")
+        ours, theirs = self._prepared(np.array([0]), np.array([PING_OFFSET]), PING_BYTES)
+        handle = agent.make_prepped_xfer("WRITE", ours, [0], theirs, [0], b"ping_calls")
         self._lists += ours, theirs, handle
 
         def send() -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import railio
 
 from ..pools import Placement
-from . import BALL_BYTES, BALL_LANDS, Driver
+from . import PING_BYTES, PING_OFFSET, Driver
 
 
 class Railio(Driver):
@@ -16,14 +16,14 @@ class Railio(Driver):
         options = {"peer_timeout": 86400, "nics": nic or None} | setting
         self._engine = railio.IOEngine("compare", **options)
 
-    def offer(self) -> str:
+    def metadata(self) -> str:
         self._local = [
             self._engine.register_address(*span, name=str(i)) for i, span in enumerate(self.spans)
         ]
         return self._engine.endpoint
 
-    def meet(self, offer: str) -> None:
-        found = self._engine.connect(offer).regions()
+    def connect(self, metadata: str) -> None:
+        found = self._engine.connect(metadata).regions()
         self._remote = [found[str(i)] for i in range(len(found))]
 
     def prepare(self, write: bool, local: Placement, remote: Placement) -> Callable[[], None]:
@@ -44,9 +44,9 @@ class Railio(Driver):
         while self._engine.step() or not select.select([fd], [], [], 0.001)[0]:
             pass
 
-    def ball(self) -> tuple[Callable[[], object], Callable[[], object]]:
+    def ping_calls(self) -> tuple[Callable[[], object], Callable[[], object]]:
         write, poll = self._engine.session(self._local, self._remote).write, self._engine.poll
-        return lambda: write(0, BALL_LANDS, BALL_BYTES, notify=b""), lambda: poll(60)[0]
+        return lambda: write(0, PING_OFFSET, PING_BYTES, notify=b""), lambda: poll(60)[0]
 
 
 create = Railio

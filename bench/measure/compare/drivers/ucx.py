@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..pools import Placement
-from . import BALL_BYTES, BALL_LANDS, Driver
+from . import PING_BYTES, PING_OFFSET, Driver
 
 
 class Ucx(Driver):
@@ -29,10 +29,10 @@ class Ucx(Driver):
         return int(result)
 
     def allocate(self, size: int) -> int | None:
-        """Only memory of its own making can UCX map into a peer, and copy to in one go."""
+        """UCX can map memory into a peer, for a single copy, only if it allocated it."""
         return self._call("map_region", 0, size) if self._allocates else None
 
-    def offer(self) -> tuple[list[bytes], int, int]:
+    def metadata(self) -> tuple[list[bytes], int, int]:
         if not self._allocates:
             for span in self.spans:
                 self._call("map_region", *span)
@@ -40,9 +40,9 @@ class Ucx(Driver):
         blobs = [ctypes.string_at(self._call("blob", i), self._call("blob_size", i)) for i in parts]
         return blobs, *self.spans[0]
 
-    def meet(self, offer: tuple[list[bytes], int, int]) -> None:
-        (address, *keys), base, region_bytes = offer
-        self._call("meet", address, base, region_bytes)
+    def connect(self, metadata: tuple[list[bytes], int, int]) -> None:
+        (address, *keys), base, region_bytes = metadata
+        self._call("connect", address, base, region_bytes)
         for key in keys:
             self._call("add_key", key)
 
@@ -59,7 +59,7 @@ class Ucx(Driver):
         self._call("serve", fd)
 
     def ping_pong(self, first: bool, trips: int) -> None:
-        self._call("ping_pong", first, trips, BALL_BYTES, BALL_LANDS)
+        self._call("ping_pong", first, trips, PING_BYTES, PING_OFFSET)
 
 
 create = Ucx
