@@ -320,17 +320,15 @@ if with_cli
     timeout: 300,
   )
   foreach name, script : {
-    'railio bench': 'cli/test_bench.py',
-    'sweeps, latency and ranks of railio bench': 'cli/test_series.py',
-    'railio topo and doctor': 'cli/test_node.py',
-    'railio topo on real machines': 'cli/test_real_topologies.py',
+    'railio bench': 'test_bench.py',
+    'sweeps, latency and ranks of railio bench': 'test_series.py',
+    'railio topo and doctor': 'test_node.py',
+    'railio topo on real machines': 'test_real_topologies.py',
   }
     test(
       name,
-      find_program('python3'),
-      args: ['-B', files(script)],
-      env: {'RAILIO_TESTS_COMMAND': railio_command.full_path()},
-      depends: railio_command,
+      find_program('cli/run'),
+      args: [with_python ? python.full_path() : 'python3', railio_command, script],
       suite: 'system',
       timeout: 900,
     )
