@@ -65,6 +65,7 @@ internals = static_library(
   cpp_args: feature_args + ['-DMSGPACK_NO_BOOST', '-DRAILIO_VERSION="@0@"'.format(meson.project_version())],
   include_directories: [public_includes, private_includes],
   dependencies: library_deps,
+  gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )
 internals_dep = declare_dependency(

@@ -11,6 +11,7 @@
 
 #include "railio/doctor.h"
 #include "railio/error.h"
+#include "railio/export.h"
 #include "railio/gpu.h"
 #include "railio/lane.h"
 #include "railio/log.h"
@@ -27,7 +28,7 @@ enum class Path : std::uint8_t {
   mapped,  ///< The destination's owner copies on a GPU, from a mapping of the source.
 };
 
-std::string_view to_string(Path path);
+RAILIO_API std::string_view to_string(Path path);
 
 /// Memory to register.
 struct Memory {
@@ -52,7 +53,7 @@ struct Memory {
 };
 
 /// A backend's hold on a region. It is destroyed on a helper thread, before the backend.
-struct Registration {
+struct RAILIO_API Registration {
   virtual ~Registration() = default;
 
   /// On the direct path, one for each rail: keys for GatherEntry, and keys for peers.
@@ -154,7 +155,7 @@ struct BackendNews {
 /// A way to reach peers. The engine does all splitting, striping, flow control, deadlines and
 /// notification; a backend makes lanes and registers memory. Calls come from any thread, and only
 /// describe(), register_memory() and open_lane() may block.
-class Backend {
+class RAILIO_API Backend {
  public:
   virtual ~Backend() = default;
 

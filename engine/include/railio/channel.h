@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "railio/completion.h"
+#include "railio/export.h"
 #include "railio/limits.h"
 #include "railio/types.h"
 
@@ -42,7 +43,7 @@ struct ListenerOptions {
 
 /// A message, in place in the ring. The sender gets its room back once it and all earlier ones are
 /// released; dropping it releases it. Until then its bytes stay, even after the channel has closed.
-class Message {
+class RAILIO_API Message {
  public:
   /// Empty once it is released. It starts on an 8-byte boundary.
   ByteView data() const { return data_; }
@@ -79,7 +80,7 @@ class Message {
 
 /// Room in the ring for the next message, to be filled in place. Other sends wait until it is
 /// committed or dropped, and dropping it sends nothing.
-class Reservation {
+class RAILIO_API Reservation {
  public:
   /// Empty once it is committed. It starts on an 8-byte boundary.
   std::span<std::byte> data() const { return data_; }
@@ -114,7 +115,7 @@ class Reservation {
 /// peer gives `peer_lost`, after the messages that had arrived.
 ///
 /// Copies refer to the same channel, and dropping the last is close_async().
-class Channel {
+class RAILIO_API Channel {
  public:
   const std::string& name() const;
   const std::string& peer_name() const;
@@ -170,7 +171,7 @@ class Channel {
 
 /// Takes the channels that peers open under one name. Copies refer to the same listener, and
 /// dropping the last closes it.
-class Listener {
+class RAILIO_API Listener {
  public:
   const std::string& name() const;
   /// The oldest that waits. Its peer may have sent on it already.

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "railio/error.h"
+#include "railio/export.h"
 #include "railio/types.h"
 
 namespace railio {
@@ -19,7 +20,7 @@ struct Handles;
 }  // namespace detail
 
 /// The end of work that goes on whether or not anyone holds this.
-class Completion {
+class RAILIO_API Completion {
  public:
   /// True once the work is final, with or without an error.
   bool done() const;
@@ -54,7 +55,7 @@ struct TransferTimes {
 };
 
 /// A read, a write or a notification. Once it is final, nothing of it touches memory again.
-class Transfer : public Completion {
+class RAILIO_API Transfer : public Completion {
  public:
   /// Only asks. The transfer ends as `cancelled`, or as it would have if it was too far along.
   void cancel() const;
@@ -69,7 +70,7 @@ class Transfer : public Completion {
 /// A fetch_add or a compare_swap. It is never retried: if it may or may not have been executed, the
 /// text of its error says that the outcome is unknown. If only its notification failed, it says
 /// that it was executed.
-class Atomic : public Transfer {
+class RAILIO_API Atomic : public Transfer {
  public:
   /// The value that was there before.
   Result<std::uint64_t> wait(Seconds timeout = forever) const;
@@ -80,7 +81,7 @@ class Atomic : public Transfer {
 };
 
 /// Waits until all are final, and then gives the first error among them.
-Status wait_all(std::span<const Transfer> transfers, Seconds timeout = forever);
+RAILIO_API Status wait_all(std::span<const Transfer> transfers, Seconds timeout = forever);
 inline Status wait_all(std::initializer_list<Transfer> transfers, Seconds timeout = forever) {
   return wait_all(std::span(transfers), timeout);
 }

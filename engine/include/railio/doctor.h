@@ -7,13 +7,14 @@
 #include <vector>
 
 #include "railio/error.h"
+#include "railio/export.h"
 #include "railio/options.h"
 
 namespace railio {
 
 enum class Health : std::uint8_t { ok, warning, broken };
 
-std::string_view to_string(Health health);
+RAILIO_API std::string_view to_string(Health health);
 
 struct Finding {
   Health health = Health::ok;
@@ -28,7 +29,7 @@ struct Finding {
 
 /// Checks what an engine with these options would use, and moves bytes over each rail to itself.
 /// It loads the GPU runtime. The only errors are wrong options.
-Result<std::vector<Finding>> check_node(const Options& options = {});
+RAILIO_API Result<std::vector<Finding>> check_node(const Options& options = {});
 
 /// Which of one backend's rails reach which of a peer's.
 struct RailMatrix {
@@ -54,6 +55,6 @@ struct PeerReport {
 
 /// Probes every pair of rails with any running engine, and touches none of its regions. A peer that
 /// cannot be reached is a finding.
-Result<PeerReport> check_peer(std::string_view endpoint, const Options& options = {});
+RAILIO_API Result<PeerReport> check_peer(std::string_view endpoint, const Options& options = {});
 
 }  // namespace railio

@@ -13,6 +13,7 @@
 
 #include "railio/backend.h"
 #include "railio/events.h"
+#include "railio/export.h"
 #include "railio/lease.h"
 #include "railio/options.h"
 #include "railio/peer.h"
@@ -42,7 +43,7 @@ class OneOrMany : public std::span<const T> {
 /// Every call of every handle is safe from any thread. Copies refer to the same engine, and
 /// dropping the last one closes it; handles that outlive it give the error `closed`, as do all
 /// handles in a forked child.
-class IOEngine {
+class RAILIO_API IOEngine {
  public:
   /// Sessions prefer `backends`, in order, to the built-in ones; a name that is taken replaces one.
   static Result<IOEngine> create(std::string_view name, const Options& options = {},

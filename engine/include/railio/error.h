@@ -6,6 +6,8 @@
 #include <string_view>
 #include <tl/expected.hpp>
 
+#include "railio/export.h"
+
 namespace railio {
 
 /// The numbers are part of the wire protocol.
@@ -26,7 +28,7 @@ enum class ErrorCode : std::uint8_t {
   timeout = 13,
 };
 
-std::string_view to_string(ErrorCode code);
+RAILIO_API std::string_view to_string(ErrorCode code);
 
 struct Error {
   ErrorCode code = ErrorCode::invalid_argument;
@@ -34,7 +36,7 @@ struct Error {
 };
 
 /// "code: message"
-std::string to_string(const Error& error);
+RAILIO_API std::string to_string(const Error& error);
 
 template <class T>
 using Result = tl::expected<T, Error>;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "railio/error.h"
+#include "railio/export.h"
 #include "railio/segment.h"
 #include "railio/types.h"
 
@@ -34,7 +35,7 @@ struct After {
 };
 
 /// A point in a GPU's work.
-class GpuEvent {
+class RAILIO_API GpuEvent {
  public:
   virtual ~GpuEvent() = default;
   /// Never waits.
@@ -59,7 +60,7 @@ struct GpuCopierSpec {
 };
 
 /// The means to run one copy at a time on a GPU. One thread uses it at a time.
-class GpuCopier {
+class RAILIO_API GpuCopier {
  public:
   virtual ~GpuCopier() = default;
   /// Starts a copy and returns. A short one may wait for the next call of finished(), to share a
@@ -81,7 +82,7 @@ struct GpuShare {
 
 /// Another process's allocations, end to end, as one of this process's GPUs reaches them. Its calls
 /// and its destructor may take long.
-class GpuMapping {
+class RAILIO_API GpuMapping {
  public:
   virtual ~GpuMapping() = default;
   /// Appends the next allocation. `share` comes from a peer: check it.
@@ -117,7 +118,7 @@ struct GpuTraits {
 
 /// What railio needs of HIP or CUDA. Every call is safe from any thread, and leaves that thread's
 /// current device as it was. Whatever a runtime hands out keeps the runtime alive.
-class GpuRuntime {
+class RAILIO_API GpuRuntime {
  public:
   virtual ~GpuRuntime() = default;
 
@@ -166,6 +167,6 @@ class GpuRuntime {
 
 /// Loads HIP or CUDA, whichever has a device. An engine never needs this: it uses the runtime that
 /// the process has loaded already. It is for programs that have no GPU code of their own.
-Result<std::shared_ptr<GpuRuntime>> load_gpu_runtime();
+RAILIO_API Result<std::shared_ptr<GpuRuntime>> load_gpu_runtime();
 
 }  // namespace railio

@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "railio/export.h"
+
 namespace railio {
 
 template <class R>
@@ -21,7 +23,7 @@ concept IntegerArray = std::ranges::contiguous_range<R> && std::ranges::sized_ra
 ///
 /// A named array is viewed, and must outlive this object; anything else is copied. A transfer takes
 /// its own copy at the call, so the array may be reused as soon as the call returns.
-class Integers {
+class RAILIO_API Integers {
  public:
   /// One value between braces, where they may be of different types.
   struct Item {

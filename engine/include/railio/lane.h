@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "railio/error.h"
+#include "railio/export.h"
 #include "railio/types.h"
 
 namespace railio {
@@ -21,7 +22,7 @@ namespace railio {
 /// One thread uses a lane at a time. connect() and the destructor run on a helper thread and may
 /// block; nothing else may. A lane never retries: after any error the engine destroys it.
 /// **When the destructor returns, nothing of the lane touches memory again.**
-class Lane {
+class RAILIO_API Lane {
  public:
   virtual ~Lane() = default;
 
@@ -43,7 +44,7 @@ class Lane {
 
 /// A reliable byte stream, which carries the packed path. Both calls return the bytes that they
 /// moved, and 0 where they would have to wait. The end of the stream is an error.
-class StreamLane : public Lane {
+class RAILIO_API StreamLane : public Lane {
  public:
   virtual Result<std::size_t> send(std::span<const iovec> from) = 0;
   virtual Result<std::size_t> receive(std::span<const iovec> into) = 0;
@@ -51,7 +52,7 @@ class StreamLane : public Lane {
 
 /// Memory that both ends have mapped, and a bell in each direction. The engine runs credit rings in
 /// it, for the packed path or for a channel. fd() gets an edge when the other end rings or goes.
-class SharedLane : public Lane {
+class RAILIO_API SharedLane : public Lane {
  public:
   /// Asked after connect(): LaneSpec::shared_bytes of zeros, which stay mapped while this is held.
   virtual std::shared_ptr<std::byte> memory() const = 0;
@@ -161,7 +162,7 @@ struct Posted {
 };
 
 /// Makes what one NIC has written visible to one GPU's work. Safe from any thread; never waits.
-class GpuFlusher {
+class RAILIO_API GpuFlusher {
  public:
   virtual ~GpuFlusher() = default;
   /// A ticket for a flush that starts no earlier than now.
@@ -171,7 +172,7 @@ class GpuFlusher {
 
 /// One-sided reads and writes, and short messages, all executed in the order posted. It carries the
 /// direct path.
-class DirectLane : public Lane {
+class RAILIO_API DirectLane : public Lane {
  public:
   /// Asked after connect().
   virtual DirectLimits limits() const = 0;

@@ -9,6 +9,7 @@
 
 #include "railio/completion.h"
 #include "railio/events.h"
+#include "railio/export.h"
 #include "railio/gpu.h"
 #include "railio/layout.h"
 #include "railio/region.h"
@@ -62,7 +63,7 @@ struct LeaseOptions {
 ///
 /// Copies refer to the same lease, and dropping the last revokes it. The drop waits as revoke()
 /// does, unless the lease has a tag or revoke_async() has been called.
-class Lease {
+class RAILIO_API Lease {
  public:
   /// What holders pass as How::lease.
   const std::string& token() const;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "railio/error.h"
+#include "railio/export.h"
 #include "railio/log.h"
 #include "railio/types.h"
 
@@ -57,7 +58,7 @@ enum class PollMode : std::uint8_t {
 
 /// An engine's settings. Each one but `port` that is not given here is read from the environment
 /// variable RAILIO_<NAME>. docs/options.md says when to change what.
-struct Options {
+struct RAILIO_API Options {
   using Text = Option<std::string>;
   using Names = Option<std::vector<std::string>>;
   using Number = Option<std::uint64_t>;
@@ -161,6 +162,6 @@ struct Options {
 };
 
 /// Reads a count or a size: "4096", "64k", "64KiB", "1.5 MB". Every suffix is a power of 1,024.
-Result<std::uint64_t> parse_size(std::string_view text);
+RAILIO_API Result<std::uint64_t> parse_size(std::string_view text);
 
 }  // namespace railio

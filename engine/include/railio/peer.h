@@ -12,6 +12,7 @@
 
 #include "railio/channel.h"
 #include "railio/completion.h"
+#include "railio/export.h"
 #include "railio/region.h"
 
 namespace railio {
@@ -24,7 +25,7 @@ struct RemoteRegionState;
 class RemoteRegion;
 
 /// One incarnation of another engine. It stays connected when the handle is dropped.
-class Peer {
+class RAILIO_API Peer {
  public:
   using Regions = std::map<std::string, RemoteRegion, std::less<>>;
 
@@ -73,7 +74,7 @@ class Peer {
 };
 
 /// A region of a peer.
-class RemoteRegion {
+class RAILIO_API RemoteRegion {
  public:
   Peer peer() const;
   const std::string& name() const;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "railio/completion.h"
+#include "railio/export.h"
 #include "railio/types.h"
 
 namespace railio {
@@ -45,7 +46,7 @@ struct RegionOptions {
 /// Registered memory. Copies refer to the same region, which sessions and transfers keep open too.
 /// Dropping the last hold on a region closes it; if that hold is a handle, the drop waits as
 /// close() does.
-class Region {
+class RAILIO_API Region {
  public:
   const std::string& name() const;
   std::byte* data() const;

@@ -8,6 +8,7 @@
 
 #include "railio/backend.h"
 #include "railio/completion.h"
+#include "railio/export.h"
 #include "railio/layout.h"
 #include "railio/peer.h"
 
@@ -22,7 +23,7 @@ struct SessionHandle;
 /// Local always comes first, for reads too. No transfer call waits, and a bad argument fails at the
 /// call with no byte moved. Transfers are not ordered among themselves, nor are one transfer's
 /// pieces. So a transfer whose destinations overlap is refused.
-class Session {
+class RAILIO_API Session {
  public:
   Peer peer() const;
   /// As of now: a session that loses all its rails moves to the next backend, and back.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "railio/error.h"
+#include "railio/export.h"
 #include "railio/options.h"
 
 namespace railio {
@@ -48,8 +49,9 @@ struct Topology {
 };
 
 /// This node, as an engine with these options would see it.
-Result<Topology> inspect_topology(const Options& options = {});
+RAILIO_API Result<Topology> inspect_topology(const Options& options = {});
 /// The machine in an hwloc or NCCL file. Each NIC in it counts as usable, but for the options.
-Result<Topology> inspect_topology_file(const std::string& path, const Options& options = {});
+RAILIO_API Result<Topology> inspect_topology_file(const std::string& path,
+                                                  const Options& options = {});
 
 }  // namespace railio

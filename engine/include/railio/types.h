@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "railio/export.h"
+
 namespace railio {
 
 using Bytes = std::vector<std::byte>;
@@ -23,6 +25,6 @@ inline std::string_view as_text(ByteView bytes) {
 }
 
 /// The library's version, as "major.minor.patch".
-std::string_view version();
+RAILIO_API std::string_view version();
 
 }  // namespace railio
