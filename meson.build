@@ -11,6 +11,8 @@ cpp = meson.get_compiler('cpp')
 add_project_arguments('-Wshadow', '-Wnon-virtual-dtor', language: 'cpp')
 # Without this, GCC inlines no exported function into another.
 add_project_arguments(cpp.get_supported_arguments('-fno-semantic-interposition'), language: 'cpp')
+# Unity units include by absolute path. With that in __FILE__, no other checkout could use ccache's copy.
+add_project_arguments('-fmacro-prefix-map=@0@/='.format(meson.project_source_root()), language: 'cpp')
 
 # Header-only, and packaged without pkg-config files.
 cpp.has_header('tl/expected.hpp', required: true)

@@ -107,6 +107,14 @@ need_vllm() {
   need_python_packages python-vllm --no-warn-conflicts "${requirements[@]}" "$@"
 }
 
+# Has later builds of the working directory share their objects with those of any other checkout.
+# Meson takes ccache by itself, unless CXX is set.
+use_ccache() {
+  need_packages ccache
+  export CCACHE_DIR=${CCACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/railio/ccache}
+  export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=true
+}
+
 # build DIRECTORY [MESON_OPTION...] [-- TARGET...]. All output goes to standard error.
 build() {
   local directory=$1 options=()

@@ -89,7 +89,8 @@ endif
 unoptimised = ['optimization=0']
 harness = static_library(
   'harness',
-  files('support/bed.cpp', 'support/check.cpp', 'support/main.cpp'),
+  files('support/bed.cpp', 'support/check.cpp', 'support/main.cpp', 'support/source_root.cpp'),
+  cpp_args: '-DRAILIO_CHECKOUT="@0@"'.format(meson.project_source_root()),
   dependencies: [internals_dep, catch2_dep],
   # Catch2 v2 puts its runner only where it is first included.
   override_options: unoptimised + ['unity=off'],
@@ -151,7 +152,6 @@ suite = executable(
     'vm/faults.cpp',
     'vm/setup.cpp',
   ),
-  cpp_args: '-DRAILIO_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
   cpp_pch: 'pch/precompiled.h',
   dependencies: harness_dep,
   override_options: unoptimised,

@@ -21,6 +21,7 @@
 #include "railio/railio.h"
 #include "tests/support/must.h"
 #include "tests/support/random_bytes.h"
+#include "tests/support/source_root.h"
 
 namespace railio::test {
 

@@ -4,12 +4,13 @@
 #include <string>
 
 #include "tests/sim/profile.h"
+#include "tests/support/source_root.h"
 #include "topology/sources.h"
 
 namespace railio::test {
 
 inline std::string topology_file(const std::string& name) {
-  return RAILIO_SOURCE_ROOT "/tests/topology/files/" + name;
+  return source_root() + "/tests/topology/files/" + name;
 }
 
 inline topology::Machine machine_in(const std::string& name) {
