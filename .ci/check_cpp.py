@@ -13,6 +13,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,7 +25,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "railio/passed-checks")
 KEEP_SECONDS = 30 * 24 * 3600
-COMPILER = "clang++-16"
+# The scanner finds the standard headers only from a whole path.
+COMPILER = shutil.which("clang++-16") or "clang++-16"
 TIDY = "clang-tidy-16"
 
 Commands = dict[Path, list[str]]
@@ -141,7 +143,7 @@ def choose_precompiled(
 
 def alone(build: Path, files: list[Path]) -> bool:
     # A precompiled header fits only the flags that it was made with, so all files get all flags.
-    flags = ["-std=c++20", "-Wthread-safety", "-Werror", "-Wno-pragma-once-outside-header"]
+    flags = ["-std=c++20", "-Wthread-safety", "-Werror"]
     for words in compile_flags(build).values():
         joined = "\0".join(words).replace("-isystem\0", "-isystem").split("\0")
         flags += [word for word in joined if word.startswith(("-I", "-isystem", "-D"))]
@@ -161,7 +163,7 @@ def alone(build: Path, files: list[Path]) -> bool:
         def check(file: Path) -> bool:
             pch = built[chosen[file]] if file in chosen else None
             usable = ["-include-pch", pch] if pch and Path(pch).exists() else []
-            # Precompiling a header has checked it. Any other is included, as its users do.
+            # As the main file, a header would draw warnings that its users never see.
             subject = ["-include", str(file), os.devnull] if file.suffix == ".h" else [str(file)]
             passed = passes(build, [COMPILER, *flags, *usable, "-fsyntax-only", "-xc++", *subject])
             if passed:
