@@ -25,14 +25,25 @@ class Binder {
   explicit Binder(const Symbols& symbols) : symbols_(symbols) {}
 
   template <class Function>
-  void operator()(Function*& pointer, const std::string& name) {
-    if (!optional(pointer, name)) missing_ += (missing_.empty() ? "" : ", ") + name;
+  Function* find(const std::string& name) const {
+    return reinterpret_cast<Function*>(symbols_(name.c_str()));
   }
 
   template <class Function>
-  bool optional(Function*& pointer, const std::string& name) {
-    pointer = reinterpret_cast<Function*>(symbols_(name.c_str()));
-    return pointer != nullptr;
+  Function* require(const std::string& name) {
+    auto* const pointer = find<Function>(name);
+    if (pointer == nullptr) missing_ += (missing_.empty() ? "" : ", ") + name;
+    return pointer;
+  }
+
+  template <class Function>
+  void operator()(Function*& pointer, const std::string& name) {
+    pointer = require<Function>(name);
+  }
+
+  template <class Function>
+  bool optional(Function*& pointer, const std::string& name) const {
+    return (pointer = find<Function>(name)) != nullptr;
   }
 
   Status check(std::string_view library) const;

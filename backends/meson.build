@@ -9,17 +9,17 @@ library_sources += files(
 
 if with_rdma
   library_sources += files(
-    'rdma/custodian.cpp',
+    'rdma/deferred_destroy_queue.cpp',
     'rdma/description.cpp',
     'rdma/device.cpp',
     'rdma/device_events.cpp',
-    'rdma/diagnosis.cpp',
     'rdma/discovery.cpp',
-    'rdma/examination.cpp',
+    'rdma/errors.cpp',
     'rdma/gid.cpp',
     'rdma/gpu_access.cpp',
     'rdma/loopback.cpp',
     'rdma/memory.cpp',
+    'rdma/node_checks.cpp',
     'rdma/port.cpp',
     'rdma/quarantine.cpp',
     'rdma/queue_pair.cpp',

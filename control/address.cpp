@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "control/crypto.h"
+#include "engine/base/text.h"
 
 namespace railio::control {
 namespace {
@@ -25,12 +26,6 @@ std::optional<T> parse_number(std::string_view text, int base) {
   const auto [stop, error] = std::from_chars(text.data(), end, value, base);
   if (error != std::errc() || stop != end) return std::nullopt;
   return value;
-}
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view blank = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blank), text.size()));
-  return text.substr(0, text.find_last_not_of(blank) + 1);
 }
 
 /// Removes and returns what comes before the next slash.
@@ -68,7 +63,7 @@ std::string to_string(const Address& address) {
 }
 
 Expected<Address> parse_address(std::string_view text) {
-  std::string_view host = trimmed(text);
+  std::string_view host = detail::trimmed(text);
   std::optional<std::string_view> port;
   if (host.starts_with('[')) {
     const std::size_t close = host.find(']');
@@ -92,7 +87,7 @@ std::string to_string(const Endpoint& endpoint) {
 }
 
 Expected<Endpoint> parse_endpoint(std::string_view text) {
-  text = trimmed(text);
+  text = detail::trimmed(text);
   const std::size_t separator = text.find("://");
   const bool bare = separator == std::string_view::npos;
   if (!bare) {
@@ -139,8 +134,9 @@ Expected<Descriptor> parse_descriptor(ByteView bytes) {
   constexpr std::size_t version_at = descriptor_magic.size();
   constexpr std::size_t region_at = version_at + 1;
   constexpr std::size_t endpoint_at = region_at + sizeof(std::uint64_t);
-  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (text.size() < endpoint_at + checksum_bytes) return bad_descriptor("it is cut short");
+  const std::string_view text = as_text(bytes);
+  if (text.size() < endpoint_at + checksum_bytes)
+    return bad_descriptor(fmt::format("it is cut short at {} bytes", text.size()));
   if (!text.starts_with(descriptor_magic)) return bad_descriptor("something else made it");
   if (const auto version = static_cast<unsigned>(bytes[version_at]);
       version != descriptor_version) {

@@ -23,12 +23,12 @@ std::string to_string(const Address& address);
 /// Reads "host", "host:port", "[v6]", "[v6]:port" or a bare IPv6 literal. No port gives 0.
 Expected<Address> parse_address(std::string_view text);
 
-/// Where an engine listens, which start of it is meant, and the key to it.
+/// An engine's address, incarnation and key.
 struct Endpoint {
   Address address;
   /// 0 accepts any.
   std::uint64_t incarnation = 0;
-  /// Empty where a shared secret stands in.
+  /// Empty if a shared secret is used instead.
   std::string key;
 };
 

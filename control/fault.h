@@ -20,7 +20,7 @@ enum class Reason : std::uint8_t {
   bad_address = 8,
   /// The host answers, and nothing listens on that port.
   refused = 9,
-  /// The other end has closed it, and so knows that it is gone.
+  /// The other end has closed the connection, and so knows that it has ended.
   ended = 10,
 };
 

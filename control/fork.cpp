@@ -13,7 +13,7 @@ namespace {
 
 struct Descriptors {
   std::mutex mutex;
-  /// By number. The child may not free memory, so this is no set.
+  /// Indexed by descriptor. A std::set would free memory, which a forked child must not do.
   std::vector<bool> ours;
 
   static Descriptors& get() {

@@ -8,7 +8,7 @@ namespace railio::control {
 /// Counts up in the child at each fork() after the first CloseInChild.
 extern std::atomic<unsigned> forks;
 
-/// What was made under another count is a parent's.
+/// An object that was made in another generation belongs to a parent process.
 inline unsigned fork_generation() { return forks.load(std::memory_order_relaxed); }
 
 /// Has a forked child close a descriptor that something else owns. A child that kept a socket
@@ -16,7 +16,7 @@ inline unsigned fork_generation() { return forks.load(std::memory_order_relaxed)
 class CloseInChild {
  public:
   CloseInChild() = default;
-  /// No fork comes between `open`, which must not block, and the taking of its result.
+  /// Forks wait until the result of `open` is recorded, so `open` must not block.
   explicit CloseInChild(const std::function<int()>& open);
   CloseInChild(CloseInChild&& other) noexcept { swap(other); }
   CloseInChild& operator=(CloseInChild&& other) noexcept {

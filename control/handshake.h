@@ -31,7 +31,7 @@ class Handshake {
   const Hello& hello() const { return hello_; }
   /// Gives the answer to send, if there is one.
   Expected<std::optional<Message>> receive(const Message& message);
-  /// Set at the end.
+  /// Set once the handshake has succeeded.
   std::optional<Party>& party() { return party_; }
 
  private:

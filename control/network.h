@@ -27,7 +27,7 @@ class Stream {
 class Listener {
  public:
   virtual ~Listener() = default;
-  /// Null when nobody waits.
+  /// Null if no connection is pending.
   virtual Expected<std::unique_ptr<Stream>> accept() = 0;
   /// Where peers most likely reach it: never a wildcard, never port 0.
   virtual Address reachable_at() const = 0;

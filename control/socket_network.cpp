@@ -41,7 +41,7 @@ Address to_address(const sockaddr* raw) {
 }
 
 /// The first address of a running interface that another host could use, else loopback.
-std::string outward_host(int family) {
+std::string external_host(int family) {
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) list = nullptr;
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(list, freeifaddrs);
@@ -75,28 +75,28 @@ class SocketStream final : public Stream {
   }
 
   Expected<std::size_t> write(std::span<const iovec> from) override {
-    const msghdr message = describe(from);
-    return moved(sendmsg(socket_.get(), &message, MSG_NOSIGNAL));
+    const msghdr message = to_msghdr(from);
+    return to_result(sendmsg(socket_.get(), &message, MSG_NOSIGNAL));
   }
 
   Expected<std::size_t> read(std::span<const iovec> into) override {
-    msghdr message = describe(into);
+    msghdr message = to_msghdr(into);
     const ssize_t count = recvmsg(socket_.get(), &message, 0);
     if (count == 0) return fault(Reason::ended, "the other end closed the connection");
-    return moved(count);
+    return to_result(count);
   }
 
   int fd() const override { return socket_.get(); }
 
  private:
-  static msghdr describe(std::span<const iovec> parts) {
+  static msghdr to_msghdr(std::span<const iovec> parts) {
     msghdr message{};
     message.msg_iov = const_cast<iovec*>(parts.data());
     message.msg_iovlen = parts.size();
     return message;
   }
 
-  static Expected<std::size_t> moved(ssize_t count) {
+  static Expected<std::size_t> to_result(ssize_t count) {
     if (count >= 0) return static_cast<std::size_t>(count);
     if (errno == EAGAIN || errno == EINTR) return 0;
     return system_fault(Reason::unreachable, "the connection failed");
@@ -143,7 +143,7 @@ Expected<std::unique_ptr<Listener>> listen_on(const addrinfo& entry, const Addre
   set_option(*socket, SOL_SOCKET, SO_REUSEADDR, 1);
   Address address = to_address(bound);
   const bool wildcard = address.host == "0.0.0.0" || address.host == "::";
-  address.host = wildcard ? outward_host(entry.ai_family) : asked.host;
+  address.host = wildcard ? external_host(entry.ai_family) : asked.host;
   return std::make_unique<SocketListener>(std::move(*socket), std::move(address));
 }
 

@@ -7,44 +7,44 @@
 
 namespace railio::control {
 
-/// One end's count of a conversation that may span several connections. It keeps what it has sent
-/// until the other end has it, so that each message arrives once and in order. Pure.
+/// The retransmit buffer and sequence counts of one end of a control link. Messages are kept until
+/// acknowledged, so that each arrives once and in order across reconnections. Pure.
 class Transcript {
  public:
   /// Keeps the message, and gives it as it goes on the wire. Null if it is too long, or too much is
   /// unacknowledged.
   const Bytes* add(const Message& message) {
     std::optional<Bytes> bytes = frame(message);
-    if (!bytes || kept_bytes_ > FramedStream::backlog_bytes) return nullptr;
-    kept_bytes_ += bytes->size();
-    return &kept_.emplace_back(std::move(*bytes));
+    if (!bytes || unacked_bytes_ > FramedStream::backlog_bytes) return nullptr;
+    unacked_bytes_ += bytes->size();
+    return &unacked_.emplace_back(std::move(*bytes));
   }
 
-  /// The other end has this many of ours. False if that cannot be.
+  /// Takes a cumulative acknowledgement. False if `count` goes back, or past what was sent.
   [[nodiscard]] bool acknowledge(std::uint64_t count) {
-    if (count < acknowledged_ || count - acknowledged_ > kept_.size()) return false;
-    for (; acknowledged_ < count; ++acknowledged_, kept_.pop_front())
-      kept_bytes_ -= kept_.front().size();
+    if (count < acknowledged_ || count - acknowledged_ > unacked_.size()) return false;
+    for (; acknowledged_ < count; ++acknowledged_, unacked_.pop_front())
+      unacked_bytes_ -= unacked_.front().size();
     return true;
   }
-  const std::deque<Bytes>& unacknowledged() const { return kept_; }
+  const std::deque<Bytes>& unacknowledged() const { return unacked_; }
 
-  /// Counts one of theirs, and says whether it is time to tell them.
+  /// Counts a received message, and returns whether an acknowledgement is due.
   bool count(const Message& message) {
-    constexpr std::uint64_t most_untold = 32;
+    constexpr std::uint64_t ack_interval = 32;
     const auto* claimed = std::get_if<LeaseClaimed>(&message);
     const bool may_be_long = std::holds_alternative<RegionList>(message) ||
                              (claimed != nullptr && claimed->scope.size() > 1 << 16);
-    return ++received_ - told_ >= most_untold || may_be_long;
+    return ++received_ - last_ack_sent_ >= ack_interval || may_be_long;
   }
-  std::uint64_t tell_received() { return told_ = received_; }
+  std::uint64_t tell_received() { return last_ack_sent_ = received_; }
 
  private:
-  std::deque<Bytes> kept_;
-  std::size_t kept_bytes_ = 0;
+  std::deque<Bytes> unacked_;
+  std::size_t unacked_bytes_ = 0;
   std::uint64_t acknowledged_ = 0;
   std::uint64_t received_ = 0;
-  std::uint64_t told_ = 0;
+  std::uint64_t last_ack_sent_ = 0;
 };
 
 }  // namespace railio::control

@@ -13,14 +13,14 @@
 namespace railio::topology {
 namespace {
 
-constexpr std::size_t most_file_bytes = 64 << 20;
-constexpr int most_nesting = 64;
-constexpr std::size_t most_devices = 1024;
+constexpr std::size_t max_file_bytes = 64 << 20;
+constexpr int max_nesting = 64;
+constexpr std::size_t max_devices = 1024;
 constexpr std::string_view known_formats =
     "give the output of 'lstopo --of xml', or an NCCL topology file";
 
 struct NestingCheck final : pugi::xml_tree_walker {
-  bool for_each(pugi::xml_node& /*node*/) override { return depth() < most_nesting; }
+  bool for_each(pugi::xml_node& /*node*/) override { return depth() < max_nesting; }
 };
 
 Expected<std::string> contents_of(const std::string& path) {
@@ -31,8 +31,8 @@ Expected<std::string> contents_of(const std::string& path) {
   std::string text;
   std::array<char, 16 << 10> block;
   while (const std::size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
-    if (text.append(block.data(), count).size() > most_file_bytes) {
-      return tl::unexpected(fmt::format("it has over {} MiB", most_file_bytes >> 20U));
+    if (text.append(block.data(), count).size() > max_file_bytes) {
+      return tl::unexpected(fmt::format("it has over {} MiB", max_file_bytes >> 20U));
     }
   }
   if (std::ferror(file.get()) != 0) return reason();
@@ -41,7 +41,7 @@ Expected<std::string> contents_of(const std::string& path) {
 
 Expected<Machine> read_document(pugi::xml_document& document) {
   if (NestingCheck check; !document.traverse(check)) {
-    return tl::unexpected(fmt::format("its elements nest over {} deep", most_nesting));
+    return tl::unexpected(fmt::format("its elements nest over {} deep", max_nesting));
   }
   const pugi::xml_node root = document.document_element();
   const std::string_view name = root.name();
@@ -54,8 +54,8 @@ Expected<Machine> read_document(pugi::xml_document& document) {
 
 Expected<Machine> checked(Machine machine) {
   if (std::max({machine.gpus.size(), machine.nics.size(), machine.others.size(),
-                machine.nodes.size()}) > most_devices) {
-    return tl::unexpected(fmt::format("it has over {} devices of one kind", most_devices));
+                machine.nodes.size()}) > max_devices) {
+    return tl::unexpected(fmt::format("it has over {} devices of one kind", max_devices));
   }
   machine.put_in_order();
   const auto twice = std::ranges::adjacent_find(machine.gpus, {}, &Place::pci);

@@ -77,7 +77,7 @@ bool describes(const Machine& file, const Machine& seen) {
 
 Machine corrected(Machine seen, const Machine& file) {
   const auto correct = [&](Place& place) {
-    // Each source numbers host bridges in its own way, so the two must not meet.
+    // Each source numbers host bridges in its own way, so their ranges are kept apart.
     constexpr int own_host_bridges = 1 << 24;
     if (place.host_bridge != unknown) place.host_bridge += own_host_bridges;
     const Place* given = place.pci ? file.find(*place.pci) : nullptr;

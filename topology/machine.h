@@ -28,7 +28,7 @@ std::string to_string(const PciAddress& address);
 
 inline constexpr int unknown = -1;
 
-/// Where a device, or a NUMA node's memory, hangs in a machine.
+/// The location of a device, or of a NUMA node's memory, in a machine.
 struct Place {
   std::optional<PciAddress> pci{};
   /// The PCI-to-PCI bridges above it.
@@ -36,7 +36,7 @@ struct Place {
   int host_bridge = unknown;
   int numa = unknown;
   int package = unknown;
-  /// Of its link, or 0 if that is not known.
+  /// The speed of its PCI link, or 0 if that is not known.
   double bytes_per_second = 0;
 };
 

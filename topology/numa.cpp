@@ -19,16 +19,15 @@ using CpuMask = std::array<cpu_set_t, 8>;
 
 // hwloc would ask about every page, and a cache has millions.
 std::vector<int> nodes_of_pages(const void* address, std::size_t size) {
-  constexpr std::size_t most_samples = 256;
+  constexpr std::size_t max_samples = 256;
   const auto page_bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(address) / page_bytes;
   const std::size_t pages = std::max<std::size_t>(1, size / page_bytes);
-  const std::size_t count = std::min(pages, most_samples);
-  std::array<std::uintptr_t, most_samples> samples{};
-  std::array<int, most_samples> found{};
-  // Each sample lies elsewhere in its stretch, or they could keep in step with interleaved memory.
-  std::minstd_rand
-      random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same sample each time is wanted
+  const std::size_t count = std::min(pages, max_samples);
+  std::array<std::uintptr_t, max_samples> samples{};
+  std::array<int, max_samples> found{};
+  // Samples are jittered, or they could alias with the stride of interleaved memory.
+  std::minstd_rand random;  // Unseeded, so that each call takes the same sample.
   for (std::size_t i = 0; i < count; ++i) {
     samples[i] = (first + i * pages / count + random() % (pages / count)) * page_bytes;
   }

@@ -20,7 +20,7 @@ std::vector<int> nodes_of_pages(const void* address, std::size_t size);
 Cpus allowed_cpus();
 /// Those of `allowed` that are in these nodes, or all of them if none is.
 Cpus cpus_near(const Machine& machine, std::span<const int> nodes, const Cpus& allowed);
-/// It is only ever a matter of speed, so a refusal is passed over.
+/// Failure is ignored, since binding affects only speed.
 void bind_thread(pthread_t thread, const Cpus& cpus);
 
 }  // namespace railio::topology

@@ -9,11 +9,11 @@ namespace {
 
 using Indices = std::vector<std::size_t>;
 
-constexpr unsigned gpu_step = 3;
-constexpr unsigned slowness = 64;
+constexpr unsigned gpu_hop_cost = 3;
+constexpr unsigned slow_nic_cost = 64;
 
-/// Some memory's best NICs. The order is that of dealing: the nearer go first, and of those the
-/// ones with less choice, so that the others take what they leave.
+/// The best NICs for some memory. GPUs are assigned NICs in this order: the nearer first, and among
+/// those the ones with fewer candidates, so that the others take what is left.
 struct Nearest {
   std::tuple<bool, Distance, std::size_t> rank;
   std::size_t count = 0;
@@ -39,16 +39,16 @@ Nearest nearest_nics(const Place& place, std::span<const Place> nics,
   return {rank, best.size(), best};
 }
 
-/// Deals NICs out to GPUs. Both go by PCI address, so that neighbours in a tree that a VM hides
-/// still tend to meet.
-class Dealer {
+/// Assigns NICs to GPUs. Both are in PCI order, so that neighbours in a tree that a VM hides still
+/// tend to be paired.
+class NicAssigner {
  public:
-  Dealer(std::span<const Place> nics, std::size_t gpus, Indices users)
+  NicAssigner(std::span<const Place> nics, std::size_t gpus, Indices users)
       : shares(gpus), nics_(nics), users_(std::move(users)) {
     users_.resize(nics.size());
   }
 
-  void deal(const Indices& gpus, Indices nics) {
+  void assign(const Indices& gpus, Indices nics) {
     std::ranges::stable_sort(nics, {}, [this](std::size_t i) { return nics_[i].pci; });
     Indices idle;
     std::ranges::copy_if(nics, std::back_inserter(idle), [this](auto i) { return users_[i] == 0; });
@@ -101,15 +101,16 @@ std::vector<Costs> rank_for_gpus(std::span<const Place> gpus, std::span<const Pl
   std::map<Nearest, Indices> ties;
   for (std::size_t gpu = 0; gpu < gpus.size(); ++gpu)
     ties[nearest_nics(gpus[gpu], nics, slow)].push_back(gpu);
-  Dealer dealer(nics, gpus.size(), std::move(users));
-  for (const auto& [nearest, tied] : ties) dealer.deal(tied, nearest.nics);
+  NicAssigner assigner(nics, gpus.size(), std::move(users));
+  for (const auto& [nearest, tied] : ties) assigner.assign(tied, nearest.nics);
 
   for (std::size_t gpu = 0; gpu < gpus.size(); ++gpu) {
     for (std::size_t i = 0; i < nics.size(); ++i) {
-      const unsigned steps = 1 + static_cast<unsigned>(distance(gpus[gpu], nics[i]));
-      costs[gpu].push_back(static_cast<std::uint8_t>(gpu_step * steps + (slow[i] ? slowness : 0)));
+      const unsigned hops = 1 + static_cast<unsigned>(distance(gpus[gpu], nics[i]));
+      costs[gpu].push_back(
+          static_cast<std::uint8_t>(gpu_hop_cost * hops + (slow[i] ? slow_nic_cost : 0)));
     }
-    for (const std::size_t chosen : dealer.shares[gpu]) costs[gpu][chosen] = 0;
+    for (const std::size_t chosen : assigner.shares[gpu]) costs[gpu][chosen] = 0;
   }
   return costs;
 }
@@ -122,7 +123,8 @@ Costs rank_for_host(std::span<const Place> nodes, std::span<const Place> nics) {
   for (std::size_t i = 0; i < nics.size(); ++i) {
     const bool in_package = std::ranges::any_of(
         nodes, [&](const Place& node) { return distance(node, nics[i]) <= Distance::package; });
-    costs.push_back(static_cast<std::uint8_t>((in_package ? 1 : 2) + (slow[i] ? slowness : 0)));
+    costs.push_back(
+        static_cast<std::uint8_t>((in_package ? 1 : 2) + (slow[i] ? slow_nic_cost : 0)));
   }
   for (const Place& node : nodes) {
     for (const std::size_t chosen : nearest_nics(node, nics, slow).nics) costs[chosen] = 0;

@@ -10,11 +10,11 @@
 /// of a node works out the same shares.
 namespace railio::topology {
 
-/// For each NIC, what it costs some memory to use it. The chosen ones cost 0. A step away costs a
-/// GPU more than the longest way costs host memory, which crosses sockets far better.
+/// For each NIC, what it costs some memory to use it. The chosen ones cost 0. One hop costs a
+/// GPU more than any distance costs host memory, which crosses sockets far better.
 using Costs = std::vector<std::uint8_t>;
 
-/// Under a third of the fastest NIC's speed: it loses to any that is not, however near it is.
+/// NICs under a third of the fastest one's speed. They rank below all others, however near.
 std::vector<bool> slow_nics(std::span<const Place> nics);
 
 /// For each of the GPUs. Those that tie for their nearest NICs share them out evenly. `users`

@@ -5,8 +5,8 @@
 namespace railio::gpu {
 namespace {
 
-constexpr std::size_t most_waiters = 4096;
-constexpr int most_asked = 4;
+constexpr std::size_t max_waiters = 4096;
+constexpr int max_polled = 4;
 
 class CapturedEvents final : public GpuEvent {
  public:
@@ -34,21 +34,21 @@ Result<Object> record_on(const DeviceObjects& device, void* stream) {
   auto event = device.event();
   RAILIO_TRY(event);
   const Vendor& vendor = device.vendor();
-  RAILIO_TRY(vendor.check(vendor.quietly(vendor.calls().event_record(event->get(), stream)),
-                          "recording an event"));
+  RAILIO_TRY(vendor.check_and_clear(vendor.calls().event_record(event->get(), stream),
+                                    "recording an event"));
   return event;
 }
 
 }  // namespace
 
-Captures::~Captures() {
+EventCapturer::~EventCapturer() {
   for (Waiter& waiter : waiters_) {
     // The application's work may never end, and closing must not wait for it.
     if (!waiter.is_free()) std::get_deleter<ObjectDeleter>(waiter.stream)->destroy = nullptr;
   }
 }
 
-Result<std::unique_ptr<GpuEvent>> Captures::capture(After after, std::span<const int> near) {
+Result<std::unique_ptr<GpuEvent>> EventCapturer::capture(After after, std::span<const int> near) {
   const auto devices = devices_for(after, near);
   RAILIO_TRY(devices);
   auto events = std::make_unique<CapturedEvents>();
@@ -64,7 +64,7 @@ Result<std::unique_ptr<GpuEvent>> Captures::capture(After after, std::span<const
   return events;
 }
 
-Result<std::vector<int>> Captures::devices_for(After after, std::span<const int> near) const {
+Result<std::vector<int>> EventCapturer::devices_for(After after, std::span<const int> near) const {
   const bool is_stream = after.kind == After::Kind::stream;
   if (is_stream && !is_default_stream(after.handle)) {
     if (const auto own = vendor_->device_of(after.handle)) return std::vector{*own};
@@ -76,10 +76,10 @@ Result<std::vector<int>> Captures::devices_for(After after, std::span<const int>
                         "after: there is no GPU {}; the process has {}", *after.device, count);
   }
   std::vector<int> devices(near.begin(), near.end());
-  const auto chosen = vendor_->chosen_device();
-  if (chosen && (chosen->is_certain || !near.empty()) &&
-      std::ranges::count(near, chosen->device) == 0) {
-    devices.push_back(chosen->device);
+  const auto current = vendor_->current_device();
+  if (current && (current->is_certain || !near.empty()) &&
+      std::ranges::count(near, current->device) == 0) {
+    devices.push_back(current->device);
   }
   if (devices.empty() && vendor_->device_count() == 1) devices.push_back(0);
   if (devices.empty()) {
@@ -92,13 +92,12 @@ Result<std::vector<int>> Captures::devices_for(After after, std::span<const int>
   return devices;
 }
 
-Result<Object> Captures::capture_stream(const DeviceObjects& device, void* stream) {
+Result<Object> EventCapturer::capture_stream(const DeviceObjects& device, void* stream) {
   // Older versions of HIP know the legacy stream only as null.
   if (reinterpret_cast<std::uintptr_t>(stream) == Calls::legacy_stream) stream = nullptr;
   int capturing = 0;
-  RAILIO_TRY(
-      vendor_->check(vendor_->quietly(device.calls().stream_is_capturing(stream, &capturing)),
-                     "after: asking about the stream"));
+  RAILIO_TRY(vendor_->check_and_clear(device.calls().stream_is_capturing(stream, &capturing),
+                                      "after: asking about the stream"));
   if (capturing != 0) {
     return detail::fail(ErrorCode::invalid_argument,
                         "after: the stream is capturing a graph, so its work does not run");
@@ -109,35 +108,35 @@ Result<Object> Captures::capture_stream(const DeviceObjects& device, void* strea
   return capture_event(device, event->get());
 }
 
-Result<Object> Captures::capture_event(const DeviceObjects& device, void* event) {
+Result<Object> EventCapturer::capture_event(const DeviceObjects& device, void* event) {
   const Calls& calls = device.calls();
-  if (!vendor_->queries_disturb_captures() && vendor_->quietly(calls.event_query(event)) == 0) {
+  if (!vendor_->queries_disturb_captures() && vendor_->clear_error(calls.event_query(event)) == 0) {
     return Object();
   }
-  const std::lock_guard lock(mutex_);
+  const detail::MutexLock lock(mutex_);
   const auto waiter = free_waiter(device);
   RAILIO_TRY(waiter);
   void* const stream = (*waiter)->stream.get();
-  RAILIO_TRY(vendor_->check(vendor_->quietly(calls.stream_wait_event(stream, event, 0)),
-                            "waiting for the caller's event"));
+  RAILIO_TRY(vendor_->check_and_clear(calls.stream_wait_event(stream, event, 0),
+                                      "waiting for the caller's event"));
   return record_on(device, stream).map([&](const Object& own) { return (*waiter)->event = own; });
 }
 
-Result<Captures::Waiter*> Captures::free_waiter(const DeviceObjects& device) {
-  // Those that are asked go to the back, so that a few endless waits hide no free stream.
-  int asked = 0;
-  for (auto next = waiters_.begin(); next != waiters_.end() && asked < most_asked;) {
+Result<EventCapturer::Waiter*> EventCapturer::free_waiter(const DeviceObjects& device) {
+  // Polled waiters go to the back, so that a few endless waits hide no free stream.
+  int polled = 0;
+  for (auto next = waiters_.begin(); next != waiters_.end() && polled < max_polled;) {
     const auto waiter = next++;
     if (waiter->device.number() != device.number()) continue;
-    ++asked;
+    ++polled;
     waiters_.splice(waiters_.end(), waiters_, waiter);
     if (waiter->is_free()) return &*waiter;
   }
-  if (waiters_.size() == most_waiters) {
+  if (waiters_.size() == max_waiters) {
     return detail::fail(ErrorCode::exhausted, "after: about {} GPU events are awaited already",
-                        most_waiters);
+                        max_waiters);
   }
-  // HIP deals the streams of each priority out over four hardware queues, and a wait holds up all
+  // HIP spreads the streams of each priority over four hardware queues, and a wait holds up all
   // of its queue. The model's streams are seldom of this priority.
   auto stream = device.stream(Calls::least_priority);
   RAILIO_TRY(stream);

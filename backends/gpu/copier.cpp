@@ -2,21 +2,21 @@
 
 #include <algorithm>
 #include <bit>
-#include <mutex>
 
 #include "backends/gpu/spans.h"
 #include "engine/base/checked.h"
+#include "engine/base/mutex.h"
 
 namespace railio::gpu {
 namespace {
 
 /// Several times what any GPU runs at once.
-constexpr unsigned most_blocks = 2048;
+constexpr unsigned max_blocks = 2048;
 /// A longer copy has launches of its own, and reads its table often enough to pay for an upload.
-constexpr std::uint64_t longest_batched_copy = 4 << 20;
+constexpr std::uint64_t max_batched_bytes = 4 << 20;
 /// For the usual count of blocks: 48 MiB, which take about 1 ms over PCIe. Nothing preempts a
 /// block, so the application's kernels can start only between launches.
-constexpr unsigned tiles_in_a_launch = 12 << 10;
+constexpr unsigned tiles_per_launch = 12 << 10;
 
 /// What the copiers of one set have in common.
 struct CopyStream {
@@ -31,18 +31,18 @@ struct CopyStream {
 
   /// These two need the device entered.
   Status launch(std::span<const Launch::Copy> copies) const {
-    const unsigned most_tiles =
-        tiles_in_a_launch * std::max(1U, spec.blocks / device.vendor().traits().blocks);
+    const unsigned max_tiles =
+        tiles_per_launch * std::max(1U, spec.blocks / device.vendor().traits().blocks);
     Launch launch{};
     unsigned tiles = 0;
     for (Launch::Copy copy : copies) {
       while (copy.tiles > 0) {
         Launch::Copy& part = launch.copies[launch.count++] = copy;
-        part.tiles = std::min(copy.tiles, most_tiles - tiles);
+        part.tiles = std::min(copy.tiles, max_tiles - tiles);
         copy.first_tile += part.tiles;
         copy.tiles -= part.tiles;
         tiles += part.tiles;
-        if (tiles < most_tiles && launch.count < Launch::max_copies) continue;
+        if (tiles < max_tiles && launch.count < Launch::max_copies) continue;
         RAILIO_TRY(run(std::exchange(launch, {}), std::exchange(tiles, 0)));
       }
     }
@@ -84,9 +84,9 @@ class Batcher {
   Batcher(std::shared_ptr<const CopyStream> stream, Object event)
       : stream_(std::move(stream)), event_(std::move(event)) {}
 
-  /// `outcome` stands until poll() or drain() has given it.
+  /// `outcome` must stay valid until poll() or drain() has reported it.
   void add(const Launch::Copy& copy, Outcome& outcome) {
-    const std::lock_guard lock(mutex_);
+    const detail::MutexLock lock(mutex_);
     // If memory runs out, the two lists must stay in step.
     waiting_.reserve(std::bit_ceil(waiting_.size() + 1));
     copies_.push_back(copy);
@@ -95,7 +95,7 @@ class Batcher {
   }
 
   Outcome poll(const Outcome& outcome) {
-    const std::lock_guard lock(mutex_);
+    const detail::MutexLock lock(mutex_);
     if (!outcome && !running_.empty()) {
       const Result<bool> fired = stream_->device.has_fired(event_);
       if (fired.value_or(true)) end_running(fired.map([](bool) {}));
@@ -110,12 +110,12 @@ class Batcher {
   }
 
  private:
-  void launch_waiting() {
+  void launch_waiting() RAILIO_REQUIRES(mutex_) {
     if (waiting_.empty()) return;
     running_.swap(waiting_);
     const DeviceScope scope = stream_->device.enter();
-    const Status launched = detail::catching([&] {
-      return scope.entered().and_then([&](int) { return stream_->launch(copies_); }).and_then([&] {
+    const Status launched = detail::catching([&, copies = std::span(copies_)] {
+      return scope.entered().and_then([&](int) { return stream_->launch(copies); }).and_then([&] {
         return stream_->record(event_);
       });
     });
@@ -123,7 +123,7 @@ class Batcher {
     if (!launched) end_running(launched);
   }
 
-  void end_running(const Status& status) {
+  void end_running(const Status& status) RAILIO_REQUIRES(mutex_) {
     if (!status) stream_->synchronize();
     for (Outcome* outcome : running_) *outcome = status;
     running_.clear();
@@ -131,10 +131,10 @@ class Batcher {
 
   const std::shared_ptr<const CopyStream> stream_;
   const Object event_;
-  std::mutex mutex_;
-  std::vector<Launch::Copy> copies_;
-  std::vector<Outcome*> waiting_;
-  std::vector<Outcome*> running_;
+  detail::Mutex mutex_;
+  std::vector<Launch::Copy> copies_ RAILIO_GUARDED_BY(mutex_);
+  std::vector<Outcome*> waiting_ RAILIO_GUARDED_BY(mutex_);
+  std::vector<Outcome*> running_ RAILIO_GUARDED_BY(mutex_);
 };
 
 class KernelCopier final : public GpuCopier {
@@ -150,15 +150,18 @@ class KernelCopier final : public GpuCopier {
   ~KernelCopier() override { batcher_->drain(outcome_); }
 
   Status start(const GpuPages& from, const GpuPages& to, std::uint64_t length) override {
+    const std::size_t segments = from.segments.size() + to.segments.size();
+    const std::size_t indices = from.indices.size() + to.indices.size();
     if (length == 0 || length > stream_->spec.bytes ||
-        table_bytes_for(from.segments.size() + to.segments.size(),
-                        from.indices.size() + to.indices.size()) > stream_->table_bytes) {
-      return detail::fail(ErrorCode::invalid_argument, "the layouts do not fit a copier");
+        table_bytes_for(segments, indices) > stream_->table_bytes) {
+      return detail::fail(ErrorCode::invalid_argument,
+                          "a copy of {} bytes, {} segments and {} indices does not fit a copier",
+                          length, segments, indices);
     }
-    is_batched_ = length <= longest_batched_copy;
-    std::byte* const room = table_in(stream_->host_tables);
-    std::byte* const read_at = is_batched_ ? room : table_in(stream_->device_tables);
-    const Table table = write_table(from, to, length, room, reinterpret_cast<Address>(read_at));
+    is_batched_ = length <= max_batched_bytes;
+    std::byte* const buffer = table_in(stream_->host_tables);
+    std::byte* const read_at = is_batched_ ? buffer : table_in(stream_->device_tables);
+    const Table table = write_table(from, to, length, buffer, reinterpret_cast<Address>(read_at));
     if (is_batched_) {
       batcher_->add(table.copy, outcome_);
       return {};
@@ -168,7 +171,7 @@ class KernelCopier final : public GpuCopier {
     Vendor& vendor = stream_->device.vendor();
     Status started =
         vendor
-            .check(vendor.copy_async(read_at, room, table.bytes, stream_->stream.get()),
+            .check(vendor.copy_async(read_at, buffer, table.bytes, stream_->stream.get()),
                    "uploading a layout")
             .and_then([&] {
               return stream_->launch({&table.copy, 1});
@@ -196,7 +199,7 @@ class KernelCopier final : public GpuCopier {
   const std::size_t number_;
   const Object event_;
   bool is_batched_ = false;
-  /// Of its last batched copy.
+  /// The result of this copier's last batched copy.
   Batcher::Outcome outcome_ = Status();
 };
 
@@ -206,7 +209,7 @@ Result<std::vector<std::unique_ptr<GpuCopier>>> make_kernel_copiers(const Device
                                                                     Object module,
                                                                     GpuCopierSpec spec) {
   spec.blocks =
-      std::min(spec.blocks == 0 ? device.vendor().traits().blocks : spec.blocks, most_blocks);
+      std::min(spec.blocks == 0 ? device.vendor().traits().blocks : spec.blocks, max_blocks);
   spec.bytes = std::min(spec.bytes, longest_copy);
   const auto function = device.function(module, copy_kernel_name);
   RAILIO_TRY(function);
@@ -216,7 +219,7 @@ Result<std::vector<std::unique_ptr<GpuCopier>>> make_kernel_copiers(const Device
     return [&place](Object made) { place = std::move(made); };
   };
   const std::size_t all_tables = spec.count * stream->table_bytes;
-  if (spec.bytes > longest_batched_copy) {
+  if (spec.bytes > max_batched_bytes) {
     RAILIO_TRY(device.device_memory(all_tables).map(keep(stream->device_tables)));
   }
   RAILIO_TRY(device.pinned_memory(all_tables).map(keep(stream->host_tables)));

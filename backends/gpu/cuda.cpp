@@ -1,10 +1,9 @@
-#include <array>
 #include <bit>
 #include <map>
-#include <mutex>
 
 #include "backends/gpu/cuda_abi.h"
 #include "backends/gpu/vendor.h"
+#include "engine/base/mutex.h"
 
 namespace railio::gpu {
 namespace {
@@ -13,56 +12,31 @@ namespace {
 class Cuda final : public Vendor {
  public:
   using Vendor::Vendor;
-  Cuda(const Cuda&) = delete;
-  Cuda& operator=(const Cuda&) = delete;
   ~Cuda() override {
-    for (const auto& [device, context] : contexts_) own_.release_context(device);
+    for (const auto& [device, context] : contexts_) api_.release_context(device);
   }
 
   Status bind(const detail::Symbols& driver) {
     detail::Binder bind(driver);
-    Calls& calls = unbound_calls();
-    bind(calls.stream_create, "cuStreamCreateWithPriority");
-    bind(calls.stream_destroy, "cuStreamDestroy_v2");
-    bind(calls.stream_synchronize, "cuStreamSynchronize");
-    bind(calls.stream_wait_event, "cuStreamWaitEvent");
-    bind(calls.stream_is_capturing, "cuStreamIsCapturing");
-    bind(calls.event_create, "cuEventCreate");
-    bind(calls.event_destroy, "cuEventDestroy_v2");
-    bind(calls.event_record, "cuEventRecord");
-    bind(calls.event_query, "cuEventQuery");
-    bind(calls.module_load, "cuModuleLoadData");
-    bind(calls.module_unload, "cuModuleUnload");
-    bind(calls.module_function, "cuModuleGetFunction");
-    bind(calls.launch, "cuLaunchKernel");
-    bind(calls.allocate, "cuMemAlloc_v2");
-    bind(calls.free, "cuMemFree_v2");
-    bind(calls.host_allocate, "cuMemHostAlloc");
-    bind(calls.host_free, "cuMemFreeHost");
-    bind(calls.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
-    bind(calls.pci_address, "cuDeviceGetPCIBusId");
-    bind(calls.ipc_export, "cuIpcGetMemHandle");
-    bind(calls.ipc_open, "cuIpcOpenMemHandle_v2");
-    bind(calls.ipc_close, "cuIpcCloseMemHandle");
-    bind_virtual_memory(bind, "cu");
-    bind(own_.enable_peer_access, "cuCtxEnablePeerAccess");
-    bind(own_.init, "cuInit");
-    bind(own_.error_name, "cuGetErrorName");
-    bind(own_.device_count, "cuDeviceGetCount");
-    bind(own_.device_attribute, "cuDeviceGetAttribute");
-    bind(own_.retain_context, "cuDevicePrimaryCtxRetain");
-    bind(own_.release_context, "cuDevicePrimaryCtxRelease_v2");
-    bind(own_.push_context, "cuCtxPushCurrent_v2");
-    bind(own_.pop_context, "cuCtxPopCurrent_v2");
-    bind(own_.context_device, "cuCtxGetDevice");
-    bind(own_.stream_context, "cuStreamGetCtx");
-    bind(own_.pointer_attributes, "cuPointerGetAttributes");
-    bind(own_.set_pointer_attribute, "cuPointerSetAttribute");
-    bind(own_.copy_async, "cuMemcpyAsync");
-    bind.optional(own_.retain_part, "cuMemRetainAllocationHandle");
-    bind.optional(own_.export_part, "cuMemExportToShareableHandle");
-    bind.optional(own_.export_range, "cuMemGetHandleForAddressRange");
-    bind.optional(own_.flush_writes, "cuFlushGPUDirectRDMAWrites");
+    bind_calls(bind);
+    bind(api_.enable_peer_access, "cuCtxEnablePeerAccess");
+    bind(api_.init, "cuInit");
+    bind(api_.error_name, "cuGetErrorName");
+    bind(api_.device_count, "cuDeviceGetCount");
+    bind(api_.device_attribute, "cuDeviceGetAttribute");
+    bind(api_.retain_context, "cuDevicePrimaryCtxRetain");
+    bind(api_.release_context, "cuDevicePrimaryCtxRelease_v2");
+    bind(api_.push_context, "cuCtxPushCurrent_v2");
+    bind(api_.pop_context, "cuCtxPopCurrent_v2");
+    bind(api_.context_device, "cuCtxGetDevice");
+    bind(api_.stream_context, "cuStreamGetCtx");
+    bind(api_.pointer_attributes, "cuPointerGetAttributes");
+    bind(api_.set_pointer_attribute, "cuPointerSetAttribute");
+    bind(api_.copy_async, "cuMemcpyAsync");
+    bind.optional(api_.retain_part, "cuMemRetainAllocationHandle");
+    bind.optional(api_.export_part, "cuMemExportToShareableHandle");
+    bind.optional(api_.export_range, "cuMemGetHandleForAddressRange");
+    bind.optional(api_.flush_writes, "cuFlushGPUDirectRDMAWrites");
     return bind.check("the CUDA driver");
   }
 
@@ -71,67 +45,58 @@ class Cuda final : public Vendor {
 
   Result<int> device_count() override {
     int count = 0;
-    RAILIO_TRY(check(own_.init(0), "cuInit"));
-    RAILIO_TRY(check(own_.device_count(&count), "cuDeviceGetCount"));
+    RAILIO_TRY(check(api_.init(0), "cuInit"));
+    RAILIO_TRY(check(api_.device_count(&count), "cuDeviceGetCount"));
     return count;
   }
 
-  // It does not call cuInit: a process that has not has no device memory, and may want to fork.
+  // No cuInit here: a process that has not called it has no device memory, and may want to fork.
   std::optional<Allocation> allocation_at(std::uintptr_t address) override {
-    unsigned type = 0;
-    int device = 0;
-    std::uintptr_t start = 0;
-    std::size_t size = 0;
-    std::array attributes = {cuda::pointer_memory_type, cuda::pointer_device_ordinal,
-                             cuda::pointer_range_start, cuda::pointer_range_size};
-    std::array<void*, 4> values = {&type, &device, &start, &size};
-    const int code = own_.pointer_attributes(attributes.size(), attributes.data(), values.data(),
-                                             std::bit_cast<void*>(address));
-    if (code != 0 || type != cuda::memory_type_device) return std::nullopt;
-    Allocation allocation{device, start, start + size};
-    // For virtual memory that range is what is reserved, and it may have holes. Older drivers fail
-    // this.
-    attributes = {0, 0, cuda::pointer_mapping_start, cuda::pointer_mapping_size};
-    if (own_.pointer_attributes(2, &attributes[2], &values[2], std::bit_cast<void*>(address)) ==
-            0 &&
-        start + size > address) {
-      allocation.start = std::max(allocation.start, start);
-      allocation.end = std::min(allocation.end, start + size);
+    if (pointer_attribute<unsigned>(cuda::pointer_memory_type, address) != cuda::memory_type_device)
+      return std::nullopt;
+    auto [start, end] = range_at(address);
+    // For virtual memory that range is the reservation, which may have holes. Older drivers cannot
+    // report the mapped part.
+    const auto [mapped_start, mapped_end] =
+        range_at(address, cuda::pointer_mapping_start, cuda::pointer_mapping_size);
+    if (mapped_end > address) {
+      start = std::max(start, mapped_start);
+      end = std::min(end, mapped_end);
     }
-    return allocation;
+    return Allocation{pointer_attribute<int>(cuda::pointer_device_ordinal, address), start, end};
   }
 
-  // Virtual memory refuses this.
+  // The result is ignored, since virtual memory refuses the attribute.
   void make_copies_synchronous(std::uintptr_t address) override {
     const unsigned on = 1;
-    own_.set_pointer_attribute(&on, cuda::pointer_sync_memops, std::bit_cast<void*>(address));
+    api_.set_pointer_attribute(&on, cuda::pointer_sync_memops, std::bit_cast<void*>(address));
   }
 
   std::optional<int> device_of(void* stream) override {
     void* context = nullptr;
-    if (own_.stream_context(stream, &context) != 0 || own_.push_context(context) != 0) {
+    if (api_.stream_context(stream, &context) != 0 || api_.push_context(context) != 0) {
       return std::nullopt;
     }
-    const std::optional<Choice> choice = chosen_device();
-    own_.pop_context(&context);
-    return choice ? std::optional(choice->device) : std::nullopt;
+    const std::optional<CurrentDevice> current = current_device();
+    api_.pop_context(&context);
+    return current ? std::optional(current->device) : std::nullopt;
   }
 
-  std::optional<Choice> chosen_device() override {
+  std::optional<CurrentDevice> current_device() override {
     int device = 0;
-    return own_.context_device(&device) == 0 ? std::optional(Choice{device}) : std::nullopt;
+    return api_.context_device(&device) == 0 ? std::optional(CurrentDevice{device}) : std::nullopt;
   }
 
   Result<int> enter(int device) override {
     const Result<void*> context = context_of(device);
     RAILIO_TRY(context);
-    RAILIO_TRY(check(own_.push_context(*context), "cuCtxPushCurrent"));
+    RAILIO_TRY(check(api_.push_context(*context), "cuCtxPushCurrent"));
     return 0;
   }
 
   void leave(int /*previous*/) override {
     void* context = nullptr;
-    own_.pop_context(&context);
+    api_.pop_context(&context);
   }
 
   // A NIC's access goes through the one cache that all the GPU's work shares.
@@ -140,27 +105,20 @@ class Cuda final : public Vendor {
   }
 
   int copy_async(void* to, const void* from, std::size_t size, void* stream) override {
-    return own_.copy_async(to, from, size, stream);
+    return api_.copy_async(to, from, size, stream);
   }
 
   std::uintptr_t pinned_until(std::uintptr_t address) override {
-    unsigned type = 0;
-    std::uintptr_t on_device = 0;
-    std::uintptr_t start = 0;
-    std::size_t size = 0;
-    std::array attributes = {cuda::pointer_memory_type, cuda::pointer_on_device,
-                             cuda::pointer_range_start, cuda::pointer_range_size};
-    std::array<void*, 4> values = {&type, &on_device, &start, &size};
-    const int code = own_.pointer_attributes(attributes.size(), attributes.data(), values.data(),
-                                             std::bit_cast<void*>(address));
-    if (code != 0 || type != cuda::memory_type_host || on_device != address) return 0;
-    const auto access = pointer_attribute<unsigned>(cuda::pointer_access_flags, address);
-    return access == cuda::access_read_only ? 0 : start + size;
+    const bool is_writable_pinned =
+        pointer_attribute<unsigned>(cuda::pointer_memory_type, address) == cuda::memory_type_host &&
+        pointer_attribute<std::uintptr_t>(cuda::pointer_on_device, address) == address &&
+        pointer_attribute<unsigned>(cuda::pointer_access_flags, address) != cuda::access_read_only;
+    return is_writable_pinned ? range_at(address).second : 0;
   }
 
   int enable_peer_access(int peer) override {
     const Result<void*> context = context_of(peer);
-    return context ? own_.enable_peer_access(*context, 0) : cuda::invalid_device;
+    return context ? api_.enable_peer_access(*context, 0) : cuda::invalid_device;
   }
 
   // Memory from a pool, as cudaMallocAsync gives it, has rights of its own.
@@ -175,23 +133,23 @@ class Cuda final : public Vendor {
 
   bool is_virtual(void* start) override {
     void* part = nullptr;
-    if (own_.export_part == nullptr || calls().release_part == nullptr ||
-        own_.retain_part == nullptr || own_.retain_part(&part, start) != 0) {
+    if (api_.export_part == nullptr || calls().release_part == nullptr ||
+        api_.retain_part == nullptr || api_.retain_part(&part, start) != 0) {
       return false;
     }
     calls().release_part(part);
     return true;
   }
 
-  // Its allocator has chosen which kind of handle it has.
+  // The allocator has chosen between a descriptor and a fabric handle, so both are tried.
   Status export_part(void* start, GpuShare& share) override {
     void* part = nullptr;
-    RAILIO_TRY(check(own_.retain_part(&part, start), "cuMemRetainAllocationHandle"));
-    int code = own_.export_part(&share.fd, part, Calls::handle_type_fd, 0);
+    RAILIO_TRY(check(api_.retain_part(&part, start), "cuMemRetainAllocationHandle"));
+    int code = api_.export_part(&share.fd, part, Calls::handle_type_fd, 0);
     if (code != 0) {
       share.fd = -1;
       share.handle.resize(cuda::fabric_handle_bytes);
-      code = own_.export_part(share.handle.data(), part, cuda::handle_type_fabric, 0);
+      code = api_.export_part(share.handle.data(), part, cuda::handle_type_fabric, 0);
     }
     calls().release_part(part);
     return check(code, "exporting virtual memory");
@@ -215,11 +173,11 @@ class Cuda final : public Vendor {
   // The range itself is exported, not the allocation around it: virtual memory, as PyTorch's
   // expandable segments use it, has many allocations under one tensor.
   Result<DmaBuf> export_dmabuf(std::uintptr_t address, std::size_t size) override {
-    if (own_.export_range == nullptr) {
-      return detail::fail(ErrorCode::unsupported, "the CUDA driver is too old to export one");
+    if (api_.export_range == nullptr) {
+      return detail::fail(ErrorCode::unsupported, "the CUDA driver is too old to export a dma-buf");
     }
     DmaBuf exported{.size = size};
-    RAILIO_TRY(check(own_.export_range(&exported.fd, std::bit_cast<void*>(address), size,
+    RAILIO_TRY(check(api_.export_range(&exported.fd, std::bit_cast<void*>(address), size,
                                        cuda::handle_type_dmabuf, 0),
                      "cuMemGetHandleForAddressRange"));
     return exported;
@@ -233,53 +191,60 @@ class Cuda final : public Vendor {
     if (attribute(cuda::rdma_write_ordering, device) >= cuda::ordering_for_owner)
       return GpuFlush::none;
     const bool has_call =
-        own_.flush_writes != nullptr &&
+        api_.flush_writes != nullptr &&
         (attribute(cuda::rdma_flush_options, device) & cuda::flush_option_host) != 0;
     return has_call ? GpuFlush::runtime_call : GpuFlush::nic_read;
   }
 
   Status flush_writes() override {
-    if (own_.flush_writes == nullptr) {
+    if (api_.flush_writes == nullptr) {
       return detail::fail(ErrorCode::unsupported, "the CUDA driver has no call to flush writes");
     }
-    return check(own_.flush_writes(cuda::flush_current_context, cuda::flush_to_owner),
+    return check(api_.flush_writes(cuda::flush_current_context, cuda::flush_to_owner),
                  "cuFlushGPUDirectRDMAWrites");
   }
 
  private:
   std::string_view error_name(int code) const override {
     const char* text = nullptr;
-    return own_.error_name(code, &text) == 0 && text != nullptr ? text : "an unknown error";
+    return api_.error_name(code, &text) == 0 && text != nullptr ? text : "an unknown error";
   }
 
   Result<void*> context_of(int device) {
-    const std::lock_guard lock(mutex_);
+    const detail::MutexLock lock(mutex_);
     if (!contexts_.contains(device)) {
       void* context = nullptr;
-      RAILIO_TRY(check(own_.init(0), "cuInit"));
-      RAILIO_TRY(check(own_.retain_context(&context, device), "cuDevicePrimaryCtxRetain"));
+      RAILIO_TRY(check(api_.init(0), "cuInit"));
+      RAILIO_TRY(check(api_.retain_context(&context, device), "cuDevicePrimaryCtxRetain"));
       contexts_[device] = context;
     }
     return contexts_[device];
   }
 
-  /// These give 0 for one that the driver does not know.
+  std::pair<std::uintptr_t, std::uintptr_t> range_at(
+      std::uintptr_t address, int start_attribute = cuda::pointer_range_start,
+      int size_attribute = cuda::pointer_range_size) const {
+    const auto start = pointer_attribute<std::uintptr_t>(start_attribute, address);
+    return {start, start + pointer_attribute<std::size_t>(size_attribute, address)};
+  }
+
+  /// These two return 0 for an attribute that the driver does not know.
   template <class T>
   T pointer_attribute(int which, std::uintptr_t address) const {
     T value = 0;
     void* place = &value;
-    return own_.pointer_attributes(1, &which, &place, std::bit_cast<void*>(address)) == 0 ? value
-                                                                                          : 0;
+    const int code = api_.pointer_attributes(1, &which, &place, std::bit_cast<void*>(address));
+    return code == 0 ? value : 0;
   }
 
   int attribute(int which, int device) const {
     int value = 0;
-    return own_.device_attribute(&value, which, device) == 0 ? value : 0;
+    return api_.device_attribute(&value, which, device) == 0 ? value : 0;
   }
 
-  cuda::OwnCalls own_;
-  std::mutex mutex_;
-  std::map<int, void*> contexts_;
+  cuda::OwnCalls api_;
+  detail::Mutex mutex_;
+  std::map<int, void*> contexts_ RAILIO_GUARDED_BY(mutex_);
 };
 
 }  // namespace

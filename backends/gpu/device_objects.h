@@ -32,7 +32,7 @@ class DeviceObjects {
   const Calls& calls() const { return vendor_->calls(); }
   DeviceScope enter() const { return {*vendor_, device_}; }
 
-  /// It does not wait for the default stream.
+  /// The stream does not wait for the default stream.
   Result<Object> stream(int priority) const {
     return make("creating a stream", calls().stream_destroy, calls().stream_create,
                 Calls::stream_non_blocking, priority);
@@ -50,14 +50,15 @@ class DeviceObjects {
     RAILIO_TRY(target);
     for (const KernelCode::Image& image : code.images) {
       if (!target->starts_with(image.target)) continue;
-      // A copy: it is aligned, and HIP would open the file behind an image that is mapped from one.
+      // The image is copied to align it, and because HIP would open the file that it is mapped
+      // from.
       if (auto loaded = load(std::string(image.code).data())) return loaded;
     }
     return vendor_->compiler().compile(code, *target).and_then([&](const Bytes& compiled) {
       return load(compiled.data());
     });
   }
-  /// It lasts as long as the module.
+  /// The function lasts as long as the module.
   Result<void*> function(const Object& module, const char* name) const {
     void* found = nullptr;
     RAILIO_TRY(vendor_->check(calls().module_function(&found, module.get(), name),
@@ -92,7 +93,7 @@ class DeviceObjects {
   Result<Object> make(std::string_view what, int (*destroy)(void*), Create create,
                       Args... args) const {
     void* handle = nullptr;
-    RAILIO_TRY(vendor_->check(vendor_->quietly(create(&handle, args...)), what));
+    RAILIO_TRY(vendor_->check_and_clear(create(&handle, args...), what));
     return Object(handle, ObjectDeleter{vendor_, device_, destroy});
   }
 

@@ -34,68 +34,45 @@ class Hip final : public Vendor {
 
   Status bind(const detail::Symbols& runtime) {
     detail::Binder bind(runtime);
-    Calls& calls = unbound_calls();
-    bind(calls.stream_create, "hipStreamCreateWithPriority");
-    bind(calls.stream_destroy, "hipStreamDestroy");
-    bind(calls.stream_synchronize, "hipStreamSynchronize");
-    bind(calls.stream_wait_event, "hipStreamWaitEvent");
-    bind(calls.stream_is_capturing, "hipStreamIsCapturing");
-    bind(calls.event_create, "hipEventCreateWithFlags");
-    bind(calls.event_destroy, "hipEventDestroy");
-    bind(calls.event_record, "hipEventRecord");
-    bind(calls.event_query, "hipEventQuery");
-    bind(calls.module_load, "hipModuleLoadData");
-    bind(calls.module_unload, "hipModuleUnload");
-    bind(calls.module_function, "hipModuleGetFunction");
-    bind(calls.launch, "hipModuleLaunchKernel");
-    bind(calls.allocate, "hipMalloc");
-    bind(calls.free, "hipFree");
-    bind(calls.host_allocate, "hipHostMalloc");
-    bind(calls.host_free, "hipHostFree");
-    bind(calls.exchange_capture_mode, "hipThreadExchangeStreamCaptureMode");
-    bind(calls.pci_address, "hipDeviceGetPCIBusId");
-    bind(calls.ipc_export, "hipIpcGetMemHandle");
-    bind(calls.ipc_open, "hipIpcOpenMemHandle");
-    bind(calls.ipc_close, "hipIpcCloseMemHandle");
-    bind_virtual_memory(bind, "hip");
-    bind(own_.enable_peer_access, "hipDeviceEnablePeerAccess");
-    bind(own_.runtime_version, "hipRuntimeGetVersion");
-    bind(own_.error_name, "hipGetErrorName");
-    bind(own_.take_last_error, "hipGetLastError");
-    bind(own_.device_count, "hipGetDeviceCount");
-    bind(own_.get_device, "hipGetDevice");
-    bind(own_.set_device, "hipSetDevice");
-    bind(own_.context_state, "hipDevicePrimaryCtxGetState");
+    bind_calls(bind);
+    bind(api_.enable_peer_access, "hipDeviceEnablePeerAccess");
+    bind(api_.runtime_version, "hipRuntimeGetVersion");
+    bind(api_.error_name, "hipGetErrorName");
+    bind(api_.take_last_error, "hipGetLastError");
+    bind(api_.device_count, "hipGetDeviceCount");
+    bind(api_.get_device, "hipGetDevice");
+    bind(api_.set_device, "hipSetDevice");
+    bind(api_.context_state, "hipDevicePrimaryCtxGetState");
     // Only ROCm 6 and later have this name, so it also keeps out the older ABI.
-    bind(own_.device_properties, "hipGetDevicePropertiesR0600");
-    bind(own_.stream_device, "hipStreamGetDevice");
-    bind(own_.pointer_attributes, "hipPointerGetAttributes");
-    bind(own_.address_range, "hipMemGetAddressRange");
-    bind(own_.copy_async, "hipMemcpyAsync");
-    bind(own_.pointer_attribute, "hipPointerGetAttribute");
-    bind(own_.allocate_with_flags, "hipExtMallocWithFlags");
-    if (bind.optional(own_.release_part, "hsa_amd_vmem_handle_release") &&
-        bind.optional(own_.export_part, "hsa_amd_vmem_export_shareable_handle")) {
-      bind.optional(own_.retain_part, "hsa_amd_vmem_retain_alloc_handle");
+    bind(api_.device_properties, "hipGetDevicePropertiesR0600");
+    bind(api_.stream_device, "hipStreamGetDevice");
+    bind(api_.pointer_attributes, "hipPointerGetAttributes");
+    bind(api_.address_range, "hipMemGetAddressRange");
+    bind(api_.copy_async, "hipMemcpyAsync");
+    bind(api_.pointer_attribute, "hipPointerGetAttribute");
+    bind(api_.allocate_with_flags, "hipExtMallocWithFlags");
+    if (bind.optional(api_.release_part, "hsa_amd_vmem_handle_release") &&
+        bind.optional(api_.export_part, "hsa_amd_vmem_export_shareable_handle")) {
+      bind.optional(api_.retain_part, "hsa_amd_vmem_retain_alloc_handle");
     }
-    bind.optional(own_.export_dmabuf, "hsa_amd_portable_export_dmabuf");
+    bind.optional(api_.export_dmabuf, "hsa_amd_portable_export_dmabuf");
     return bind.check("the HIP runtime");
   }
 
   std::string_view name() const override { return "hip"; }
-  // Twice CUDA's blocks are about the same share of the device, and each moves less.
+  // A block moves less than on CUDA, and twice as many take about the same share of the device.
   GpuTraits traits() const override {
     return {.blocks = 32, .gather_rate = 100'000'000'000, .dmabuf_may_evict = true};
   }
 
-  int quietly(int code) const override {
-    if (code != 0) own_.take_last_error();
+  int clear_error(int code) const override {
+    if (code != 0) api_.take_last_error();
     return code;
   }
 
   Result<int> device_count() override {
     int count = 0;
-    const int code = quietly(own_.device_count(&count));
+    const int code = clear_error(api_.device_count(&count));
     if (code == hip::no_device) return 0;
     RAILIO_TRY(check(code, "hipGetDeviceCount"));
     return count;
@@ -104,7 +81,7 @@ class Hip final : public Vendor {
   std::optional<Allocation> allocation_at(std::uintptr_t address) override {
     void* const pointer = std::bit_cast<void*>(address);
     hip::PointerAttributes attributes{};
-    if (quietly(own_.pointer_attributes(&attributes, pointer)) != 0 ||
+    if (clear_error(api_.pointer_attributes(&attributes, pointer)) != 0 ||
         attributes.type != hip::memory_type_device) {
       return std::nullopt;
     }
@@ -113,90 +90,91 @@ class Hip final : public Vendor {
 
   std::optional<int> device_of(void* stream) override {
     int device = 0;
-    return quietly(own_.stream_device(stream, &device)) == 0 ? std::optional(device) : std::nullopt;
+    return clear_error(api_.stream_device(stream, &device)) == 0 ? std::optional(device)
+                                                                 : std::nullopt;
   }
 
-  // A thread that has chosen none is said to have device 0, which counts only if it has had work.
-  std::optional<Choice> chosen_device() override {
-    Choice choice;
-    if (quietly(own_.get_device(&choice.device)) != 0) return std::nullopt;
-    if (choice.device != 0) return choice;
-    const auto has_had_work = [this](int device) {
+  // HIP reports device 0 for a thread that has set none, so 0 counts only if its context is active.
+  std::optional<CurrentDevice> current_device() override {
+    CurrentDevice current;
+    if (clear_error(api_.get_device(&current.device)) != 0) return std::nullopt;
+    if (current.device != 0) return current;
+    const auto is_active = [this](int device) {
       unsigned flags = 0;
       int active = 0;
-      return quietly(own_.context_state(device, &flags, &active)) == 0 && active != 0;
+      return clear_error(api_.context_state(device, &flags, &active)) == 0 && active != 0;
     };
-    if (!has_had_work(0)) return std::nullopt;
-    for (int other = device_count().value_or(0) - 1; other > 0 && choice.is_certain; --other) {
-      choice.is_certain = !has_had_work(other);
+    if (!is_active(0)) return std::nullopt;
+    for (int other = device_count().value_or(0) - 1; other > 0 && current.is_certain; --other) {
+      current.is_certain = !is_active(other);
     }
-    return choice;
+    return current;
   }
 
-  // It was mended in ROCm 7.2.1, which the version does not tell from 7.2.0.
+  // ROCm 7.2.1 has the fix, but reports the same version as 7.2.0.
   bool queries_disturb_captures() override {
     return version() >= hip::version(7, 0) && version() < hip::version(7, 3);
   }
 
-  // Those versions refuse a query while another thread captures a graph.
+  // ROCm 7.0 to 7.2 refuse a query while another thread captures a graph.
   bool is_pending(int code) const override {
-    return code == Calls::not_ready || quietly(code) == hip::capture_unsupported;
+    return code == Calls::not_ready || clear_error(code) == hip::capture_unsupported;
   }
 
   Result<int> enter(int device) override {
     int previous = 0;
-    RAILIO_TRY(check(own_.get_device(&previous), "hipGetDevice"));
-    RAILIO_TRY(check(own_.set_device(device), "hipSetDevice"));
+    RAILIO_TRY(check(api_.get_device(&previous), "hipGetDevice"));
+    RAILIO_TRY(check(api_.set_device(device), "hipSetDevice"));
     return previous;
   }
 
-  void leave(int previous) override { own_.set_device(previous); }
+  void leave(int previous) override { api_.set_device(previous); }
 
   int allocate_uncached(void** memory, std::size_t size) override {
-    return own_.allocate_with_flags(memory, size, hip::allocate_uncached);
+    return api_.allocate_with_flags(memory, size, hip::allocate_uncached);
   }
 
   int copy_async(void* to, const void* from, std::size_t size, void* stream) override {
-    return own_.copy_async(to, from, size, hip::copy_either_way, stream);
+    return api_.copy_async(to, from, size, hip::copy_either_way, stream);
   }
 
   std::uintptr_t pinned_until(std::uintptr_t address) override {
     void* const pointer = std::bit_cast<void*>(address);
     hip::PointerAttributes attributes{};
-    const bool pinned = quietly(own_.pointer_attributes(&attributes, pointer)) == 0 &&
+    const bool pinned = clear_error(api_.pointer_attributes(&attributes, pointer)) == 0 &&
                         attributes.type == hip::memory_type_host &&
                         attributes.device_pointer == pointer;
     return pinned ? range_at(pointer, attributes.device).end : 0;
   }
 
-  int enable_peer_access(int peer) override { return own_.enable_peer_access(peer, 0); }
+  int enable_peer_access(int peer) override { return api_.enable_peer_access(peer, 0); }
 
   std::uint64_t id_of(void* start) override {
     std::uint64_t id = 0;
-    return quietly(own_.pointer_attribute(&id, hip::pointer_buffer_id, start)) == 0 ? id : 0;
+    return clear_error(api_.pointer_attribute(&id, hip::pointer_buffer_id, start)) == 0 ? id : 0;
   }
 
   // These two ask HSA. In ROCm 6 and early 7, hipMemRetainAllocationHandle crashes on ordinary
   // memory, and takes no reference that could be released.
   bool is_virtual(void* start) override {
     void* part = nullptr;
-    if (own_.retain_part == nullptr || own_.retain_part(&part, start) != 0) return false;
-    own_.release_part(part);
+    if (api_.retain_part == nullptr || api_.retain_part(&part, start) != 0) return false;
+    api_.release_part(part);
     return true;
   }
 
   Status export_part(void* start, GpuShare& share) override {
     void* part = nullptr;
-    int code = own_.retain_part(&part, start);
+    int code = api_.retain_part(&part, start);
     if (code == 0) {
-      code = own_.export_part(&share.fd, part, 0);
-      own_.release_part(part);
+      code = api_.export_part(&share.fd, part, 0);
+      api_.release_part(part);
     }
     if (code == 0) return {};
     return detail::fail(ErrorCode::device, "hsa: exporting virtual memory failed with {:#x}", code);
   }
 
-  // Before ROCm 7.1 it takes the descriptor's address, and from then on its number.
+  // Before ROCm 7.1 HIP takes the descriptor's address, and from then on its number.
   int import_part(void** part, const GpuShare& share) override {
     int fd = share.fd;
     return calls().import_part(
@@ -212,7 +190,7 @@ class Hip final : public Vendor {
 
   Result<std::string> target_of(int device) override {
     hip::DeviceProperties properties{};
-    RAILIO_TRY(check(own_.device_properties(&properties, device), "hipGetDeviceProperties"));
+    RAILIO_TRY(check(api_.device_properties(&properties, device), "hipGetDeviceProperties"));
     properties.architecture.back() = '\0';
     return properties.architecture.data();
   }
@@ -228,12 +206,12 @@ class Hip final : public Vendor {
       RAILIO_TRY(export_part(std::bit_cast<void*>(part.start), share));
       return DmaBuf{share.fd, address - part.start, std::min(size, part.end - address)};
     }
-    if (own_.export_dmabuf == nullptr) {
-      return detail::fail(ErrorCode::unsupported, "the HSA runtime is too old to export one");
+    if (api_.export_dmabuf == nullptr) {
+      return detail::fail(ErrorCode::unsupported, "the HSA runtime is too old to export a dma-buf");
     }
     DmaBuf exported{.size = size};
     const int code =
-        own_.export_dmabuf(std::bit_cast<void*>(address), size, &exported.fd, &exported.offset);
+        api_.export_dmabuf(std::bit_cast<void*>(address), size, &exported.fd, &exported.offset);
     if (code == 0) return exported;
     return detail::fail(ErrorCode::device, "hsa_amd_portable_export_dmabuf failed with {:#x}",
                         code);
@@ -256,22 +234,22 @@ class Hip final : public Vendor {
   }
 
  private:
-  std::string_view error_name(int code) const override { return own_.error_name(code); }
+  std::string_view error_name(int code) const override { return api_.error_name(code); }
 
   int version() const {
     int number = 0;
-    return quietly(own_.runtime_version(&number)) == 0 ? number : 0;
+    return clear_error(api_.runtime_version(&number)) == 0 ? number : 0;
   }
 
   Allocation range_at(void* pointer, int device) const {
     void* start = nullptr;
     std::size_t size = 0;
-    if (quietly(own_.address_range(&start, &size, pointer)) != 0) return {device};
+    if (clear_error(api_.address_range(&start, &size, pointer)) != 0) return {device};
     const auto begin = std::bit_cast<std::uintptr_t>(start);
     return {device, begin, begin + size};
   }
 
-  hip::OwnCalls own_;
+  hip::OwnCalls api_;
   const ReadFile read_file_;
   std::once_flag kernel_checked_;
   Status kernel_;

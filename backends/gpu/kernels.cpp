@@ -10,28 +10,23 @@ namespace {
 
 Result<Bytes> compile_with(const detail::Symbols& compiler, const CompilerDialect& dialect,
                            const std::string& source, const std::string& architecture) {
-  int (*create)(void**, const char*, const char*, int, const char* const*, const char* const*) =
-      nullptr;
-  int (*destroy)(void**) = nullptr;
-  int (*compile)(void*, int, const char* const*) = nullptr;
-  int (*log_size)(void*, std::size_t*) = nullptr;
-  int (*get_log)(void*, char*) = nullptr;
-  int (*code_size)(void*, std::size_t*) = nullptr;
-  int (*get_code)(void*, char*) = nullptr;
   const std::string prefix(dialect.prefix);
+  const std::string get = fmt::format("{}Get{}", prefix, dialect.code);
   detail::Binder bind(compiler);
-  bind(create, prefix + "CreateProgram");
-  bind(destroy, prefix + "DestroyProgram");
-  bind(compile, prefix + "CompileProgram");
-  bind(log_size, prefix + "GetProgramLogSize");
-  bind(get_log, prefix + "GetProgramLog");
-  bind(code_size, fmt::format("{}Get{}Size", prefix, dialect.code));
-  bind(get_code, fmt::format("{}Get{}", prefix, dialect.code));
+  using Texts = const char* const*;
+  const auto create = bind.require<int(void**, const char*, const char*, int, Texts, Texts)>(
+      prefix + "CreateProgram");
+  const auto destroy = bind.require<int(void**)>(prefix + "DestroyProgram");
+  const auto compile = bind.require<int(void*, int, Texts)>(prefix + "CompileProgram");
+  const auto log_size = bind.require<int(void*, std::size_t*)>(prefix + "GetProgramLogSize");
+  const auto get_log = bind.require<int(void*, char*)>(prefix + "GetProgramLog");
+  const auto code_size = bind.require<int(void*, std::size_t*)>(get + "Size");
+  const auto get_code = bind.require<int(void*, char*)>(get);
   RAILIO_TRY(bind.check(prefix));
 
   void* program = nullptr;
   int status = create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
-  const std::unique_ptr<void*, decltype(destroy)> owner(status == 0 ? &program : nullptr, destroy);
+  const std::unique_ptr<void*, int (*)(void**)> owner(status == 0 ? &program : nullptr, destroy);
   const std::string target = fmt::format("{}{}", dialect.architecture_flag, architecture);
   const std::array flags = {target.c_str(), "-std=c++17"};
   if (status == 0) status = compile(program, static_cast<int>(flags.size()), flags.data());
@@ -57,7 +52,7 @@ Result<Bytes> compile_with(const detail::Symbols& compiler, const CompilerDialec
 }  // namespace
 
 const Result<Bytes>& KernelCompiler::compile(const KernelCode& code, const std::string& target) {
-  const std::lock_guard lock(mutex_);
+  const detail::MutexLock lock(mutex_);
   const auto [entry, is_new] = results_.try_emplace({&code, target});
   if (is_new) {
     entry->second = load_().and_then([&](const detail::Symbols& compiler) {

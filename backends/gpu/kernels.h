@@ -2,11 +2,11 @@
 
 #include <functional>
 #include <map>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "backends/library.h"
+#include "engine/base/mutex.h"
 #include "railio/types.h"
 
 namespace railio::gpu {
@@ -53,8 +53,9 @@ class KernelCompiler {
  private:
   const CompilerDialect dialect_;
   const Load load_;
-  std::mutex mutex_;
-  std::map<std::pair<const KernelCode*, std::string>, Result<Bytes>> results_;
+  detail::Mutex mutex_;
+  std::map<std::pair<const KernelCode*, std::string>, Result<Bytes>> results_
+      RAILIO_GUARDED_BY(mutex_);
 };
 
 }  // namespace railio::gpu

@@ -4,10 +4,10 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <mutex>
 #include <sstream>
 
 #include "backends/gpu/runtimes.h"
+#include "engine/base/mutex.h"
 #include "engine/base/text.h"
 
 namespace railio::gpu {
@@ -21,7 +21,8 @@ Files loaded_hip_files() { return detail::loaded_files("libamdhip64"); }
 Files cuda_files() { return {"libcuda.so.1"}; }
 
 /// The files by name, and then in the toolkit's own folder, which is often not on the search path.
-Files also_under(Files files, const char* variable, const char* usual, std::string_view folder) {
+Files with_toolkit_paths(Files files, const char* variable, const char* usual,
+                         std::string_view folder) {
   const char* root = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): only reads
   for (const std::string& file : Files(files)) {
     files.push_back(fmt::format("{}/{}/{}", root != nullptr ? root : usual, folder, file));
@@ -41,11 +42,11 @@ Result<detail::Symbols> load_compiler(const Files& files, std::string_view name)
 /// NVRTC asks the loader for its builtins by name, which fails where no toolkit is on the search
 /// path, as with the packages on PyPI. They lie beside it.
 void load_nvrtc_builtins(const detail::Symbols& compiler) {
-  int (*version)(int*, int*) = nullptr;
+  const auto version = detail::Binder(compiler).find<int(int*, int*)>("nvrtcVersion");
   int major = 0;
   int minor = 0;
   Dl_info library{};
-  if (!detail::Binder(compiler).optional(version, "nvrtcVersion") || version(&major, &minor) != 0 ||
+  if (version == nullptr || version(&major, &minor) != 0 ||
       dladdr(reinterpret_cast<void*>(version), &library) == 0) {
     return;
   }
@@ -72,22 +73,22 @@ Result<std::shared_ptr<Vendor>> bind_cuda(const detail::Symbols& driver) {
   return make_cuda(driver, *compiler);
 }
 
-struct Kind {
-  /// Those under which the process may have loaded it.
+struct VendorLibrary {
+  /// The names under which the process may have loaded the library.
   Files (*files)();
   Result<detail::Symbols> (*load)();
   Result<std::shared_ptr<Vendor>> (*bind)(const detail::Symbols&);
 };
 
-constexpr std::array kinds = {Kind{loaded_hip_files, load_hip, bind_hip},
-                              Kind{cuda_files, load_cuda, bind_cuda}};
+constexpr std::array vendor_libraries = {VendorLibrary{loaded_hip_files, load_hip, bind_hip},
+                                         VendorLibrary{cuda_files, load_cuda, bind_cuda}};
 
 }  // namespace
 
 Result<detail::Symbols> load_hip() {
   if (auto loaded = detail::loaded_library(loaded_hip_files())) return *loaded;
-  return detail::load_library(
-      also_under({"libamdhip64.so.7", "libamdhip64.so.6"}, "ROCM_PATH", "/opt/rocm", "lib"));
+  return detail::load_library(with_toolkit_paths({"libamdhip64.so.7", "libamdhip64.so.6"},
+                                                 "ROCM_PATH", "/opt/rocm", "lib"));
 }
 
 Result<detail::Symbols> load_hiprtc() {
@@ -95,7 +96,8 @@ Result<detail::Symbols> load_hiprtc() {
   if (auto runtime = load_hip(); runtime && (*runtime)("hiprtcCreateProgram") != nullptr)
     return runtime;
   return load_compiler(
-      also_under({"libhiprtc.so.7", "libhiprtc.so.6"}, "ROCM_PATH", "/opt/rocm", "lib"), "hipRTC");
+      with_toolkit_paths({"libhiprtc.so.7", "libhiprtc.so.6"}, "ROCM_PATH", "/opt/rocm", "lib"),
+      "hipRTC");
 }
 
 Result<detail::Symbols> load_cuda() { return detail::load_library(cuda_files()); }
@@ -111,15 +113,15 @@ Result<detail::Symbols> load_nvrtc() {
     files.erase(files.begin(), files.begin() + std::clamp(13 - version / 1000, 0, 2));
   }
   auto compiler =
-      load_compiler(also_under(files, "CUDA_HOME", "/usr/local/cuda", "lib64"), "NVRTC");
+      load_compiler(with_toolkit_paths(files, "CUDA_HOME", "/usr/local/cuda", "lib64"), "NVRTC");
   if (compiler) load_nvrtc_builtins(*compiler);
   return compiler;
 }
 
 Result<std::shared_ptr<Vendor>> load_any_vendor() {
   std::vector<std::string> reasons;
-  for (const Kind& kind : kinds) {
-    auto vendor = kind.load().and_then(kind.bind);
+  for (const VendorLibrary& library : vendor_libraries) {
+    auto vendor = library.load().and_then(library.bind);
     const Result<int> devices = vendor.and_then([](const auto& v) { return v->device_count(); });
     if (devices.value_or(0) > 0) return vendor;
     reasons.push_back(devices ? fmt::format("{} has no device", (*vendor)->name())
@@ -129,21 +131,22 @@ Result<std::shared_ptr<Vendor>> load_any_vendor() {
 }
 
 struct LoadedRuntimes::State {
-  std::mutex mutex;
-  std::array<bool, kinds.size()> found{};
-  std::vector<std::shared_ptr<GpuRuntime>> runtimes;
+  detail::Mutex mutex;
+  std::array<bool, vendor_libraries.size()> found RAILIO_GUARDED_BY(mutex){};
+  std::vector<std::shared_ptr<GpuRuntime>> runtimes RAILIO_GUARDED_BY(mutex);
 };
 
 LoadedRuntimes::LoadedRuntimes() : state_(std::make_shared<State>()) {}
 
 std::vector<std::shared_ptr<GpuRuntime>> LoadedRuntimes::operator()() const {
-  const std::lock_guard lock(state_->mutex);
-  for (std::size_t i = 0; i < kinds.size(); ++i) {
+  const detail::MutexLock lock(state_->mutex);
+  for (std::size_t i = 0; i < vendor_libraries.size(); ++i) {
     if (state_->found[i]) continue;
-    const auto symbols = detail::loaded_library(kinds[i].files());
+    const auto symbols = detail::loaded_library(vendor_libraries[i].files());
     if (!symbols) continue;
     state_->found[i] = true;
-    if (auto vendor = kinds[i].bind(*symbols)) state_->runtimes.push_back(make_runtime(*vendor));
+    if (auto vendor = vendor_libraries[i].bind(*symbols))
+      state_->runtimes.push_back(make_runtime(*vendor));
   }
   return state_->runtimes;
 }

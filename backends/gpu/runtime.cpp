@@ -1,13 +1,13 @@
 #include <unistd.h>
 
 #include <map>
-#include <mutex>
 
 #include "backends/gpu/capture.h"
 #include "backends/gpu/copier.h"
 #include "backends/gpu/runtimes.h"
 #include "backends/gpu/sharing.h"
 #include "engine/base/checked.h"
+#include "engine/base/mutex.h"
 
 namespace railio::gpu {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 class Runtime final : public GpuRuntime {
  public:
   explicit Runtime(std::shared_ptr<Vendor> vendor)
-      : vendor_(std::move(vendor)), captures_(vendor_) {}
+      : vendor_(std::move(vendor)), capturer_(vendor_) {}
 
   std::string_view name() const override { return vendor_->name(); }
   GpuTraits traits() const override { return vendor_->traits(); }
@@ -37,26 +37,29 @@ class Runtime final : public GpuRuntime {
                             device, at - begin);
       }
     }
-    return on(device, [&](const DeviceObjects&) -> Result<std::optional<int>> {
+    return on_device(device, [&](const DeviceObjects&) -> Result<std::optional<int>> {
       vendor_->make_copies_synchronous(begin);
       return device;
     });
   }
 
   Result<std::shared_ptr<void>> allocate(int device, std::size_t size) override {
-    return on(device, [&](const DeviceObjects& objects) { return objects.device_memory(size); });
+    return on_device(device,
+                     [&](const DeviceObjects& objects) { return objects.device_memory(size); });
   }
 
   Result<std::shared_ptr<void>> allocate_uncached(int device, std::size_t size) override {
-    return on(device, [&](const DeviceObjects& objects) { return objects.uncached_memory(size); });
+    return on_device(device,
+                     [&](const DeviceObjects& objects) { return objects.uncached_memory(size); });
   }
 
   Result<std::shared_ptr<void>> allocate_pinned(int device, std::size_t size) override {
-    return on(device, [&](const DeviceObjects& objects) { return objects.pinned_memory(size); });
+    return on_device(device,
+                     [&](const DeviceObjects& objects) { return objects.pinned_memory(size); });
   }
 
   Status copy(int device, void* to, const void* from, std::size_t size) override {
-    return on(device, [&](const DeviceObjects& objects) -> Status {
+    return on_device(device, [&](const DeviceObjects& objects) -> Status {
       const Result<Object> stream = stream_for(objects);
       RAILIO_TRY(stream);
       RAILIO_TRY(vendor_->check(vendor_->copy_async(to, from, size, stream->get()), "a copy"));
@@ -66,19 +69,20 @@ class Runtime final : public GpuRuntime {
 
   Result<std::vector<std::unique_ptr<GpuCopier>>> make_copiers(int device,
                                                                GpuCopierSpec spec) override {
-    return on(device, [&](const DeviceObjects& objects) {
+    return on_device(device, [&](const DeviceObjects& objects) {
       return module_for(objects).and_then(
           [&](Object module) { return make_kernel_copiers(objects, std::move(module), spec); });
     });
   }
 
   Result<std::unique_ptr<GpuEvent>> capture(After after, std::span<const int> near) override {
-    return captures_.capture(after, near);
+    return capturer_.capture(after, near);
   }
 
   Status reach(int device, const void* address, std::size_t size) override {
-    return on(device,
-              [&](const DeviceObjects& objects) { return reach_from(objects, address, size); });
+    return on_device(device, [&](const DeviceObjects& objects) {
+      return enable_access(objects, address, size);
+    });
   }
 
   Result<ByteView> allocations_under(const void* address, std::size_t size) override {
@@ -94,7 +98,8 @@ class Runtime final : public GpuRuntime {
   }
 
   Result<GpuShare> share(int device, const void* start) override {
-    return on(device, [&](const DeviceObjects&) { return share_allocation(*vendor_, start); });
+    return on_device(device,
+                     [&](const DeviceObjects&) { return share_allocation(*vendor_, start); });
   }
 
   Result<std::unique_ptr<GpuMapping>> start_mapping(int device, std::uint64_t bytes) override {
@@ -105,7 +110,7 @@ class Runtime final : public GpuRuntime {
     const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
     const auto first = reinterpret_cast<std::uintptr_t>(address);
     const std::size_t lead = first % page;
-    return on(device, [&](const DeviceObjects&) {
+    return on_device(device, [&](const DeviceObjects&) {
       auto exported =
           vendor_->export_dmabuf(first - lead, detail::divide_up(lead + size, page) * page);
       return exported.map([&](const DmaBuf& pages) {
@@ -119,16 +124,16 @@ class Runtime final : public GpuRuntime {
   }
 
   Result<GpuFlush> flush_needed(int device) override {
-    return on(device, [&](const DeviceObjects&) { return vendor_->flush_needed(device); });
+    return on_device(device, [&](const DeviceObjects&) { return vendor_->flush_needed(device); });
   }
 
   Status flush_writes(int device) override {
-    return on(device, [&](const DeviceObjects&) { return vendor_->flush_writes(); });
+    return on_device(device, [&](const DeviceObjects&) { return vendor_->flush_writes(); });
   }
 
  private:
   template <class Work>
-  std::invoke_result_t<Work, const DeviceObjects&> on(int device, Work work) {
+  std::invoke_result_t<Work, const DeviceObjects&> on_device(int device, Work work) {
     const DeviceObjects objects(vendor_, device);
     const DeviceScope scope = objects.enter();
     RAILIO_TRY(scope.entered());
@@ -136,7 +141,7 @@ class Runtime final : public GpuRuntime {
   }
 
   Result<Object> module_for(const DeviceObjects& objects) {
-    const std::lock_guard lock(mutex_);
+    const detail::MutexLock lock(mutex_);
     std::weak_ptr<void>& known = modules_[objects.number()];
     if (Object module = known.lock()) return module;
     return objects.module(copy_kernel_code()).map([&](Object module) {
@@ -147,7 +152,7 @@ class Runtime final : public GpuRuntime {
 
   /// The default stream would wait for the application's work, and spoil its graph captures.
   Result<Object> stream_for(const DeviceObjects& objects) {
-    const std::lock_guard lock(mutex_);
+    const detail::MutexLock lock(mutex_);
     Object& known = streams_[objects.number()];
     if (known) return known;
     return objects.stream(Calls::greatest_priority).map([&](const Object& made) {
@@ -156,11 +161,11 @@ class Runtime final : public GpuRuntime {
   }
 
   std::shared_ptr<Vendor> vendor_;
-  Captures captures_;
-  std::mutex mutex_;
+  EventCapturer capturer_;
+  detail::Mutex mutex_;
   /// By device.
-  std::map<int, std::weak_ptr<void>> modules_;
-  std::map<int, Object> streams_;
+  std::map<int, std::weak_ptr<void>> modules_ RAILIO_GUARDED_BY(mutex_);
+  std::map<int, Object> streams_ RAILIO_GUARDED_BY(mutex_);
 };
 
 }  // namespace

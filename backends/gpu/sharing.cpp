@@ -4,16 +4,16 @@
 #include <condition_variable>
 #include <cstring>
 #include <map>
-#include <mutex>
 #include <tuple>
 
 #include "engine/base/bytes.h"
+#include "engine/base/mutex.h"
 
 namespace railio::gpu {
 namespace {
 
 /// The handle of an ordinary allocation. That of a part of virtual memory has another length.
-struct WholeHandle {
+struct AllocationHandle {
   Calls::IpcHandle ipc;
   /// HIP gives the same IPC handle for a later allocation at the same address.
   std::uint64_t id;
@@ -31,15 +31,15 @@ class OpenHandles {
     return *handles;
   }
 
-  Result<Object> open(const DeviceObjects& device, const WholeHandle& handle) {
+  Result<Object> open(const DeviceObjects& device, const AllocationHandle& handle) {
     const Key key{reinterpret_cast<const void*>(device.calls().ipc_open), device.number(),
                   handle.ipc.bytes};
-    std::unique_lock lock(mutex_);
-    closed_.wait(lock, [&] { return !open_.contains(key) || open_[key].users > 0; });
+    const detail::MutexLock lock(mutex_);
+    while (open_.contains(key) && open_[key].users == 0) closed_.wait(mutex_);
     if (!open_.contains(key)) {
       const Vendor& vendor = device.vendor();
       void* address = nullptr;
-      const int code = vendor.quietly(
+      const int code = vendor.clear_error(
           device.calls().ipc_open(&address, handle.ipc, Calls::ipc_lazy_peer_access));
       if (const Status opened = vendor.check(code, "opening an IPC handle"); !opened) {
         return detail::fail(opened.error().code, "{}{}", opened.error().message,
@@ -59,27 +59,28 @@ class OpenHandles {
   struct Entry {
     void* address = nullptr;
     std::uint64_t id = 0;
-    /// With none, it is being closed.
+    /// 0 while the handle is being closed.
     std::size_t users = 0;
   };
 
   void close(const DeviceObjects& device, const Key& key) {
-    std::unique_lock lock(mutex_);
-    const auto entry = open_.find(key);
-    if (--entry->second.users > 0) return;
-    // HIP waits here for the work on all the device's streams.
-    lock.unlock();
-    if (const DeviceScope scope = device.enter(); scope.entered()) {
-      device.calls().ipc_close(entry->second.address);
+    void* address = nullptr;
+    {
+      const detail::MutexLock lock(mutex_);
+      if (--open_.at(key).users > 0) return;
+      address = open_.at(key).address;
     }
-    lock.lock();
-    open_.erase(entry);
+    // Outside the lock, since HIP waits here for the work on all the device's streams.
+    if (const DeviceScope scope = device.enter(); scope.entered())
+      device.calls().ipc_close(address);
+    const detail::MutexLock lock(mutex_);
+    open_.erase(key);
     closed_.notify_all();
   }
 
-  std::mutex mutex_;
-  std::condition_variable closed_;
-  std::map<Key, Entry> open_;
+  detail::Mutex mutex_;
+  std::condition_variable_any closed_;
+  std::map<Key, Entry> open_ RAILIO_GUARDED_BY(mutex_);
 };
 
 class PeerMapping final : public GpuMapping {
@@ -101,29 +102,35 @@ class PeerMapping final : public GpuMapping {
 
   Status add(const GpuShare& share) override {
     if (share.size == 0 || share.size > bytes_ - mapped_ || opened_) {
-      return detail::fail(ErrorCode::invalid_argument, "its allocations do not add up");
+      return detail::fail(
+          ErrorCode::invalid_argument,
+          "an allocation of {} bytes does not fit a mapping with {} of {} bytes left", share.size,
+          bytes_ - mapped_, bytes_);
     }
     const DeviceScope scope = device_.enter();
     RAILIO_TRY(scope.entered());
-    RAILIO_TRY(share.handle.size() == sizeof(WholeHandle) ? open_whole(share) : add_part(share));
+    RAILIO_TRY(share.handle.size() == sizeof(AllocationHandle) ? open_whole(share)
+                                                               : add_part(share));
     mapped_ += share.size;
     return {};
   }
 
  private:
   Status open_whole(const GpuShare& share) {
-    WholeHandle handle{};
+    AllocationHandle handle{};
     if (share.size != bytes_) {
       return detail::fail(ErrorCode::unsupported, "it lies in several separate allocations");
     }
     std::memcpy(&handle, share.handle.data(), sizeof handle);
     auto opened = OpenHandles::of_process().open(device_, handle);
     RAILIO_TRY(opened);
-    // The size is only the peer's word, and a kernel that strays ends all GPU work of the process.
+    // The peer's size is not trusted, since an out-of-bounds kernel ends all GPU work of the
+    // process.
     const auto start = std::bit_cast<std::uintptr_t>(opened->get());
     const auto allocation = device_.vendor().allocation_at(start);
     if (!allocation || allocation->end < start || allocation->end - start < bytes_) {
-      return detail::fail(ErrorCode::unsupported, "what its handle opens is not known to hold it");
+      return detail::fail(ErrorCode::unsupported, "its IPC handle is not known to cover {} bytes",
+                          bytes_);
     }
     opened_ = std::move(*opened);
     start_ = static_cast<std::byte*>(opened_.get());
@@ -133,38 +140,37 @@ class PeerMapping final : public GpuMapping {
   Status add_part(const GpuShare& share) {
     Vendor& vendor = device_.vendor();
     const Calls& calls = vendor.calls();
-    const auto check = [&](int code, std::string_view what) {
-      return vendor.check(vendor.quietly(code), what);
-    };
     if (calls.set_access == nullptr) {
       return detail::fail(ErrorCode::unsupported, "{} here has no virtual memory", vendor.name());
     }
     if (start_ == nullptr) {
       void* reserved = nullptr;
-      RAILIO_TRY(
-          check(calls.reserve_addresses(&reserved, bytes_, 0, nullptr, 0), "reserving addresses"));
+      RAILIO_TRY(vendor.check_and_clear(calls.reserve_addresses(&reserved, bytes_, 0, nullptr, 0),
+                                        "reserving addresses"));
       start_ = static_cast<std::byte*>(reserved);
     }
     void* handle = nullptr;
-    RAILIO_TRY(check(vendor.import_part(&handle, share), "importing virtual memory"));
+    RAILIO_TRY(
+        vendor.check_and_clear(vendor.import_part(&handle, share), "importing virtual memory"));
     const std::span part(start_ + mapped_, share.size);
     const int code = calls.map(part.data(), part.size(), 0, handle, 0);
-    // The mapping holds it now.
+    // The mapping keeps its own reference.
     calls.release_part(handle);
-    RAILIO_TRY(check(code, "mapping virtual memory"));
+    RAILIO_TRY(vendor.check_and_clear(code, "mapping virtual memory"));
     parts_.push_back(part);
     if (mapped_ + share.size < bytes_) return {};
-    // All at once, since HIP measures a range from the first part of its reservation.
+    // Access is set on the whole range, since HIP measures a range from the first part of its
+    // reservation.
     const Calls::AccessRule rule{.device = device_.number()};
-    return check(calls.set_access(start_, bytes_, &rule, 1),
-                 "giving this GPU access to virtual memory");
+    return vendor.check_and_clear(calls.set_access(start_, bytes_, &rule, 1),
+                                  "giving this GPU access to virtual memory");
   }
 
   const DeviceObjects device_;
   const std::uint64_t bytes_;
   std::byte* start_ = nullptr;
   std::uint64_t mapped_ = 0;
-  /// One or the other.
+  /// A mapping is either one IPC handle or parts of virtual memory.
   Object opened_;
   std::vector<std::span<std::byte>> parts_;
 };
@@ -189,9 +195,9 @@ Result<GpuShare> share_allocation(Vendor& vendor, const void* start) {
     }
     return share;
   }
-  WholeHandle handle{{}, vendor.id_of(memory)};
-  RAILIO_TRY(vendor.check(vendor.quietly(vendor.calls().ipc_export(&handle.ipc, memory)),
-                          "getting an IPC handle"));
+  AllocationHandle handle{{}, vendor.id_of(memory)};
+  RAILIO_TRY(vendor.check_and_clear(vendor.calls().ipc_export(&handle.ipc, memory),
+                                    "getting an IPC handle"));
   detail::append_bytes(share.handle, handle);
   return share;
 }
@@ -200,7 +206,7 @@ std::unique_ptr<GpuMapping> make_mapping(const DeviceObjects& device, std::uint6
   return std::make_unique<PeerMapping>(device, bytes);
 }
 
-Status reach_from(const DeviceObjects& device, const void* address, std::size_t size) {
+Status enable_access(const DeviceObjects& device, const void* address, std::size_t size) {
   Vendor& vendor = device.vendor();
   const auto begin = std::bit_cast<std::uintptr_t>(address);
   if (const auto allocation = vendor.allocation_at(begin)) {
@@ -208,7 +214,7 @@ Status reach_from(const DeviceObjects& device, const void* address, std::size_t 
     if (vendor.is_virtual(std::bit_cast<void*>(allocation->start))) {
       return detail::fail(ErrorCode::unsupported, "peer access does not cover virtual memory");
     }
-    const int code = vendor.quietly(vendor.enable_peer_access(allocation->device));
+    const int code = vendor.clear_error(vendor.enable_peer_access(allocation->device));
     RAILIO_TRY(vendor.check(code == Calls::peer_access_was_on ? 0 : code, "enabling peer access"));
     if (vendor.is_accessible(begin)) return {};
     return detail::fail(ErrorCode::unsupported, "peer access does not cover memory from a pool");

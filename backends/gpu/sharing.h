@@ -13,6 +13,6 @@ Result<GpuShare> share_allocation(Vendor& vendor, const void* start);
 std::unique_ptr<GpuMapping> make_mapping(const DeviceObjects& device, std::uint64_t bytes);
 
 /// GpuRuntime::reach().
-Status reach_from(const DeviceObjects& device, const void* address, std::size_t size);
+Status enable_access(const DeviceObjects& device, const void* address, std::size_t size);
 
 }  // namespace railio::gpu

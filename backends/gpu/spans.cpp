@@ -16,7 +16,7 @@ constexpr std::uint64_t largest_page = 2 * longest_copy;
 static_assert(unsigned{SpanSide::max_dimensions} == Segment::max_dimensions);
 
 /// `bytes` of a segment's pages, from `skip` bytes into the first.
-struct Stretch {
+struct Extent {
   Segment shape;
   std::uint64_t skip = 0;
   std::uint64_t bytes = 0;
@@ -24,7 +24,7 @@ struct Stretch {
 
 /// Cuts a page that is too large down to its innermost loop that still is, from `skip` to the end
 /// of that loop. The loop is longer than a copy, so a copy meets at most one such end.
-Stretch part_of_large_page(Segment page, std::uint64_t skip) {
+Extent part_of_large_page(Segment page, std::uint64_t skip) {
   // Loop 0 is over the bytes of a row.
   const auto count_of = [&](unsigned loop) -> auto& {
     return loop == 0 ? page.size : page.rows[loop - 1];
@@ -44,14 +44,14 @@ Stretch part_of_large_page(Segment page, std::uint64_t skip) {
   return {page, skip % inner_bytes, page.page_bytes - skip % inner_bytes};
 }
 
-/// One side's way through a copy.
+/// Walks one side's layout through a copy.
 class Cursor {
  public:
   Cursor(const GpuPages& pages, Address indices)
       : pages_(pages), indices_(indices), segment_(pages.segments.data()), offset_(pages.skip) {}
 
-  /// As far as the side keeps its shape.
-  Stretch stretch() const {
+  /// The bytes from here until the layout changes its shape.
+  Extent extent() const {
     Segment shape = *segment_;
     shape.first += static_cast<unsigned>(offset_ / shape.page_bytes);
     const std::uint64_t skip = offset_ % shape.page_bytes;
@@ -66,26 +66,26 @@ class Cursor {
     offset_ = 0;
   }
 
-  /// Its lowest bit is the widest word on which each row of the stretch's first `bytes` starts.
-  std::uint64_t address_bits(const Stretch& stretch, std::uint64_t bytes) const {
-    const Segment& shape = stretch.shape;
+  /// The lowest set bit is the alignment that all rows in the first `bytes` share.
+  std::uint64_t address_bits(const Extent& extent, std::uint64_t bytes) const {
+    const Segment& shape = extent.shape;
     std::uint64_t bits = shape.base;
     for (unsigned d = 0; d < shape.dimensions; ++d) bits |= shape.row_stride[d];
     if (shape.stride % 16 == 0) return bits;
     // A batch has a stride of 1, and its offsets for indices.
-    const std::uint64_t count = detail::divide_up(stretch.skip + bytes, shape.page_bytes);
+    const std::uint64_t count = detail::divide_up(extent.skip + bytes, shape.page_bytes);
     for (const std::uint64_t index : pages_.indices.subspan(shape.first, count)) {
       bits |= index * shape.stride;
     }
     return bits;
   }
 
-  SpanSide side(const Stretch& stretch, unsigned word_bytes) const {
-    const Segment& shape = stretch.shape;
+  SpanSide side(const Extent& extent, unsigned word_bytes) const {
+    const Segment& shape = extent.shape;
     SpanSide side{shape.base,
                   shape.stride,
                   indices_ + shape.first * sizeof(std::uint64_t),
-                  static_cast<unsigned>(stretch.skip / word_bytes),
+                  static_cast<unsigned>(extent.skip / word_bytes),
                   shape.dimensions,
                   divisor_for(shape.size / word_bytes),
                   {}};
@@ -131,18 +131,18 @@ std::size_t table_bytes_for(std::size_t segments, std::size_t indices) {
   return aligned_for_spans(indices * sizeof(std::uint64_t)) + (segments + 2) * sizeof(Span);
 }
 
-Table write_table(const GpuPages& from, const GpuPages& to, std::uint64_t length, std::byte* room,
+Table write_table(const GpuPages& from, const GpuPages& to, std::uint64_t length, std::byte* buffer,
                   Address address) {
   detail::copy_bytes(std::as_bytes(to.indices),
-                     detail::copy_bytes(std::as_bytes(from.indices), room));
+                     detail::copy_bytes(std::as_bytes(from.indices), buffer));
   Cursor source(from, address);
   Cursor target(to, address + from.indices.size_bytes());
   Table table{{}, aligned_for_spans(from.indices.size_bytes() + to.indices.size_bytes())};
   Launch::Copy& copy = table.copy;
   copy.spans = address + table.bytes;
   for (; length > 0; ++copy.span_count, table.bytes += sizeof(Span)) {
-    const Stretch read = source.stretch();
-    const Stretch written = target.stretch();
+    const Extent read = source.extent();
+    const Extent written = target.extent();
     const std::uint64_t bytes = std::min({length, read.bytes, written.bytes});
     const std::uint64_t row_bits =
         bytes | read.skip | read.shape.size | written.skip | written.shape.size;
@@ -157,7 +157,7 @@ Table write_table(const GpuPages& from, const GpuPages& to, std::uint64_t length
         loop_for(word_bytes, row_bits, read.shape.dimensions + written.shape.dimensions > 0),
         source.side(read, word_bytes),
         target.side(written, word_bytes)};
-    detail::copy_bytes(std::as_bytes(std::span(&span, 1)), room + table.bytes);
+    detail::copy_bytes(std::as_bytes(std::span(&span, 1)), buffer + table.bytes);
     copy.tiles = span.end_tile;
     source.advance(bytes);
     target.advance(bytes);

@@ -5,10 +5,10 @@
 #include "backends/gpu/copy_work.h"
 #include "railio/gpu.h"
 
-/// From two layouts to the table that the copy kernel reads. Pure.
+/// Turns two layouts into the table that the copy kernel reads. Pure.
 namespace railio::gpu {
 
-/// The kernel counts in 31 bits, which no longer copy can overflow.
+/// The kernel counts in 31 bits, which a longer copy could overflow.
 inline constexpr std::uint64_t longest_copy = std::uint64_t{1} << 29U;
 
 /// `value` is 1 to 2^30.
@@ -23,9 +23,9 @@ struct Table {
   std::size_t bytes;
 };
 
-/// Fills `room`, which has table_bytes_for() these layouts, and which the kernel will find at
+/// Fills `buffer`, which has table_bytes_for() these layouts, and which the kernel will find at
 /// `address`. Both are aligned as a Span is. Each layout holds `length`, which is not 0.
-Table write_table(const GpuPages& from, const GpuPages& to, std::uint64_t length, std::byte* room,
+Table write_table(const GpuPages& from, const GpuPages& to, std::uint64_t length, std::byte* buffer,
                   Address address);
 
 }  // namespace railio::gpu

@@ -35,7 +35,7 @@ struct Calls {
   struct IpcHandle {
     std::array<std::byte, 64> bytes;
   };
-  /// It lets a device read and write.
+  /// The defaults give a device read and write access.
   struct AccessRule {
     int location_type = 1;
     int device = 0;
@@ -67,10 +67,10 @@ struct Calls {
   int (*ipc_open)(void** memory, IpcHandle handle, unsigned flags) = nullptr;
   int (*ipc_close)(void* memory) = nullptr;
 
-  // Virtual memory. The last is null unless all are there.
+  // Virtual memory. `set_access` is null unless the driver has all of these.
   int (*release_part)(void* part) = nullptr;
   int (*import_part)(void** part, void* fd, int type) = nullptr;
-  int (*reserve_addresses)(void** start, std::size_t size, std::size_t alignment, void* wish,
+  int (*reserve_addresses)(void** start, std::size_t size, std::size_t alignment, void* hint,
                            unsigned long long flags) = nullptr;
   int (*free_addresses)(void* start, std::size_t size) = nullptr;
   int (*map)(void* start, std::size_t size, std::size_t offset, void* part,
@@ -88,7 +88,7 @@ class Vendor {
 
   KernelCompiler& compiler() const { return compiler_; }
   const Calls& calls() const { return calls_; }
-  /// The result of `call`, as an error if it is one.
+  /// Turns the result of `call` into a Status.
   Status check(int code, std::string_view call) const {
     if (code == 0) return {};
     return detail::fail(ErrorCode::device, "{}: {} failed with {} ({})", name(), call,
@@ -102,8 +102,11 @@ class Vendor {
     return text.data();
   }
 
-  /// For a call whose failure is only an answer, which the application's next check must not find.
-  virtual int quietly(int code) const { return code; }
+  /// Returns `code`, and keeps it from the application's next hipGetLastError().
+  virtual int clear_error(int code) const { return code; }
+  Status check_and_clear(int code, std::string_view call) const {
+    return check(clear_error(code), call);
+  }
 
   virtual std::string_view name() const = 0;
   virtual GpuTraits traits() const = 0;
@@ -117,18 +120,18 @@ class Vendor {
   };
   /// The device memory that holds this byte, if any does.
   virtual std::optional<Allocation> allocation_at(std::uintptr_t address) = 0;
-  /// The device that a stream runs on, if that can be told. It is not a default stream.
+  /// The device that a stream runs on, if that is known. `stream` is not a default stream.
   virtual std::optional<int> device_of(void* stream) = 0;
-  struct Choice {
+  struct CurrentDevice {
     int device = 0;
-    /// False if the thread may have chosen none, and mean another that the process uses.
+    /// False if `device` may be only the default, while the process uses other devices too.
     bool is_certain = true;
   };
   /// The calling thread's device, if the application may have chosen one.
-  virtual std::optional<Choice> chosen_device() = 0;
-  /// Whether asking about an event can spoil a graph capture on the stream that recorded it.
+  virtual std::optional<CurrentDevice> current_device() = 0;
+  /// Whether querying an event can spoil a graph capture on the stream that recorded it.
   virtual bool queries_disturb_captures() { return false; }
-  /// Whether the result of asking about an event means "not yet".
+  /// Whether the result of querying an event means "not yet".
   virtual bool is_pending(int code) const { return code == Calls::not_ready; }
 
   /// Makes the device current on this thread, and gives what leave() needs to undo that.
@@ -144,10 +147,10 @@ class Vendor {
   /// The end of the pinned host memory that the device may write at this address, or 0.
   virtual std::uintptr_t pinned_until(std::uintptr_t address) = 0;
   virtual int enable_peer_access(int peer) = 0;
-  /// After that: whether it covers this allocation of the peer.
+  /// Whether the enabled peer access covers this allocation.
   virtual bool is_accessible(std::uintptr_t /*address*/) { return true; }
   // These three take the start of an allocation.
-  /// It tells apart those that have had one address. 0 if that is not known.
+  /// Tells apart allocations that have had the same address. 0 if that is not known.
   virtual std::uint64_t id_of(void* start) = 0;
   virtual bool is_virtual(void* start) = 0;
   /// Sets the share's descriptor, or its handle.
@@ -165,9 +168,35 @@ class Vendor {
 
  protected:
   virtual std::string_view error_name(int code) const = 0;
-  Calls& unbound_calls() { return calls_; }
-  /// These have the same names in both, after "cu" or "hip".
-  void bind_virtual_memory(detail::Binder& bind, const std::string& prefix) {
+  void bind_calls(detail::Binder& bind) {
+    const bool is_hip = name() == "hip";
+    const auto either = [&](auto& call, const char* cuda, const char* hip) {
+      bind(call, is_hip ? hip : cuda);
+    };
+    either(calls_.stream_create, "cuStreamCreateWithPriority", "hipStreamCreateWithPriority");
+    either(calls_.stream_destroy, "cuStreamDestroy_v2", "hipStreamDestroy");
+    either(calls_.stream_synchronize, "cuStreamSynchronize", "hipStreamSynchronize");
+    either(calls_.stream_wait_event, "cuStreamWaitEvent", "hipStreamWaitEvent");
+    either(calls_.stream_is_capturing, "cuStreamIsCapturing", "hipStreamIsCapturing");
+    either(calls_.event_create, "cuEventCreate", "hipEventCreateWithFlags");
+    either(calls_.event_destroy, "cuEventDestroy_v2", "hipEventDestroy");
+    either(calls_.event_record, "cuEventRecord", "hipEventRecord");
+    either(calls_.event_query, "cuEventQuery", "hipEventQuery");
+    either(calls_.module_load, "cuModuleLoadData", "hipModuleLoadData");
+    either(calls_.module_unload, "cuModuleUnload", "hipModuleUnload");
+    either(calls_.module_function, "cuModuleGetFunction", "hipModuleGetFunction");
+    either(calls_.launch, "cuLaunchKernel", "hipModuleLaunchKernel");
+    either(calls_.allocate, "cuMemAlloc_v2", "hipMalloc");
+    either(calls_.free, "cuMemFree_v2", "hipFree");
+    either(calls_.host_allocate, "cuMemHostAlloc", "hipHostMalloc");
+    either(calls_.host_free, "cuMemFreeHost", "hipHostFree");
+    either(calls_.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode",
+           "hipThreadExchangeStreamCaptureMode");
+    either(calls_.pci_address, "cuDeviceGetPCIBusId", "hipDeviceGetPCIBusId");
+    either(calls_.ipc_export, "cuIpcGetMemHandle", "hipIpcGetMemHandle");
+    either(calls_.ipc_open, "cuIpcOpenMemHandle_v2", "hipIpcOpenMemHandle");
+    either(calls_.ipc_close, "cuIpcCloseMemHandle", "hipIpcCloseMemHandle");
+    const std::string prefix = is_hip ? "hip" : "cu";
     const bool whole = bind.optional(calls_.release_part, prefix + "MemRelease") &&
                        bind.optional(calls_.import_part, prefix + "MemImportFromShareableHandle") &&
                        bind.optional(calls_.reserve_addresses, prefix + "MemAddressReserve") &&
@@ -190,7 +219,7 @@ Result<std::shared_ptr<Vendor>> make_cuda(const detail::Symbols& driver, KernelC
 Result<std::shared_ptr<Vendor>> make_hip(const detail::Symbols& runtime, KernelCompiler& compiler,
                                          ReadFile read_file);
 
-/// While it stands, a device is current on this thread, and our calls cannot disturb a graph
+/// For its lifetime, a device is current on this thread, and our calls cannot disturb a graph
 /// capture on another.
 class [[nodiscard]] DeviceScope {
  public:

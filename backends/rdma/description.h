@@ -10,13 +10,13 @@
 namespace railio::rdma {
 
 struct RailDescription {
-  static constexpr std::size_t most_gids = 6;
+  static constexpr std::size_t max_gids = 6;
 
   unsigned bond_members = 0;
   /// Best first.
   std::vector<Gid> gids;
-  /// It pairs only with the rail at its own position.
-  bool keeps_position = false;
+  /// The rail pairs only with the peer's at the same position.
+  bool rail_affinity = false;
 };
 
 Bytes encode(std::span<const RailDescription> rails);
@@ -27,7 +27,7 @@ struct NamedRails {
   std::span<const RailDescription> rails;
 };
 
-/// Every two rails that have addresses of one kind.
+/// All pairs of rails whose GIDs have the same type and IP version.
 std::vector<RailPair> pair_rails(NamedRails ours, NamedRails theirs, const Options& options);
 
 }  // namespace railio::rdma

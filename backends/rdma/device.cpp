@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 
 namespace railio::rdma {
 namespace {
@@ -21,50 +21,49 @@ Result<std::shared_ptr<Device>> Device::open(std::shared_ptr<Verbs> verbs, ibv_d
         ErrorCode::unsupported,
         "it is iWARP, which connects only through rdma_cm; put the NIC in RoCE mode if it has one");
   }
-  if (device.transport_type != IBV_TRANSPORT_IB) {
-    return fail(no_rc_error());
-  }
+  if (device.transport_type != IBV_TRANSPORT_IB) return fail(no_rc_error());
   std::shared_ptr<Device> self(new Device);
   Verbs& v = *verbs;
   self->name_ = device.name;
   self->verbs_ = std::move(verbs);
-  self->custodian_ = std::make_shared<Custodian>(v, self->name_, backend);
+  self->destroy_queue_ = std::make_shared<DeferredDestroyQueue>(v, self->name_, backend);
   self->quarantine_ = std::make_shared<Quarantine>(backend);
   self->context_ = v.open_device(&device);
   if (self->context_ == nullptr) return fail(call_error("ibv_open_device", errno));
-  const auto keep_from_children = [&](int fd) {
+  const auto close_in_children = [&](int fd) {
     self->descriptors_.emplace_back([fd] { return fd; });
   };
-  keep_from_children(self->context_->cmd_fd);
-  keep_from_children(self->context_->async_fd);
+  close_in_children(self->context_->cmd_fd);
+  close_in_children(self->context_->async_fd);
   if (fcntl(self->context_->async_fd, F_SETFL, O_NONBLOCK) != 0)
     return fail(call_error("fcntl", errno));
   if (const int code = v.query_device(self->context(), &self->attributes_); code != 0) {
     return fail(call_error("ibv_query_device", code));
   }
   self->correct_limits(backend);
-  self->pd_ = {v.alloc_pd(self->context()), {self->custodian()}};
+  self->pd_ = {v.alloc_pd(self->context()), {self->destroy_queue()}};
   if (!self->pd_) return fail(call_error("ibv_alloc_pd", errno));
   for (unsigned worker = 0; worker < backend.workers; ++worker) {
-    OwnedChannel channel(v.create_comp_channel(self->context()), {self->custodian()});
+    OwnedChannel channel(v.create_comp_channel(self->context()), {self->destroy_queue()});
     if (!channel) return fail(call_error("ibv_create_comp_channel", errno));
     if (fcntl(channel->fd, F_SETFL, O_NONBLOCK) != 0) return fail(call_error("fcntl", errno));
-    keep_from_children(channel->fd);
+    close_in_children(channel->fd);
     self->channels_.push_back(std::move(channel));
   }
-  self->grants_ = {static_cast<std::uint32_t>(std::max(self->attributes_.max_qp_wr, 1)),
-                   static_cast<std::uint32_t>(*backend.options.inline_bytes),
-                   static_cast<std::uint32_t>(std::max(self->attributes_.max_qp_rd_atom, 1))};
+  const detail::MutexLock lock(self->mutex_);
+  self->qp_limits_ = {static_cast<std::uint32_t>(std::max(self->attributes_.max_qp_wr, 1)),
+                      static_cast<std::uint32_t>(*backend.options.inline_bytes),
+                      static_cast<std::uint32_t>(std::max(self->attributes_.max_qp_rd_atom, 1))};
   return self;
 }
 
 void Device::correct_limits(const BackendContext& backend) {
-  // MORI, which is the software most used on ionic, takes no more than this of what it advertises.
+  // MORI, the software most used on ionic, caps the advertised limits at these values.
   if (attributes_.vendor_id == ionic_vendor) {
     attributes_.max_sge = std::min(attributes_.max_sge, 2);
     attributes_.max_qp_wr = std::min(attributes_.max_qp_wr, 32767);
   }
-  if (const auto fault = firmware_fault()) {
+  if (const auto fault = firmware_bug()) {
     backend.log(LogLevel::warning, detail::about(name_, *fault).message);
     if (!backend.options.read_depth.given()) {
       attributes_.max_qp_rd_atom = attributes_.max_qp_init_rd_atom = 1;
@@ -72,8 +71,8 @@ void Device::correct_limits(const BackendContext& backend) {
   }
 }
 
-// MORI's guide reports this.
-std::optional<Error> Device::firmware_fault() const {
+// MORI's guide reports this firmware bug.
+std::optional<Error> Device::firmware_bug() const {
   if (attributes_.vendor_id != ionic_vendor ||
       std::string_view(attributes_.fw_ver) != "1.117.5-a-77") {
     return std::nullopt;
@@ -90,7 +89,7 @@ Device::~Device() {
   quarantine_->close();
   channels_.clear();
   pd_.reset();
-  custodian_->close();
+  destroy_queue_->close();
   verbs_->close_device(context_);
 }
 
@@ -100,20 +99,20 @@ bool Device::is_removed() const {
   return code == ENODEV || code == EIO;
 }
 
-Device::Grants Device::grants() const {
-  const std::lock_guard lock(mutex_);
-  return grants_;
+Device::QpLimits Device::qp_limits() const {
+  const detail::MutexLock lock(mutex_);
+  return qp_limits_;
 }
 
-void Device::lower_grants(Grants grants) {
-  const std::lock_guard lock(mutex_);
-  grants_ = {std::min(grants_.depth, grants.depth),
-             std::min(grants_.inline_bytes, grants.inline_bytes),
-             std::min(grants_.reads, grants.reads)};
+void Device::lower_qp_limits(QpLimits qp_limits) {
+  const detail::MutexLock lock(mutex_);
+  qp_limits_ = {std::min(qp_limits_.depth, qp_limits.depth),
+                std::min(qp_limits_.inline_bytes, qp_limits.inline_bytes),
+                std::min(qp_limits_.reads, qp_limits.reads)};
 }
 
-bool Device::is_news(std::string_view subject) {
-  const std::lock_guard lock(mutex_);
+bool Device::should_log_once(std::string_view subject) {
+  const detail::MutexLock lock(mutex_);
   return logged_.emplace(subject).second;
 }
 

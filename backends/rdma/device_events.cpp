@@ -4,84 +4,68 @@
 #include <bit>
 #include <cerrno>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 
 namespace railio::rdma {
 namespace {
 
-constexpr int events_in_a_round = 64;
+constexpr int event_batch = 64;
 
-/// After a read has failed. The descriptors of a device that has gone stay ready for ever, and some
-/// kernels say so only to poll().
-bool has_ended(int fd) {
+/// Explains a failed read. The descriptors of a removed device stay readable for ever, and some
+/// kernels report the hang-up only to poll().
+bool has_hung_up(int fd) {
   if (errno != EAGAIN && errno != EINTR) return true;
   pollfd watched{fd, 0, 0};
   return poll(&watched, 1, 0) == 1;
 }
 
-class EventReader {
- public:
-  EventReader(Device& device, const std::deque<Rail>& rails, BackendNews& news)
-      : device_(device), rails_(rails), news_(news) {}
-
-  void read(const ibv_async_event& event) {
-    switch (event.event_type) {
-      case IBV_EVENT_DEVICE_FATAL:
-        return lose_device();
-      case IBV_EVENT_PORT_ERR:
-        return tell_rails(
-            event.element.port_num,
-            Error{ErrorCode::device, "its port went down; check the cable and the switch"});
-      case IBV_EVENT_PORT_ACTIVE:
-        return tell_rails(event.element.port_num, std::nullopt);
-      case IBV_EVENT_GID_CHANGE:
-      case IBV_EVENT_LID_CHANGE:
-        return tell_rails(event.element.port_num, std::nullopt, true);
-      case IBV_EVENT_CQ_ERR:
-        return fail_lane(event.element.cq->cq_context, "its completion queue failed");
-      case IBV_EVENT_QP_FATAL:
-        return fail_lane(event.element.qp->qp_context, "its queue pair failed");
-      case IBV_EVENT_QP_REQ_ERR:
-      case IBV_EVENT_QP_ACCESS_ERR:
-        return fail_lane(event.element.qp->qp_context, "its NIC refused a request or a key");
-      default:
-        return;
+void report_event(const ibv_async_event& event, Device& device, const std::deque<Rail>& rails,
+                  BackendNews& news) {
+  const auto report_port = [&](const std::optional<Error>& down, bool only_addresses = false) {
+    for (std::uint32_t rail = 0; rail < rails.size(); ++rail) {
+      const Port& port = rails[rail].port();
+      if (port.device.get() != &device) continue;
+      if (event.event_type == IBV_EVENT_DEVICE_FATAL || port.number == event.element.port_num)
+        news.rails.push_back({rail, down, only_addresses});
     }
-  }
-
-  void lose_device() {
-    if (device_.mark_removed()) tell_rails(0, removed_error());
-  }
-
- private:
-  /// Port 0 is all of them.
-  void tell_rails(int port, const std::optional<Error>& down, bool only_addresses = false) {
-    for (std::uint32_t rail = 0; rail < rails_.size(); ++rail) {
-      const Port& own = rails_[rail].port();
-      if (own.device.get() == &device_ && (port == 0 || own.number == port))
-        news_.rails.push_back({rail, down, only_addresses});
-    }
-  }
-
-  void fail_lane(void* tag, std::string_view what) {
-    news_.failed_lanes.push_back(
+  };
+  const auto fail_lane = [&](void* tag, std::string_view what) {
+    news.failed_lanes.push_back(
         {std::bit_cast<std::uint64_t>(tag),
          detail::make_error(ErrorCode::device, "{}; check the kernel log", what)});
+  };
+  switch (event.event_type) {
+    case IBV_EVENT_DEVICE_FATAL:
+      if (device.mark_removed()) report_port(removed_error());
+      return;
+    case IBV_EVENT_PORT_ERR:
+      return report_port(
+          Error{ErrorCode::device, "its port went down; check the cable and the switch"});
+    case IBV_EVENT_PORT_ACTIVE:
+      return report_port(std::nullopt);
+    case IBV_EVENT_GID_CHANGE:
+    case IBV_EVENT_LID_CHANGE:
+      return report_port(std::nullopt, true);
+    case IBV_EVENT_CQ_ERR:
+      return fail_lane(event.element.cq->cq_context, "its completion queue failed");
+    case IBV_EVENT_QP_FATAL:
+      return fail_lane(event.element.qp->qp_context, "its queue pair failed");
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+      return fail_lane(event.element.qp->qp_context, "its NIC refused a request or a key");
+    default:
+      return;
   }
-
-  Device& device_;
-  const std::deque<Rail>& rails_;
-  BackendNews& news_;
-};
+}
 
 }  // namespace
 
 void take_completion_events(const Device& device, ibv_comp_channel* channel, BackendNews& news) {
-  for (int i = 0; i < events_in_a_round; ++i) {
+  for (int i = 0; i < event_batch; ++i) {
     ibv_cq* cq = nullptr;
     void* tag = nullptr;
     if (device.verbs().get_cq_event(channel, &cq, &tag) != 0) {
-      news.descriptor_ended = i == 0 && has_ended(channel->fd);
+      news.descriptor_ended = i == 0 && has_hung_up(channel->fd);
       return;
     }
     device.verbs().ack_cq_events(cq, 1);
@@ -90,15 +74,14 @@ void take_completion_events(const Device& device, ibv_comp_channel* channel, Bac
 }
 
 void take_async_events(Device& device, const std::deque<Rail>& rails, BackendNews& news) {
-  EventReader reader(device, rails, news);
-  for (int i = 0; i < events_in_a_round; ++i) {
+  for (int i = 0; i < event_batch; ++i) {
     ibv_async_event event{};
     if (device.verbs().get_async_event(device.context(), &event) != 0) {
-      news.descriptor_ended = has_ended(device.context()->async_fd);
-      if (news.descriptor_ended) reader.lose_device();
+      news.descriptor_ended = has_hung_up(device.context()->async_fd);
+      if (news.descriptor_ended) report_event({{}, IBV_EVENT_DEVICE_FATAL}, device, rails, news);
       return;
     }
-    reader.read(event);
+    report_event(event, device, rails, news);
     device.verbs().ack_async_event(&event);
   }
 }

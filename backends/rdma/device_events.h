@@ -4,7 +4,7 @@
 
 #include "backends/rdma/rail.h"
 
-/// From a device's two kinds of descriptor to the engine's news. Each call does bounded work, and
+/// Turns completion and asynchronous events into BackendNews. Each call does bounded work, and
 /// acknowledges at once, since destroying a queue waits for that.
 namespace railio::rdma {
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 #include "backends/rdma/loopback.h"
 #include "engine/base/text.h"
 #include "railio/limits.h"
@@ -36,7 +36,7 @@ class DeviceList {
   ibv_device** list_ = nullptr;
 };
 
-/// Whether the pattern names the rail, or a port of what may be its device.
+/// Whether the pattern matches the rail. "device:1" also matches a device with one port.
 bool may_name(const std::string& pattern, const std::string& rail) {
   return names_rail(pattern, rail) ||
          (rail.find(':') == std::string::npos && names_rail(pattern, rail + ":1"));
@@ -58,9 +58,9 @@ Error explain_unopened(const ibv_device& device, const Error& error, Verbs& verb
   return error;
 }
 
-/// Why an entry of `nics` has left us with no port.
-Error explain_unserved(const std::string& wanted, const std::vector<FoundPort>& refused,
-                       Verbs& verbs) {
+/// Why an entry of `nics` matches no usable port.
+Error explain_unmatched(const std::string& wanted, const std::vector<FoundPort>& refused,
+                        Verbs& verbs) {
   const auto port = std::ranges::find_if(refused, [&](const FoundPort& found) {
     return may_name(wanted, found.name) || wanted.starts_with(found.name + ":");
   });
@@ -112,20 +112,20 @@ std::optional<std::uint8_t> common_traffic_class(const BackendContext& backend) 
   return std::nullopt;
 }
 
-/// A device may state few responder slots in all, which the first lanes would then take. Most often
-/// it has no such limit, and three queue pairs that each get the full depth show that.
-void ration_reads_if_scarce(const Port& port, const BackendContext& backend) {
+/// A device may advertise a small max_res_rd_atom, which the first lanes would use up. Most do not
+/// enforce it, which shows when three queue pairs each get the full read depth.
+void limit_read_depth(const Port& port, const BackendContext& backend) {
   constexpr std::uint32_t lanes_to_allow_for = 16;
-  Device::Grants grants = port.device->grants();
+  Device::QpLimits qp_limits = port.device->qp_limits();
   const auto in_all = static_cast<std::uint32_t>(port.device->attributes().max_res_rd_atom);
   const std::uint32_t share = std::max(in_all / lanes_to_allow_for, 1U);
-  const auto wanted = std::min<std::uint64_t>(grants.reads, *backend.options.read_depth);
+  const auto wanted = std::min<std::uint64_t>(qp_limits.reads, *backend.options.read_depth);
   if (in_all == 0 || share >= wanted || backend.options.read_depth.given()) return;
   const std::array trials = {Loopback::create(port, backend), Loopback::create(port, backend),
                              Loopback::create(port, backend)};
   if (std::ranges::all_of(trials, [&](auto& t) { return t && t->read_depth() == wanted; })) return;
-  grants.reads = share;
-  port.device->lower_grants(grants);
+  qp_limits.reads = share;
+  port.device->lower_qp_limits(qp_limits);
 }
 
 }  // namespace
@@ -140,13 +140,13 @@ Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
                                           const BackendContext& backend) {
   const auto rules = GidRules::parse(backend.options);
   RAILIO_TRY(rules);
-  const Error kept_out{ErrorCode::denied, "the option nics or exclude_nics keeps it out"};
+  const Error excluded{ErrorCode::denied, "the option nics or exclude_nics keeps it out"};
   const std::optional<std::uint8_t> traffic_class = common_traffic_class(backend);
   std::vector<FoundPort> found;
   const DeviceList listed(*verbs);
   for (ibv_device* entry : listed.devices) {
     if (!may_have_allowed_port(entry->name, backend.options)) {
-      backend.skip(entry->name, kept_out);
+      backend.skip(entry->name, excluded);
       continue;
     }
     const auto device = Device::open(verbs, *entry, backend);
@@ -160,47 +160,47 @@ Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
         found.push_back({name, Port{*device, static_cast<std::uint8_t>(number), name, *rules,
                                     traffic_class.value_or(own_class.value_or(0))}});
       } else {
-        backend.skip(name, kept_out);
+        backend.skip(name, excluded);
       }
     }
   }
   return found;
 }
 
-Result<ServingPort> put_in_service(Port port, const BackendContext& backend) {
+Result<UsablePort> prepare_port(Port port, const BackendContext& backend) {
   auto state = port.state();
   RAILIO_TRY(state);
   // No attribute says whether a device has RC, or whether this process may use it.
   RAILIO_TRY(QueuePair::create(port, backend, {.send_depth = 2, .receive_depth = 1}));
-  ration_reads_if_scarce(port, backend);
+  limit_read_depth(port, backend);
   auto scratch = PinnedBuffer::create(*port.device, Port::scratch_bytes, IBV_ACCESS_REMOTE_WRITE);
   RAILIO_TRY(scratch);
   port.scratch = std::make_shared<PinnedBuffer>(std::move(*scratch));
-  return ServingPort{std::move(port), std::move(*state)};
+  return UsablePort{std::move(port), std::move(*state)};
 }
 
-Result<std::vector<ServingPort>> discover_ports(const std::shared_ptr<Verbs>& verbs,
-                                                const BackendContext& backend) {
+Result<std::vector<UsablePort>> discover_ports(const std::shared_ptr<Verbs>& verbs,
+                                               const BackendContext& backend) {
   const auto found = find_ports(verbs, backend);
   RAILIO_TRY(found);
-  std::vector<ServingPort> ports;
+  std::vector<UsablePort> ports;
   std::vector<FoundPort> refused;
   for (const auto& [name, port] : *found) {
-    auto serving = port.and_then([&](const Port& p) { return put_in_service(p, backend); });
+    auto prepared = port.and_then([&](const Port& p) { return prepare_port(p, backend); });
     if (ports.size() == limits::rails) {
-      serving = fail(ErrorCode::exhausted, "an engine uses at most {} ports", limits::rails);
+      prepared = fail(ErrorCode::exhausted, "an engine uses at most {} ports", limits::rails);
     }
-    if (serving) {
-      ports.push_back(std::move(*serving));
+    if (prepared) {
+      ports.push_back(std::move(*prepared));
     } else {
-      backend.skip(name, serving.error());
-      refused.push_back({name, fail(serving.error())});
+      backend.skip(name, prepared.error());
+      refused.push_back({name, fail(prepared.error())});
     }
   }
   for (const std::string& wanted : *backend.options.nics) {
     if (std::ranges::none_of(ports, [&](auto& p) { return may_name(wanted, p.port.name); })) {
       return fail(ErrorCode::invalid_argument, "option nics: {}: {}", wanted,
-                  explain_unserved(wanted, refused, *verbs).message);
+                  explain_unmatched(wanted, refused, *verbs).message);
     }
   }
   if (ports.empty()) return fail(explain_none(refused, *verbs, backend.options));

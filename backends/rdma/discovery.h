@@ -14,24 +14,24 @@ struct FoundPort {
   Result<Port> port;
 };
 
-/// All that libibverbs lists and the options `nics` and `exclude_nics` let in, by name. Those that
-/// they keep out are reported to BackendContext::skip.
+/// The ports that the options `nics` and `exclude_nics` allow, sorted by name. The others are
+/// reported to BackendContext::skip.
 Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
                                           const BackendContext& backend);
 bool is_allowed(const std::string& rail, const Options& options);
 
-/// A port that can serve, as it was when it was found.
-struct ServingPort {
+/// A usable port, and its state at discovery.
+struct UsablePort {
   Port port;
   PortState state;
 };
 
-/// Gives it its scratch memory, and tries a queue pair.
-Result<ServingPort> put_in_service(Port port, const BackendContext& backend);
+/// Checks that a queue pair can be created, and allocates the port's scratch memory.
+Result<UsablePort> prepare_port(Port port, const BackendContext& backend);
 
-/// The ports to use. It is an error if an entry of `nics` names none that can serve; any other that
-/// cannot is skipped.
-Result<std::vector<ServingPort>> discover_ports(const std::shared_ptr<Verbs>& verbs,
-                                                const BackendContext& backend);
+/// The ports to use. It is an error if an entry of `nics` matches no usable port. Other
+/// unusable ports are skipped.
+Result<std::vector<UsablePort>> discover_ports(const std::shared_ptr<Verbs>& verbs,
+                                               const BackendContext& backend);
 
 }  // namespace railio::rdma

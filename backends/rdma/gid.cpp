@@ -77,7 +77,7 @@ bool same_subnet(const Gid& a, const Gid& b) {
 }
 
 std::optional<GidPair> best_pair(std::span<const Gid> ours, std::span<const Gid> theirs) {
-  const auto merit = [](const GidPair& pair) {
+  const auto rank = [](const GidPair& pair) {
     const Gid& a = *pair.ours;
     const Gid& b = *pair.theirs;
     return std::tuple(a.type == IBV_GID_TYPE_ROCE_V2, a.is_link_local() == b.is_link_local(),
@@ -87,7 +87,7 @@ std::optional<GidPair> best_pair(std::span<const Gid> ours, std::span<const Gid>
   for (const Gid& a : ours) {
     for (const Gid& b : theirs) {
       if (a.type != b.type || a.is_ipv4() != b.is_ipv4()) continue;
-      if (!best || merit({&a, &b}) > merit(*best)) best = {&a, &b};
+      if (!best || rank({&a, &b}) > rank(*best)) best = {&a, &b};
     }
   }
   return best;
@@ -126,7 +126,7 @@ Result<GidRules::Rule> GidRules::parse_rule(const std::string& text) {
                       text);
 }
 
-bool GidRules::Rule::admits(const Gid& gid) const {
+bool GidRules::Rule::matches(const Gid& gid) const {
   if (index) return gid.index == *index;
   if (subnet) return common_bits(subnet->address, gid.subnet.address) >= subnet->prefix;
   return detail::names_rail(interface, gid.interface);
@@ -143,7 +143,7 @@ Result<std::vector<Gid>> GidRules::select(const std::string& rail,
   std::vector<Gid> usable;
   std::ranges::copy_if(table, std::back_inserter(usable), [&](const Gid& gid) {
     if (rules.empty()) return !index_ || gid.index == *index_;
-    return std::ranges::any_of(rules, [&](const Rule& rule) { return rule.admits(gid); });
+    return std::ranges::any_of(rules, [&](const Rule& rule) { return rule.matches(gid); });
   });
   // Another container's address would work, until that container goes.
   if (std::ranges::any_of(usable,

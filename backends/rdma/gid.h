@@ -19,11 +19,11 @@ struct Gid {
   Subnet subnet{};
   ibv_gid_type type = IBV_GID_TYPE_IB;
 
-  // Known only at home. An index means nothing to a peer, and not for long.
+  // These are not sent to peers. An index is local, and changes when the link flaps.
   std::uint8_t index = 0;
   std::string interface {};
   unsigned bond_members = 0;
-  /// Its address is none of this network namespace's: it is the host's, or another container's.
+  /// The address belongs to another network namespace: the host's, or another container's.
   bool foreign = false;
 
   bool is_ipv4() const;
@@ -36,7 +36,7 @@ std::string to_string(const Gid& gid);
 std::string to_string(std::span<const Gid> table);
 
 unsigned common_prefix(const Gid& a, const Gid& b);
-/// Every link has the link-local subnet, so that one says nothing.
+/// False for link-local addresses, whose subnet is the same on every link.
 bool same_subnet(const Gid& a, const Gid& b);
 
 struct GidPair {
@@ -55,16 +55,16 @@ class GidRules {
   Result<std::vector<Gid>> select(const std::string& rail, const std::vector<Gid>& table) const;
 
  private:
-  /// It names one of an index, a subnet and an interface.
+  /// A rule has one of an index, a subnet and an interface.
   struct Rule {
     std::string text;
-    /// Empty for all.
+    /// Empty if the rule applies to all rails.
     std::string rail;
     std::optional<unsigned> index{};
     std::optional<Subnet> subnet{};
     std::string interface {};
 
-    bool admits(const Gid& gid) const;
+    bool matches(const Gid& gid) const;
   };
 
   static Result<Rule> parse_rule(const std::string& text);

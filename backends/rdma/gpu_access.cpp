@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 #include "backends/rdma/loopback.h"
 #include "engine/base/bytes.h"
 #include "engine/base/process_mutex.h"
@@ -15,7 +16,7 @@ namespace {
 
 /// Large enough to be an allocation of its own, and to show in the driver's counts.
 constexpr std::size_t trial_block_bytes = 4 << 20;
-/// Past the start of the block, and of a page, as a tensor lies.
+/// Aligned to neither the block nor a page, as is usual for a tensor.
 constexpr std::size_t trial_offset = (64 << 10) + 512;
 constexpr std::size_t pattern_bytes = 256;
 
@@ -26,15 +27,15 @@ Result<DeviceMemory> register_by(GpuMethod method, const Device& device, const M
              : register_by_address(device, memory, options, relaxed_ordering);
 }
 
-/// A little of a new block of GPU memory, registered.
-struct Sample {
+/// A new GPU allocation, of which a few bytes are registered.
+struct TrialBuffer {
   std::shared_ptr<void> block;
   Memory memory;
   DeviceMemory keys;
 };
 
-Result<Sample> make_sample(const Port& port, const Options& options, const Memory::Gpu& gpu,
-                           GpuMethod method) {
+Result<TrialBuffer> make_trial_buffer(const Port& port, const Options& options,
+                                      const Memory::Gpu& gpu, GpuMethod method) {
   auto block = gpu.runtime->allocate(gpu.device, trial_block_bytes);
   RAILIO_TRY(block);
   const Memory memory{static_cast<std::byte*>(block->get()) + trial_offset, pattern_bytes,
@@ -42,23 +43,23 @@ Result<Sample> make_sample(const Port& port, const Options& options, const Memor
   DmaBufs exported(memory);
   auto keys = register_by(method, *port.device, memory, exported, options, false);
   RAILIO_TRY(keys);
-  return Sample{std::move(*block), memory, std::move(*keys)};
+  return TrialBuffer{std::move(*block), memory, std::move(*keys)};
 }
 
-/// The bytes would still be right, but every kernel would read them over PCIe.
+/// Memory that is evicted to the host keeps its bytes, but every kernel reads them over PCIe.
 Status check_dmabuf_stays(const Port& port, const Options& options, const Memory::Gpu& gpu) {
-  // The count is the whole GPU's, so trials take turns, and either answer has to come twice.
-  const std::lock_guard turn(detail::process_mutex<Sample>());
+  // The counter covers the whole GPU, so trials run one at a time, and a verdict needs two samples.
+  const std::lock_guard turn(detail::process_mutex<TrialBuffer>());
   const auto unknown = [](const Error& why) {
     return fail(detail::about("it is not known to stay on the GPU", why));
   };
-  std::array<Sample, 8> samples;
+  std::array<TrialBuffer, 8> samples;
   int stayed = 0;
   int moved = 0;
-  for (Sample& sample : samples) {
+  for (TrialBuffer& sample : samples) {
     const auto before = gpu.runtime->host_memory_used(gpu.device);
     if (!before) return unknown(before.error());
-    auto made = make_sample(port, options, gpu, GpuMethod::dmabuf);
+    auto made = make_trial_buffer(port, options, gpu, GpuMethod::dmabuf);
     RAILIO_TRY(made);
     sample = std::move(*made);
     const auto after = gpu.runtime->host_memory_used(gpu.device);
@@ -72,8 +73,8 @@ Status check_dmabuf_stays(const Port& port, const Options& options, const Memory
   return unknown({ErrorCode::unsupported, "the GPU's use of host memory keeps changing"});
 }
 
-/// A port that is down, or that has no way to itself, shows nothing, and passes.
-Status check_pattern(const Port& port, const BackendContext& backend, Sample& sample) {
+/// Passes if the port is down or cannot loop back, since that says nothing about the GPU.
+Status check_pattern(const Port& port, const BackendContext& backend, TrialBuffer& sample) {
   const Memory::Gpu& gpu = *sample.memory.gpu;
   Bytes pattern(pattern_bytes);
   RAILIO_TRY(gpu.runtime->copy(gpu.device, sample.memory.address, pattern.data(), pattern_bytes));
@@ -87,9 +88,10 @@ Status check_pattern(const Port& port, const BackendContext& backend, Sample& sa
       loopback
           ->start_write_and_read(host->entry(0, pattern_bytes),
                                  detail::entry_at(sample.keys.remote, 0, pattern_bytes))
-          .and_then(
-              [&] { return ends_within(loopback_timeout, [&] { return loopback->has_ended(); }); });
-  if (loopback->was_refused()) return fail(detail::about("a trial write failed", ended.error()));
+          .and_then([&] {
+            return poll_until(loopback_timeout, [&] { return loopback->is_complete(); });
+          });
+  if (loopback->was_denied()) return fail(detail::about("a trial write failed", ended.error()));
   if (!ended.value_or(false)) return {};
 
   Bytes landed(pattern_bytes);
@@ -110,13 +112,13 @@ Status try_gpu_method(const Port& port, const BackendContext& backend, const Mem
       RAILIO_TRY(check_dmabuf_stays(port, backend.options, gpu));
     }
   }
-  auto sample = make_sample(port, backend.options, gpu, method);
+  auto sample = make_trial_buffer(port, backend.options, gpu, method);
   RAILIO_TRY(sample);
   return check_pattern(port, backend, *sample);
 }
 
-Status Trials::once(unsigned key, const std::function<Status()>& trial) {
-  const std::lock_guard lock(mutex_);
+Status TrialCache::once(unsigned key, const std::function<Status()>& trial) {
+  const detail::MutexLock lock(mutex_);
   const auto known = outcomes_.find(key);
   if (known != outcomes_.end() && backend_.now() < known->second.expires) {
     return detail::copy_of(known->second.status);

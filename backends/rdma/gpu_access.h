@@ -1,23 +1,23 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include "backends/rdma/port.h"
+#include "engine/base/mutex.h"
 
 namespace railio::rdma {
 
 enum class GpuMethod : std::uint8_t { dmabuf, peer_memory };
 
-/// Whether memory that is registered in this way stays on the GPU, and takes the NIC's writes where
-/// they belong. It tries that on memory of its own, and may take seconds.
+/// Checks that memory registered by `method` stays on the GPU and receives the NIC's writes. The
+/// trial uses a buffer of its own, and may take seconds.
 Status try_gpu_method(const Port& port, const BackendContext& backend, const Memory::Gpu& gpu,
                       GpuMethod method);
 
 /// The outcomes of trials that are too slow to repeat for each region. Safe from any thread.
-class Trials {
+class TrialCache {
  public:
-  explicit Trials(const BackendContext& backend) : backend_(backend) {}
+  explicit TrialCache(const BackendContext& backend) : backend_(backend) {}
 
   /// A success is kept for good, and a failure for a minute, since its cause may pass.
   Status once(unsigned key, const std::function<Status()>& trial);
@@ -29,8 +29,8 @@ class Trials {
   };
 
   const BackendContext& backend_;
-  std::mutex mutex_;
-  std::map<unsigned, Outcome> outcomes_;
+  detail::Mutex mutex_;
+  std::map<unsigned, Outcome> outcomes_ RAILIO_GUARDED_BY(mutex_);
 };
 
 /// Registers GPU memory on one port's device, by the first method that has passed its trial. Safe
@@ -40,14 +40,14 @@ class GpuAccess {
   GpuAccess(const Port& port, const BackendContext& backend)
       : port_(port), backend_(backend), trials_(backend) {}
 
-  /// Its error is `unsupported`.
+  /// Fails with `unsupported`.
   Result<DeviceMemory> register_memory(const Memory& memory, DmaBufs& exported,
                                        bool relaxed_ordering);
 
  private:
   const Port& port_;
   const BackendContext& backend_;
-  Trials trials_;
+  TrialCache trials_;
 };
 
 }  // namespace railio::rdma

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 
 namespace railio::rdma {
 
@@ -31,7 +31,7 @@ Status Loopback::start_write_and_read(ibv_sge local, const GatherEntry& remote) 
   return {};
 }
 
-Result<bool> Loopback::has_ended() {
+Result<bool> Loopback::is_complete() {
   ibv_wc completion{};
   const int count = pair_->poll({&completion, 1});
   if (count < 0) return fail(ErrorCode::device, "ibv_poll_cq failed");
@@ -41,10 +41,10 @@ Result<bool> Loopback::has_ended() {
   return true;
 }
 
-Result<bool> ends_within(std::chrono::milliseconds time,
-                         const std::function<Result<bool>()>& has_ended) {
+Result<bool> poll_until(std::chrono::milliseconds time,
+                        const std::function<Result<bool>()>& is_complete) {
   for (auto polls = 10 * time.count(); polls > 0; --polls) {
-    if (auto ended = has_ended(); !ended || *ended) return ended;
+    if (auto ended = is_complete(); !ended || *ended) return ended;
     std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
   return false;

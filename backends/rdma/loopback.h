@@ -13,15 +13,15 @@ class Loopback {
  public:
   static Result<Loopback> create(const Port& port, const BackendContext& backend);
 
-  /// The outstanding READs that it was granted as a responder.
+  /// The responder resources (max_dest_rd_atomic) that the queue pair was granted.
   unsigned read_depth() const { return pair_->address().read_depth; }
 
   /// Writes `local` to `remote`, and then reads it back.
   Status start_write_and_read(ibv_sge local, const GatherEntry& remote);
   /// Never waits.
-  Result<bool> has_ended();
-  /// After an error: whether the NIC was refused the memory, and did not just get no answer.
-  bool was_refused() const {
+  Result<bool> is_complete();
+  /// Whether the NIC was denied access to the memory, as opposed to timing out.
+  bool was_denied() const {
     return status_ != IBV_WC_SUCCESS && status_ != IBV_WC_RETRY_EXC_ERR &&
            status_ != IBV_WC_WR_FLUSH_ERR;
   }
@@ -36,8 +36,8 @@ class Loopback {
 /// Longer than a queue pair's retries take with the default options.
 inline constexpr std::chrono::seconds loopback_timeout{5};
 
-/// Polls until `has_ended` is true or fails, and gives false if `time` has passed before.
-Result<bool> ends_within(std::chrono::milliseconds time,
-                         const std::function<Result<bool>()>& has_ended);
+/// Polls until `is_complete` is true or fails, and returns false on a timeout.
+Result<bool> poll_until(std::chrono::milliseconds time,
+                        const std::function<Result<bool>()>& is_complete);
 
 }  // namespace railio::rdma

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 #include "engine/base/checked.h"
 
 namespace railio::rdma {
@@ -15,8 +15,8 @@ namespace {
 
 std::uint64_t page_bytes() { return static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)); }
 
-/// The least that serves. Some devices refuse any right that they do not know.
-unsigned rights(const Memory& memory, bool relaxed_ordering) {
+/// The fewest access flags that suffice, since some devices refuse flags that they do not know.
+unsigned access_flags(const Memory& memory, bool relaxed_ordering) {
   unsigned access = 0;
   if (memory.writable) access |= IBV_ACCESS_LOCAL_WRITE;
   if (memory.access >= Access::read) access |= IBV_ACCESS_REMOTE_READ;
@@ -26,23 +26,23 @@ unsigned rights(const Memory& memory, bool relaxed_ordering) {
   return access;
 }
 
-/// Keys for MRs of one length, which end at each of `seams`: rising offsets, on pages' boundaries.
-RailKeys lay_out(const Device& device, std::span<std::byte> bytes, const Options& options,
-                 std::span<const std::uint64_t> seams) {
+/// Splits the range into MRs of one length, which cross none of the rising, page-aligned offsets.
+RailKeys plan_mrs(const Device& device, std::span<std::byte> bytes, const Options& options,
+                  std::span<const std::uint64_t> boundaries) {
   std::uint64_t most = device.attributes().max_mr_size;
   if (*options.max_mr_bytes != 0) most = std::min(most, *options.max_mr_bytes);
-  // Seams lie between pages, so that no MR pins more pages than the limit has.
+  // MRs end on page boundaries, so that no MR pins more pages than the limit has.
   std::uint64_t pages = std::max(most / page_bytes(), std::uint64_t{1});
   const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
-  if (seams.empty()) return {address, address % page_bytes(), pages * page_bytes(), {}};
+  if (boundaries.empty()) return {address, address % page_bytes(), pages * page_bytes(), {}};
 
-  std::uint64_t between = 0;
-  for (const std::uint64_t seam : seams)
-    between = std::gcd(between, (seam - seams[0]) / page_bytes());
-  pages = std::min(pages, between > 0 ? between : detail::divide_up(bytes.size(), page_bytes()));
-  while (between % pages != 0) --pages;
+  std::uint64_t gap = 0;
+  for (const std::uint64_t boundary : boundaries)
+    gap = std::gcd(gap, (boundary - boundaries[0]) / page_bytes());
+  pages = std::min(pages, gap > 0 ? gap : detail::divide_up(bytes.size(), page_bytes()));
+  while (gap % pages != 0) --pages;
   const std::uint64_t span = pages * page_bytes();
-  return {address, (span - seams[0] % span) % span, span, {}};
+  return {address, (span - boundaries[0] % span) % span, span, {}};
 }
 
 /// `make` registers a range, given by its offset and length.
@@ -54,7 +54,7 @@ Result<DeviceMemory> register_spans(const Device& device, std::span<std::byte> b
   for (std::uint64_t offset = 0; offset < bytes.size();) {
     const std::uint64_t length =
         std::min(bytes.size() - offset, span - (result.local.phase + offset) % span);
-    OwnedMr mr(make(offset, length), {device.custodian()});
+    OwnedMr mr(make(offset, length), {device.destroy_queue()});
     if (!mr) return fail(pinning_error(call, errno, length));
     result.local.keys.push_back(mr->lkey);
     result.remote.keys.push_back(mr->rkey);
@@ -89,29 +89,29 @@ Result<DeviceMemory> register_by_dmabuf(const Device& device, const Memory& memo
                                         bool relaxed_ordering) {
   const auto& parts = exported.parts();
   RAILIO_TRY(parts);
-  std::vector<std::uint64_t> seams;
-  for (const DmaBufs::Part& part : std::span(*parts).subspan(1)) seams.push_back(part.begin);
+  std::vector<std::uint64_t> boundaries;
+  for (const DmaBufs::Part& part : std::span(*parts).subspan(1)) boundaries.push_back(part.begin);
   const std::span bytes(memory.address, memory.size);
-  return register_spans(device, bytes, lay_out(device, bytes, options, seams), "ibv_reg_dmabuf_mr",
-                        [&](std::uint64_t offset, std::uint64_t length) {
+  return register_spans(device, bytes, plan_mrs(device, bytes, options, boundaries),
+                        "ibv_reg_dmabuf_mr", [&](std::uint64_t offset, std::uint64_t length) {
                           const DmaBufs::Part& part = *std::prev(
                               std::ranges::upper_bound(*parts, offset, {}, &DmaBufs::Part::begin));
                           return device.verbs().register_dmabuf_mr(
                               device.pd(), part.offset + offset - part.begin, length,
                               reinterpret_cast<std::uintptr_t>(&bytes[offset]), part.fd.get(),
-                              rights(memory, relaxed_ordering));
+                              access_flags(memory, relaxed_ordering));
                         });
 }
 
 Result<DeviceMemory> register_by_address(const Device& device, const Memory& memory,
                                          const Options& options, bool relaxed_ordering) {
-  return register_with_rights(device, {memory.address, memory.size}, options,
-                              rights(memory, relaxed_ordering));
+  return register_with_flags(device, {memory.address, memory.size}, options,
+                             access_flags(memory, relaxed_ordering));
 }
 
-Result<DeviceMemory> register_with_rights(const Device& device, std::span<std::byte> bytes,
-                                          const Options& options, unsigned access) {
-  return register_spans(device, bytes, lay_out(device, bytes, options, {}), "ibv_reg_mr",
+Result<DeviceMemory> register_with_flags(const Device& device, std::span<std::byte> bytes,
+                                         const Options& options, unsigned access) {
+  return register_spans(device, bytes, plan_mrs(device, bytes, options, {}), "ibv_reg_mr",
                         [&](std::uint64_t offset, std::uint64_t length) {
                           return device.verbs().register_mr(device.pd(), &bytes[offset], length,
                                                             access);
@@ -129,7 +129,7 @@ Result<PinnedBuffer> PinnedBuffer::create(const Device& device, std::size_t size
   Verbs& verbs = device.verbs();
   buffer.mr_ = {
       verbs.register_mr(device.pd(), buffer.data(), size, IBV_ACCESS_LOCAL_WRITE | remote_access),
-      {device.custodian()}};
+      {device.destroy_queue()}};
   if (!buffer.mr_) return fail(pinning_error("ibv_reg_mr", errno, size));
   return buffer;
 }

@@ -10,7 +10,7 @@
 
 namespace railio::rdma {
 
-/// Memory as one device knows it. It is several MRs if the device takes none so large.
+/// A range registered on one device. It has several MRs if it exceeds the largest MR size.
 struct DeviceMemory {
   std::vector<OwnedMr> mrs;
   RailKeys local;
@@ -23,12 +23,12 @@ class DmaBufs {
  public:
   struct Part {
     control::UniqueFd fd;
-    /// Where it starts in the memory, and where that byte lies in the dma-buf.
+    /// The offset of the part's first byte in the range, and in the dma-buf.
     std::uint64_t begin = 0;
     std::uint64_t offset = 0;
   };
 
-  /// `memory` outlives this, and MRs need not.
+  /// `memory` must outlive this object, and the MRs may.
   explicit DmaBufs(const Memory& memory) : memory_(memory) {}
 
   const Result<std::vector<Part>>& parts();
@@ -49,8 +49,8 @@ Result<DeviceMemory> register_by_address(const Device& device, const Memory& mem
                                          const Options& options, bool relaxed_ordering);
 
 /// Host memory, with exactly these ibv_access_flags.
-Result<DeviceMemory> register_with_rights(const Device& device, std::span<std::byte> bytes,
-                                          const Options& options, unsigned access);
+Result<DeviceMemory> register_with_flags(const Device& device, std::span<std::byte> bytes,
+                                         const Options& options, unsigned access);
 
 /// Host memory of the backend's own, for messages and probes.
 class PinnedBuffer {

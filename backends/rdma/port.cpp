@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 
 namespace railio::rdma {
 
@@ -29,9 +29,9 @@ Result<ibv_port_attr> Port::attributes() const {
 
 Result<std::vector<Gid>> Port::gid_table(const ibv_port_attr& attributes) const {
   // The kernel is told the buffer's length in 16 bits.
-  constexpr int most_entries = 0xffff / sizeof(ibv_gid_entry);
+  constexpr int max_entries = 0xffff / sizeof(ibv_gid_entry);
   std::vector<ibv_gid_entry> entries(static_cast<std::size_t>(
-      std::clamp(attributes.gid_tbl_len * device->attributes().phys_port_cnt, 1, most_entries)));
+      std::clamp(attributes.gid_tbl_len * device->attributes().phys_port_cnt, 1, max_entries)));
   const ssize_t count =
       device->verbs().query_gid_table(device->context(), entries.data(), entries.size());
   if (count < 0) return fail(call_error("ibv_query_gid_table", static_cast<int>(count)));

@@ -19,7 +19,7 @@ struct PortState {
   bool is_roce() const { return attributes.link_layer == IBV_LINK_LAYER_ETHERNET; }
 };
 
-/// One port of a device. It remembers nothing that can change. Safe from any thread.
+/// One port of a device. It caches no state that can change. Safe from any thread.
 struct Port {
   static constexpr std::size_t scratch_bytes = 4096;
 
@@ -29,7 +29,7 @@ struct Port {
   std::string name;
   GidRules rules;
   std::uint8_t traffic_class = 0;
-  /// Probes go from here to a peer's. Nothing ever looks at what it holds.
+  /// The source and the destination of probe writes. Its contents are never used.
   std::shared_ptr<PinnedBuffer> scratch{};
 
   /// It is an error if the port is not active.
@@ -38,7 +38,7 @@ struct Port {
   Result<PortState> state() const;
   /// Its usable GIDs, even if it is down.
   Result<std::vector<Gid>> gids() const;
-  /// Of all its links, if the GID's interface is a bond; 0 if it is not known.
+  /// The port's speed, summed over the members of a bond; 0 if it is not known.
   double bytes_per_second(const Gid& gid) const;
 };
 

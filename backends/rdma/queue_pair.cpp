@@ -6,20 +6,28 @@
 #include <cstring>
 #include <thread>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
+#include "engine/base/bytes.h"
 
 namespace railio::rdma {
 namespace {
 
 constexpr std::uint32_t sequence_mask = 0xffffff;
 constexpr std::uint32_t flow_label_mask = 0xfffff;
-/// What the most frugal devices with inline data grant.
-constexpr std::uint32_t modest_inline = 48;
+/// The smallest inline size among devices that have inline data.
+constexpr std::uint32_t small_inline_bytes = 48;
 /// About 0.6 ms. Credits keep the receive queue from running dry, so this is only a backstop.
 constexpr std::uint8_t rnr_timer = 12;
 constexpr std::uint8_t rnr_retries = 6;
 
 static_assert(sizeof(QpAddress) == 64 && std::has_unique_object_representations_v<QpAddress>);
+
+Status check_field(std::string_view field, std::size_t value, std::uint32_t min,
+                   std::uint32_t max = ~0U) {
+  if (value >= min && value <= max) return {};
+  return fail(ErrorCode::invalid_argument,
+              "the peer's queue-pair address has {} {}, outside {} to {}", field, value, min, max);
+}
 
 std::uint32_t at_most(std::uint64_t wanted, int limit) {
   return static_cast<std::uint32_t>(std::min<std::uint64_t>(wanted, std::max(limit, 1)));
@@ -28,20 +36,25 @@ std::uint32_t at_most(std::uint64_t wanted, int limit) {
 }  // namespace
 
 Bytes QpAddress::encode() const {
-  const ByteView bytes = std::as_bytes(std::span(this, 1));
-  return {bytes.begin(), bytes.end()};
+  Bytes bytes;
+  detail::append_bytes(bytes, *this);
+  return bytes;
 }
 
 Result<QpAddress> QpAddress::decode(ByteView bytes) {
   QpAddress address;
-  // Fields are only ever added at the end.
-  if (bytes.size() >= sizeof address) std::memcpy(&address, bytes.data(), sizeof address);
-  if (address.version == 0 || address.mtu < IBV_MTU_256 || address.mtu > IBV_MTU_4096 ||
-      address.qpn > sequence_mask || address.psn > sequence_mask || address.read_depth == 0 ||
-      address.receive_depth == 0 || address.gid_type > IBV_GID_TYPE_ROCE_V2 ||
-      address.flow_label > flow_label_mask || address.message_bytes < LaneMessage::capacity) {
-    return fail(ErrorCode::invalid_argument, "the peer's queue-pair address is malformed");
-  }
+  // Later versions only append fields.
+  RAILIO_TRY(check_field("length", bytes.size(), sizeof address));
+  std::memcpy(&address, bytes.data(), sizeof address);
+  RAILIO_TRY(check_field("version", address.version, 1));
+  RAILIO_TRY(check_field("gid_type", address.gid_type, 0, IBV_GID_TYPE_ROCE_V2));
+  RAILIO_TRY(check_field("mtu", address.mtu, IBV_MTU_256, IBV_MTU_4096));
+  RAILIO_TRY(check_field("read_depth", address.read_depth, 1));
+  RAILIO_TRY(check_field("qpn", address.qpn, 0, sequence_mask));
+  RAILIO_TRY(check_field("psn", address.psn, 0, sequence_mask));
+  RAILIO_TRY(check_field("receive_depth", address.receive_depth, 1));
+  RAILIO_TRY(check_field("message_bytes", address.message_bytes, LaneMessage::capacity));
+  RAILIO_TRY(check_field("flow_label", address.flow_label, 0, flow_label_mask));
   return address;
 }
 
@@ -70,14 +83,13 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(const Port& port,
 
   const auto mtu_cap = static_cast<int>(std::bit_width(*backend.options.mtu)) - 8;
   QpAddress& address = pair->address_;
-
   address.needs_grh = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0 ? 1 : 0;
   address.mtu = static_cast<std::uint8_t>(std::min<int>(attributes.active_mtu, mtu_cap));
   address.lid = attributes.lid;
   address.read_depth = static_cast<std::uint16_t>(
       at_most(*backend.options.read_depth, port.device->attributes().max_qp_init_rd_atom));
   address.qpn = pair->queues_->qp->qp_num;
-  // Queue-pair numbers come round again, and a stray packet must not fit the new connection.
+  // Queue-pair numbers are reused, and a stray packet must not fit the new connection.
   address.psn = static_cast<std::uint32_t>(backend.random()) & sequence_mask;
   address.receive_depth = pair->granted_.max_recv_wr;
   address.message_bytes = attributes.max_msg_sz;
@@ -98,25 +110,25 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(const Port& port,
   }
   pair->log_if_lowered("inline_bytes", backend.options.inline_bytes,
                        pair->granted_.max_inline_data);
-  pair->take_gid(pair->state_.gids.front());
+  pair->set_gid(pair->state_.gids.front());
   return pair;
 }
 
 void QueuePair::log_if_lowered(std::string_view name, const Options::Number& asked,
                                std::uint32_t got) const {
-  if (got >= *asked || !port_.device->is_news(name)) return;
+  if (got >= *asked || !port_.device->should_log_once(name)) return;
   backend_.log(asked.given() ? LogLevel::warning : LogLevel::info,
                fmt::format("{}: {} is lowered from {} to {}, which is what a queue pair is granted",
                            port_.device->name(), name, *asked, got));
 }
 
-void QueuePair::take_gid(const Gid& gid) {
+void QueuePair::set_gid(const Gid& gid) {
   address_.gid = gid.subnet.address;
   address_.gid_type = static_cast<std::uint8_t>(gid.type);
   gid_index_ = gid.index;
 }
 
-Status QueuePair::aim_at(std::span<const Gid> peer) {
+Status QueuePair::select_gid(std::span<const Gid> peer) {
   const auto gids = best_pair(state_.gids, peer);
   if (!gids) {
     return fail(
@@ -125,21 +137,21 @@ Status QueuePair::aim_at(std::span<const Gid> peer) {
         "version and IP version",
         port_.name, to_string(state_.gids));
   }
-  take_gid(*gids->ours);
-  aimed_ = true;
+  set_gid(*gids->ours);
+  gid_selected_ = true;
   return {};
 }
 
 // A refusal does not say which number was too high, so the inline size steps down at each depth.
 Status QueuePair::create_queues() {
   Device& device = *port_.device;
-  const Device::Grants known = device.grants();
+  const Device::QpLimits known = device.qp_limits();
   const std::uint32_t deepest =
       std::min(known.depth, std::max(request_.send_depth, request_.receive_depth));
   Status first_refusal;
   for (std::uint32_t depth = deepest; depth == deepest || depth >= 2; depth /= 2) {
     std::optional<std::uint32_t> tried;
-    for (const std::uint32_t most : {known.inline_bytes, modest_inline, 0U}) {
+    for (const std::uint32_t most : {known.inline_bytes, small_inline_bytes, 0U}) {
       const std::uint32_t inline_bytes = std::min(most, known.inline_bytes);
       if (std::exchange(tried, inline_bytes) == inline_bytes) continue;
       const Status made = try_create(depth, inline_bytes);
@@ -147,9 +159,9 @@ Status QueuePair::create_queues() {
         if (first_refusal) first_refusal = fail(made.error());
         continue;
       }
-      // Running out of memory is no lasting fact about the device.
+      // Running out of memory says nothing about the device's limits.
       if (!first_refusal && first_refusal.error().code != ErrorCode::exhausted) {
-        device.lower_grants({depth < deepest ? depth : known.depth, inline_bytes, known.reads});
+        device.lower_qp_limits({depth < deepest ? depth : known.depth, inline_bytes, known.reads});
       }
       return {};
     }
@@ -172,7 +184,7 @@ Status QueuePair::try_create(std::uint32_t depth, std::uint32_t inline_bytes) {
   wanted.max_inline_data = inline_bytes;
 
   const int vectors = std::max(device.context()->num_comp_vectors, 1);
-  OwnedQueues queues(new Queues, {device.custodian()});
+  OwnedQueues queues(new Queues, {device.destroy_queue()});
   queues->cq =
       verbs_.create_cq(device.context(), static_cast<int>(wanted.max_send_wr + wanted.max_recv_wr),
                        std::bit_cast<void*>(request_.tag), request_.channel,
@@ -228,7 +240,7 @@ void QueuePair::query_ece() {
   address_.ece_options = ece.options;
 }
 
-Status QueuePair::agree_on_ece(const QpAddress& peer, bool is_target) {
+Status QueuePair::negotiate_ece(const QpAddress& peer, bool is_target) {
   const bool is_shared = address_.ece_vendor != 0 && peer.ece_vendor == address_.ece_vendor;
   ibv_ece ece{peer.ece_vendor, peer.ece_options, 0};
   const int code = is_shared ? verbs_.set_ece(queues_->qp, &ece) : EOPNOTSUPP;
@@ -241,14 +253,14 @@ Status QueuePair::agree_on_ece(const QpAddress& peer, bool is_target) {
 }
 
 Status QueuePair::connect(const QpAddress& peer) {
-  const bool is_target = !aimed_;
+  const bool is_target = !gid_selected_;
   if (is_target) {
     const Gid theirs{{peer.gid}, static_cast<ibv_gid_type>(peer.gid_type)};
-    RAILIO_TRY(aim_at({&theirs, 1}));
+    RAILIO_TRY(select_gid({&theirs, 1}));
     address_.flow_label = peer.flow_label;
   }
   address_.mtu = std::min(address_.mtu, peer.mtu);
-  RAILIO_TRY(agree_on_ece(peer, is_target));
+  RAILIO_TRY(negotiate_ece(peer, is_target));
   RAILIO_TRY(to_ready_to_receive(peer));
   RAILIO_TRY(to_ready_to_send(peer));
   // The device has settled by now which of the options it keeps.
@@ -277,7 +289,7 @@ Status QueuePair::to_ready_to_receive(const QpAddress& peer) {
   std::uint32_t reads = 0;
   if (request_.serves) {
     reads = static_cast<std::uint32_t>(std::min<std::uint64_t>(
-        {peer.read_depth, *options_.read_depth, port_.device->grants().reads}));
+        {peer.read_depth, *options_.read_depth, port_.device->qp_limits().reads}));
   }
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_RTR;
@@ -321,8 +333,8 @@ Status QueuePair::to_ready_to_send(const QpAddress& peer) {
   return {};
 }
 
-// Whoever destroys a lane takes that for a fence, so this waits for as long as the driver refuses
-// both ways of stopping a device that is still there.
+// The engine treats a lane's destruction as a fence, so this retries until the queue pair is in the
+// error state, is destroyed, or has lost its device.
 void QueuePair::stop() {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_ERR;
@@ -345,11 +357,11 @@ void QueuePair::stop() {
 
 QueuePair::~QueuePair() {
   if (!queues_) return;
-  // A tag marks a lane's, whose number a peer may have.
+  // Only lanes have tags, and only their queue-pair numbers reach peers.
   if (request_.tag != 0 && address_.qpn != 0) port_.device->quarantine().retire(address_.qpn);
   stop();
   if (queues_->qp == nullptr) return;
-  // Devices differ in which completions come now, so nothing waits for them.
+  // Devices differ in which flush completions they generate, so this waits for none.
   std::array<ibv_wc, 64> flushed;
   for (int left = queues_->cq->cqe; left > 0;) {
     const int count = poll(flushed);

@@ -29,10 +29,11 @@ struct QpAddress {
   /// Where a probe may write.
   std::uint64_t scratch_address = 0;
   std::uint32_t scratch_key = 0;
-  /// The initiator's holds for both directions. With 0, the kernel chooses.
+  /// The initiator's label applies in both directions. With 0, the kernel chooses.
   std::uint32_t flow_label = 0;
   /// Enhanced connection establishment: the vendor's own options, such as selective repeat and
-  /// congestion control. The initiator offers them, and the target says what is left. 0 for none.
+  /// congestion control. The initiator offers them, and the target returns those it accepts. 0 for
+  /// none.
   std::uint32_t ece_vendor = 0;
   std::uint32_t ece_options = 0;
 
@@ -40,8 +41,8 @@ struct QpAddress {
   static Result<QpAddress> decode(ByteView bytes);
 };
 
-/// An RC queue pair with a completion queue of its own, which has room for every slot of both its
-/// queues. It is made whole or not at all. One thread uses it at a time.
+/// An RC queue pair with a completion queue of its own, which has room for every entry of both work
+/// queues. One thread uses it at a time.
 class QueuePair {
  public:
   struct Request {
@@ -54,15 +55,14 @@ class QueuePair {
     ibv_comp_channel* channel = nullptr;
     std::uint64_t tag = 0;
     std::uint32_t flow_label = 0;
-    /// With neither of the first two: it starts writes and serves them, and nothing else.
+    /// Instead of `initiates` and `serves`: both ends write, and neither reads.
     bool carries_rings = false;
   };
 
-  /// It comes in the INIT state, in which receives may be posted.
+  /// The result is in the INIT state, in which receives may be posted.
   static Result<std::unique_ptr<QueuePair>> create(const Port& port, const BackendContext& backend,
                                                    Request request);
-  /// Always in one order: to the error state, drain, then the queue pair, then its completion
-  /// queue.
+  /// Moves to the error state, drains, and destroys the queue pair and then its completion queue.
   ~QueuePair();
 
   /// Never more than was asked for.
@@ -70,8 +70,8 @@ class QueuePair {
   const QpAddress& address() const { return address_; }
   /// After connect(): the READs that it may have outstanding.
   unsigned reads() const { return reads_; }
-  /// Takes the GID that best suits one of the peer's. If nobody has, connect() does.
-  Status aim_at(std::span<const Gid> peer);
+  /// Picks the local GID that best suits the peer's. On the target, connect() does this.
+  Status select_gid(std::span<const Gid> peer);
   Status connect(const QpAddress& peer);
 
   int post(ibv_send_wr* chain, ibv_send_wr** refused) {
@@ -88,14 +88,14 @@ class QueuePair {
  private:
   QueuePair(const Port& port, PortState state, const BackendContext& backend, Request request);
 
-  void take_gid(const Gid& gid);
-  /// It may destroy the queue pair to do so.
+  void set_gid(const Gid& gid);
+  /// Stops all DMA, if need be by destroying the queue pair.
   void stop();
   Status create_queues();
   Status try_create(std::uint32_t depth, std::uint32_t inline_bytes);
   Status to_init();
   void query_ece();
-  Status agree_on_ece(const QpAddress& peer, bool is_target);
+  Status negotiate_ece(const QpAddress& peer, bool is_target);
   Status to_ready_to_receive(const QpAddress& peer);
   Status to_ready_to_send(const QpAddress& peer);
   void log_if_lowered(std::string_view name, const Options::Number& asked, std::uint32_t got) const;
@@ -111,7 +111,7 @@ class QueuePair {
   ibv_qp_cap granted_{};
   QpAddress address_;
   std::uint8_t gid_index_ = 0;
-  bool aimed_ = false;
+  bool gid_selected_ = false;
   unsigned reads_ = 0;
   OwnedQueues queues_;
 };

@@ -2,26 +2,27 @@
 
 #include <thread>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 #include "backends/rdma/loopback.h"
+#include "engine/base/mutex.h"
 
 namespace railio::rdma {
 
-/// Runs one flush at a time. All who ask while one runs share the next.
+/// Runs one flush at a time. Requests made during a flush share the next one.
 class SerialFlusher : public GpuFlusher {
  public:
   std::uint64_t request() override { return started_ + 1; }
 
   Result<bool> poll(std::uint64_t ticket) override {
-    const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock) return false;
+    if (!mutex_.try_lock()) return false;
+    const detail::MutexLock lock(mutex_, std::adopt_lock);
     while (finished_ < ticket && status_) {
       if (started_ == finished_) {
         ++started_;
         status_ = start();
         continue;
       }
-      const Result<bool> ended = has_ended();
+      const Result<bool> ended = is_complete();
       if (ended && !*ended) return false;
       if (ended) {
         ++finished_;
@@ -33,8 +34,8 @@ class SerialFlusher : public GpuFlusher {
     return fail(detail::about("cannot flush writes to the GPU", status_.error()));
   }
 
-  Status mend() {
-    const std::lock_guard lock(mutex_);
+  Status recover() {
+    const detail::MutexLock lock(mutex_);
     if (status_) return {};
     RAILIO_TRY(reconnect());
     // The flush that failed is started again for those who hold its ticket.
@@ -46,12 +47,12 @@ class SerialFlusher : public GpuFlusher {
  private:
   virtual Status reconnect() { return {}; }
   virtual Status start() = 0;
-  virtual Result<bool> has_ended() = 0;
+  virtual Result<bool> is_complete() = 0;
 
-  std::mutex mutex_;
+  detail::Mutex mutex_;
   std::atomic<std::uint64_t> started_ = 0;
-  std::uint64_t finished_ = 0;
-  Status status_;
+  std::uint64_t finished_ RAILIO_GUARDED_BY(mutex_) = 0;
+  Status status_ RAILIO_GUARDED_BY(mutex_);
 };
 
 namespace {
@@ -62,7 +63,7 @@ class RuntimeFlusher final : public SerialFlusher {
 
  private:
   Status start() override { return gpu_.runtime->flush_writes(gpu_.device); }
-  Result<bool> has_ended() override { return true; }
+  Result<bool> is_complete() override { return true; }
 
   const Memory::Gpu gpu_;
 };
@@ -112,11 +113,11 @@ class LoopbackFlusher final : public SerialFlusher {
         host_.entry(0, word_bytes), {keys_.remote.address, word_bytes, keys_.remote.keys.front()});
   }
 
-  Result<bool> has_ended() override { return loopback_->has_ended(); }
+  Result<bool> is_complete() override { return loopback_->is_complete(); }
 
   const Port& port_;
   const BackendContext& backend_;
-  // Destroyed from the bottom up.
+  // In this order, the queue pair is destroyed before the memory that it uses.
   std::shared_ptr<void> word_;
   DeviceMemory keys_;
   PinnedBuffer host_;
@@ -125,7 +126,7 @@ class LoopbackFlusher final : public SerialFlusher {
 
 Status flush_within(GpuFlusher& flusher, std::chrono::milliseconds time) {
   const std::uint64_t ticket = flusher.request();
-  const Result<bool> flushed = ends_within(time, [&] { return flusher.poll(ticket); });
+  const Result<bool> flushed = poll_until(time, [&] { return flusher.poll(ticket); });
   RAILIO_TRY(flushed);
   if (*flushed) return {};
   return fail(ErrorCode::device, "cannot flush writes to the GPU: a loopback READ does not end");
@@ -140,15 +141,15 @@ Rail::Rail(Port port, const BackendContext& backend)
       flush_trials_(backend) {}
 Rail::~Rail() = default;
 
-Status Rail::mend_flushers() {
+Status Rail::recover_flushers() {
   for (const auto& flusher : flushers_) {
-    if (auto* own = static_cast<SerialFlusher*>(flusher.load())) RAILIO_TRY(own->mend());
+    if (auto* own = static_cast<SerialFlusher*>(flusher.load())) RAILIO_TRY(own->recover());
   }
   return {};
 }
 
-// A port that is down cannot loop back. The wait then stands in for the flush: it is far longer
-// than a posted write can be on its way through PCIe.
+// A port that is down cannot loop back. A sleep then replaces the flush: it is far longer than a
+// posted write takes to cross PCIe.
 void Rail::flush_all() noexcept {
   const auto is_flushed = [this](const auto& flusher) {
     try {
@@ -175,14 +176,16 @@ Status Rail::make_flusher(const Memory::Gpu& gpu) {
   auto made = *needed == GpuFlush::nic_read
                   ? LoopbackFlusher::create(port_, gpu_access_, backend_, gpu)
                   : std::make_unique<RuntimeFlusher>(gpu);
-  // So that a flush which cannot work fails the registration, and not every transfer after it.
+  // Flushes once now, so that a broken flush fails the registration, and not every transfer after
+  // it.
   const Status works =
       made.and_then([](const auto& flusher) { return flush_within(*flusher, loopback_timeout); });
   if (!works) {
     return fail(ErrorCode::unsupported, "{}; if this GPU needs no flush, set gpu_flush to false",
                 works.error().message);
   }
-  flushers_[gpu.number] = owned_.emplace_back(std::move(*made)).get();
+  owned_[gpu.number] = std::move(*made);
+  flushers_[gpu.number] = owned_[gpu.number].get();
   return {};
 }
 

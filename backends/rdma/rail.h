@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 #include <memory>
-#include <vector>
 
 #include "backends/rdma/gpu_access.h"
 #include "railio/limits.h"
@@ -14,8 +13,7 @@ class SerialFlusher;
 
 /// A port, with its means of reaching each GPU and flushing writes to it. Safe from any thread.
 ///
-/// A completion goes to host memory and the payload to the GPU, by different ways, so the one can
-/// arrive before the other.
+/// Flushes are needed because a completion in host memory can overtake its payload to the GPU.
 class Rail {
  public:
   Rail(Port port, const BackendContext& backend);
@@ -24,11 +22,11 @@ class Rail {
   const Port& port() const { return port_; }
   GpuAccess& gpu_access() { return gpu_access_; }
 
-  /// Before any of the GPU's memory is given out on this rail. May block.
+  /// Creates the GPU's flusher, which must precede any key to its memory on this rail. May block.
   Status prepare_flush(const Memory::Gpu& gpu);
-  /// Before a lane opens, since a port that has been down breaks them. May block.
-  Status mend_flushers();
-  /// After a lane has closed, for writes that no marker followed. May block briefly.
+  /// Runs before a lane opens, since a port that goes down breaks the flushers. May block.
+  Status recover_flushers();
+  /// Flushes a closed lane's writes that no marker followed. May block briefly.
   void flush_all() noexcept;
   GpuFlusher* flusher(unsigned gpu) const {
     return gpu < limits::gpus ? flushers_[gpu].load() : nullptr;
@@ -40,9 +38,9 @@ class Rail {
   const Port port_;
   const BackendContext& backend_;
   GpuAccess gpu_access_;
-  /// It guards `owned_` too.
-  Trials flush_trials_;
-  std::vector<std::unique_ptr<SerialFlusher>> owned_;
+  TrialCache flush_trials_;
+  std::array<std::unique_ptr<SerialFlusher>, limits::gpus> owned_;
+  /// Publishes each of `owned_`, which is set once, to the workers.
   std::array<std::atomic<GpuFlusher*>, limits::gpus> flushers_{};
 };
 

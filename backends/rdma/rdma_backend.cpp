@@ -1,27 +1,27 @@
 #include "backends/rdma/rdma_backend.h"
 
 #include <algorithm>
-
 #include <deque>
-#include <mutex>
 
 #include "backends/rdma/description.h"
 #include "backends/rdma/device_events.h"
-#include "backends/rdma/diagnosis.h"
 #include "backends/rdma/discovery.h"
-#include "backends/rdma/examination.h"
+#include "backends/rdma/errors.h"
+#include "backends/rdma/node_checks.h"
 #include "backends/rdma/rdma_lane.h"
 #include "backends/rdma/registration.h"
+#include "engine/base/mutex.h"
 
 namespace railio::rdma {
 namespace {
 
 RailDescription description_of(std::vector<Gid> gids, const Options& options) {
-  gids.resize(std::min(gids.size(), RailDescription::most_gids));
+  gids.resize(std::min(gids.size(), RailDescription::max_gids));
   return {gids.front().bond_members, std::move(gids), *options.rail_affinity};
 }
 
-/// On Soft-RoCE, a small request costs about as much as a full packet. 0 is for real NICs.
+/// On Soft-RoCE, a small request costs about as much as a full packet. Real NICs get 0, the
+/// default.
 double requests_per_second(const Device& device, const ibv_port_attr& port, double rate) {
   if (!device.is_soft_roce()) return 0;
   return rate / (128U << static_cast<unsigned>(port.active_mtu));
@@ -29,7 +29,7 @@ double requests_per_second(const Device& device, const ibv_port_attr& port, doub
 
 class RdmaBackend final : public Backend {
  public:
-  RdmaBackend(std::vector<ServingPort>&& ports, Verbs& verbs, const BackendContext& context)
+  RdmaBackend(std::vector<UsablePort>&& ports, Verbs& verbs, const BackendContext& context)
       : context_(context) {
     const std::vector<KernelDevice> known = verbs.kernel_devices();
     for (auto& [port, state] : ports) {
@@ -54,7 +54,7 @@ class RdmaBackend final : public Backend {
       if (auto gids = rails_[rail].port().gids())
         fresh[rail] = description_of(std::move(*gids), context_.options);
     }
-    const std::lock_guard lock(mutex_);
+    const detail::MutexLock lock(mutex_);
     return encode(descriptions_ = std::move(fresh));
   }
 
@@ -82,8 +82,8 @@ class RdmaBackend final : public Backend {
     theirs->resize(route.peer_rail + 1);
     const bool bonded =
         std::max(descriptions()[route.rail].bond_members, theirs->back().bond_members) > 1;
-    // The label becomes the UDP source port, by which a bond picks its member. One that changes
-    // with each attempt also leads a retry past a dead member.
+    // The label becomes the UDP source port, by which a bond picks its member. It changes with each
+    // attempt, so that a retry can avoid a dead member.
     const auto label =
         static_cast<std::uint32_t>(bonded ? 1 + (first_label_ + spec.id) % 0x3fff : 0);
     return make_lane(rails_[route.rail], context_, spec, label, theirs->back().gids);
@@ -108,13 +108,13 @@ class RdmaBackend final : public Backend {
 
   std::uint64_t undestroyed() const override {
     std::uint64_t count = 0;
-    for (const Device* device : devices_) count += device->custodian()->undestroyed();
+    for (const Device* device : devices_) count += device->destroy_queue()->undestroyed();
     return count;
   }
 
  private:
   std::vector<RailDescription> descriptions() const {
-    const std::lock_guard lock(mutex_);
+    const detail::MutexLock lock(mutex_);
     return descriptions_;
   }
 
@@ -123,9 +123,9 @@ class RdmaBackend final : public Backend {
 
   std::vector<std::string> names_;
   std::vector<RailInfo> infos_;
-  mutable std::mutex mutex_;
-  /// As peers were last told. They serve to pair rails, and a lane looks afresh.
-  mutable std::vector<RailDescription> descriptions_;
+  mutable detail::Mutex mutex_;
+  /// What peers were last sent. It serves only for pairing: each lane queries its port again.
+  mutable std::vector<RailDescription> descriptions_ RAILIO_GUARDED_BY(mutex_);
   const std::uint64_t first_label_ = context_.random() >> 1U;
   std::vector<Device*> devices_;
 };

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstring>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 #include "backends/rdma/memory.h"
 #include "backends/rdma/queue_pair.h"
 #include "backends/rdma/ring_registration.h"
@@ -15,7 +15,7 @@
 namespace railio::rdma {
 namespace {
 
-constexpr std::size_t slot_bytes = LaneMessage::capacity;
+constexpr std::size_t buffer_bytes = LaneMessage::capacity;
 constexpr std::size_t poll_batch = 32;
 /// With notifications off, only markers arrive.
 constexpr std::uint64_t marker_depth = 8;
@@ -23,39 +23,35 @@ constexpr std::uint64_t marker_depth = 8;
 constexpr std::uint32_t ring_send_depth = 16;
 constexpr std::uint32_t ring_receive_depth = 8;
 /// Some NICs read a length of 2 GiB as 0.
-constexpr std::uint32_t longest_request = 1U << 30U;
+constexpr std::uint32_t max_request_bytes = 1U << 30U;
 
-/// A failed completion has no valid opcode or length, so its wr_id says all: which queue, which
-/// lane, and the request's id or the receive's slot.
-struct WrId {
-  enum class Queue : std::uint8_t { send = 1, receive = 2 };
-  static constexpr std::uint64_t number_mask = (std::uint64_t{1} << 48U) - 1;
+/// A failed completion has no valid opcode or length, so its wr_id holds the queue, the lane, and
+/// in its low bits the request's id or the receive buffer's index.
+enum class WorkQueue : std::uint8_t { send = 1, receive = 2 };
+constexpr std::uint64_t wr_number_mask = (std::uint64_t{1} << 48U) - 1;
 
-  static std::uint64_t prefix(Queue queue, std::uint64_t lane) {
-    return static_cast<std::uint64_t>(queue) << 62U | (lane & 0x3fffU) << 48U;
-  }
-};
+std::uint64_t wr_id_prefix(WorkQueue queue, std::uint64_t lane) {
+  return static_cast<std::uint64_t>(queue) << 62U | (lane & 0x3fffU) << 48U;
+}
 
 class RdmaLane final : public DirectLane {
  public:
-  RdmaLane(Rail& rail, std::uint64_t id, PinnedBuffer slots, std::optional<RingRegistration> rings,
-           std::unique_ptr<QueuePair> pair)
+  RdmaLane(Rail& rail, std::uint64_t id, PinnedBuffer buffers,
+           std::optional<RingRegistration> rings, std::unique_ptr<QueuePair> pair)
       : rail_(rail),
-        send_prefix_(WrId::prefix(WrId::Queue::send, id)),
-        receive_prefix_(WrId::prefix(WrId::Queue::receive, id)),
+        send_prefix_(wr_id_prefix(WorkQueue::send, id)),
+        receive_prefix_(wr_id_prefix(WorkQueue::receive, id)),
         depth_(pair->granted().max_recv_wr),
-        slots_(std::move(slots)),
+        buffers_(std::move(buffers)),
         rings_(std::move(rings)),
         pair_(std::move(pair)) {}
 
-  RdmaLane(const RdmaLane&) = delete;
-  RdmaLane& operator=(const RdmaLane&) = delete;
   ~RdmaLane() override {
     pair_.reset();
     if (!rings_) rail_.flush_all();
   }
 
-  Status make_room_for_atomics() {
+  Status allocate_atomic_results() {
     const Device& device = *rail_.port().device;
     if (!device.has_atomics()) return {};
     return PinnedBuffer::create(device, pair_->granted().max_send_wr * sizeof(std::uint64_t))
@@ -63,7 +59,7 @@ class RdmaLane final : public DirectLane {
   }
 
   Status post_all_receives() {
-    for (std::uint32_t slot = 0; slot < depth_; ++slot) emptied_.push_back(slot);
+    for (std::uint32_t buffer = 0; buffer < depth_; ++buffer) to_repost_.push_back(buffer);
     return post_receives();
   }
 
@@ -79,7 +75,7 @@ class RdmaLane final : public DirectLane {
                std::min(depth_, peer->receive_depth),
                granted.max_send_sge,
                std::min(granted.max_send_sge, static_cast<std::uint32_t>(read_entries)),
-               std::min({pair_->address().message_bytes, peer->message_bytes, longest_request}),
+               std::min({pair_->address().message_bytes, peer->message_bytes, max_request_bytes}),
                old_values_.has_value(),
                pair_->reads()};
     const ibv_sge scratch = rail_.port().scratch->entry(
@@ -132,7 +128,7 @@ class RdmaLane final : public DirectLane {
   void reap(Harvest& harvest) override {
     std::array<ibv_wc, poll_batch> completions;
     std::optional<Error> flush;
-    // A flush is only the echo of a failure, so after one the queue is searched for the cause.
+    // A flush error is only a consequence, so the queue is drained in search of the root cause.
     for (bool more = true; more && !harvest.failure;) {
       const int count = pair_->poll(completions);
       if (count < 0)
@@ -140,7 +136,7 @@ class RdmaLane final : public DirectLane {
       for (int i = 0; i < count && !harvest.failure; ++i) {
         const ibv_wc& completion = completions[i];
         if (completion.status != IBV_WC_WR_FLUSH_ERR) {
-          take(completion, harvest);
+          on_completion(completion, harvest);
         } else if (!flush) {
           flush = completion_error(completion.status, completion.vendor_err);
         }
@@ -148,7 +144,7 @@ class RdmaLane final : public DirectLane {
       more = flush && count > 0;
     }
     if (!harvest.failure) harvest.failure = std::move(flush);
-    // Before the engine answers, since the answer lets the peer send again.
+    // Receives are reposted before the engine answers, since the answer lets the peer send again.
     if (!harvest.failure) harvest.failure = detail::error_of(post_receives());
   }
 
@@ -158,14 +154,14 @@ class RdmaLane final : public DirectLane {
   }
 
   ibv_sge* translate(const WorkRequest& from, ibv_send_wr& to, ibv_sge* entry) {
-    to.wr_id = send_prefix_ | (from.id & WrId::number_mask);
+    to.wr_id = send_prefix_ | (from.id & wr_number_mask);
     to.sg_list = entry;
     to.send_flags = from.signalled ? IBV_SEND_SIGNALED : 0;
     if (from.kind == WorkRequest::Kind::message) {
-      // A slot's turn comes again only after its message was answered, and so has been read.
-      const std::size_t offset = (depth_ + messages_sent_++ % depth_) * slot_bytes;
-      detail::copy_bytes(from.message, slots_.data() + offset);
-      *entry++ = slots_.entry(offset, from.message.size());
+      // A buffer is reused only after its message was answered, so the NIC has read it.
+      const std::size_t offset = (depth_ + messages_sent_++ % depth_) * buffer_bytes;
+      detail::copy_bytes(from.message, buffers_.data() + offset);
+      *entry++ = buffers_.entry(offset, from.message.size());
       to.opcode = IBV_WR_SEND;
       if (from.message.size() <= pair_->granted().max_inline_data) to.send_flags |= IBV_SEND_INLINE;
     } else if (from.kind >= WorkRequest::Kind::fetch_add) [[unlikely]] {
@@ -187,28 +183,28 @@ class RdmaLane final : public DirectLane {
     return entry;
   }
 
-  void take(const ibv_wc& completion, Harvest& harvest) {
-    const std::uint64_t prefix = completion.wr_id & ~WrId::number_mask;
-    const std::uint64_t number = completion.wr_id & WrId::number_mask;
+  void on_completion(const ibv_wc& completion, Harvest& harvest) {
+    const std::uint64_t prefix = completion.wr_id & ~wr_number_mask;
+    const std::uint64_t number = completion.wr_id & wr_number_mask;
     const bool succeeded = completion.status == IBV_WC_SUCCESS;
     const bool ours = completion.qp_num == pair_->address().qpn;
     const bool has_immediate = (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
     if (ours && prefix == send_prefix_) {
-      const std::uint64_t id = next_id_ - ((next_id_ - number) & WrId::number_mask);
+      const std::uint64_t id = next_id_ - ((next_id_ - number) & wr_number_mask);
       if (succeeded) return harvest.completed.push_back(id);
       harvest.failed_request = id;
     } else if (ours && prefix == receive_prefix_ && number == received_ % depth_ && succeeded &&
-               (has_immediate || completion.byte_len <= slot_bytes)) {
+               (has_immediate || completion.byte_len <= buffer_bytes)) {
       const std::array<std::uint32_t, 2> immediate = {be32toh(completion.imm_data),
                                                       completion.byte_len};
       const ByteView bytes =
           has_immediate ? std::as_bytes(std::span<const std::uint32_t>(immediate))
-                        : ByteView(slots_.data() + number * slot_bytes, completion.byte_len);
+                        : ByteView(buffers_.data() + number * buffer_bytes, completion.byte_len);
       LaneMessage& message = harvest.messages.emplace_back();
       message.size = bytes.size();
       detail::copy_bytes(bytes, message.bytes.data());
       ++received_;
-      return emptied_.push_back(static_cast<std::uint32_t>(number));
+      return to_repost_.push_back(static_cast<std::uint32_t>(number));
     }
     harvest.failure =
         succeeded ? detail::make_error(ErrorCode::device,
@@ -219,20 +215,20 @@ class RdmaLane final : public DirectLane {
   }
 
   Status post_receives() {
-    while (!emptied_.empty()) {
+    while (!to_repost_.empty()) {
       std::array<ibv_recv_wr, poll_batch> receives;
       std::array<ibv_sge, poll_batch> entries;
-      const std::size_t count = std::min(emptied_.size(), poll_batch);
+      const std::size_t count = std::min(to_repost_.size(), poll_batch);
       for (std::size_t i = 0; i < count; ++i) {
-        entries[i] = slots_.entry(emptied_[i] * slot_bytes, slot_bytes);
-        receives[i] = {receive_prefix_ | emptied_[i], i + 1 < count ? &receives[i + 1] : nullptr,
+        entries[i] = buffers_.entry(to_repost_[i] * buffer_bytes, buffer_bytes);
+        receives[i] = {receive_prefix_ | to_repost_[i], i + 1 < count ? &receives[i + 1] : nullptr,
                        &entries[i], 1};
       }
       ibv_recv_wr* refused = nullptr;
       if (const int code = pair_->post(receives.data(), &refused); code != 0) {
         return fail(call_error("ibv_post_recv", code));
       }
-      emptied_.erase(emptied_.begin(), emptied_.begin() + static_cast<std::ptrdiff_t>(count));
+      to_repost_.erase(to_repost_.begin(), to_repost_.begin() + static_cast<std::ptrdiff_t>(count));
     }
     return {};
   }
@@ -249,11 +245,12 @@ class RdmaLane final : public DirectLane {
   std::uint64_t received_ = 0;
   std::vector<ibv_send_wr> requests_;
   std::vector<ibv_sge> entries_;
-  std::vector<std::uint32_t> emptied_;
+  std::vector<std::uint32_t> to_repost_;
 
-  // Destroyed from the bottom up. The slots are `depth_` to receive in, then as many to send from.
-  PinnedBuffer slots_;
-  /// One for each send slot.
+  // In this order, the queue pair is destroyed before the memory that it uses.
+  /// `depth_` receive buffers, and then as many send buffers.
+  PinnedBuffer buffers_;
+  /// An atomic's result for each send-queue entry.
   std::optional<PinnedBuffer> old_values_;
   std::optional<RingRegistration> rings_;
   std::unique_ptr<QueuePair> pair_;
@@ -269,7 +266,7 @@ Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const BackendContext& backen
   std::uint64_t messages = *options.notification_depth;
   if (!*options.notifications) messages = std::min(messages, marker_depth);
   messages =
-      std::clamp<std::uint64_t>(device.attributes().max_mr_size / (2 * slot_bytes), 1, messages);
+      std::clamp<std::uint64_t>(device.attributes().max_mr_size / (2 * buffer_bytes), 1, messages);
   QueuePair::Request request{.initiates = spec.initiator && !spec.rings,
                              .serves = !spec.initiator && !spec.rings,
                              .send_depth = static_cast<std::uint32_t>(
@@ -289,13 +286,13 @@ Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const BackendContext& backen
   }
   auto pair = QueuePair::create(rail.port(), backend, request);
   RAILIO_TRY(pair);
-  RAILIO_TRY(rail.mend_flushers());
-  if (spec.initiator) RAILIO_TRY((*pair)->aim_at(peer));
-  auto slots = PinnedBuffer::create(device, 2 * slot_bytes * (*pair)->granted().max_recv_wr);
-  RAILIO_TRY(slots);
-  auto lane = std::make_unique<RdmaLane>(rail, spec.id, std::move(*slots), std::move(rings),
+  RAILIO_TRY(rail.recover_flushers());
+  if (spec.initiator) RAILIO_TRY((*pair)->select_gid(peer));
+  auto buffers = PinnedBuffer::create(device, 2 * buffer_bytes * (*pair)->granted().max_recv_wr);
+  RAILIO_TRY(buffers);
+  auto lane = std::make_unique<RdmaLane>(rail, spec.id, std::move(*buffers), std::move(rings),
                                          std::move(*pair));
-  if (request.initiates) RAILIO_TRY(lane->make_room_for_atomics());
+  if (request.initiates) RAILIO_TRY(lane->allocate_atomic_results());
   RAILIO_TRY(lane->post_all_receives());
   return lane;
 }

@@ -2,29 +2,29 @@
 
 #include <algorithm>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 
 namespace railio::rdma {
 namespace {
 
-/// Pinning less takes no longer than starting a thread.
-constexpr std::size_t least_parallel_bytes = 1 << 20;
+/// Below this size, starting a thread takes longer than pinning.
+constexpr std::size_t min_parallel_bytes = 1 << 20;
 
 struct RdmaRegistration final : Registration {
   std::vector<DeviceMemory> devices;
 };
 
-class Registrar {
+class RegistrationBuilder {
  public:
-  Registrar(std::deque<Rail>& rails, const Memory& memory, const BackendContext& backend)
+  RegistrationBuilder(std::deque<Rail>& rails, const Memory& memory, const BackendContext& backend)
       : rails_(rails),
         memory_(memory),
         backend_(backend),
         exported_(memory),
         errors_(rails.size()) {
-    made_->local.resize(rails.size());
-    made_->remote.resize(rails.size());
-    made_->atomics = memory.atomic_rail.has_value();
+    registration_->local.resize(rails.size());
+    registration_->remote.resize(rails.size());
+    registration_->atomics = memory.atomic_rail.has_value();
     for (std::uint32_t rail = 0; rail < rails.size(); ++rail) {
       if (memory.atomic_rail.value_or(rail) != rail) continue;
       // Ports of one device follow each other, and share its MRs.
@@ -33,7 +33,7 @@ class Registrar {
       }
       devices_.back().push_back(rail);
     }
-    made_->devices.resize(devices_.size());
+    registration_->devices.resize(devices_.size());
   }
 
   Result<std::unique_ptr<Registration>> run() {
@@ -47,14 +47,14 @@ class Registrar {
     bool served = false;
     bool served_nearby = false;
     for (std::uint32_t rail = 0; rail < rails_.size(); ++rail) {
-      if (errors_[rail]) made_->lost_rails.push_back(errors_[rail]->message);
-      const bool serves = !made_->local[rail].keys.empty();
+      if (errors_[rail]) registration_->lost_rails.push_back(errors_[rail]->message);
+      const bool serves = !registration_->local[rail].keys.empty();
       served |= serves;
       served_nearby |= serves && is_nearest(rail);
     }
-    if (!served) return fail(ErrorCode::unsupported, "{}", made_->lost_rails.front());
-    made_->lost_nearest = !served_nearby;
-    return std::move(made_);
+    if (!served) return fail(ErrorCode::unsupported, "{}", registration_->lost_rails.front());
+    registration_->lost_nearest = !served_nearby;
+    return std::move(registration_);
   }
 
  private:
@@ -73,7 +73,7 @@ class Registrar {
         tasks.emplace_back([this, i] { register_on_device(i); });
       }
     }
-    if (memory_.size >= least_parallel_bytes) return backend_.run_all(tasks);
+    if (memory_.size >= min_parallel_bytes) return backend_.run_all(tasks);
     for (const auto& task : tasks) task();
   }
 
@@ -88,8 +88,8 @@ class Registrar {
         return memory_.gpu ? rails_[rail].prepare_flush(*memory_.gpu) : Status();
       });
       if (usable) {
-        made_->local[rail] = keys->local;
-        made_->remote[rail] = keys->remote;
+        registration_->local[rail] = keys->local;
+        registration_->remote[rail] = keys->remote;
         continue;
       }
       errors_[rail] =
@@ -97,7 +97,7 @@ class Registrar {
                         device.is_removed() ? Error{ErrorCode::unsupported, removed_error().message}
                                             : usable.error());
     }
-    if (keys) made_->devices[number] = std::move(*keys);
+    if (keys) registration_->devices[number] = std::move(*keys);
   }
 
   std::deque<Rail>& rails_;
@@ -107,7 +107,7 @@ class Registrar {
   /// The rails of each device.
   std::vector<std::vector<std::uint32_t>> devices_;
   std::vector<std::optional<Error>> errors_;
-  std::unique_ptr<RdmaRegistration> made_ = std::make_unique<RdmaRegistration>();
+  std::unique_ptr<RdmaRegistration> registration_ = std::make_unique<RdmaRegistration>();
 };
 
 }  // namespace
@@ -116,9 +116,10 @@ Result<std::unique_ptr<Registration>> register_on_rails(std::deque<Rail>& rails,
                                                         const Memory& memory,
                                                         const BackendContext& backend) {
   if (memory.atomic_rail && !rails.at(*memory.atomic_rail).port().device->has_atomics()) {
-    return fail(ErrorCode::unsupported, "it has no atomics");
+    return fail(ErrorCode::unsupported, "{} has no atomics",
+                rails[*memory.atomic_rail].port().name);
   }
-  return Registrar(rails, memory, backend).run();
+  return RegistrationBuilder(rails, memory, backend).run();
 }
 
 }  // namespace railio::rdma

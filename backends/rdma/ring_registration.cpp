@@ -2,24 +2,24 @@
 
 #include <cerrno>
 
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 #include "backends/rdma/loopback.h"
 
 namespace railio::rdma {
 namespace {
 
 OwnedMw make_window(const Device& device) {
-  return {device.verbs().alloc_mw(device.pd(), IBV_MW_TYPE_2), {device.custodian()}};
+  return {device.verbs().alloc_mw(device.pd(), IBV_MW_TYPE_2), {device.destroy_queue()}};
 }
 
 Status await_completion(QueuePair& pair) {
   ibv_wc completion{};
-  const Result<bool> ended = ends_within(std::chrono::seconds(1), [&]() -> Result<bool> {
+  const Result<bool> ended = poll_until(std::chrono::seconds(1), [&]() -> Result<bool> {
     return pair.poll({&completion, 1}) > 0;
   });
   if (*ended && completion.status == IBV_WC_SUCCESS) return {};
   if (*ended) return fail(completion_error(completion.status, completion.vendor_err));
-  return fail(ErrorCode::device, "it did not complete; turn off ring_windows");
+  return fail(ErrorCode::device, "the request did not complete in 1 s; turn off ring_windows");
 }
 
 }  // namespace
@@ -29,17 +29,17 @@ Result<RingRegistration> RingRegistration::create(Device& device, LaneSpec::Ring
   const Options& options = backend.options;
   OwnedMw window;
   if (*options.ring_windows) window = make_window(device);
-  if (*options.ring_windows && !window && device.is_news("ring_windows")) {
+  if (*options.ring_windows && !window && device.should_log_once("ring_windows")) {
     backend.log(LogLevel::warning,
                 device.name() + " gives no memory window, so its rings have only their own MRs");
   }
   RingRegistration made;
   made.ring_ = rings.inbound;
-  auto outbound = register_with_rights(device, rings.outbound, options, 0);
+  auto outbound = register_with_flags(device, rings.outbound, options, 0);
   RAILIO_TRY(outbound);
   made.outbound_ = std::move(*outbound);
   // No relaxed ordering: the signal of one write must not pass an earlier one.
-  auto inbound = register_with_rights(
+  auto inbound = register_with_flags(
       device, rings.inbound, options,
       IBV_ACCESS_LOCAL_WRITE | (window ? IBV_ACCESS_MW_BIND : IBV_ACCESS_REMOTE_WRITE));
   RAILIO_TRY(inbound);

@@ -7,8 +7,8 @@
 
 namespace railio::rdma {
 
-/// A channel's rings as one lane's device knows them. Each has MRs of its own, so the peer's keys
-/// reach the inbound ring and nothing else. With windows, they also serve this lane alone.
+/// A channel's rings as registered on one lane's device. Each has MRs of its own, so the peer's
+/// keys reach the inbound ring and nothing else. With windows, they also serve this lane alone.
 class RingRegistration {
  public:
   static Result<RingRegistration> create(Device& device, LaneSpec::Rings rings,
@@ -25,7 +25,7 @@ class RingRegistration {
   std::span<std::byte> ring_;
   DeviceMemory outbound_;
   DeviceMemory inbound_;
-  /// One for each of the inbound MRs, or none. They go before those.
+  /// One for each of the inbound MRs, or none. They are destroyed before the MRs.
   std::vector<OwnedMw> windows_;
 };
 

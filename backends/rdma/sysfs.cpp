@@ -32,7 +32,7 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return paths;
 }
 
-std::vector<std::string> words_in(const fs::path& path) {
+std::vector<std::string> read_words(const fs::path& path) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"),
                                                              std::fclose);
   std::array<char, 4096> text;
@@ -41,14 +41,15 @@ std::vector<std::string> words_in(const fs::path& path) {
 }
 
 /// The number that the file starts with, or 0. An unknown speed reads as -1.
-double speed_in(const fs::path& path) {
+double read_speed(const fs::path& path) {
   double number = 0;
-  const std::vector<std::string> words = words_in(path);
+  const std::vector<std::string> words = read_words(path);
   if (!words.empty()) std::from_chars(words[0].data(), words[0].data() + words[0].size(), number);
   return std::max(number, 0.0);
 }
 
-/// The nearest, since a subfunction or an auxiliary device hangs below its PCI function.
+/// The nearest PCI address in the path, since a subfunction or an auxiliary device hangs below its
+/// PCI function.
 std::string pci_above(const fs::path& device) {
   std::string address;
   std::error_code error;
@@ -59,8 +60,9 @@ std::string pci_above(const fs::path& device) {
 }
 
 unsigned bond_members_under(const fs::path& interface, int layers_left) {
-  auto members = static_cast<unsigned>(words_in(interface / "bonding/slaves").size());
-  if (members > 0 && std::ranges::count(words_in(interface / "bonding/mode"), "active-backup") > 0)
+  auto members = static_cast<unsigned>(read_words(interface / "bonding/slaves").size());
+  if (members > 0 &&
+      std::ranges::count(read_words(interface / "bonding/mode"), "active-backup") > 0)
     return 1;
   if (members > 0 || layers_left == 0) return members;
   // A VLAN or a macvlan.
@@ -101,7 +103,7 @@ std::vector<KernelDevice> read_kernel_devices() {
         KernelDevice{folder.filename(), pci_above(folder / "device"),
                      fs::read_symlink(folder / "device/driver", error).filename()});
     const auto file = std::ranges::find(files, std::vector{device.name},
-                                        [](auto& entry) { return words_in(entry / "ibdev"); });
+                                        [](auto& entry) { return read_words(entry / "ibdev"); });
     if (file == files.end()) continue;
     device.device_file = "/dev/infiniband" / file->filename();
     if (faccessat(AT_FDCWD, device.device_file.c_str(), R_OK | W_OK, AT_EACCESS) != 0) {
@@ -114,9 +116,9 @@ std::vector<KernelDevice> read_kernel_devices() {
 KernelPort read_kernel_port(const std::string& device, unsigned port) {
   const std::string number = std::to_string(port);
   // "800 Gb/sec (4X XDR)"
-  KernelPort found{speed_in(fs::path(device) / "ports" / number / "rate") * 1e9 / 8};
+  KernelPort found{read_speed(fs::path(device) / "ports" / number / "rate") * 1e9 / 8};
   // "Global tclass=106", and then any rules for single addresses.
-  const auto words = words_in(fs::path(device) / "tc" / number / "traffic_class");
+  const auto words = read_words(fs::path(device) / "tc" / number / "traffic_class");
   constexpr std::string_view key = "tclass=";
   if (words.size() >= 2 && words[0] == "Global" && words[1].starts_with(key)) {
     const auto value = detail::read_size(words[1].substr(key.size()));
@@ -148,7 +150,7 @@ std::vector<NetInterface> read_net_interfaces() {
 }
 
 double read_interface_speed(const std::string& interface) {
-  return speed_in("/sys/class/net/" + interface + "/speed") * 1e6 / 8;
+  return read_speed("/sys/class/net/" + interface + "/speed") * 1e6 / 8;
 }
 
 }  // namespace railio::rdma

@@ -32,21 +32,21 @@ struct NetInterface {
   std::uint32_t index = 0;
   std::string name;
   std::vector<Subnet> addresses{};
-  /// Those that carry traffic, of the bond that it is or that it rests on, if any.
+  /// The active members of the bond that this interface is, or is stacked on.
   unsigned bond_members = 0;
 };
 
 struct KernelPort {
   /// 0 if it is not known. Unlike ibv_port_attr in most versions, it goes past NDR.
   double bytes_per_second = 0;
-  /// The one that the site has set for RoCE, with NVIDIA's drivers.
+  /// The class that the site has set for RoCE, with NVIDIA's drivers.
   std::optional<std::uint8_t> traffic_class{};
 };
 
 std::vector<KernelDevice> read_kernel_devices();
-/// `device` is its folder.
+/// `device` is the device's folder in sysfs.
 KernelPort read_kernel_port(const std::string& device, unsigned port);
-/// Those of this process's network namespace.
+/// The interfaces of this process's network namespace.
 std::vector<NetInterface> read_net_interfaces();
 /// In bytes a second, of all the members if it is a bond; 0 if it is not known.
 double read_interface_speed(const std::string& interface);

@@ -7,40 +7,15 @@
 namespace railio::rdma {
 namespace {
 
+#define RAILIO_BIND(how, symbol, member) \
+  decltype(&(symbol)) member = bind_.how<decltype(symbol)>(#symbol)
+
 // The types come from the real header, so they cannot drift. The data path needs no symbols: the
 // header's inline functions call through the device's context.
 class SystemVerbs final : public Verbs {
  public:
-  Status bind(const detail::Symbols& symbols) {
-    detail::Binder bind(symbols);
-    bind.optional(is_fork_initialized_, "ibv_is_fork_initialized");
-    bind(get_device_list_, "ibv_get_device_list");
-    bind(free_device_list_, "ibv_free_device_list");
-    bind(open_device_, "ibv_open_device");
-    bind(close_device_, "ibv_close_device");
-    bind(query_device_, "ibv_query_device");
-    bind(query_port_, "ibv_query_port");
-    bind(query_gid_table_, "_ibv_query_gid_table");
-    bind(get_async_event_, "ibv_get_async_event");
-    bind(ack_async_event_, "ibv_ack_async_event");
-    bind(alloc_pd_, "ibv_alloc_pd");
-    bind(dealloc_pd_, "ibv_dealloc_pd");
-    bind(reg_mr_, "ibv_reg_mr_iova2");
-    bind.optional(reg_dmabuf_mr_, "ibv_reg_dmabuf_mr");
-    bind(dereg_mr_, "ibv_dereg_mr");
-    bind(create_comp_channel_, "ibv_create_comp_channel");
-    bind(destroy_comp_channel_, "ibv_destroy_comp_channel");
-    bind(create_cq_, "ibv_create_cq");
-    bind(destroy_cq_, "ibv_destroy_cq");
-    bind(get_cq_event_, "ibv_get_cq_event");
-    bind(ack_cq_events_, "ibv_ack_cq_events");
-    bind(create_qp_, "ibv_create_qp");
-    bind(modify_qp_, "ibv_modify_qp");
-    bind(query_ece_, "ibv_query_ece");
-    bind(set_ece_, "ibv_set_ece");
-    bind(destroy_qp_, "ibv_destroy_qp");
-    return bind.check("libibverbs");
-  }
+  explicit SystemVerbs(detail::Symbols symbols) : symbols_(std::move(symbols)) {}
+  Status check_symbols() const { return bind_.check("libibverbs"); }
 
   std::vector<KernelDevice> kernel_devices() override { return read_kernel_devices(); }
   std::vector<NetInterface> net_interfaces() override { return read_net_interfaces(); }
@@ -125,32 +100,34 @@ class SystemVerbs final : public Verbs {
   }
 
  private:
-  decltype(&ibv_is_fork_initialized) is_fork_initialized_ = nullptr;
-  decltype(&ibv_get_device_list) get_device_list_ = nullptr;
-  decltype(&ibv_free_device_list) free_device_list_ = nullptr;
-  decltype(&ibv_open_device) open_device_ = nullptr;
-  decltype(&ibv_close_device) close_device_ = nullptr;
-  decltype(&ibv_query_device) query_device_ = nullptr;
-  decltype(&ibv_query_port) query_port_ = nullptr;
-  decltype(&_ibv_query_gid_table) query_gid_table_ = nullptr;
-  decltype(&ibv_get_async_event) get_async_event_ = nullptr;
-  decltype(&ibv_ack_async_event) ack_async_event_ = nullptr;
-  decltype(&ibv_alloc_pd) alloc_pd_ = nullptr;
-  decltype(&ibv_dealloc_pd) dealloc_pd_ = nullptr;
-  decltype(&ibv_reg_mr_iova2) reg_mr_ = nullptr;
-  decltype(&ibv_reg_dmabuf_mr) reg_dmabuf_mr_ = nullptr;
-  decltype(&ibv_dereg_mr) dereg_mr_ = nullptr;
-  decltype(&ibv_create_comp_channel) create_comp_channel_ = nullptr;
-  decltype(&ibv_destroy_comp_channel) destroy_comp_channel_ = nullptr;
-  decltype(&ibv_create_cq) create_cq_ = nullptr;
-  decltype(&ibv_destroy_cq) destroy_cq_ = nullptr;
-  decltype(&ibv_get_cq_event) get_cq_event_ = nullptr;
-  decltype(&ibv_ack_cq_events) ack_cq_events_ = nullptr;
-  decltype(&ibv_create_qp) create_qp_ = nullptr;
-  decltype(&ibv_modify_qp) modify_qp_ = nullptr;
-  decltype(&ibv_query_ece) query_ece_ = nullptr;
-  decltype(&ibv_set_ece) set_ece_ = nullptr;
-  decltype(&ibv_destroy_qp) destroy_qp_ = nullptr;
+  const detail::Symbols symbols_;
+  detail::Binder bind_{symbols_};
+  RAILIO_BIND(find, ibv_is_fork_initialized, is_fork_initialized_);
+  RAILIO_BIND(require, ibv_get_device_list, get_device_list_);
+  RAILIO_BIND(require, ibv_free_device_list, free_device_list_);
+  RAILIO_BIND(require, ibv_open_device, open_device_);
+  RAILIO_BIND(require, ibv_close_device, close_device_);
+  RAILIO_BIND(require, ibv_query_device, query_device_);
+  RAILIO_BIND(require, ibv_query_port, query_port_);
+  RAILIO_BIND(require, _ibv_query_gid_table, query_gid_table_);
+  RAILIO_BIND(require, ibv_get_async_event, get_async_event_);
+  RAILIO_BIND(require, ibv_ack_async_event, ack_async_event_);
+  RAILIO_BIND(require, ibv_alloc_pd, alloc_pd_);
+  RAILIO_BIND(require, ibv_dealloc_pd, dealloc_pd_);
+  RAILIO_BIND(require, ibv_reg_mr_iova2, reg_mr_);
+  RAILIO_BIND(find, ibv_reg_dmabuf_mr, reg_dmabuf_mr_);
+  RAILIO_BIND(require, ibv_dereg_mr, dereg_mr_);
+  RAILIO_BIND(require, ibv_create_comp_channel, create_comp_channel_);
+  RAILIO_BIND(require, ibv_destroy_comp_channel, destroy_comp_channel_);
+  RAILIO_BIND(require, ibv_create_cq, create_cq_);
+  RAILIO_BIND(require, ibv_destroy_cq, destroy_cq_);
+  RAILIO_BIND(require, ibv_get_cq_event, get_cq_event_);
+  RAILIO_BIND(require, ibv_ack_cq_events, ack_cq_events_);
+  RAILIO_BIND(require, ibv_create_qp, create_qp_);
+  RAILIO_BIND(require, ibv_modify_qp, modify_qp_);
+  RAILIO_BIND(require, ibv_query_ece, query_ece_);
+  RAILIO_BIND(require, ibv_set_ece, set_ece_);
+  RAILIO_BIND(require, ibv_destroy_qp, destroy_qp_);
 };
 
 }  // namespace
@@ -166,8 +143,8 @@ Result<std::shared_ptr<Verbs>> load_system_verbs() {
                         "Debian and Ubuntu: libibverbs1 and ibverbs-providers)",
                         symbols.error().message);
   }
-  auto verbs = std::make_shared<SystemVerbs>();
-  RAILIO_TRY(verbs->bind(*symbols));
+  auto verbs = std::make_shared<SystemVerbs>(*symbols);
+  RAILIO_TRY(verbs->check_symbols());
   return verbs;
 }
 

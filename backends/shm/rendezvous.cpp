@@ -5,6 +5,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <ctime>
@@ -20,22 +21,22 @@ using control::UniqueFd;
 using detail::fail;
 
 constexpr std::string_view name_prefix = ".railio-";
-/// Anybody may knock, and the guest must still find room.
-constexpr int most_callers = 64;
+/// Any process may connect, and the peer must still find room in the queue.
+constexpr int listen_backlog = 64;
 
-/// In the abstract namespace if the folder is empty.
-std::string path_of(const std::string& folder, const Invitation& invitation) {
+/// An empty `folder` gives a path in the abstract namespace.
+std::string path_of(const std::string& folder, const ShmAddress& address) {
   return fmt::format("{}{}{}{:016x}{:016x}", folder, folder.empty() ? '\0' : '/', name_prefix,
-                     invitation.name[0], invitation.name[1]);
+                     address.name[0], address.name[1]);
 }
 
-/// `call` is bind or connect. The path fits.
+/// `call` is bind or connect. check_folder() has made sure that the path fits.
 bool at_path(int (*call)(int, const sockaddr*, socklen_t), const UniqueFd& socket,
              const std::string& path) {
-  sockaddr_un address{AF_UNIX, {}};
-  std::ranges::copy(path, std::begin(address.sun_path));
+  sockaddr_un name{AF_UNIX, {}};
+  std::ranges::copy(path, std::begin(name.sun_path));
   const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
-  return call(socket.get(), reinterpret_cast<const sockaddr*>(&address), length) == 0;
+  return call(socket.get(), reinterpret_cast<const sockaddr*>(&name), length) == 0;
 }
 
 Result<UniqueFd> make_socket() {
@@ -52,55 +53,55 @@ bool is_own_user(const UniqueFd& socket) {
          peer.uid == geteuid();
 }
 
-Result<UniqueFd> reach(const Invitation& invitation, std::span<const std::string> folders) {
-  const char* obstacle =
-      "the two engines share neither a network namespace nor a folder of shm_dirs";
+Result<UniqueFd> connect_socket(const ShmAddress& address, std::span<const std::string> folders) {
+  const char* reason = "the two engines share neither a network namespace nor a folder of shm_dirs";
   for (std::size_t i = 0; i <= folders.size(); ++i) {
     auto socket = make_socket();
     RAILIO_TRY(socket);
-    const std::string path = path_of(i == 0 ? "" : folders[i - 1], invitation);
-    const bool reached = at_path(connect, *socket, path);
+    const std::string path = path_of(i == 0 ? "" : folders[i - 1], address);
+    const bool reached = at_path(::connect, *socket, path);
     if (reached && is_own_user(*socket)) return socket;
-    if (reached || errno == EACCES) obstacle = "the two engines run as different users";
+    if (reached || errno == EACCES) reason = "the two engines run as different users";
   }
-  return fail(Error{ErrorCode::not_found, obstacle});
+  return fail(Error{ErrorCode::not_found, reason});
 }
 
-constexpr std::size_t most_descriptors = 64;
+constexpr std::size_t max_descriptors = 64;
 
-/// A few bytes, with descriptors.
-struct Parcel {
+/// A msghdr with a few bytes and an SCM_RIGHTS payload.
+struct FdMessage {
   /// There is room for exactly `count`, so that the kernel closes any others.
-  Parcel(std::span<std::byte> bytes, std::size_t count) : part{bytes.data(), bytes.size()} {
+  FdMessage(std::span<std::byte> bytes, std::size_t count) : part{bytes.data(), bytes.size()} {
     message.msg_iov = &part;
     message.msg_iovlen = 1;
     message.msg_control = control.data();
     message.msg_controllen = CMSG_LEN(count * sizeof(int));
   }
-  Parcel(const Parcel&) = delete;
-  Parcel& operator=(const Parcel&) = delete;
+  FdMessage(const FdMessage&) = delete;
+  FdMessage& operator=(const FdMessage&) = delete;
 
   iovec part;
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(most_descriptors * sizeof(int))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(max_descriptors * sizeof(int))> control{};
   msghdr message{};
 };
 
-bool send_parcel(const UniqueFd& socket, std::span<std::byte> bytes,
-                 std::span<const int> descriptors) {
-  if (descriptors.empty() || descriptors.size() > most_descriptors) return false;
-  Parcel parcel(bytes, descriptors.size());
-  cmsghdr* const header = CMSG_FIRSTHDR(&parcel.message);
-  header->cmsg_len = parcel.message.msg_controllen;
+bool send_with_fds(const UniqueFd& socket, std::span<std::byte> bytes,
+                   std::span<const int> descriptors) {
+  if (descriptors.empty() || descriptors.size() > max_descriptors) return false;
+  FdMessage fds(bytes, descriptors.size());
+  cmsghdr* const header = CMSG_FIRSTHDR(&fds.message);
+  header->cmsg_len = fds.message.msg_controllen;
   header->cmsg_level = SOL_SOCKET;
   header->cmsg_type = SCM_RIGHTS;
   std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
-  return std::cmp_equal(sendmsg(socket.get(), &parcel.message, MSG_NOSIGNAL), bytes.size());
+  return std::cmp_equal(sendmsg(socket.get(), &fds.message, MSG_NOSIGNAL), bytes.size());
 }
 
-std::vector<int> take_parcel(const UniqueFd& socket, std::span<std::byte> bytes, std::size_t most) {
-  Parcel parcel(bytes, most);
-  if (recvmsg(socket.get(), &parcel.message, MSG_CMSG_CLOEXEC) <= 0) return {};
-  const cmsghdr* header = CMSG_FIRSTHDR(&parcel.message);
+std::vector<int> receive_with_fds(const UniqueFd& socket, std::span<std::byte> bytes,
+                                  std::size_t most) {
+  FdMessage fds(bytes, most);
+  if (recvmsg(socket.get(), &fds.message, MSG_CMSG_CLOEXEC) <= 0) return {};
+  const cmsghdr* header = CMSG_FIRSTHDR(&fds.message);
   if (header == nullptr || header->cmsg_type != SCM_RIGHTS || header->cmsg_len <= CMSG_LEN(0)) {
     return {};
   }
@@ -109,94 +110,71 @@ std::vector<int> take_parcel(const UniqueFd& socket, std::span<std::byte> bytes,
   return descriptors;
 }
 
-/// The guest's first message is the password, with the memory.
-bool greet(const UniqueFd& socket, Invitation invitation, const UniqueFd& memory) {
-  return send_parcel(socket, std::as_writable_bytes(std::span(invitation.password)),
-                     std::array{memory.get()});
-}
-
-/// Empty unless it is the guest's.
-UniqueFd take_greeting(const UniqueFd& socket, const Invitation& invitation) {
-  std::array<std::uint64_t, 2> password{};
-  UniqueFd memory([&] {
-    const auto taken = take_parcel(socket, std::as_writable_bytes(std::span(password)), 1);
-    return taken.empty() ? -1 : taken.front();
-  });
-  return password == invitation.password ? std::move(memory) : UniqueFd();
-}
-
 }  // namespace
 
-Bytes Invitation::encode() const {
-  const ByteView bytes = std::as_bytes(std::span(this, 1));
-  return {bytes.begin(), bytes.end()};
-}
-
-Result<Invitation> Invitation::decode(ByteView bytes) {
-  Invitation invitation;
-  // A later version may be longer.
-  if (bytes.size() < sizeof invitation) {
-    return fail(ErrorCode::invalid_argument, "the peer's address is malformed");
-  }
-  std::memcpy(&invitation, bytes.data(), sizeof invitation);
-  return invitation;
-}
-
-Result<Host> Host::open(const Invitation& invitation, std::span<const std::string> folders) {
-  Host host(invitation);
+Result<Acceptor> Acceptor::open(const ShmAddress& address, std::span<const std::string> folders) {
+  Acceptor acceptor(address);
   for (std::size_t i = 0; i <= folders.size(); ++i) {
     auto listener = make_socket();
     RAILIO_TRY(listener);
-    const std::string path = path_of(i == 0 ? "" : folders[i - 1], invitation);
+    const std::string path = path_of(i == 0 ? "" : folders[i - 1], address);
     // The file takes its mode from the socket, so it is never open to others.
     fchmod(listener->get(), S_IRUSR | S_IWUSR);
     if (!at_path(bind, *listener, path)) continue;
-    if (i > 0) host.files_.push_back(path);
-    if (listen(listener->get(), most_callers) == 0) host.listeners_.push_back(std::move(*listener));
+    if (i > 0) acceptor.files_.push_back(path);
+    if (listen(listener->get(), listen_backlog) == 0)
+      acceptor.listeners_.push_back(std::move(*listener));
   }
-  return host;
+  return acceptor;
 }
 
-Host::~Host() {
+Acceptor::~Acceptor() {
   for (const std::string& file : files_) unlink(file.c_str());
 }
 
-Result<Meeting> Host::welcome() {
+Result<Connection> Acceptor::accept() {
   for (const UniqueFd& listener : listeners_) {
-    for (int i = 0; i <= most_callers; ++i) {
+    for (int i = 0; i <= listen_backlog; ++i) {
       UniqueFd socket(
           [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
       if (!socket) break;
       if (!is_own_user(socket)) continue;
-      if (UniqueFd memory = take_greeting(socket, invitation_)) {
-        return Meeting{std::move(socket), std::move(memory)};
-      }
+      decltype(ShmAddress::password) password{};
+      UniqueFd memory([&] {
+        const auto taken = receive_with_fds(socket, std::as_writable_bytes(std::span(password)), 1);
+        return taken.empty() ? -1 : taken.front();
+      });
+      if (memory && password == address_.password)
+        return Connection{std::move(socket), std::move(memory)};
     }
   }
-  return fail(ErrorCode::device,
-              "the peer's memory did not come; check this process's limit on open files");
+  return fail(
+      ErrorCode::device,
+      "the peer's memory descriptor did not arrive; check this process's limit on open files");
 }
 
-Result<Meeting> visit(const Invitation& invitation, std::span<const std::string> folders,
-                      UniqueFd memory) {
-  Result<UniqueFd> socket = reach(invitation, folders);
-  // In case the host is killed before it can.
-  for (const std::string& folder : folders) unlink(path_of(folder, invitation).c_str());
+Result<Connection> connect(const ShmAddress& address, std::span<const std::string> folders,
+                           UniqueFd memory) {
+  Result<UniqueFd> socket = connect_socket(address, folders);
+  // The listening process may be killed before it removes them.
+  for (const std::string& folder : folders) unlink(path_of(folder, address).c_str());
   RAILIO_TRY(socket);
-  if (!greet(*socket, invitation, memory))
-    return fail(ErrorCode::device, "the peer did not take the memory");
-  return Meeting{std::move(*socket), std::move(memory)};
+  auto password = address.password;
+  if (!send_with_fds(*socket, std::as_writable_bytes(std::span(password)),
+                     std::array{memory.get()}))
+    return fail(ErrorCode::device, "cannot send the memory descriptor to the peer");
+  return Connection{std::move(*socket), std::move(memory)};
 }
 
 Status send_descriptors(const UniqueFd& socket, std::span<const int> descriptors) {
-  if (std::byte nothing{}; send_parcel(socket, {&nothing, 1}, descriptors)) return {};
+  if (std::byte nothing{}; send_with_fds(socket, {&nothing, 1}, descriptors)) return {};
   return fail(ErrorCode::exhausted,
               "cannot pass descriptors; check this process's limit on open files");
 }
 
 std::vector<int> take_descriptors(const UniqueFd& socket) {
   std::byte nothing{};
-  return take_parcel(socket, {&nothing, 1}, most_descriptors);
+  return receive_with_fds(socket, {&nothing, 1}, max_descriptors);
 }
 
 Status check_folder(const std::string& folder) {
@@ -206,20 +184,20 @@ Status check_folder(const std::string& folder) {
               "option shm_dirs: '{}' is not an absolute path of at most {} bytes", folder, spare);
 }
 
-void sweep(const std::string& folder) {
-  // One that is younger may be bound, and about to listen.
-  constexpr std::time_t least_age = 2;
+void remove_stale_sockets(const std::string& folder) {
+  // A newer socket may be bound and about to listen.
+  constexpr std::time_t min_age = 2;
   const std::size_t path_bytes = path_of(folder, {}).size();
   for (const std::string& name : detail::names_in_folder(folder.c_str())) {
     const std::string path = fmt::format("{}/{}", folder, name);
     struct stat file {};
     if (!name.starts_with(name_prefix) || path.size() != path_bytes ||
         lstat(path.c_str(), &file) != 0 || !S_ISSOCK(file.st_mode) || file.st_uid != geteuid() ||
-        std::time(nullptr) - file.st_mtime < least_age) {
+        std::time(nullptr) - file.st_mtime < min_age) {
       continue;
     }
     const auto socket = make_socket();
-    if (socket && !at_path(connect, *socket, path) && errno == ECONNREFUSED) unlink(path.c_str());
+    if (socket && !at_path(::connect, *socket, path) && errno == ECONNREFUSED) unlink(path.c_str());
   }
 }
 

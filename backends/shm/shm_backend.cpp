@@ -12,6 +12,7 @@
 #include <fstream>
 
 #include "backends/shm/rendezvous.h"
+#include "engine/base/bytes.h"
 #include "engine/base/errors.h"
 
 namespace railio::shm {
@@ -25,11 +26,11 @@ constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 
 tl::unexpected<Error> memory_error(std::size_t size) {
   return fail(errno == ENOSYS || errno == EPERM ? ErrorCode::not_found : ErrorCode::exhausted,
-              "cannot have {} bytes of shared memory: {}", size,
+              "cannot allocate {} bytes of shared memory: {}", size,
               std::system_category().message(errno));
 }
 
-/// It has no name, so it goes with the last process that has it.
+/// A memfd has no name, so the last process to close it frees it.
 Result<UniqueFd> make_memory(std::size_t size) {
   UniqueFd memory([] { return memfd_create("railio", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
   if (!memory || fchmod(memory.get(), S_IRUSR | S_IWUSR) != 0 ||
@@ -48,7 +49,10 @@ Result<std::shared_ptr<std::byte>> map_memory(const UniqueFd& memory, std::size_
   if (found < 0 || (found & seals) != seals || fstat(memory.get(), &file) != 0 ||
       std::cmp_not_equal(file.st_size, size) || fstatfs(memory.get(), &system) != 0 ||
       system.f_type == HUGETLBFS_MAGIC) {
-    return fail(ErrorCode::invalid_argument, "the peer's memory is not sealed at the agreed size");
+    return fail(
+        ErrorCode::invalid_argument,
+        "the peer's memory is not sealed at {} bytes of ordinary pages (seals {:#x}, size {})",
+        size, found, file.st_size);
   }
   void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
   if (start == MAP_FAILED) return memory_error(size);
@@ -56,27 +60,28 @@ Result<std::shared_ptr<std::byte>> map_memory(const UniqueFd& memory, std::size_
                                     [size](std::byte* own) { munmap(own, size); });
 }
 
-/// The initiator waits, and the target comes with the memory. Their socket stays, as the bell.
+/// The initiator listens, and the target connects and sends the memory. The socket then carries
+/// wake-ups.
 class ShmLane final : public SharedLane {
  public:
   ShmLane(std::size_t size, std::span<const std::string> folders)
       : size_(size), folders_(folders) {}
 
-  Status invite(const Invitation& invitation) {
-    address_ = invitation.encode();
-    return Host::open(invitation, folders_).map([this](Host host) {
-      host_.emplace(std::move(host));
+  Status listen(const ShmAddress& address) {
+    detail::append_bytes(address_, address);
+    return Acceptor::open(address, folders_).map([this](Acceptor acceptor) {
+      acceptor_.emplace(std::move(acceptor));
     });
   }
 
   Bytes address() const override { return address_; }
 
   Status connect(ByteView peer_address) override {
-    Result<Meeting> meeting = host_ ? host_->welcome() : accept_invitation(peer_address);
-    host_.reset();
-    RAILIO_TRY(meeting);
-    socket_ = std::make_shared<UniqueFd>(std::move(meeting->socket));
-    return map_memory(meeting->memory, size_).map([this](auto mapped) {
+    Result<Connection> connection = acceptor_ ? acceptor_->accept() : connect_to(peer_address);
+    acceptor_.reset();
+    RAILIO_TRY(connection);
+    socket_ = std::make_shared<UniqueFd>(std::move(connection->socket));
+    return map_memory(connection->memory, size_).map([this](auto mapped) {
       memory_ = std::move(mapped);
     });
   }
@@ -84,7 +89,7 @@ class ShmLane final : public SharedLane {
   int fd() const override { return socket_->get(); }
   std::shared_ptr<std::byte> memory() const override { return memory_; }
 
-  // If the socket is full, the peer has rings enough.
+  // A full socket loses nothing, since the peer has wake-ups pending.
   std::function<void()> bell() const override {
     return [weak = std::weak_ptr(socket_)] {
       if (const auto socket = weak.lock()) send(socket->get(), "", 1, MSG_NOSIGNAL);
@@ -92,10 +97,10 @@ class ShmLane final : public SharedLane {
   }
 
   Result<bool> take_rings() override {
-    std::array<char, 4096> rings;
-    const ssize_t count = recv(socket_->get(), rings.data(), rings.size(), 0);
+    std::array<char, 4096> wakeups;
+    const ssize_t count = recv(socket_->get(), wakeups.data(), wakeups.size(), 0);
     if (count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR))) return count > 0;
-    return fail(ErrorCode::device, "the other end has let go of the shared memory");
+    return fail(ErrorCode::device, "the other end has closed the shared memory");
   }
 
   Status send_descriptors(std::span<const int> descriptors) override {
@@ -104,23 +109,28 @@ class ShmLane final : public SharedLane {
   std::vector<int> take_descriptors() override { return shm::take_descriptors(*socket_); }
 
  private:
-  Result<Meeting> accept_invitation(ByteView peer_address) const {
-    const auto invitation = Invitation::decode(peer_address);
-    RAILIO_TRY(invitation);
+  Result<Connection> connect_to(ByteView peer_address) const {
+    ShmAddress address;
+    // Later versions only append fields.
+    if (peer_address.size() < sizeof address) {
+      return fail(ErrorCode::invalid_argument, "the peer's address has {} bytes, and needs {}",
+                  peer_address.size(), sizeof address);
+    }
+    std::memcpy(&address, peer_address.data(), sizeof address);
     return make_memory(size_).and_then(
-        [&](UniqueFd memory) { return visit(*invitation, folders_, std::move(memory)); });
+        [&](UniqueFd memory) { return shm::connect(address, folders_, std::move(memory)); });
   }
 
   const std::size_t size_;
   const std::span<const std::string> folders_;
   Bytes address_;
-  std::optional<Host> host_;
+  std::optional<Acceptor> acceptor_;
   std::shared_ptr<UniqueFd> socket_;
   std::shared_ptr<std::byte> memory_;
 };
 
-/// The kernel's boot and this network namespace, or empty. It only spares the socket files where
-/// the abstract namespace is sure to serve.
+/// The kernel's boot and this network namespace, or empty. Where both ends agree on it, the
+/// abstract namespace is shared, and no socket files are needed.
 Bytes describe_namespace() {
   std::string boot;
   struct stat network {};
@@ -151,7 +161,7 @@ class ShmBackend final : public Backend {
     auto lane = std::make_unique<ShmLane>(spec.shared_bytes, folders);
     if (!spec.initiator) return lane;
     const auto& random = context_.random;
-    RAILIO_TRY(lane->invite({.name = {random(), random()}, .password = {random(), random()}}));
+    RAILIO_TRY(lane->listen({.name = {random(), random()}, .password = {random(), random()}}));
     return lane;
   }
 
@@ -166,7 +176,7 @@ BackendFactory backend_factory() {
   return {"shm", [](const BackendContext& context) -> Result<std::unique_ptr<Backend>> {
             for (const std::string& folder : *context.options.shm_dirs) {
               RAILIO_TRY(check_folder(folder));
-              sweep(folder);
+              remove_stale_sockets(folder);
             }
             return std::make_unique<ShmBackend>(context);
           }};

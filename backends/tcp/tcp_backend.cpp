@@ -3,8 +3,8 @@
 namespace railio::tcp {
 namespace {
 
-/// A lane is a further connection to the peer's one port, as the engine has dialled and
-/// authenticated it. All that travels on it is the engine's packed path.
+/// A lane is a further connection to the peer's one port, which the engine has opened and
+/// authenticated. It carries the packed path.
 class TcpBackend final : public Backend {
  public:
   explicit TcpBackend(const Options& options)

@@ -10,6 +10,7 @@
 #include "backends/shm/rendezvous.h"
 #include "backends/shm/shm_backend.h"
 #include "engine/api/handles.h"
+#include "engine/base/bytes.h"
 #include "engine/core/peer_state.h"
 #include "tests/support/channels.h"
 
@@ -65,9 +66,13 @@ TEST_CASE("engines on one host share memory unless either is told not to", "[shm
 }
 
 TEST_CASE("a peer that cannot share memory is tried once, and is no fall-back", "[shm]") {
-  // As on two hosts: the invitation names a socket that is not there.
+  // As on two hosts: the address names a socket that is not there.
   struct Elsewhere final : SharedLane {
-    Bytes address() const override { return shm::Invitation{.name = {1, 2}}.encode(); }
+    Bytes address() const override {
+      Bytes bytes;
+      detail::append_bytes(bytes, shm::ShmAddress{.name = {1, 2}});
+      return bytes;
+    }
     std::shared_ptr<std::byte> memory() const override { return nullptr; }
     std::function<void()> bell() const override { return nullptr; }
     Result<bool> take_rings() override { return false; }
@@ -104,35 +109,35 @@ TEST_CASE("a peer that cannot share memory is tried once, and is no fall-back", 
   CHECK((tries == 1 && p.initiator.stats().fallbacks == 0 && log.lines_with("") == 0));
 }
 
-TEST_CASE("only the guest with the password is let in, and no file stays", "[shm]") {
+TEST_CASE("only the peer with the password is let in, and no file stays", "[shm]") {
   const Folder folder;
   const std::vector folders = {folder.path};
   const auto random = control::system_random();
-  const shm::Invitation invitation{.name = {random(), random()}, .password = {3, 4}};
+  const shm::ShmAddress address{.name = {random(), random()}, .password = {3, 4}};
   const auto memory = [] {
     return control::UniqueFd([] { return memfd_create("test", MFD_CLOEXEC); });
   };
   {
-    shm::Host host = must(shm::Host::open(invitation, folders));
+    shm::Acceptor acceptor = must(shm::Acceptor::open(address, folders));
     REQUIRE(folder.files() == 1);
     CHECK(fs::directory_iterator(folder.path)->status().permissions() ==
           (fs::perms::owner_read | fs::perms::owner_write));
-    const auto stranger = shm::visit({.name = invitation.name, .password = {3, 5}}, {}, memory());
-    CHECK_ERROR(device, "did not come", host.welcome());
-    const auto guest = shm::visit(invitation, {}, memory());
-    CHECK_OK(host.welcome());
+    const auto impostor = shm::connect({.name = address.name, .password = {3, 5}}, {}, memory());
+    CHECK_ERROR(device, "did not arrive", acceptor.accept());
+    const auto peer = shm::connect(address, {}, memory());
+    CHECK_OK(acceptor.accept());
   }
   CHECK(folder.files() == 0);
-  const shm::Host killed_later = must(shm::Host::open(invitation, folders));
-  CHECK_OK(shm::visit(invitation, folders, memory()));
+  const shm::Acceptor killed_later = must(shm::Acceptor::open(address, folders));
+  CHECK_OK(shm::connect(address, folders, memory()));
   CHECK(folder.files() == 0);
 }
 
-TEST_CASE("an engine removes the sockets of dead hosts, and nothing else", "[shm]") {
+TEST_CASE("an engine removes the sockets of dead processes, and nothing else", "[shm]") {
   const Folder folder;
   const std::vector folders = {folder.path};
   const auto random = control::system_random();
-  const shm::Host alive = must(shm::Host::open({.name = {random(), random()}}, folders));
+  const shm::Acceptor alive = must(shm::Acceptor::open({.name = {random(), random()}}, folders));
   const std::string dead = folder.path + "/.railio-" + std::string(32, '0');
   REQUIRE(mknod(dead.c_str(), S_IFSOCK | S_IRUSR | S_IWUSR, 0) == 0);
   std::ofstream(folder.path + "/.railio-" + std::string(32, '1')) << "no socket";
@@ -155,8 +160,9 @@ TEST_CASE("memory that its peer could shrink is refused", "[shm]") {
       {.route = {}, .initiator = true, .connection = nullptr, .shared_bytes = 4096}));
   control::UniqueFd unsealed([] { return memfd_create("test", MFD_CLOEXEC); });
   REQUIRE(ftruncate(unsealed.get(), 4096) == 0);
-  const auto guest =
-      shm::visit(must(shm::Invitation::decode(lane->address())), {}, std::move(unsealed));
+  shm::ShmAddress address;
+  std::memcpy(&address, lane->address().data(), sizeof address);
+  const auto peer = shm::connect(address, {}, std::move(unsealed));
   CHECK_ERROR(invalid_argument, "not sealed", lane->connect({}));
 }
 

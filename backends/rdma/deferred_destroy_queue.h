@@ -3,56 +3,56 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "backends/rdma/verbs.h"
+#include "engine/base/mutex.h"
 #include "railio/backend.h"
 
 namespace railio::rdma {
 
-/// Destroys one device's verbs objects. Those that the driver will not let go are counted, logged
-/// and tried again, until the device is closed, which takes them all. Safe from any thread.
-class Custodian : public std::enable_shared_from_this<Custodian> {
+/// Destroys one device's verbs objects. Those that the driver refuses to destroy are counted,
+/// logged and retried until the device is closed, which frees them all. Safe from any thread.
+class DeferredDestroyQueue : public std::enable_shared_from_this<DeferredDestroyQueue> {
  public:
-  Custodian(Verbs& verbs, std::string device, const BackendContext& backend)
+  DeferredDestroyQueue(Verbs& verbs, std::string device, const BackendContext& backend)
       : verbs_(verbs), device_(std::move(device)), backend_(backend) {}
 
   Verbs& verbs() const { return verbs_; }
-  /// `attempt` gives 0 or an errno.
+  /// `attempt` returns 0 or an errno.
   template <class Attempt>
   void destroy(Attempt attempt) noexcept try {
-    if (const int code = attempt()) keep(std::move(attempt), code);
+    if (const int code = attempt()) enqueue(std::move(attempt), code);
   } catch (const std::bad_alloc&) {
-    // The object then goes with its device.
+    // Closing the device then frees the object.
     return;
   }
   /// Never waits for a driver call.
   std::size_t undestroyed() const { return count_; }
-  /// Just before the device is closed. Nothing is tried after this.
+  /// Makes the last attempt, just before the device is closed.
   void close();
 
  private:
-  void keep(std::function<int()> attempt, int code);
-  /// With the lock. In the order in which they failed, which has children before their parents.
-  void try_again();
-  void try_again_later();
+  void enqueue(std::function<int()> attempt, int code);
+  /// Goes in the order of failure, which has children before their parents.
+  void retry_all() RAILIO_REQUIRES(mutex_);
+  void retry_after(Seconds delay);
 
   Verbs& verbs_;
   const std::string device_;
   const BackendContext& backend_;
   std::atomic<std::size_t> count_ = 0;
-  std::mutex mutex_;
-  std::vector<std::function<int()>> left_;
-  Seconds delay_{};
+  detail::Mutex mutex_;
+  std::vector<std::function<int()>> pending_ RAILIO_GUARDED_BY(mutex_);
 };
 
 template <class T, int (Verbs::*Destroy)(T*)>
 struct Deleter {
-  Custodian* custodian = nullptr;
+  DeferredDestroyQueue* destroy_queue = nullptr;
   void operator()(T* object) const {
-    custodian->destroy([&verbs = custodian->verbs(), object] { return (verbs.*Destroy)(object); });
+    destroy_queue->destroy(
+        [&verbs = destroy_queue->verbs(), object] { return (verbs.*Destroy)(object); });
   }
 };
 
@@ -72,7 +72,7 @@ struct Queues {
 };
 
 struct QueuesDeleter {
-  Custodian* custodian = nullptr;
+  DeferredDestroyQueue* destroy_queue = nullptr;
   void operator()(Queues* queues) const;
 };
 using OwnedQueues = std::unique_ptr<Queues, QueuesDeleter>;

@@ -1,4 +1,4 @@
-#include "backends/rdma/diagnosis.h"
+#include "backends/rdma/errors.h"
 
 #include <sys/resource.h>
 
@@ -107,8 +107,7 @@ Error unlisted_error(const KernelDevice& device) {
   }
   return because(
       fmt::format("libibverbs has no provider that fits its driver{}; install ibverbs-providers, "
-                  "or the vendor's "
-                  "library of the same version as the driver",
+                  "or the vendor's library of the same version as the driver",
                   device.driver.empty() ? "" : ", " + device.driver));
 }
 

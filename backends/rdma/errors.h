@@ -7,7 +7,7 @@
 #include "backends/rdma/sysfs.h"
 #include "engine/base/errors.h"
 
-/// From what verbs reports to an error that says what to check.
+/// Turns verbs failures into errors that say what to check.
 namespace railio::rdma {
 
 using detail::fail;
@@ -21,7 +21,7 @@ Error no_rc_error();
 Error removed_error();
 /// For when libibverbs says IBV_FORK_DISABLED.
 Error fork_error();
-/// Why libibverbs does not list or open a device that the kernel has: `denied` if it is the file.
+/// Why libibverbs does not list or open a device that the kernel has. A file error is `denied`.
 Error unlisted_error(const KernelDevice& device);
 
 inline constexpr std::string_view raise_memlock =

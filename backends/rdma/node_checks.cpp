@@ -1,12 +1,12 @@
-#include "backends/rdma/examination.h"
+#include "backends/rdma/node_checks.h"
 
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <set>
 
-#include "backends/rdma/diagnosis.h"
 #include "backends/rdma/discovery.h"
+#include "backends/rdma/errors.h"
 #include "backends/rdma/gpu_access.h"
 #include "engine/base/findings.h"
 #include "engine/base/text.h"
@@ -14,9 +14,9 @@
 namespace railio::rdma {
 namespace {
 
-class Examination {
+class NodeChecker {
  public:
-  Examination(const BackendContext& backend, std::shared_ptr<GpuRuntime> gpu)
+  NodeChecker(const BackendContext& backend, std::shared_ptr<GpuRuntime> gpu)
       : backend_(backend), gpu_(std::move(gpu)) {}
 
   void run(const std::shared_ptr<Verbs>& verbs) {
@@ -72,7 +72,7 @@ class Examination {
     }
   }
 
-  /// A kind of device that railio cannot use is not at fault.
+  /// An unsupported kind of device is only a warning, since nothing on it is broken.
   void report_unusable(const std::string& name, const Error& error) {
     report(error.code == ErrorCode::unsupported ? Health::warning : Health::broken,
            error.code == ErrorCode::denied ? "permissions" : "device", name, error);
@@ -91,11 +91,11 @@ class Examination {
     if (!check_gids(port, *attributes)) return;
     check_mtu(port, *attributes);
     if (roce && !port.device->is_soft_roce()) check_traffic_class(port);
-    if (const auto fault = port.device->firmware_fault()) {
+    if (const auto fault = port.device->firmware_bug()) {
       report(Health::warning, "device", port.name, *fault);
     }
-    if (const auto serving = put_in_service(port, backend_); !serving) {
-      return report_unusable(port.name, serving.error());
+    if (const auto prepared = prepare_port(port, backend_); !prepared) {
+      return report_unusable(port.name, prepared.error());
     }
     if (gpu_) check_gpu_memory(port);
   }
@@ -151,7 +151,7 @@ class Examination {
         "DSCP times 4; if 0 is meant, set traffic_class to 0";
   }
 
-  /// Either way will do.
+  /// One working registration method is enough.
   void check_gpu_memory(const Port& port) {
     const Memory::Gpu gpu{gpu_, 0, 0};
     const Status by_dmabuf = try_gpu_method(port, backend_, gpu, GpuMethod::dmabuf);
@@ -202,9 +202,9 @@ std::vector<Finding> examine(const Result<std::shared_ptr<Verbs>>& verbs,
     return {detail::finding_from(Health::broken, "libibverbs", "", verbs.error(),
                                  "install rdma-core 32 or later")};
   }
-  Examination examination(backend, gpu);
-  examination.run(*verbs);
-  return std::move(examination.findings);
+  NodeChecker checker(backend, gpu);
+  checker.run(*verbs);
+  return std::move(checker.findings);
 }
 
 }  // namespace railio::rdma
