@@ -127,6 +127,8 @@ def choose_precompiled(
 ) -> dict[Path, Path]:
     """Gives files a header to take precompiled. Each includes its own, so that hides nothing."""
     weight = {header: sum(map(size, reads[header])) for header in headers}
+    # A macro that is set before an include may change what that header declares.
+    files = [file for file in files if not re.search(r"#define(?s:.*)#include", file.read_text())]
     users = {header: [file for file in files if header in reads[file]] for header in headers}
     chosen: dict[Path, Path] = {}
 
@@ -141,6 +143,19 @@ def choose_precompiled(
     return chosen
 
 
+def covered_headers(
+    files: list[Path], chosen: dict[Path, Path], reads: dict[Path, frozenset[Path]]
+) -> dict[Path, Path]:
+    """For each source whose check is also that of its first header, that header."""
+    covered = {}
+    for source in (file for file in files if file.suffix != ".h"):
+        first = re.match(r'(?:\s|//.*)*#include "(.*)"', source.read_text())
+        header = ROOT / first[1] if first else None
+        if header is not None and header in files and chosen.get(source, header) in reads[header]:
+            covered[source] = header
+    return covered
+
+
 def alone(build: Path, files: list[Path]) -> bool:
     # A precompiled header fits only the flags that it was made with, so all files get all flags.
     flags = ["-std=c++20", "-Wthread-safety", "-Werror"]
@@ -152,6 +167,8 @@ def alone(build: Path, files: list[Path]) -> bool:
     records = {file: record_for(COMPILER, flags, reads[file]) for file in files}
     pending = not_yet_passed(records)
     chosen = choose_precompiled(pending, [file for file in files if file.suffix == ".h"], reads)
+    covered = covered_headers(pending, chosen, reads)
+    pending = [file for file in pending if file not in covered.values()]
 
     with tempfile.TemporaryDirectory() as folder:
         built = {header: f"{folder}/{i}.pch" for i, header in enumerate(set(chosen.values()))}
@@ -168,6 +185,7 @@ def alone(build: Path, files: list[Path]) -> bool:
             passed = passes(build, [COMPILER, *flags, *usable, "-fsyntax-only", "-xc++", *subject])
             if passed:
                 records[file].touch()
+                records[covered.get(file, file)].touch()
             return passed
 
         return all([run_all(precompile, built), run_all(check, pending)])

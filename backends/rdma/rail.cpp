@@ -1,5 +1,6 @@
 #include "backends/rdma/rail.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "backends/rdma/errors.h"

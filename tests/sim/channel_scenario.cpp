@@ -1,6 +1,7 @@
 // A channel and a counter under the faults of a scenario.
 #include <set>
 
+#include "engine/base/errors.h"
 #include "tests/sim/cluster.h"
 #include "tests/sim/scenario.h"
 #include "tests/support/must.h"

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/base/errors.h"
 #include "tests/sim/cluster.h"
 #include "tests/sim/scenario.h"
 #include "tests/support/must.h"
