@@ -7,8 +7,10 @@
 namespace railio::rdma {
 namespace {
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `member` is the name that is declared
 #define RAILIO_BIND(how, symbol, member) \
   decltype(&(symbol)) member = bind_.how<decltype(symbol)>(#symbol)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // The types come from the real header, so they cannot drift. The data path needs no symbols: the
 // header's inline functions call through the device's context.
