@@ -11,6 +11,8 @@ cpp = meson.get_compiler('cpp')
 add_project_arguments('-Wshadow', '-Wnon-virtual-dtor', language: 'cpp')
 # Without this, GCC inlines no exported function into another.
 add_project_arguments(cpp.get_supported_arguments('-fno-semantic-interposition'), language: 'cpp')
+# Unity units include by absolute path. With that in __FILE__, no other checkout could use ccache's copy.
+add_project_arguments('-fmacro-prefix-map=@0@/='.format(meson.project_source_root()), language: 'cpp')
 
 # Header-only, and packaged without pkg-config files.
 cpp.has_header('tl/expected.hpp', required: true)
@@ -65,6 +67,7 @@ internals = static_library(
   cpp_args: feature_args + ['-DMSGPACK_NO_BOOST', '-DRAILIO_VERSION="@0@"'.format(meson.project_version())],
   include_directories: [public_includes, private_includes],
   dependencies: library_deps,
+  gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )
 internals_dep = declare_dependency(

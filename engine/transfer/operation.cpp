@@ -65,6 +65,8 @@ Status Operation::submit(Seconds deadline) {
   return {};
 }
 
+bool Operation::is_held_back() const { return table_->abandoned.holds_back(job.id); }
+
 void Operation::proceed() {
   if (state_ == OperationState::finished) return;
   if (state_ == OperationState::abandoned) return awaits_peer() ? void() : retire();

@@ -146,7 +146,7 @@ class Operation : public Outcome,
 
  private:
   bool is_read() const { return job.op == Op::read; }
-  bool is_held_back() const { return table_->abandoned.holds_back(job.id); }
+  bool is_held_back() const;
   bool is_under_way() const { return in_flight_ > 0 || awaits_answer(); }
   /// Even the report of a failure would tell the peer that this engine has let go of its memory.
   bool awaits_peer() const { return is_under_way() || (notice_ != Notice::none && is_held_back()); }

@@ -199,7 +199,7 @@ TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[u
   Handshake listener = Handshake::listener(key, self, 5, ones);
   const control::Message proof = step(dialler, step(listener, dialler.hello()));
   CHECK(hex(std::get<Proof>(proof).mac) ==
-        "9698d52df5a9e43e71d97edd8ff959b4f720cbb74ce1e46544e41cade3f222ba");
+        "5eb4dcca3c39d181f7d93c5b44cdd1f705413ec915c2c29cdf2c2e2ce0d544c6");
 
   SECTION("both hold it") {
     CHECK(!dialler.receive(step(listener, proof)).value());
@@ -224,7 +224,7 @@ TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[u
     hello.oldest = hello.newest = 1;
     const Fault refusal = Handshake::listener(key, self, 6, ones).receive(hello).error();
     CHECK(refusal.reason == Reason::unsupported);
-    CHECK_THAT(refusal.text, ContainsText("version 1, and the listener version 2"));
+    CHECK_THAT(refusal.text, ContainsText("version 1, and the listener version 3"));
   }
   SECTION("a feature is passed over, unless it is required") {
     Proof newer = std::get<Proof>(proof);
