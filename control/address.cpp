@@ -7,7 +7,6 @@
 #include <charconv>
 
 #include "control/crypto.h"
-#include "engine/base/text.h"
 
 namespace railio::control {
 namespace {
@@ -26,6 +25,12 @@ std::optional<T> parse_number(std::string_view text, int base) {
   const auto [stop, error] = std::from_chars(text.data(), end, value, base);
   if (error != std::errc() || stop != end) return std::nullopt;
   return value;
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view blank = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blank), text.size()));
+  return text.substr(0, text.find_last_not_of(blank) + 1);
 }
 
 /// Removes and returns what comes before the next slash.
@@ -63,7 +68,7 @@ std::string to_string(const Address& address) {
 }
 
 Expected<Address> parse_address(std::string_view text) {
-  std::string_view host = detail::trimmed(text);
+  std::string_view host = trimmed(text);
   std::optional<std::string_view> port;
   if (host.starts_with('[')) {
     const std::size_t close = host.find(']');
@@ -87,7 +92,7 @@ std::string to_string(const Endpoint& endpoint) {
 }
 
 Expected<Endpoint> parse_endpoint(std::string_view text) {
-  text = detail::trimmed(text);
+  text = trimmed(text);
   const std::size_t separator = text.find("://");
   const bool bare = separator == std::string_view::npos;
   if (!bare) {

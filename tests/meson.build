@@ -1,6 +1,6 @@
 # bench/run takes the baselines too, and builds no tests.
 if with_gpu
-  test_kernels = [device_code, files('gpu/test_kernels.cu')]
+  test_kernels = [device_code, files('backends/gpu/test_kernels.cu')]
   test_kernel_code = static_library(
     'test-kernels',
     custom_target(
@@ -13,7 +13,7 @@ if with_gpu
   )
   executable(
     'railio-gpu-baselines',
-    'gpu/baselines.cpp',
+    'backends/gpu/baselines.cpp',
     link_with: test_kernel_code,
     dependencies: internals_dep,
     build_by_default: not for_wheel,
@@ -31,16 +31,16 @@ if not with_tests
 endif
 
 # The simulators copy much, so they are built as the product is.
-stand_in_calls = files('gpu/stand_in_library.cpp', 'gpu/stand_in_sharing.cpp', 'gpu/stand_in_streams.cpp')
+stand_in_calls = files('backends/gpu/stand_in_library.cpp', 'backends/gpu/stand_in_sharing.cpp', 'backends/gpu/stand_in_streams.cpp')
 stand_in = static_library(
   'stand-in',
-  [files('gpu/kernel_on_cpu.cpp', 'gpu/stand_in.cpp'), stand_in_calls],
+  [files('backends/gpu/kernel_on_cpu.cpp', 'backends/gpu/stand_in.cpp'), stand_in_calls],
   # A kernel's threads run one by one, which unoptimised takes the sanitizers minutes.
   cpp_args: ['-O2', '-fno-strict-aliasing'],
   dependencies: internals_dep,
   pic: true,
 )
-subdir('gpu/driver')
+subdir('backends/gpu/driver')
 simulators = static_library(
   'simulators',
   files(
@@ -70,7 +70,7 @@ simulators = static_library(
 
 simulate = executable(
   'railio-simulate',
-  files('sim/checks.cpp', 'sim/figures.cpp', 'sim/main.cpp', 'sim/posting.cpp'),
+  files('sim/checks.cpp', 'sim/figures.cpp', 'sim/main.cpp', 'sim/posting.cpp', 'sim/waiters.cpp'),
   link_with: simulators,
   dependencies: internals_dep,
 )
@@ -97,9 +97,49 @@ harness = static_library(
 )
 harness_dep = declare_dependency(link_with: [harness, simulators, test_kernel_code], dependencies: [internals_dep, catch2_dep])
 
+unit_tests = files(
+  'control/formats.cpp',
+  'engine/api/options.cpp',
+  'engine/events/duplicate_filter.cpp',
+  'engine/lease/claims.cpp',
+  'engine/lease/lease_table.cpp',
+  'engine/memory/revocation.cpp',
+  'engine/memory/slot_pool.cpp',
+  'engine/plan/overlap.cpp',
+  'engine/plan/planner.cpp',
+  'engine/ring/credit_ring.cpp',
+  'engine/ring/ring_stores.cpp',
+  'engine/routing/lanes.cpp',
+  'engine/runtime/monitor.cpp',
+  'engine/transfer/operation.cpp',
+  'engine/transport/peer_context.cpp',
+  'engine/transport/rail_table.cpp',
+  'engine/transport/remote_region.cpp',
+  'engine/transport/submission_ledger.cpp',
+)
 suite = executable(
   'railio-tests',
+  unit_tests,
   files(
+    'backends/gpu/after.cpp',
+    'backends/gpu/application.cpp',
+    'backends/gpu/kernel.cpp',
+    'backends/gpu/mapping.cpp',
+    'backends/gpu/paths.cpp',
+    'backends/gpu/registration.cpp',
+    'backends/gpu/vendor_libraries.cpp',
+    'backends/rdma/data_path.cpp',
+    'backends/rdma/doctor.cpp',
+    'backends/rdma/nics.cpp',
+    'backends/rdma/packing.cpp',
+    'backends/rdma/rails.cpp',
+    'backends/rdma/rings.cpp',
+    'backends/rdma/setup.cpp',
+    'backends/rdma/verbs_contract.cpp',
+    'backends/shm/sharing.cpp',
+    'backends/tcp/channel_peer.cpp',
+    'backends/tcp/connections.cpp',
+    'backends/tcp/frames.cpp',
     'conformance/atomics.cpp',
     'conformance/bad_input.cpp',
     'conformance/channel_ends.cpp',
@@ -112,43 +152,16 @@ suite = executable(
     'conformance/outages.cpp',
     'conformance/scopes.cpp',
     'conformance/transfers.cpp',
+    'faults/interleavings.cpp',
     'faults/peers.cpp',
     'faults/rails.cpp',
     'faults/seeds.cpp',
     'fuzz/replay.cpp',
-    'gpu/after.cpp',
-    'gpu/application.cpp',
-    'gpu/kernel.cpp',
-    'gpu/mapping.cpp',
-    'gpu/paths.cpp',
-    'gpu/registration.cpp',
-    'gpu/vendor_libraries.cpp',
     'process/channels.cpp',
     'process/churn.cpp',
     'process/faults.cpp',
-    'rdma/data_path.cpp',
-    'rdma/doctor.cpp',
-    'rdma/nics.cpp',
-    'rdma/packing.cpp',
-    'rdma/rails.cpp',
-    'rdma/rings.cpp',
-    'rdma/setup.cpp',
-    'shm/sharing.cpp',
-    'tcp/channel_peer.cpp',
-    'tcp/connections.cpp',
-    'tcp/frames.cpp',
     'topology/ranking.cpp',
     'topology/sessions.cpp',
-    'unit/bookkeeping.cpp',
-    'unit/credit_ring.cpp',
-    'unit/formats.cpp',
-    'unit/interleavings.cpp',
-    'unit/options.cpp',
-    'unit/overlap.cpp',
-    'unit/planner.cpp',
-    'unit/ring_stores.cpp',
-    'unit/slots.cpp',
-    'verbs/contract.cpp',
     'vm/faults.cpp',
     'vm/setup.cpp',
   ),
@@ -166,7 +179,7 @@ other_process = executable(
 # A program of its own, since it replaces operator new.
 allocations = executable(
   'railio-allocation-tests',
-  ['faults/exceptions.cpp', 'support/allocator.cpp', 'unit/allocations.cpp'],
+  ['faults/exceptions.cpp', 'support/allocator.cpp', 'engine/transfer/allocations.cpp'],
   dependencies: harness_dep,
   override_options: unoptimised,
 )
@@ -274,7 +287,7 @@ endforeach
 foreach vendor : ['cuda', 'hip']
   test(
     f'declarations against the headers of @vendor@',
-    find_program('gpu/check-declarations'),
+    find_program('backends/gpu/check-declarations'),
     args: [vendor, cpp.cmd_array()],
     suite: 'system',
     timeout: 300,
@@ -285,7 +298,7 @@ foreach target : ['sm_90', 'gfx942', 'gfx950']
   test(
     f'the copy kernel as it is compiled for @target@',
     find_program('python3'),
-    args: ['-B', files('gpu/check_kernel.py'), target],
+    args: ['-B', files('backends/gpu/check_kernel.py'), target],
     suite: 'system',
     timeout: 300,
   )
@@ -303,7 +316,7 @@ if with_cli and with_python
     'the Python package',
     find_program('python/run'),
     args: [python.full_path(), extension, railio_command, '--ignore=full'],
-    env: {'LD_LIBRARY_PATH': meson.current_build_dir() / 'gpu/driver'},
+    env: {'LD_LIBRARY_PATH': meson.current_build_dir() / 'backends/gpu/driver'},
     depends: stand_in_driver,
     suite: 'system',
     timeout: 900,
@@ -327,7 +340,7 @@ if with_cli
   }
     test(
       name,
-      find_program('cli/run'),
+      find_program('bench/run'),
       args: [with_python ? python.full_path() : 'python3', railio_command, script],
       suite: 'system',
       timeout: 900,
@@ -343,7 +356,7 @@ if with_cli
   )
   test(
     'conformance on RDMA devices or Soft-RoCE',
-    find_program('rdma/on-devices'),
+    find_program('backends/rdma/on-devices'),
     args: [suite, railio_command],
     suite: 'system',
     priority: 1,

@@ -3,7 +3,7 @@
 #include <cstddef>
 
 /// What railio uses of CUDA's driver API beyond gpu::Calls, declared here so that a build needs no
-/// toolkit. tests/gpu/declarations.cpp checks it against cuda.h.
+/// toolkit. tests/backends/gpu/declarations.cpp checks it against cuda.h.
 namespace railio::gpu::cuda {
 
 inline constexpr int invalid_device = 101;

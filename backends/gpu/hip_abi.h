@@ -5,7 +5,8 @@
 #include <cstdint>
 
 /// What railio uses of HIP beyond gpu::Calls, as ROCm 6 and later have it. ROCm 5 numbers memory
-/// types differently, and is refused. tests/gpu/declarations.cpp checks this against HIP's headers.
+/// types differently, and is refused. tests/backends/gpu/declarations.cpp checks this against HIP's
+/// headers.
 namespace railio::gpu::hip {
 
 inline constexpr int memory_type_host = 1;

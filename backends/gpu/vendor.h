@@ -15,7 +15,7 @@
 namespace railio::gpu {
 
 /// The calls that HIP and CUDA's driver API have in the same form. Each returns 0 for success.
-/// tests/gpu/declarations.cpp checks these types and numbers against the vendors' headers.
+/// tests/backends/gpu/declarations.cpp checks these types and numbers against the vendors' headers.
 struct Calls {
   static constexpr int not_ready = 600;
   static constexpr unsigned stream_non_blocking = 1;

@@ -1,6 +1,7 @@
 #include "engine/channel/channel_link.h"
 
 #include "engine/base/rail_keys.h"
+#include "engine/channel/channel_state.h"
 #include "engine/transport/wire.h"
 
 namespace railio::detail {

@@ -1,6 +1,5 @@
 #include "engine/doctor/doctor.h"
-#include "railio/layout.h"
-#include "railio/peer.h"
+#include "railio/engine.h"
 
 namespace railio::detail {
 

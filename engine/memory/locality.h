@@ -7,6 +7,9 @@
 
 namespace railio::detail {
 
+/// The cost of a rail that some memory must not use.
+inline constexpr std::uint8_t forbidden = 255;
+
 /// Where some memory lies.
 struct MemoryLocation {
   /// For GPU memory, if the runtime says.

@@ -1,5 +1,6 @@
 #include "engine/routing/inbound_lanes.h"
 
+#include "engine/transport/data_path.h"
 #include "engine/transport/wire.h"
 
 namespace railio::detail {

@@ -1,5 +1,8 @@
 #include "engine/routing/outbound_lane.h"
 
+#include "engine/transport/data_path.h"
+#include "engine/transport/wire.h"
+
 namespace railio::detail {
 namespace {
 

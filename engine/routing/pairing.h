@@ -5,9 +5,6 @@
 
 namespace railio::detail {
 
-/// The cost of a rail that some memory must not use.
-inline constexpr std::uint8_t forbidden = 255;
-
 /// What each rail costs the memory at each end of a pair of regions.
 struct PairCosts {
   topology::Costs local;

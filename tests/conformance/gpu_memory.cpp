@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "control/unique_fd.h"
-#include "tests/gpu/application.h"
+#include "tests/backends/gpu/application.h"
 #include "tests/support/bed.h"
 #include "tests/support/layouts.h"
 

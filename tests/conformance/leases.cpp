@@ -1,5 +1,5 @@
 // Leases, on every bed.
-#include "tests/gpu/application.h"
+#include "tests/backends/gpu/application.h"
 #include "tests/support/bed.h"
 
 namespace railio::test {

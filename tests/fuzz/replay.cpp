@@ -9,7 +9,7 @@ namespace {
 
 TEST_CASE("each parser accepts some of its corpus, refuses some, and survives all", "[unit]") {
   for (const auto& [name, parse] : fuzz::parsers()) {
-    std::ifstream corpus(RAILIO_SOURCE_ROOT "/tests/fuzz/corpus/" + name + ".hex");
+    std::ifstream corpus(source_root() + "/tests/fuzz/corpus/" + name + ".hex");
     std::array<std::size_t, 2> outcomes{};
     for (std::string line; std::getline(corpus, line);) {
       CAPTURE(name, line);

@@ -11,7 +11,7 @@
 
 #include "engine/api/platform.h"
 #include "railio/railio.h"
-#include "tests/gpu/stand_in.h"
+#include "tests/backends/gpu/stand_in.h"
 #include "tests/support/must.h"
 
 namespace {

@@ -12,5 +12,6 @@ bool measure_scale(std::size_t nodes);
 bool measure_posting();
 /// What the checks for overlap and of scopes cost.
 bool measure_checks();
+bool measure_waiters();
 
 }  // namespace railio::sim

@@ -61,11 +61,12 @@ bool run(const std::vector<std::string>& words) {
   }
   if (is("failover", 0)) return measure_failover();
   if (is("checks", 0)) return measure_checks();
+  if (is("waiters", 0)) return measure_waiters();
   if (is("posting", 0)) return measure_posting();
   if (is("scale", 1) && std::stoull(words[1]) > 1) return measure_scale(std::stoull(words[1]));
   throw std::invalid_argument(
       "usage: railio-simulate faults|packing|channels|retries FIRST COUNT | "
-      "tell KIND SEED | failover | scale NODES | posting | checks");
+      "tell KIND SEED | failover | scale NODES | posting | checks | waiters");
 }
 
 }  // namespace

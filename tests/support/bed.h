@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "engine/api/platform.h"
-#include "tests/gpu/stand_in.h"
+#include "tests/backends/gpu/stand_in.h"
 #include "tests/sim/fabric.h"
 #include "tests/support/check.h"
 

@@ -9,6 +9,3 @@ namespace railio::test {
 std::string source_root();
 
 }  // namespace railio::test
-
-/// Goes in front of a string literal that starts with a slash.
-#define RAILIO_SOURCE_ROOT railio::test::source_root() +

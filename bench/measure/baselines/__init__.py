@@ -32,7 +32,7 @@ def host_ceiling(build: Path, carrier: str, *sizes: int) -> float:
 
 
 def gpu(build: Path, *arguments: object) -> dict[str, float]:
-    """tests/gpu/baselines.cpp has the arguments."""
+    """tests/backends/gpu/baselines.cpp has the arguments."""
     return dict(json.loads(output_of(build / "tests/railio-gpu-baselines", *arguments)))
 
 

@@ -1,6 +1,7 @@
 #include "engine/paths/mapped/mapping_attempt.h"
 
 #include "control/unique_fd.h"
+#include "engine/transport/wire.h"
 
 namespace railio::detail {
 namespace {

@@ -44,7 +44,7 @@ std::unique_ptr<SlotBinding> SlotBinding::bind(BindRequest& request, const Optio
   };
   if (!request.obstacle) {
     if (rails && *rails == request.rails) return binding;
-    binding->use_ = Use::never;
+    binding->use_ = Use::not_at_all;
     binding->reason_ = rails ? "not all of its rails reach the slots" : rails.error().message;
     binding->falls_back = rails || !rails.error().is_expected;
     if (binding->falls_back && !*options.fallback)
@@ -76,7 +76,7 @@ PackingRates SlotBinding::rates(const RailSpeed& speed, const Memory::Gpu* gpu, 
 
 std::optional<ChunkRule> SlotBinding::rule_for(const Job& job, const RailSpeed& speed) const {
   const std::vector<Plan::Block>& blocks = job.plan.blocks;
-  if (use_ == Use::never) return std::nullopt;
+  if (use_ == Use::not_at_all) return std::nullopt;
   if (use_ == Use::when_faster) {
     const bool between_gpus = std::ranges::all_of(
         blocks, [this](const Plan::Block& block) { return is_between_gpus(pairs_[block.pair]); });
@@ -92,7 +92,8 @@ std::optional<ChunkRule> SlotBinding::rule_for(const Job& job, const RailSpeed& 
 }
 
 std::string SlotBinding::remark(const RailSpeed& speed) const {
-  if (use_ != Use::when_faster) return use_ == Use::never ? "never packed: " + reason_ : reason_;
+  if (use_ != Use::when_faster)
+    return use_ == Use::not_at_all ? "never packed: " + reason_ : reason_;
   const auto limits = [&](const Memory::Gpu* gpu) {
     const double writes = rates(speed, gpu, Op::write).break_even_bytes();
     const double reads = rates(speed, gpu, Op::read).break_even_bytes();

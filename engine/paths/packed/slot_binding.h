@@ -27,7 +27,7 @@ class SlotBinding final : public PathBinding {
   std::vector<const SlotKeys*> remote;
 
  private:
-  enum class Use : std::uint8_t { when_faster, never, always };
+  enum class Use : std::uint8_t { when_faster, not_at_all, always };
 
   /// Gives the rails that reach the slots.
   Available<BothSides<RailSet>> find_slots(const BindRequest& request);
@@ -37,7 +37,7 @@ class SlotBinding final : public PathBinding {
   const Options& options_;
   const std::span<const RegionPair> pairs_;
   Use use_ = Use::when_faster;
-  /// For `never` and `always`.
+  /// For `not_at_all` and `always`.
   std::string reason_;
 };
 

@@ -1,0 +1,103 @@
+#include "engine/routing/outbound_lane.h"
+#include "tests/support/bare_runtime.h"
+
+namespace railio::detail {
+namespace {
+
+using namespace test;
+
+using namespace std::chrono_literals;
+
+/// Cut into chunks of 1,000 bytes. It logs what becomes of each.
+struct LoggedWork final : LaneWork {
+  explicit LoggedWork(std::uint64_t size) : bytes(size) {}
+
+  std::uint64_t bytes_left() const override { return bytes - taken; }
+  bool may_be_pulled() const override { return taken < bytes; }
+  bool is_final() const override { return false; }
+  Chunk take_chunk() override { return {&job, {taken, taken += 1000}}; }
+  void chunk_ended(const Chunk& /*chunk*/, const std::optional<ChunkError>& error,
+                   PathStats* /*stats*/) override {
+    log += !error ? "ended " : error->must_claim ? "claim " : "refused ";
+  }
+  void chunk_cut_off() override { log += "cut "; }
+  void chunk_lost(const Chunk& /*chunk*/, const Error& /*cause*/, bool blamed) override {
+    log += blamed ? "blamed " : "lost ";
+  }
+  void chunk_abandoned(const Error& /*loss*/) override { log += "abandoned "; }
+
+  Job job;
+  std::uint64_t bytes;
+  std::uint64_t taken = 0;
+  std::string log;
+};
+
+TEST_CASE("each chunk of a lane is ended once, in order, and a failure blames one", "[unit]") {
+  BareRuntime bare;
+  Rail rail({"rail"});
+  LaneQueue queue(rail, "lane", {});
+  const auto work = std::make_shared<LoggedWork>(4000);
+  std::vector<Chunk> chunks;
+  bare([&] {
+    queue.push_large(work, work->bytes, 1);
+    queue.pull(RateEstimator({1 << 20, 1 << 20}), 0, 100, chunks);
+    REQUIRE(chunks.size() == 4);
+    queue.settle(std::nullopt);
+    queue.settle(ChunkError({}, true));
+    queue.failed({.chunk = 1});
+    queue.cut_off_chunks();
+    queue.give_back_chunks({});
+  });
+  CHECK(work->log == "ended claim cut cut lost blamed ");
+  CHECK(rail.counters.bytes == 1000);
+  CHECK(!queue.carries(*work));
+}
+
+TEST_CASE("a small transfer passes a large one on its lane", "[unit]") {
+  Rail rail({"rail"});
+  LaneQueue queue(rail, "lane", {});
+  const auto large = std::make_shared<LoggedWork>(1'000'000);
+  const auto small = std::make_shared<LoggedWork>(1000);
+  queue.push_large(large, large->bytes, 1);
+  queue.push_small(small);
+  std::vector<Chunk> chunks;
+  queue.pull(RateEstimator({1 << 20, 1 << 20}), 0, 2, chunks);
+  CHECK(std::pair(large->taken, small->taken) == std::pair(1000UL, 1000UL));
+}
+
+TEST_CASE("a lane's backoff doubles to a limit, and starts anew after steady work", "[unit]") {
+  LaneBackoff backoff;
+  const TimePoint now{1h};
+  const auto fail_to_open = [&] {
+    backoff.opening();
+    backoff.failed(now, 0);
+    return backoff.next_attempt() - now;
+  };
+  CHECK(fail_to_open() == 50ms);
+  CHECK(fail_to_open() == 100ms);
+  for (int i = 0; i < 20; ++i) fail_to_open();
+  CHECK(fail_to_open() == 5s);
+  backoff.became_ready(now - 1ms);
+  backoff.failed(now, 0);
+  CHECK(backoff.next_attempt() == now + 1s);
+  backoff.became_ready(now - 3s);
+  backoff.failed(now, 0);
+  CHECK(backoff.next_attempt() == now);
+}
+
+TEST_CASE("a lane that works right after a stall gets a longer stall timeout", "[unit]") {
+  LaneBackoff backoff;
+  backoff.stalled();
+  backoff.became_ready({});
+  CHECK(backoff.stall_factor() == 4);
+  backoff.failed(TimePoint(2min), 0);
+  CHECK(backoff.stall_factor() == 2);
+}
+
+TEST_CASE("a lane that is ready cannot go down without closing or a fence", "[unit]") {
+  CHECK(!can_enter(LaneState::down, LaneState::ready));
+  CHECK(!can_enter(LaneState::opening, LaneState::fencing));
+}
+
+}  // namespace
+}  // namespace railio::detail
