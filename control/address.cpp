@@ -1,5 +1,6 @@
 #include "control/address.h"
 
+#include <endian.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,6 +8,8 @@
 #include <charconv>
 
 #include "control/crypto.h"
+#include "engine/base/bytes.h"
+#include "engine/base/errors.h"
 #include "engine/base/text.h"
 
 namespace railio::control {
@@ -121,9 +124,7 @@ Bytes encode(const Descriptor& descriptor) {
   Bytes bytes;
   append(bytes, descriptor_magic);
   bytes.push_back(std::byte{descriptor_version});
-  for (unsigned shift = 0; shift < 64; shift += 8) {
-    bytes.push_back(static_cast<std::byte>(descriptor.region >> shift));
-  }
+  detail::append_bytes(bytes, htole64(descriptor.region));
   append(bytes, to_string(descriptor.endpoint));
   const Bytes checksum = sha256(bytes);
   bytes.insert(bytes.end(), checksum.begin(), checksum.begin() + checksum_bytes);
@@ -151,14 +152,12 @@ Expected<Descriptor> parse_descriptor(ByteView bytes) {
     return bad_descriptor("it is cut or damaged");
   }
   auto endpoint = parse_endpoint(text.substr(endpoint_at, body - endpoint_at));
-  if (!endpoint) return tl::unexpected(endpoint.error());
+  RAILIO_TRY(endpoint);
   if (endpoint->incarnation == 0) return bad_descriptor("it names no incarnation");
-  Descriptor descriptor{std::move(*endpoint), 0};
-  for (unsigned i = 0; i < sizeof descriptor.region; ++i) {
-    descriptor.region |= static_cast<std::uint64_t>(bytes[region_at + i]) << (8 * i);
-  }
-  if (descriptor.region == 0) return bad_descriptor("it names no region");
-  return descriptor;
+  std::uint64_t region = 0;
+  std::memcpy(&region, &bytes[region_at], sizeof region);
+  if (region == 0) return bad_descriptor("it names no region");
+  return Descriptor{std::move(*endpoint), le64toh(region)};
 }
 
 }  // namespace railio::control

@@ -6,6 +6,8 @@
 #include <openssl/hmac.h>
 #include <sys/random.h>
 
+#include "engine/base/bytes.h"
+
 namespace railio::control {
 namespace {
 
@@ -28,12 +30,9 @@ Random system_random() {
 }
 
 Bytes random_bytes(const Random& random, std::size_t count) {
-  Bytes bytes(count);
-  std::uint64_t word = 0;
-  for (std::size_t i = 0; i < count; ++i, word >>= 8U) {
-    if (i % sizeof word == 0) word = random();
-    bytes[i] = static_cast<std::byte>(word);
-  }
+  Bytes bytes;
+  while (bytes.size() < count) detail::append_bytes(bytes, random());
+  bytes.resize(count);
   return bytes;
 }
 

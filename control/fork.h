@@ -18,9 +18,10 @@ class CloseInChild {
   CloseInChild() = default;
   /// Forks wait until the result of `open` is recorded, so `open` must not block.
   explicit CloseInChild(const std::function<int()>& open);
-  CloseInChild(CloseInChild&& other) noexcept { swap(other); }
+  CloseInChild(CloseInChild&& other) noexcept { *this = std::move(other); }
   CloseInChild& operator=(CloseInChild&& other) noexcept {
-    swap(other);
+    std::swap(fd_, other.fd_);
+    std::swap(generation_, other.generation_);
     return *this;
   }
   ~CloseInChild() { release(false); }
@@ -30,11 +31,6 @@ class CloseInChild {
   void release(bool close);
 
  private:
-  void swap(CloseInChild& other) {
-    std::swap(fd_, other.fd_);
-    std::swap(generation_, other.generation_);
-  }
-
   int fd_ = -1;
   unsigned generation_ = 0;
 };

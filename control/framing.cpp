@@ -1,17 +1,21 @@
 #include "control/framing.h"
 
+#include <endian.h>
 #include <fmt/core.h>
 
 #include <array>
+#include <cstring>
 #include <utility>
+
+#include "engine/base/errors.h"
 
 namespace railio::control {
 namespace {
 
-constexpr std::size_t prefix_bytes = 4;
+constexpr std::size_t prefix_bytes = sizeof(std::uint32_t);
 constexpr std::size_t read_bytes = 16 << 10;
 
-/// Drops the used front of a buffer once that is most of it, and its storage once it is all.
+/// Erases the consumed bytes once they are half of the buffer, and frees a large, empty buffer.
 void compact(Bytes& buffer, std::size_t& used) {
   if (used * 2 < buffer.size()) return;
   buffer.erase(buffer.begin(), buffer.begin() + static_cast<std::ptrdiff_t>(used));
@@ -26,8 +30,8 @@ std::optional<Bytes> frame(const Message& message) {
   encode(message, bytes);
   const std::size_t length = bytes.size() - prefix_bytes;
   if (length > FramedStream::message_bytes) return std::nullopt;
-  for (std::size_t i = 0; i < prefix_bytes; ++i)
-    bytes[i] = static_cast<std::byte>(length >> (8 * i));
+  const std::uint32_t prefix = htole32(static_cast<std::uint32_t>(length));
+  std::memcpy(bytes.data(), &prefix, prefix_bytes);
   return bytes;
 }
 
@@ -61,28 +65,27 @@ Expected<std::optional<Message>> FramedStream::receive(std::size_t limit) {
   while (true) {
     const ByteView waiting = ByteView(in_).subspan(parsed_);
     if (waiting.size() >= prefix_bytes) {
-      std::size_t length = 0;
-      for (std::size_t i = 0; i < prefix_bytes; ++i) {
-        length |= static_cast<std::size_t>(waiting[i]) << (8 * i);
-      }
+      std::uint32_t prefix = 0;
+      std::memcpy(&prefix, waiting.data(), prefix_bytes);
+      const std::size_t length = le32toh(prefix);
       if (length > limit) {
         return fault(Reason::malformed,
-                     fmt::format("the other end does not speak railio's protocol (it announced a "
-                                 "message of {} bytes)",
-                                 length));
+                     fmt::format("the other end does not speak railio's protocol (its message "
+                                 "length is {}, and the limit {})",
+                                 length, limit));
       }
       if (waiting.size() >= prefix_bytes + length) {
         auto message = decode(waiting.subspan(prefix_bytes, length));
         parsed_ += prefix_bytes + length;
         compact(in_, parsed_);
-        if (!message) return tl::unexpected(message.error());
+        RAILIO_TRY(message);
         return std::optional(std::move(*message));
       }
     }
     const auto more = fill();
     if (more && *more) continue;
     if (send_fault_) return tl::unexpected(*send_fault_);
-    if (!more) return tl::unexpected(more.error());
+    RAILIO_TRY(more);
     return std::nullopt;
   }
 }
@@ -91,7 +94,7 @@ Expected<bool> FramedStream::fill() {
   std::array<std::byte, read_bytes> block;
   const iovec into{block.data(), block.size()};
   const auto count = stream_->read({&into, 1});
-  if (!count) return tl::unexpected(count.error());
+  RAILIO_TRY(count);
   in_.insert(in_.end(), block.data(), block.data() + *count);
   if (*count > 0) ++signs_of_life_;
   return *count > 0;

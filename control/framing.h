@@ -8,13 +8,13 @@
 
 namespace railio::control {
 
-/// The message with its length in front, unless it is too long.
+/// The encoded message with its length prefix, or nothing if it exceeds `message_bytes`.
 std::optional<Bytes> frame(const Message& message);
 
-/// Length-prefixed messages over a stream, with bounded buffers. Never waits.
+/// Length-prefixed messages over a stream, with bounded buffers. Never blocks.
 class FramedStream {
  public:
-  /// A stranger can make us hold only this much.
+  /// Bounds the memory that an unauthenticated connection can use.
   static constexpr std::size_t handshake_message_bytes = 64 << 10;
   static constexpr std::size_t message_bytes = 32 << 20;
   static constexpr std::size_t backlog_bytes = 64 << 20;
@@ -23,14 +23,14 @@ class FramedStream {
 
   /// Queues the message and sends what it can. False if it is too long, or the backlog is full.
   [[nodiscard]] bool send(const Message& message);
-  /// The same for what frame() gave, whatever the backlog.
+  /// Queues and sends the result of frame(), without checking the backlog limit.
   void send_framed(ByteView framed);
   void flush();
   std::size_t backlog() const { return out_.size() - sent_; }
-  /// Counts up whenever the other end sends bytes, or takes some that had to wait.
+  /// An activity counter. It increases when bytes arrive, or a blocked send makes progress.
   std::uint64_t signs_of_life() const { return signs_of_life_; }
 
-  /// The next whole message of at most `limit` bytes, if one has arrived. A failure to send shows
+  /// The next whole message of at most `limit` bytes, if one has arrived. A send error is reported
   /// here, after the messages that arrived before it.
   Expected<std::optional<Message>> receive(std::size_t limit);
 

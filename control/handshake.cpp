@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include "engine/base/errors.h"
 
 namespace railio::control {
 namespace {
@@ -32,12 +32,12 @@ Fault fault_of(const Refusal& refusal) {
   return {known ? reason : Reason::malformed, refusal.text.substr(0, 512)};
 }
 
-Handshake::Handshake(Awaiting first, std::string key, Introduction self, std::uint64_t connection)
+Handshake::Handshake(Type first, std::string key, Introduction self, std::uint64_t connection)
     : awaiting_(first), key_(std::move(key)), self_(std::move(self)), connection_(connection) {}
 
 Handshake Handshake::dialler(std::string key, Introduction self, std::uint64_t incarnation,
                              std::uint64_t joins, const Random& random) {
-  Handshake handshake(Awaiting::challenge, std::move(key), std::move(self), joins);
+  Handshake handshake(Challenge::type, std::move(key), std::move(self), joins);
   handshake.hello_ = {std::string(protocol_name), protocol_version, protocol_version, incarnation,
                       random_bytes(random, nonce_bytes)};
   return handshake;
@@ -45,7 +45,7 @@ Handshake Handshake::dialler(std::string key, Introduction self, std::uint64_t i
 
 Handshake Handshake::listener(std::string key, Introduction self, std::uint64_t connection,
                               const Random& random) {
-  Handshake handshake(Awaiting::hello, std::move(key), std::move(self), connection);
+  Handshake handshake(Hello::type, std::move(key), std::move(self), connection);
   handshake.challenge_.nonce = random_bytes(random, nonce_bytes);
   return handshake;
 }
@@ -53,20 +53,10 @@ Handshake Handshake::listener(std::string key, Introduction self, std::uint64_t 
 Expected<std::optional<Message>> Handshake::receive(const Message& message) {
   if (const auto* refusal = std::get_if<Refusal>(&message))
     return tl::unexpected(fault_of(*refusal));
-  switch (awaiting_) {
-    case Awaiting::hello:
-      if (const auto* hello = std::get_if<Hello>(&message)) return on_hello(*hello);
-      break;
-    case Awaiting::challenge:
-      if (const auto* challenge = std::get_if<Challenge>(&message)) return on_challenge(*challenge);
-      break;
-    case Awaiting::proof:
-      if (const auto* proof = std::get_if<Proof>(&message)) return on_proof(*proof);
-      break;
-    case Awaiting::welcome:
-      if (const auto* welcome = std::get_if<Welcome>(&message)) return on_welcome(*welcome);
-      break;
-  }
+  if (const auto* hello = if_awaited<Hello>(message)) return on_hello(*hello);
+  if (const auto* challenge = if_awaited<Challenge>(message)) return on_challenge(*challenge);
+  if (const auto* proof = if_awaited<Proof>(message)) return on_proof(*proof);
+  if (const auto* welcome = if_awaited<Welcome>(message)) return on_welcome(*welcome);
   return not_railio();
 }
 
@@ -85,7 +75,7 @@ Expected<std::optional<Message>> Handshake::on_hello(const Hello& hello) {
                  "descriptor");
   }
   hello_ = hello;
-  awaiting_ = Awaiting::proof;
+  awaiting_ = Proof::type;
   return challenge_;
 }
 
@@ -94,7 +84,7 @@ Expected<std::optional<Message>> Handshake::on_challenge(const Challenge& challe
     return not_railio();
   }
   challenge_ = challenge;
-  awaiting_ = Awaiting::welcome;
+  awaiting_ = Welcome::type;
   return Proof{mac("dialler"), self_, connection_};
 }
 
@@ -103,8 +93,7 @@ Expected<std::optional<Message>> Handshake::on_proof(const Proof& proof) {
     return fault(Reason::denied,
                  "wrong key; use the engine's whole endpoint, or the same secret on both sides");
   }
-  if (auto known = check_features(proof.dialler, self_); !known)
-    return tl::unexpected(known.error());
+  RAILIO_TRY(check_features(proof.dialler, self_));
   party_ = Party{proof.dialler, proof.joins};
   return Welcome{mac("listener"), self_, connection_};
 }

@@ -35,17 +35,19 @@ class Handshake {
   std::optional<Party>& party() { return party_; }
 
  private:
-  enum class Awaiting : std::uint8_t { hello, challenge, proof, welcome };
+  Handshake(Type first, std::string key, Introduction self, std::uint64_t connection);
 
-  Handshake(Awaiting first, std::string key, Introduction self, std::uint64_t connection);
-
+  template <class Body>
+  const Body* if_awaited(const Message& message) const {
+    return awaiting_ == Body::type ? std::get_if<Body>(&message) : nullptr;
+  }
   Expected<std::optional<Message>> on_hello(const Hello& hello);
   Expected<std::optional<Message>> on_challenge(const Challenge& challenge);
   Expected<std::optional<Message>> on_proof(const Proof& proof);
   Expected<std::optional<Message>> on_welcome(const Welcome& welcome);
   Bytes mac(std::string_view role) const;
 
-  Awaiting awaiting_;
+  Type awaiting_;
   std::string key_;
   Introduction self_;
   std::uint64_t connection_;

@@ -1,113 +1,130 @@
 #include "control/messages.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
-#include <limits>
+#include <msgpack/adaptor/bool.hpp>
+#include <msgpack/adaptor/cpp17/vector_byte.hpp>
+#include <msgpack/adaptor/int.hpp>
+#include <msgpack/adaptor/string.hpp>
 #include <msgpack/object.hpp>
 #include <msgpack/pack.hpp>
 #include <msgpack/unpack.hpp>
+#include <optional>
+#include <tuple>
 #include <utility>
 
 namespace railio::control {
 namespace {
 
-class ByteSink {
- public:
-  explicit ByteSink(Bytes& out) : out_(&out) {}
+struct ByteSink {
+  Bytes& out;
+
   void write(const char* data, std::size_t size) {
     const auto* bytes = reinterpret_cast<const std::byte*>(data);
-    out_->insert(out_->end(), bytes, bytes + size);
+    out.insert(out.end(), bytes, bytes + size);
   }
-
- private:
-  Bytes* out_;
 };
 
 using Packer = msgpack::packer<ByteSink>;
 using Kind = msgpack::type::object_type;
 
 template <class T>
-concept Record = requires(T value) { value.fields(); };
+concept Record = std::is_aggregate_v<T>;
+
+struct AnyMember {
+  template <class T>
+  operator T() const;
+};
+
+/// A record has as many members as the most initialisers that it accepts.
+template <Record T, class... Members>
+constexpr std::size_t member_count() {
+  if constexpr (requires { T{Members()..., AnyMember()}; }) {
+    return member_count<T, Members..., AnyMember>();
+  }
+  return sizeof...(Members);
+}
+
+#define RAILIO_TIE_IF(count, ...)               \
+  if constexpr (member_count<T>() == (count)) { \
+    auto& [__VA_ARGS__] = record;               \
+    return std::tie(__VA_ARGS__);               \
+  }
+
+/// References to a record's members, in order. A longer record needs one more line here.
+template <Record T>
+auto fields_of(T& record) {
+  if constexpr (member_count<T>() == 0) return std::tie();
+  RAILIO_TIE_IF(1, a)
+  RAILIO_TIE_IF(2, a, b)
+  RAILIO_TIE_IF(3, a, b, c)
+  RAILIO_TIE_IF(4, a, b, c, d)
+  RAILIO_TIE_IF(5, a, b, c, d, e)
+  RAILIO_TIE_IF(6, a, b, c, d, e, f)
+  RAILIO_TIE_IF(7, a, b, c, d, e, f, g)
+  RAILIO_TIE_IF(8, a, b, c, d, e, f, g, h)
+  RAILIO_TIE_IF(9, a, b, c, d, e, f, g, h, i)
+  RAILIO_TIE_IF(10, a, b, c, d, e, f, g, h, i, j)
+}
 
 template <class T>
 void pack(Packer& packer, const T& value) {
   if constexpr (Record<T>) {
-    // fields() hands out references that could write, but they are only read here.
-    const auto fields = const_cast<T&>(value).fields();
-    packer.pack_array(std::tuple_size_v<decltype(fields)>);
-    std::apply([&](const auto&... field) { (pack(packer, field), ...); }, fields);
-  } else if constexpr (std::same_as<T, bool>) {
-    value ? packer.pack_true() : packer.pack_false();
-  } else if constexpr (std::signed_integral<T>) {
-    packer.pack_int64(value);
-  } else if constexpr (std::unsigned_integral<T>) {
-    packer.pack_uint64(value);
+    packer.pack_array(member_count<T>());
+    std::apply([&](const auto&... field) { (pack(packer, field), ...); }, fields_of(value));
+  } else if constexpr (std::integral<T> || std::same_as<T, std::string> || std::same_as<T, Bytes>) {
+    packer.pack(value);
   } else {
-    const auto size = static_cast<std::uint32_t>(value.size());
-    if constexpr (std::same_as<T, std::string>) {
-      packer.pack_str(size).pack_str_body(value.data(), size);
-    } else if constexpr (std::same_as<T, Bytes>) {
-      packer.pack_bin(size).pack_bin_body(reinterpret_cast<const char*>(value.data()), size);
-    } else {
-      packer.pack_array(size);
-      for (const auto& item : value) pack(packer, item);
-    }
+    packer.pack_array(static_cast<std::uint32_t>(value.size()));
+    for (const auto& item : value) pack(packer, item);
   }
 }
 
-template <std::integral T>
-bool unpack_integer(const msgpack::object& object, T& value) {
-  if (object.type == Kind::POSITIVE_INTEGER && std::in_range<T>(object.via.u64)) {
-    value = static_cast<T>(object.via.u64);
-  } else if (object.type == Kind::NEGATIVE_INTEGER && std::in_range<T>(object.via.i64)) {
-    value = static_cast<T>(object.via.i64);
-  } else {
-    return false;
-  }
-  return true;
+/// `field` is the position of the message's field that holds `object`, or 0 for the message itself.
+void expect(bool fits, const msgpack::object& object, std::size_t field) {
+  if (fits) return;
+  throw std::invalid_argument(
+      object.type == Kind::POSITIVE_INTEGER
+          ? fmt::format("field {} holds the unexpected number {}", field, object.via.u64)
+          : fmt::format("field {} holds the unexpected MessagePack type {}", field,
+                        static_cast<int>(object.type)));
 }
 
 template <class T>
-bool unpack(const msgpack::object& object, T& value) {
+void unpack(const msgpack::object& object, T& value, std::size_t field = 0) {
   if constexpr (std::same_as<T, bool>) {
-    if (object.type != Kind::BOOLEAN) return false;
+    expect(object.type == Kind::BOOLEAN, object, field);
     value = object.via.boolean;
-    return true;
-  } else if constexpr (std::integral<T>) {
-    return unpack_integer(object, value);
-  } else if constexpr (std::same_as<T, std::string>) {
-    if (object.type != Kind::STR) return false;
-    value = std::string_view(object.via.str.ptr, object.via.str.size);
-    return true;
-  } else if constexpr (std::same_as<T, Bytes>) {
-    if (object.type != Kind::BIN) return false;
-    const auto* bytes = reinterpret_cast<const std::byte*>(object.via.bin.ptr);
-    value.assign(bytes, bytes + object.via.bin.size);
-    return true;
+  } else if constexpr (std::unsigned_integral<T>) {
+    expect(object.type == Kind::POSITIVE_INTEGER && std::in_range<T>(object.via.u64), object,
+           field);
+    value = static_cast<T>(object.via.u64);
+  } else if constexpr (std::same_as<T, std::string> || std::same_as<T, Bytes>) {
+    expect(object.type == (std::same_as<T, Bytes> ? Kind::BIN : Kind::STR), object, field);
+    object.convert(value);
   } else {
-    if (object.type != Kind::ARRAY) return false;
+    expect(object.type == Kind::ARRAY, object, field);
     const std::span items(object.via.array.ptr, object.via.array.size);
     if constexpr (Record<T>) {
       // Fields that a newer peer added are skipped, and those an older one lacks keep their
       // default.
       std::size_t next = 0;
-      return std::apply(
-          [&](auto&... field) {
-            return ((next == items.size() || unpack(items[next++], field)) && ...);
-          },
-          value.fields());
+      const auto unpack_next = [&](auto& member) {
+        if (next++ < items.size()) unpack(items[next - 1], member, field == 0 ? next : field);
+      };
+      std::apply([&](auto&... member) { (unpack_next(member), ...); }, fields_of(value));
     } else {
-      return std::ranges::all_of(
-          items, [&](const msgpack::object& item) { return unpack(item, value.emplace_back()); });
+      for (const msgpack::object& item : items) unpack(item, value.emplace_back(), field);
     }
   }
 }
 
-template <std::size_t... Index>
-bool unpack_message(Type type, const msgpack::object& body, Message& message,
-                    std::index_sequence<Index...> /*types*/) {
-  return ((type == std::variant_alternative_t<Index, Message>::type &&
-           unpack(body, message.emplace<Index>())) ||
+/// Returns false if no message has this type.
+template <class... Bodies>
+bool unpack_message(Type type, const msgpack::object& body, std::variant<Bodies...>& message) {
+  return ((type == Bodies::type && (unpack(body, message.template emplace<Bodies>()), true)) ||
           ...);
 }
 
@@ -121,7 +138,7 @@ static_assert(types_differ(static_cast<Message*>(nullptr)));
 }  // namespace
 
 void encode(const Message& message, Bytes& out) {
-  ByteSink sink(out);
+  ByteSink sink{out};
   Packer packer(sink);
   std::visit([&](const auto& body) { pack(packer.pack_array(2).pack_uint64(body.type), body); },
              message);
@@ -131,22 +148,24 @@ Expected<Message> decode(ByteView bytes) {
   // The parser allocates for a container as soon as it reads its length, so lengths are capped.
   const std::size_t most_items = std::min<std::size_t>(bytes.size(), 1 << 18);
   const msgpack::unpack_limit limit(most_items, 0, bytes.size(), bytes.size(), 0, 16);
+  std::optional<Type> type;
   try {
     std::size_t used = 0;
-    const msgpack::object_handle handle = msgpack::unpack(
+    const msgpack::object_handle root = msgpack::unpack(
         reinterpret_cast<const char*>(bytes.data()), bytes.size(), used, nullptr, nullptr, limit);
-    const msgpack::object& root = handle.get();
-    Type type = 0;
-    Message message;
-    if (used == bytes.size() && root.type == Kind::ARRAY && root.via.array.size == 2 &&
-        unpack(root.via.array.ptr[0], type) &&
-        unpack_message(type, root.via.array.ptr[1], message,
-                       std::make_index_sequence<std::variant_size_v<Message>>())) {
-      return message;
+    if (used != bytes.size() || root->type != Kind::ARRAY || root->via.array.size != 2) {
+      return fault(Reason::malformed,
+                   fmt::format("a control message of {} bytes is not one array [type, fields]",
+                               bytes.size()));
     }
-    return fault(Reason::malformed, "a control message has an unknown type or a wrong field");
+    type = root->via.array.ptr[0].as<Type>();
+    if (Message message; unpack_message(*type, root->via.array.ptr[1], message)) return message;
+    return fault(Reason::malformed,
+                 fmt::format("a control message has the unknown type {}", *type));
   } catch (const std::exception& error) {
-    return fault(Reason::malformed, std::string("a control message is damaged: ") + error.what());
+    return fault(Reason::malformed,
+                 fmt::format("a control message{} is malformed: {}",
+                             type ? fmt::format(" of type {}", *type) : "", error.what()));
   }
 }
 

@@ -2,16 +2,15 @@
 
 #include <cstdint>
 #include <string>
-#include <tuple>
 #include <variant>
 #include <vector>
 
 #include "control/fault.h"
 #include "control/types.h"
 
-/// The control plane's messages; docs/wire-protocol.md describes them. fields() lists what travels,
-/// in order. A field may be added at the end. A new message takes a new `type`, and goes only to
-/// peers that have its feature.
+/// The control plane's messages; docs/wire-protocol.md describes them. A struct's members go on the
+/// wire in the order of their declaration, so add a member only at the end. A new message takes a
+/// new `type`, and is sent only to peers that have its feature.
 namespace railio::control {
 
 inline constexpr std::uint32_t protocol_version = 3;
@@ -22,7 +21,6 @@ using Type = std::uint16_t;
 struct Verdict {
   std::uint8_t code = 0;
   std::string text;
-  auto fields() { return std::tie(code, text); }
 };
 
 struct BackendOffer {
@@ -31,10 +29,9 @@ struct BackendOffer {
   /// Why the backend did not start, or empty.
   std::string unavailable;
   std::vector<std::string> rails;
-  auto fields() { return std::tie(name, description, unavailable, rails); }
 };
 
-/// Who an engine is and what it accepts.
+/// An engine's identity and capabilities.
 struct Introduction {
   std::string name;
   std::uint64_t incarnation = 0;
@@ -42,18 +39,14 @@ struct Introduction {
   /// False if it takes no notifications.
   bool notifications = false;
   std::vector<BackendOffer> backends;
-  /// A line on each of its ports that was out of order when it started.
+  /// One error message for each port that was unusable at start-up.
   std::vector<std::string> faults{};
-  /// A bit for each addition to the protocol that it knows, and for each that its peers must know.
+  /// Bit sets: the protocol extensions that it supports, and those that it requires of peers.
   std::uint64_t features = 0;
   std::uint64_t required_features = 0;
-  auto fields() {
-    return std::tie(name, incarnation, frame_bytes, notifications, backends, faults, features,
-                    required_features);
-  }
 };
 
-/// Every version keeps this and Refusal as they are, so that any two can tell what they speak.
+/// Hello and Refusal never change, so that any two versions can detect a mismatch.
 struct Hello {
   static constexpr Type type = 0;
   std::string protocol;
@@ -61,14 +54,12 @@ struct Hello {
   std::uint32_t newest = 0;
   std::uint64_t incarnation = 0;
   Bytes nonce;
-  auto fields() { return std::tie(protocol, oldest, newest, incarnation, nonce); }
 };
 
 struct Challenge {
   static constexpr Type type = 1;
   std::uint32_t version = 0;
   Bytes nonce;
-  auto fields() { return std::tie(version, nonce); }
 };
 
 struct Proof {
@@ -77,7 +68,6 @@ struct Proof {
   Introduction dialler;
   /// 0 for a control connection. A lane's connection names the control connection it belongs to.
   std::uint64_t joins = 0;
-  auto fields() { return std::tie(mac, dialler, joins); }
 };
 
 struct Welcome {
@@ -86,37 +76,34 @@ struct Welcome {
   Introduction listener;
   /// The listener's number for this connection.
   std::uint64_t connection = 0;
-  auto fields() { return std::tie(mac, listener, connection); }
 };
 
 struct Refusal {
   static constexpr Type type = 4;
   std::uint8_t reason = 0;
   std::string text;
-  auto fields() { return std::tie(reason, text); }
 };
 
 struct Goodbye {
   static constexpr Type type = 5;
-  static auto fields() { return std::tie(); }
 };
 
-/// The dialler's first message of a conversation. It ends the same engine's earlier one.
+/// Starts a conversation, which is the state that two engines share across reconnections. It
+/// ends the dialler's previous conversation.
 struct Begin {
   static constexpr Type type = 41;
-  /// Counts up over all that the dialler begins.
+  /// Increases with each Begin that the dialler sends.
   std::uint64_t conversation = 0;
-  /// Those whose keys it has from an earlier one.
+  /// The regions whose keys the dialler still holds from an earlier conversation.
   std::vector<std::uint64_t> regions{};
-  auto fields() { return std::tie(conversation, regions); }
 };
 
-/// The fence of the earlier conversation: none of its lanes touches the listener's memory again.
+/// Answers Begin. It is a fence: no lane of the previous conversation can access the listener's
+/// memory any more.
 struct Begun {
   static constexpr Type type = 42;
   /// Those of Begin::regions that have closed.
   std::vector<std::uint64_t> closed;
-  auto fields() { return std::tie(closed); }
 };
 
 /// Asks for the region `id`, else the one called `name`, else all named ones.
@@ -125,7 +112,6 @@ struct FindRegions {
   std::uint64_t request = 0;
   std::uint64_t id = 0;
   std::string name;
-  auto fields() { return std::tie(request, id, name); }
 };
 
 struct KeyTable {
@@ -133,31 +119,29 @@ struct KeyTable {
   std::uint64_t phase = 0;
   std::uint64_t span = 0;
   std::vector<std::uint32_t> keys;
-  auto fields() { return std::tie(address, phase, span, keys); }
 };
 
-/// The slots that an engine lends for one kind of memory. With a count of 0 it has none.
+/// The bounce buffers that an engine offers for one kind of memory. `count` may be 0.
 struct SlotTable {
   std::uint32_t count = 0;
   std::uint32_t bytes = 0;
   /// One for each rail.
   std::vector<KeyTable> heads{};
   std::vector<KeyTable> payloads{};
-  /// Why it has none though it was meant to, or empty.
+  /// Why they could not be set up, or empty.
   std::string failure{};
-  auto fields() { return std::tie(count, bytes, heads, payloads, failure); }
 };
 
 struct RegionKeys {
-  /// Why this backend does not have the region, if so. Its slots may still serve it.
+  /// Why the region is not registered with this backend, if so. `slots` may still be usable.
   Verdict unavailable;
   std::vector<KeyTable> rails;
-  /// A byte for each rail: what it costs this memory to use it.
+  /// One byte for each rail: its topology cost for this memory.
   Bytes costs;
   SlotTable slots{};
-  /// That is by its owner's choice, or for lack of hardware, so the next backend is no fallback.
+  /// It is unavailable by configuration or for lack of hardware, so using the next backend does
+  /// not count as a fallback.
   bool is_left_out = false;
-  auto fields() { return std::tie(unavailable, rails, costs, slots, is_left_out); }
 };
 
 struct RegionInfo {
@@ -172,14 +156,10 @@ struct RegionInfo {
   std::vector<RegionKeys> backends;
   /// Transfers that name no lease are refused.
   bool leased = false;
-  /// In its owner, which shows regions that overlap, and words that are not aligned.
+  /// The virtual address in the owner's process, for detecting overlaps and misaligned atomics.
   std::uint64_t address = 0;
-  /// Atomics go to its one rail, and not to its owner.
+  /// Atomics are executed by the NIC of its only rail, and not by the owner's CPU.
   bool nic_atomics = false;
-  auto fields() {
-    return std::tie(id, name, size, access, memory_kind, info, backends, leased, address,
-                    nic_atomics);
-  }
 };
 
 struct RegionList {
@@ -187,27 +167,23 @@ struct RegionList {
   std::uint64_t request = 0;
   Verdict verdict;
   std::vector<RegionInfo> regions;
-  auto fields() { return std::tie(request, verdict, regions); }
 };
 
 struct RegionClosed {
   static constexpr Type type = 8;
   std::uint64_t region = 0;
-  auto fields() { return std::tie(region); }
 };
 
 /// The holder has dropped the region's keys, and has nothing in flight under them.
 struct RegionReleased {
   static constexpr Type type = 9;
   std::uint64_t region = 0;
-  auto fields() { return std::tie(region); }
 };
 
-/// The dialler numbers its lanes, and counts the generation up each time it opens one anew.
+/// The dialler numbers its lanes, and increments the generation each time it reopens one.
 struct LaneName {
   std::uint32_t number = 0;
   std::uint32_t generation = 0;
-  auto fields() { return std::tie(number, generation); }
   auto operator<=>(const LaneName&) const = default;
 };
 
@@ -219,7 +195,6 @@ struct OpenLane {
   std::uint32_t listener_rail = 0;
   std::uint32_t index = 0;
   Bytes address;
-  auto fields() { return std::tie(lane, backend, dialler_rail, listener_rail, index, address); }
 };
 
 struct LaneOpened {
@@ -227,100 +202,88 @@ struct LaneOpened {
   LaneName lane;
   Verdict verdict;
   Bytes address;
-  auto fields() { return std::tie(lane, verdict, address); }
 };
 
 struct CloseLane {
   static constexpr Type type = 12;
   LaneName lane;
-  auto fields() { return std::tie(lane); }
 };
 
-/// The fence: nothing of this lane touches the listener's memory again.
+/// A fence: this lane can no longer access the listener's memory.
 struct LaneClosed {
   static constexpr Type type = 13;
   LaneName lane;
   Verdict verdict;
-  auto fields() { return std::tie(lane, verdict); }
 };
 
 struct Notify {
   static constexpr Type type = 14;
   std::uint64_t transfer = 0;
   std::uint64_t lease = 0;
-  /// Counts from 1 in each conversation, over the notifications of its lanes too.
+  /// A sequence number from 1 in each conversation, shared with notifications sent on lanes.
   std::uint64_t number = 0;
   Verdict verdict;
   Bytes payload;
   /// The count of notifications that ends the lease, or 0 if the sender does not say.
   std::uint32_t expect = 0;
-  auto fields() { return std::tie(transfer, lease, number, verdict, payload, expect); }
 };
 
 struct Notified {
   static constexpr Type type = 15;
   std::uint64_t transfer = 0;
   Verdict verdict;
-  /// What an atomic found.
+  /// The old value that an atomic read.
   std::uint64_t value = 0;
-  /// In the answer to an Inquire: the notification never came.
+  /// In the answer to an Inquire: the notification never arrived.
   bool is_missing = false;
-  auto fields() { return std::tie(transfer, verdict, value, is_missing); }
 };
 
-/// Asks, after a lane has been fenced, what became of a notification that went down it. The answer
-/// is Notified, with `is_missing` if it never came.
+/// Asks for the outcome of a notification that was sent on a lane that has since been fenced.
+/// Answered by Notified, with `is_missing` if it never arrived.
 struct Inquire {
   static constexpr Type type = 16;
   std::uint64_t transfer = 0;
   std::uint64_t number = 0;
-  auto fields() { return std::tie(transfer, number); }
 };
 
-/// `received` counts the other end's messages since the first handshake, but for Heartbeat and
-/// Resume.
+/// `received` is a cumulative acknowledgement of the peer's messages since the first handshake,
+/// excluding Heartbeat and Resume.
 struct Heartbeat {
   static constexpr Type type = 17;
   std::uint64_t received = 0;
   bool wants_answer = false;
-  auto fields() { return std::tie(received, wants_answer); }
 };
 
 /// Each end's first message on a connection that takes over from a broken one.
 struct Resume {
   static constexpr Type type = 18;
   std::uint64_t received = 0;
-  auto fields() { return std::tie(received); }
 };
 
 /// Answered by LeaseClaimed or LeaseEnded.
 struct ClaimLease {
   static constexpr Type type = 19;
   std::uint64_t lease = 0;
-  auto fields() { return std::tie(lease); }
 };
 
 struct LeaseClaimed {
   static constexpr Type type = 20;
   std::uint64_t lease = 0;
   bool read_only = false;
-  /// A layout of all that it covers, or empty if it has no scope.
+  /// The encoded layout of the bytes that the lease covers, or empty if it has no scope.
   Bytes scope{};
-  auto fields() { return std::tie(lease, read_only, scope); }
 };
 
 /// Answered by LeaseReleased.
 struct LeaseEnded {
   static constexpr Type type = 21;
   std::uint64_t lease = 0;
-  auto fields() { return std::tie(lease); }
 };
 
 /// The holder has nothing in flight under the lease, and will start nothing.
 struct LeaseReleased {
   static constexpr Type type = 22;
   std::uint64_t lease = 0;
-  auto fields() { return std::tie(lease); }
 };
 
 /// Answered by LeaseEnded, or for a shared lease by LeaseStands.
@@ -328,13 +291,11 @@ struct FailLease {
   static constexpr Type type = 23;
   std::uint64_t lease = 0;
   Verdict verdict;
-  auto fields() { return std::tie(lease, verdict); }
 };
 
 struct LeaseStands {
   static constexpr Type type = 43;
   std::uint64_t lease = 0;
-  auto fields() { return std::tie(lease); }
 };
 
 /// Answered by Notified.
@@ -343,7 +304,6 @@ struct RenewLeases {
   std::uint64_t transfer = 0;
   std::vector<std::uint64_t> leases;
   std::uint64_t microseconds = 0;
-  auto fields() { return std::tie(transfer, leases, microseconds); }
 };
 
 /// A rail of the listener has come back, or its addresses have changed.
@@ -351,7 +311,6 @@ struct RailsChanged {
   static constexpr Type type = 25;
   /// In the order of its Introduction::backends.
   std::vector<Bytes> descriptions;
-  auto fields() { return std::tie(descriptions); }
 };
 
 /// Answered by Notified.
@@ -361,11 +320,10 @@ struct RunAtomic {
   std::uint64_t lease = 0;
   std::uint64_t region = 0;
   std::uint64_t offset = 0;
-  /// Otherwise it adds.
+  /// Compare-and-swap if true, and fetch-and-add if false.
   bool swaps = false;
   std::uint64_t operand = 0;
   std::uint64_t expected = 0;
-  auto fields() { return std::tie(transfer, lease, region, offset, swaps, operand, expected); }
 };
 
 /// The dialler numbers its channels. Answered by ChannelOpened or ChannelClosed.
@@ -375,9 +333,8 @@ struct OpenChannel {
   std::string name;
   std::uint64_t ring_bytes = 0;
   std::uint64_t max_message = 0;
-  /// How long the dialler gives the set-up.
+  /// The dialler's timeout for the set-up.
   std::uint64_t microseconds = 0;
-  auto fields() { return std::tie(channel, name, ring_bytes, max_message, microseconds); }
 };
 
 struct ChannelOpened {
@@ -387,10 +344,9 @@ struct ChannelOpened {
   std::uint64_t max_message = 0;
   /// As RegionKeys::costs, in the order of the listener's Introduction::backends.
   std::vector<Bytes> costs;
-  auto fields() { return std::tie(channel, ring_bytes, max_message, costs); }
 };
 
-/// A link is the lane of one channel. Its generation counts up from 1, and ends all earlier ones.
+/// A link is the lane of one channel. Generations start at 1, and each closes all earlier ones.
 struct OpenLink {
   static constexpr Type type = 29;
   std::uint64_t channel = 0;
@@ -398,12 +354,9 @@ struct OpenLink {
   std::string backend;
   std::uint32_t dialler_rail = 0;
   std::uint32_t listener_rail = 0;
-  /// The rings themselves are to lie in the lane's shared memory.
+  /// The rings are placed in the lane's shared memory.
   bool shared = false;
   Bytes address;
-  auto fields() {
-    return std::tie(channel, generation, backend, dialler_rail, listener_rail, shared, address);
-  }
 };
 
 struct LinkOpened {
@@ -411,7 +364,6 @@ struct LinkOpened {
   std::uint64_t channel = 0;
   std::uint32_t generation = 0;
   Bytes address;
-  auto fields() { return std::tie(channel, generation, address); }
 };
 
 /// One end's inbound ring, for a link that it has connected. The listener's comes first.
@@ -424,7 +376,6 @@ struct RingToken {
   KeyTable keys;
   /// The position from which the other end is to send.
   std::uint64_t arrived = 0;
-  auto fields() { return std::tie(channel, generation, ring_bytes, max_message, keys, arrived); }
 };
 
 struct LinkClosed {
@@ -432,7 +383,6 @@ struct LinkClosed {
   std::uint64_t channel = 0;
   std::uint32_t generation = 0;
   Verdict verdict;
-  auto fields() { return std::tie(channel, generation, verdict); }
 };
 
 /// Its sender's messages end at position `end`.
@@ -440,19 +390,17 @@ struct EndChannel {
   static constexpr Type type = 33;
   std::uint64_t channel = 0;
   std::uint64_t end = 0;
-  /// It reads no more either, and waits for ChannelClosed.
+  /// The sender also stops receiving, and waits for ChannelClosed.
   bool closes = false;
   std::uint64_t arrived = 0;
-  auto fields() { return std::tie(channel, end, closes, arrived); }
 };
 
-/// Its sender has forgotten the channel.
+/// The sender has released all its state for the channel.
 struct ChannelClosed {
   static constexpr Type type = 34;
   std::uint64_t channel = 0;
   Verdict verdict;
   std::uint64_t arrived = 0;
-  auto fields() { return std::tie(channel, verdict, arrived); }
 };
 
 /// Asks the listener to map each of the dialler's `sources`, for writes to its own region of the
@@ -462,14 +410,12 @@ struct MapRegions {
   std::uint64_t request = 0;
   std::vector<std::uint64_t> sources;
   std::vector<std::uint64_t> destinations;
-  auto fields() { return std::tie(request, sources, destinations); }
 };
 
 struct RegionsMapped {
   static constexpr Type type = 36;
   std::uint64_t request = 0;
   Verdict verdict;
-  auto fields() { return std::tie(request, verdict); }
 };
 
 /// Asks for the allocations under a region, from `offset` bytes into them. Answered by Shares.
@@ -477,22 +423,20 @@ struct AskShares {
   static constexpr Type type = 37;
   std::uint64_t region = 0;
   std::uint64_t offset = 0;
-  /// Where an engine of the same process leaves the region itself, or 0.
+  /// The key under which an engine in the same process hands over the region directly, or 0.
   std::uint64_t mailbox = 0;
-  /// A lane that waits for descriptors.
+  /// The lane over which file descriptors are to be passed.
   std::string backend{};
   Bytes address{};
-  auto fields() { return std::tie(region, offset, mailbox, backend, address); }
 };
 
-/// One allocation. With no handle, it is the next of the descriptors.
+/// One allocation. If `handle` is empty, the next passed file descriptor refers to it.
 struct Share {
   std::uint64_t size = 0;
   Bytes handle;
-  auto fields() { return std::tie(size, handle); }
 };
 
-/// The region is `size` bytes, from `lead` into allocations of `bytes` in all.
+/// The region has `size` bytes, and starts at offset `lead` of allocations that total `bytes`.
 struct Shares {
   static constexpr Type type = 38;
   static constexpr std::size_t most = 64;
@@ -504,20 +448,17 @@ struct Shares {
   std::uint64_t lead = 0;
   std::uint64_t bytes = 0;
   std::vector<Share> shares;
-  auto fields() { return std::tie(region, verdict, runtime, size, lead, bytes, shares); }
 };
 
 /// Answered by Unmapped.
 struct Unmap {
   static constexpr Type type = 39;
   std::uint64_t region = 0;
-  auto fields() { return std::tie(region); }
 };
 
 struct Unmapped {
   static constexpr Type type = 40;
   std::uint64_t region = 0;
-  auto fields() { return std::tie(region); }
 };
 
 template <class T>

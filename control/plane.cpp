@@ -2,13 +2,16 @@
 
 #include <algorithm>
 
+#include "engine/base/errors.h"
+#include "railio/types.h"
+
 namespace railio::control {
 namespace {
 
 constexpr ConnectionId listener_token = 0;
-/// What one connection, or the listener, may do in a step before the others have their turn.
-constexpr int turn = 32;
-/// A dialler that leaves this much of our answers unread is not listened to until it catches up.
+/// For fairness: the most messages from one connection, and the most accepts, in one step.
+constexpr int batch_limit = 32;
+/// Backpressure: an accepted connection is not read while its send backlog exceeds this.
 constexpr std::size_t pause_backlog = 1 << 20;
 constexpr Duration accept_retry = std::chrono::milliseconds(20);
 
@@ -17,12 +20,11 @@ constexpr Duration accept_retry = std::chrono::milliseconds(20);
 Expected<std::unique_ptr<Plane>> Plane::create(std::shared_ptr<Network> network, Random random,
                                                const Address& address, Identity identity) {
   auto poller = Poller::create();
-  if (!poller) return tl::unexpected(poller.error());
+  RAILIO_TRY(poller);
   auto listener = network->listen(address);
-  if (!listener) return tl::unexpected(listener.error());
+  RAILIO_TRY(listener);
   if (const int fd = (*listener)->fd(); fd >= 0) {
-    const auto watched = poller->watch(fd, Poller::Interest::read_edges, listener_token);
-    if (!watched) return tl::unexpected(watched.error());
+    RAILIO_TRY(poller->watch(fd, Poller::Interest::read_edges, listener_token));
   }
   return std::unique_ptr<Plane>(new Plane(std::move(network), std::move(random),
                                           std::move(identity), std::move(*poller),
@@ -35,14 +37,13 @@ Plane::Plane(std::shared_ptr<Network> network, Random random, Identity identity,
       random_(std::move(random)),
       identity_(std::move(identity)),
       poller_(std::move(poller)),
-      listener_(std::move(listener)),
-      address_(listener_->reachable_at()) {}
+      listener_(std::move(listener)) {}
 
 void Plane::stop_listening() {
   if (listener_ && listener_->fd() >= 0) poller_.forget(listener_->fd());
   listener_.reset();
   accept_due_ = TimePoint::max();
-  while (!strangers_.empty()) close(strangers_.begin()->first);
+  while (!unauthenticated_.empty()) close(unauthenticated_.begin()->first);
 }
 
 void Plane::dial(ConnectionId id, Dial dial) {
@@ -71,14 +72,12 @@ std::uint64_t Plane::signs_of_life(ConnectionId id) {
   return stream != nullptr ? stream->signs_of_life() : 0;
 }
 
-void Plane::close(ConnectionId id) { detach(id); }
-
 std::unique_ptr<Stream> Plane::detach(ConnectionId id) {
   auto node = connections_.extract(id);
   if (node.empty()) return nullptr;
   Connection& connection = node.mapped();
   unwatch(id, connection);
-  strangers_.erase(id);
+  unauthenticated_.erase(id);
   ready_.erase(id);
   return connection.stream ? connection.stream->release() : nullptr;
 }
@@ -102,8 +101,10 @@ bool Plane::step(TimePoint now, Observer& observer) {
   ready_.clear();
   bool worked = false;
   for (const ConnectionId id : due) worked |= serve(id, observer);
-  while (!strangers_.empty() && strangers_.begin()->second <= now) {
-    fail(strangers_.begin()->first, {Reason::timed_out, "it did not prove the key in time"},
+  while (!unauthenticated_.empty() && unauthenticated_.begin()->second <= now) {
+    fail(unauthenticated_.begin()->first,
+         {Reason::timed_out, fmt::format("authentication took over {:g} s",
+                                         Seconds(identity_.handshake_timeout).count())},
          observer);
   }
   return worked;
@@ -111,7 +112,8 @@ bool Plane::step(TimePoint now, Observer& observer) {
 
 TimePoint Plane::next_due() const {
   if (!ready_.empty()) return TimePoint::min();
-  return strangers_.empty() ? accept_due_ : std::min(accept_due_, strangers_.begin()->second);
+  return unauthenticated_.empty() ? accept_due_
+                                  : std::min(accept_due_, unauthenticated_.begin()->second);
 }
 
 bool Plane::needs_polling() const { return !polled_.empty() || (listener_ && listener_->fd() < 0); }
@@ -119,22 +121,24 @@ bool Plane::needs_polling() const { return !polled_.empty() || (listener_ && lis
 void Plane::accept(TimePoint now, Observer& observer) {
   accept_due_ = TimePoint::max();
   for (int i = 0; listener_; ++i) {
-    if (i == turn) {
+    if (i == batch_limit) {
       accept_due_ = now;
       return;
     }
     auto stream = listener_->accept();
-    // The listener gives edges only, so after an error nothing else would bring us back.
+    // The listener is edge-triggered, so after an error only a timer can retry.
     if (!stream) accept_due_ = now + accept_retry;
     if (!stream || !*stream) return;
-    if (strangers_.size() == max_strangers) {
-      fail(strangers_.begin()->first, {Reason::exhausted, "too many connections are waiting"},
+    if (unauthenticated_.size() == max_unauthenticated) {
+      fail(unauthenticated_.begin()->first,
+           {Reason::exhausted,
+            fmt::format("over {} connections are unauthenticated", max_unauthenticated)},
            observer);
     }
     const ConnectionId id = reserve();
     Connection& connection = connections_[id];
     connection.handshake = Handshake::listener(identity_.key, identity_.introduction, id, random_);
-    strangers_[id] = now + identity_.patience;
+    unauthenticated_[id] = now + identity_.handshake_timeout;
     if (auto attached = attach(id, connection, std::move(*stream)); !attached) {
       fail(id, attached.error(), observer);
     }
@@ -157,16 +161,16 @@ Expected<void> Plane::dial_next(ConnectionId id, Connection& connection) {
     return fault(Reason::unreachable, "the host has no address");
   }
   auto stream = network_->dial(dial.addresses[connection.next_address++]);
-  if (!stream) return tl::unexpected(stream.error());
+  RAILIO_TRY(stream);
   connection.handshake =
       Handshake::dialler(dial.key, identity_.introduction, dial.incarnation, dial.joins, random_);
-  if (auto attached = attach(id, connection, std::move(*stream)); !attached) return attached;
+  RAILIO_TRY(attach(id, connection, std::move(*stream)));
   std::ignore = connection.stream->send(connection.handshake->hello());
   return {};
 }
 
 bool Plane::serve(ConnectionId id, Observer& observer) {
-  for (int served = 0; served < turn; ++served) {
+  for (int served = 0; served < batch_limit; ++served) {
     // Looked up each time, because the observer may have closed it.
     const auto found = connections_.find(id);
     if (found == connections_.end()) return served > 0;
@@ -197,16 +201,17 @@ Expected<void> Plane::deliver(ConnectionId id, Connection& connection, Message m
     return {};
   }
   const auto answer = connection.handshake->receive(message);
-  if (!answer) return tl::unexpected(answer.error());
+  RAILIO_TRY(answer);
   if (const auto& party = connection.handshake->party(); party && !connection.dial) {
-    if (auto admitted = observer.admit(*party); !admitted) return admitted;
+    RAILIO_TRY(observer.admit(*party));
   }
   if (*answer && !connection.stream->send(**answer)) {
-    return fault(Reason::exhausted, "the handshake does not fit in a message");
+    return fault(Reason::exhausted, fmt::format("the handshake message exceeds {} bytes",
+                                                FramedStream::message_bytes));
   }
   if (auto party = std::move(connection.handshake->party())) {
     connection.handshake.reset();
-    strangers_.erase(id);
+    unauthenticated_.erase(id);
     observer.opened(id, std::move(*party));
   }
   return {};

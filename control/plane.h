@@ -20,14 +20,14 @@ using ConnectionId = std::uint64_t;
 /// has no thread and no lock: its owner calls step() when fd() is readable or next_due() has come.
 class Plane {
  public:
-  /// Past this many connections that have not proved the key, the oldest is dropped.
-  static constexpr std::size_t max_strangers = 512;
+  /// Beyond this many unauthenticated connections, the oldest is dropped.
+  static constexpr std::size_t max_unauthenticated = 512;
 
   /// Called from step() alone. It may call anything but step().
   class Observer {
    public:
     virtual ~Observer() = default;
-    /// For a dialler that has proved the key. It gets the fault in place of a Welcome.
+    /// Accepts or rejects an authenticated dialler. A fault is sent to it instead of Welcome.
     virtual Expected<void> admit(const Party& /*party*/) { return {}; }
     virtual void opened(ConnectionId id, Party party) = 0;
     virtual void received(ConnectionId id, Message message) = 0;
@@ -38,12 +38,11 @@ class Plane {
   struct Identity {
     Introduction introduction;
     std::string key;
-    /// How long a dialler gets to prove the key.
-    Duration patience{};
+    Duration handshake_timeout{};
   };
 
   struct Dial {
-    /// Resolved addresses, tried in turn.
+    /// Resolved addresses, tried in order.
     std::vector<Address> addresses;
     std::string key;
     std::uint64_t incarnation = 0;
@@ -56,30 +55,31 @@ class Plane {
   const Address& address() const { return address_; }
   int fd() const { return poller_.fd(); }
   void stop_listening();
-  /// For the handshakes that start from now on.
+  /// Applies to the handshakes that start from now on.
   void introduce_as(Introduction introduction) { identity_.introduction = std::move(introduction); }
 
-  /// A number for dial(), to be had before the addresses are known. Safe from any thread.
+  /// Allocates an id for dial(), before the addresses are resolved. Safe from any thread.
   ConnectionId reserve() { return ++last_id_; }
-  /// It goes on until it opens, fails or is closed: timing out is up to the caller.
+  /// The attempt lasts until it succeeds, fails or is closed. The caller enforces any timeout.
   void dial(ConnectionId id, Dial dial);
   /// False if the connection is not open, or cannot take the message.
   bool send(ConnectionId id, const Message& message);
-  /// The caller bounds these. Nothing happens if the connection is not open.
+  /// Skips the backlog limit, which the caller enforces. Does nothing unless the connection is
+  /// open.
   void send_framed(ConnectionId id, ByteView framed);
-  void close(ConnectionId id);
+  void close(ConnectionId id) { detach(id); }
   /// Ends the connection but keeps its stream. Null if bytes were still buffered.
   std::unique_ptr<Stream> detach(ConnectionId id);
-  /// FramedStream's count, or 0 if the connection is not open.
+  /// FramedStream's activity counter, or 0 if the connection is not open.
   std::uint64_t signs_of_life(ConnectionId id);
   /// The address that a dial reached.
   std::optional<Address> dialled(ConnectionId id) const;
 
-  /// A bounded round of work. Says whether there was any.
+  /// Does a bounded amount of work, and returns whether there was any.
   bool step(TimePoint now, Observer& observer);
-  /// When step() is needed even if fd() stays quiet.
+  /// When step() is needed even if fd() does not become readable.
   TimePoint next_due() const;
-  /// Whether some stream has no descriptor, so that only step() can find its news.
+  /// Whether some stream has no descriptor, and so must be polled by calling step().
   bool needs_polling() const;
 
  private:
@@ -110,14 +110,16 @@ class Plane {
   Identity identity_;
   Poller poller_;
   std::unique_ptr<Listener> listener_;
-  Address address_;
+  Address address_ = listener_->reachable_at();
   TimePoint accept_due_ = TimePoint::max();
 
   std::atomic<ConnectionId> last_id_ = 0;
   std::map<ConnectionId, Connection> connections_;
   /// Accepted connections still in their handshake, with their deadlines; the first is the oldest.
-  std::map<ConnectionId, TimePoint> strangers_;
+  std::map<ConnectionId, TimePoint> unauthenticated_;
+  /// Served in the next step, even without an event.
   std::set<ConnectionId> ready_;
+  /// Streams without a descriptor, which are served in every step.
   std::set<ConnectionId> polled_;
 };
 

@@ -11,6 +11,7 @@
 
 #include "control/network.h"
 #include "control/poller.h"
+#include "engine/base/errors.h"
 
 namespace railio::control {
 namespace {
@@ -128,7 +129,7 @@ class SocketListener final : public Listener {
 
 Expected<std::unique_ptr<Listener>> listen_on(const addrinfo& entry, const Address& asked) {
   auto socket = open_socket(entry.ai_family);
-  if (!socket) return tl::unexpected(socket.error());
+  RAILIO_TRY(socket);
   // Lets a restarted engine have its port back. The old engine's connections need it too, but
   // before a bind to port 0 it would let two engines pick one port.
   if (asked.port != 0) set_option(*socket, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -152,17 +153,15 @@ class SocketNetwork final : public Network {
   Expected<std::unique_ptr<Listener>> listen(const Address& address) override {
     const auto list = look_up(address, AI_PASSIVE);
     if (!list) return fault(Reason::bad_address, list.error().text);
-    auto listener = listen_on(**list, address);
-    for (const addrinfo* entry = (*list)->ai_next; !listener && entry != nullptr;
-         entry = entry->ai_next) {
-      listener = listen_on(*entry, address);
+    for (const addrinfo* entry = list->get();; entry = entry->ai_next) {
+      auto listener = listen_on(*entry, address);
+      if (listener || entry->ai_next == nullptr) return listener;
     }
-    return listener;
   }
 
   Expected<std::vector<Address>> resolve(const Address& address) override {
     const auto list = look_up(address, 0);
-    if (!list) return tl::unexpected(list.error());
+    RAILIO_TRY(list);
     std::vector<Address> addresses;
     for (const addrinfo* entry = list->get(); entry != nullptr; entry = entry->ai_next) {
       addresses.push_back(to_address(entry->ai_addr));
@@ -176,10 +175,10 @@ class SocketNetwork final : public Network {
 
   Expected<std::unique_ptr<Stream>> dial(const Address& address) override {
     const auto list = look_up(address, AI_NUMERICHOST);
-    if (!list) return tl::unexpected(list.error());
+    RAILIO_TRY(list);
     const addrinfo& entry = **list;
     auto socket = open_socket(entry.ai_family);
-    if (!socket) return tl::unexpected(socket.error());
+    RAILIO_TRY(socket);
     if (connect(socket->get(), entry.ai_addr, entry.ai_addrlen) != 0 && errno != EINPROGRESS) {
       return system_fault(Reason::unreachable, "the connection failed");
     }

@@ -131,7 +131,7 @@ TEST_CASE("strangers are bounded in time and in number", "[tcp]") {
   REQUIRE(setrlimit(RLIMIT_NOFILE, &files) == 0);
   const IOEngine target = bed.engine(Role::target, {.connect_timeout = Seconds(3600)});
   std::vector<RawClient> crowd;
-  for (std::size_t i = 0; i <= control::Plane::max_strangers; ++i) crowd.emplace_back(target);
+  for (std::size_t i = 0; i <= control::Plane::max_unauthenticated; ++i) crowd.emplace_back(target);
   CHECK(crowd.front().is_hung_up());
   Pairing p(bed, {}, bed.engine(Role::initiator), target);
   check_both_ways(p);
