@@ -22,50 +22,44 @@ Result<std::shared_ptr<Device>> Device::open(std::shared_ptr<Verbs> verbs, ibv_d
         "it is iWARP, which connects only through rdma_cm; put the NIC in RoCE mode if it has one");
   }
   if (device.transport_type != IBV_TRANSPORT_IB) return fail(no_rc_error());
-  std::shared_ptr<Device> self(new Device);
-  Verbs& v = *verbs;
-  self->name_ = device.name;
-  self->verbs_ = std::move(verbs);
-  self->destroy_queue_ = std::make_shared<DeferredDestroyQueue>(v, self->name_, backend);
-  self->quarantine_ = std::make_shared<Quarantine>(backend);
-  self->context_ = v.open_device(&device);
-  if (self->context_ == nullptr) return fail(call_error("ibv_open_device", errno));
-  const auto close_in_children = [&](int fd) {
-    self->descriptors_.emplace_back([fd] { return fd; });
-  };
-  close_in_children(self->context_->cmd_fd);
-  close_in_children(self->context_->async_fd);
-  if (fcntl(self->context_->async_fd, F_SETFL, O_NONBLOCK) != 0)
-    return fail(call_error("fcntl", errno));
-  if (const int code = v.query_device(self->context(), &self->attributes_); code != 0) {
-    return fail(call_error("ibv_query_device", code));
-  }
-  self->correct_limits(backend);
-  self->pd_ = {v.alloc_pd(self->context()), {self->destroy_queue()}};
-  if (!self->pd_) return fail(call_error("ibv_alloc_pd", errno));
-  for (unsigned worker = 0; worker < backend.workers; ++worker) {
-    OwnedChannel channel(v.create_comp_channel(self->context()), {self->destroy_queue()});
-    if (!channel) return fail(call_error("ibv_create_comp_channel", errno));
-    if (fcntl(channel->fd, F_SETFL, O_NONBLOCK) != 0) return fail(call_error("fcntl", errno));
-    close_in_children(channel->fd);
-    self->channels_.push_back(std::move(channel));
-  }
-  const detail::MutexLock lock(self->mutex_);
-  self->qp_limits_ = {static_cast<std::uint32_t>(std::max(self->attributes_.max_qp_wr, 1)),
-                      static_cast<std::uint32_t>(*backend.options.inline_bytes),
-                      static_cast<std::uint32_t>(std::max(self->attributes_.max_qp_rd_atom, 1))};
+  std::shared_ptr<Device> self(new Device(std::move(verbs), device.name, backend));
+  RAILIO_TRY(self->start(device));
   return self;
 }
 
-void Device::correct_limits(const BackendContext& backend) {
+Status Device::start(ibv_device& device) {
+  context_ = verbs_->open_device(&device);
+  if (context_ == nullptr) return fail(call_error("ibv_open_device", errno));
+  descriptors_.emplace_back([this] { return context_->cmd_fd; });
+  const auto adopt_event_fd = [this](int fd) {
+    descriptors_.emplace_back([fd] { return fd; });
+    return check_call("fcntl", fcntl(fd, F_SETFL, O_NONBLOCK) != 0 ? errno : 0);
+  };
+  RAILIO_TRY(adopt_event_fd(context_->async_fd));
+  RAILIO_TRY(check_call("ibv_query_device", verbs_->query_device(context_, &attributes_)));
+  correct_limits();
+  pd_ = {verbs_->alloc_pd(context_), {destroy_queue()}};
+  if (!pd_) return fail(call_error("ibv_alloc_pd", errno));
+  for (unsigned worker = 0; worker < backend_.workers; ++worker) {
+    OwnedChannel channel(verbs_->create_comp_channel(context_), {destroy_queue()});
+    if (!channel) return fail(call_error("ibv_create_comp_channel", errno));
+    RAILIO_TRY(adopt_event_fd(channels_.emplace_back(std::move(channel))->fd));
+  }
+  lower_qp_limits({static_cast<std::uint32_t>(std::max(attributes_.max_qp_wr, 1)),
+                   static_cast<std::uint32_t>(*options().inline_bytes),
+                   static_cast<std::uint32_t>(std::max(attributes_.max_qp_rd_atom, 1))});
+  return {};
+}
+
+void Device::correct_limits() {
   // MORI, the software most used on ionic, caps the advertised limits at these values.
   if (attributes_.vendor_id == ionic_vendor) {
     attributes_.max_sge = std::min(attributes_.max_sge, 2);
     attributes_.max_qp_wr = std::min(attributes_.max_qp_wr, 32767);
   }
   if (const auto fault = firmware_bug()) {
-    backend.log(LogLevel::warning, detail::about(name_, *fault).message);
-    if (!backend.options.read_depth.given()) {
+    backend_.log(LogLevel::warning, detail::about(name_, *fault).message);
+    if (!options().read_depth.given()) {
       attributes_.max_qp_rd_atom = attributes_.max_qp_init_rd_atom = 1;
     }
   }

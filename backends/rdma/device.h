@@ -21,10 +21,10 @@ class Device {
   /// Queue-pair limits learned by trial. No attribute tells the inline size, and some
   /// devices refuse the depth that they advertise.
   struct QpLimits {
-    std::uint32_t depth = 0;
-    std::uint32_t inline_bytes = 0;
+    std::uint32_t depth = ~0U;
+    std::uint32_t inline_bytes = ~0U;
     /// Outstanding READs that one queue pair may serve.
-    std::uint32_t reads = 0;
+    std::uint32_t reads = ~0U;
   };
 
   static Result<std::shared_ptr<Device>> open(std::shared_ptr<Verbs> verbs, ibv_device& device,
@@ -34,6 +34,8 @@ class Device {
 
   const std::string& name() const { return name_; }
   Verbs& verbs() const { return *verbs_; }
+  const BackendContext& backend() const { return backend_; }
+  const Options& options() const { return backend_.options; }
   DeferredDestroyQueue* destroy_queue() const { return destroy_queue_.get(); }
   Quarantine& quarantine() const { return *quarantine_; }
   ibv_context* context() const { return context_; }
@@ -57,11 +59,14 @@ class Device {
   bool is_removed() const;
 
  private:
-  Device() = default;
+  Device(std::shared_ptr<Verbs> verbs, std::string name, const BackendContext& backend)
+      : backend_(backend), name_(std::move(name)), verbs_(std::move(verbs)) {}
 
-  void correct_limits(const BackendContext& backend);
+  Status start(ibv_device& device);
+  void correct_limits();
 
-  std::string name_;
+  const BackendContext& backend_;
+  const std::string name_;
   ibv_device_attr attributes_{};
   mutable detail::Mutex mutex_;
   QpLimits qp_limits_ RAILIO_GUARDED_BY(mutex_);
@@ -70,8 +75,9 @@ class Device {
   std::atomic<bool> removed_ = false;
 
   std::shared_ptr<Verbs> verbs_;
-  std::shared_ptr<DeferredDestroyQueue> destroy_queue_;
-  std::shared_ptr<Quarantine> quarantine_;
+  std::shared_ptr<DeferredDestroyQueue> destroy_queue_ =
+      std::make_shared<DeferredDestroyQueue>(*verbs_, name_, backend_);
+  std::shared_ptr<Quarantine> quarantine_ = std::make_shared<Quarantine>(backend_);
   ibv_context* context_ = nullptr;
   OwnedPd pd_;
   std::vector<OwnedChannel> channels_;

@@ -15,26 +15,18 @@ namespace {
 using detail::joined;
 using detail::names_rail;
 
-class DeviceList {
- public:
-  explicit DeviceList(Verbs& verbs) : verbs_(verbs) {
-    int count = 0;
-    list_ = verbs_.get_device_list(&count);
-    if (list_ != nullptr) devices.assign(list_, list_ + count);
-    std::ranges::sort(devices, [](auto* a, auto* b) { return strverscmp(a->name, b->name) < 0; });
-  }
-  DeviceList(const DeviceList&) = delete;
-  DeviceList& operator=(const DeviceList&) = delete;
-  ~DeviceList() {
-    if (list_ != nullptr) verbs_.free_device_list(list_);
-  }
-
-  std::vector<ibv_device*> devices;
-
- private:
-  Verbs& verbs_;
-  ibv_device** list_ = nullptr;
-};
+/// Sorted by name. Each entry keeps libibverbs' list alive.
+std::vector<std::shared_ptr<ibv_device>> list_devices(Verbs& verbs) {
+  int count = 0;
+  ibv_device** const list = verbs.get_device_list(&count);
+  if (list == nullptr) return {};
+  const std::shared_ptr<ibv_device*> owner(list,
+                                           [&verbs](auto* own) { verbs.free_device_list(own); });
+  std::vector<std::shared_ptr<ibv_device>> devices;
+  for (ibv_device* device : std::span(list, list + count)) devices.emplace_back(owner, device);
+  std::ranges::sort(devices, [](auto& a, auto& b) { return strverscmp(a->name, b->name) < 0; });
+  return devices;
+}
 
 /// Whether the pattern matches the rail. "device:1" also matches a device with one port.
 bool may_name(const std::string& pattern, const std::string& rail) {
@@ -66,11 +58,11 @@ Error explain_unmatched(const std::string& wanted, const std::vector<FoundPort>&
   });
   if (port != refused.end()) return port->port.error();
   std::vector<std::string> names;
-  const DeviceList listed(verbs);
+  const auto listed = list_devices(verbs);
   for (const KernelDevice& device : verbs.kernel_devices()) {
     names.push_back(device.name);
     if (!names_rail(wanted.substr(0, wanted.rfind(':')), device.name)) continue;
-    if (std::ranges::none_of(listed.devices, [&](auto* d) { return d->name == device.name; })) {
+    if (std::ranges::none_of(listed, [&](auto& d) { return d->name == device.name; })) {
       return unlisted_error(device);
     }
     return {ErrorCode::not_found, "it has no such port, or exclude_nics lists it too"};
@@ -114,18 +106,17 @@ std::optional<std::uint8_t> common_traffic_class(const BackendContext& backend) 
 
 /// A device may advertise a small max_res_rd_atom, which the first lanes would use up. Most do not
 /// enforce it, which shows when three queue pairs each get the full read depth.
-void limit_read_depth(const Port& port, const BackendContext& backend) {
+void limit_read_depth(const Port& port) {
   constexpr std::uint32_t lanes_to_allow_for = 16;
-  Device::QpLimits qp_limits = port.device->qp_limits();
+  const Options::Number& asked = port.device->options().read_depth;
   const auto in_all = static_cast<std::uint32_t>(port.device->attributes().max_res_rd_atom);
   const std::uint32_t share = std::max(in_all / lanes_to_allow_for, 1U);
-  const auto wanted = std::min<std::uint64_t>(qp_limits.reads, *backend.options.read_depth);
-  if (in_all == 0 || share >= wanted || backend.options.read_depth.given()) return;
-  const std::array trials = {Loopback::create(port, backend), Loopback::create(port, backend),
-                             Loopback::create(port, backend)};
+  const auto wanted = std::min<std::uint64_t>(port.device->qp_limits().reads, *asked);
+  if (in_all == 0 || share >= wanted || asked.given()) return;
+  const std::array trials = {Loopback::create(port), Loopback::create(port),
+                             Loopback::create(port)};
   if (std::ranges::all_of(trials, [&](auto& t) { return t && t->read_depth() == wanted; })) return;
-  qp_limits.reads = share;
-  port.device->lower_qp_limits(qp_limits);
+  port.device->lower_qp_limits({.reads = share});
 }
 
 }  // namespace
@@ -143,8 +134,7 @@ Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
   const Error excluded{ErrorCode::denied, "the option nics or exclude_nics keeps it out"};
   const std::optional<std::uint8_t> traffic_class = common_traffic_class(backend);
   std::vector<FoundPort> found;
-  const DeviceList listed(*verbs);
-  for (ibv_device* entry : listed.devices) {
+  for (const auto& entry : list_devices(*verbs)) {
     if (!may_have_allowed_port(entry->name, backend.options)) {
       backend.skip(entry->name, excluded);
       continue;
@@ -167,12 +157,12 @@ Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
   return found;
 }
 
-Result<UsablePort> prepare_port(Port port, const BackendContext& backend) {
+Result<UsablePort> prepare_port(Port port) {
   auto state = port.state();
   RAILIO_TRY(state);
   // No attribute says whether a device has RC, or whether this process may use it.
-  RAILIO_TRY(QueuePair::create(port, backend, {.send_depth = 2, .receive_depth = 1}));
-  limit_read_depth(port, backend);
+  RAILIO_TRY(QueuePair::create(port, {.send_depth = 2, .receive_depth = 1}));
+  limit_read_depth(port);
   auto scratch = PinnedBuffer::create(*port.device, Port::scratch_bytes, IBV_ACCESS_REMOTE_WRITE);
   RAILIO_TRY(scratch);
   port.scratch = std::make_shared<PinnedBuffer>(std::move(*scratch));
@@ -186,7 +176,7 @@ Result<std::vector<UsablePort>> discover_ports(const std::shared_ptr<Verbs>& ver
   std::vector<UsablePort> ports;
   std::vector<FoundPort> refused;
   for (const auto& [name, port] : *found) {
-    auto prepared = port.and_then([&](const Port& p) { return prepare_port(p, backend); });
+    auto prepared = port.and_then(prepare_port);
     if (ports.size() == limits::rails) {
       prepared = fail(ErrorCode::exhausted, "an engine uses at most {} ports", limits::rails);
     }

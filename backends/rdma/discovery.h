@@ -27,7 +27,7 @@ struct UsablePort {
 };
 
 /// Checks that a queue pair can be created, and allocates the port's scratch memory.
-Result<UsablePort> prepare_port(Port port, const BackendContext& backend);
+Result<UsablePort> prepare_port(Port port);
 
 /// The ports to use. It is an error if an entry of `nics` matches no usable port. Other
 /// unusable ports are skipped.

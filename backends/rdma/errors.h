@@ -14,7 +14,11 @@ using detail::fail;
 
 /// A call that gave `code`, an errno of either sign.
 Error call_error(std::string_view call, int code);
-/// The same for a call that pins memory; `bytes` is how much, if that is known.
+/// Success if `code` is 0, and otherwise its call_error().
+inline Status check_call(std::string_view call, int code) {
+  return code == 0 ? Status() : fail(call_error(call, code));
+}
+/// As call_error(), for a call that pins memory; `bytes` is how much, if that is known.
 Error pinning_error(std::string_view call, int code, std::size_t bytes = 0);
 Error completion_error(ibv_wc_status status, std::uint32_t vendor_code);
 Error no_rc_error();

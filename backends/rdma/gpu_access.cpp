@@ -21,10 +21,10 @@ constexpr std::size_t trial_offset = (64 << 10) + 512;
 constexpr std::size_t pattern_bytes = 256;
 
 Result<DeviceMemory> register_by(GpuMethod method, const Device& device, const Memory& memory,
-                                 DmaBufs& exported, const Options& options, bool relaxed_ordering) {
+                                 DmaBufs& exported, bool relaxed_ordering) {
   return method == GpuMethod::dmabuf
-             ? register_by_dmabuf(device, memory, exported, options, relaxed_ordering)
-             : register_by_address(device, memory, options, relaxed_ordering);
+             ? register_by_dmabuf(device, memory, exported, relaxed_ordering)
+             : register_by_address(device, memory, relaxed_ordering);
 }
 
 /// A new GPU allocation, of which a few bytes are registered.
@@ -34,20 +34,19 @@ struct TrialBuffer {
   DeviceMemory keys;
 };
 
-Result<TrialBuffer> make_trial_buffer(const Port& port, const Options& options,
-                                      const Memory::Gpu& gpu, GpuMethod method) {
+Result<TrialBuffer> make_trial_buffer(const Port& port, const Memory::Gpu& gpu, GpuMethod method) {
   auto block = gpu.runtime->allocate(gpu.device, trial_block_bytes);
   RAILIO_TRY(block);
   const Memory memory{static_cast<std::byte*>(block->get()) + trial_offset, pattern_bytes,
                       Access::write, true, gpu};
   DmaBufs exported(memory);
-  auto keys = register_by(method, *port.device, memory, exported, options, false);
+  auto keys = register_by(method, *port.device, memory, exported, false);
   RAILIO_TRY(keys);
   return TrialBuffer{std::move(*block), memory, std::move(*keys)};
 }
 
 /// Memory that is evicted to the host keeps its bytes, but every kernel reads them over PCIe.
-Status check_dmabuf_stays(const Port& port, const Options& options, const Memory::Gpu& gpu) {
+Status check_dmabuf_stays(const Port& port, const Memory::Gpu& gpu) {
   // The counter covers the whole GPU, so trials run one at a time, and a verdict needs two samples.
   const std::lock_guard turn(detail::process_mutex<TrialBuffer>());
   const auto unknown = [](const Error& why) {
@@ -59,7 +58,7 @@ Status check_dmabuf_stays(const Port& port, const Options& options, const Memory
   for (TrialBuffer& sample : samples) {
     const auto before = gpu.runtime->host_memory_used(gpu.device);
     if (!before) return unknown(before.error());
-    auto made = make_trial_buffer(port, options, gpu, GpuMethod::dmabuf);
+    auto made = make_trial_buffer(port, gpu, GpuMethod::dmabuf);
     RAILIO_TRY(made);
     sample = std::move(*made);
     const auto after = gpu.runtime->host_memory_used(gpu.device);
@@ -74,7 +73,7 @@ Status check_dmabuf_stays(const Port& port, const Options& options, const Memory
 }
 
 /// Passes if the port is down or cannot loop back, since that says nothing about the GPU.
-Status check_pattern(const Port& port, const BackendContext& backend, TrialBuffer& sample) {
+Status check_pattern(const Port& port, TrialBuffer& sample) {
   const Memory::Gpu& gpu = *sample.memory.gpu;
   Bytes pattern(pattern_bytes);
   RAILIO_TRY(gpu.runtime->copy(gpu.device, sample.memory.address, pattern.data(), pattern_bytes));
@@ -82,7 +81,7 @@ Status check_pattern(const Port& port, const BackendContext& backend, TrialBuffe
   const auto host = PinnedBuffer::create(*port.device, pattern_bytes);
   RAILIO_TRY(host);
   detail::copy_bytes(pattern, host->data());
-  auto loopback = Loopback::create(port, backend);
+  auto loopback = Loopback::create(port);
   if (!loopback) return {};
   const Result<bool> ended =
       loopback
@@ -104,17 +103,15 @@ Status check_pattern(const Port& port, const BackendContext& backend, TrialBuffe
 
 }  // namespace
 
-Status try_gpu_method(const Port& port, const BackendContext& backend, const Memory::Gpu& gpu,
-                      GpuMethod method) {
+Status try_gpu_method(const Port& port, const Memory::Gpu& gpu, GpuMethod method) {
   if (method == GpuMethod::dmabuf) {
-    if (!*backend.options.dmabuf) return fail(ErrorCode::unsupported, "the option dmabuf is off");
-    if (gpu.runtime->traits().dmabuf_may_evict) {
-      RAILIO_TRY(check_dmabuf_stays(port, backend.options, gpu));
-    }
+    if (!*port.device->options().dmabuf)
+      return fail(ErrorCode::unsupported, "the option dmabuf is off");
+    if (gpu.runtime->traits().dmabuf_may_evict) RAILIO_TRY(check_dmabuf_stays(port, gpu));
   }
-  auto sample = make_trial_buffer(port, backend.options, gpu, method);
+  auto sample = make_trial_buffer(port, gpu, method);
   RAILIO_TRY(sample);
-  return check_pattern(port, backend, *sample);
+  return check_pattern(port, *sample);
 }
 
 Status TrialCache::once(unsigned key, const std::function<Status()>& trial) {
@@ -136,13 +133,10 @@ Result<DeviceMemory> GpuAccess::register_memory(const Memory& memory, DmaBufs& e
   if (gpu.runtime->traits().dmabuf_may_evict) std::ranges::reverse(methods);
   std::map<GpuMethod, std::string> reasons;
   for (const GpuMethod method : methods) {
-    auto made = trials_
-                    .once(2 * gpu.number + static_cast<unsigned>(method),
-                          [&] { return try_gpu_method(port_, backend_, gpu, method); })
-                    .and_then([&] {
-                      return register_by(method, *port_.device, memory, exported, backend_.options,
-                                         relaxed_ordering);
-                    });
+    const Status tried = trials_.once(2 * gpu.number + static_cast<unsigned>(method),
+                                      [&] { return try_gpu_method(port_, gpu, method); });
+    auto made = tried.and_then(
+        [&] { return register_by(method, *port_.device, memory, exported, relaxed_ordering); });
     if (made) return made;
     reasons[method] = made.error().message;
   }

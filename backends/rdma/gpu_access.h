@@ -11,8 +11,7 @@ enum class GpuMethod : std::uint8_t { dmabuf, peer_memory };
 
 /// Checks that memory registered by `method` stays on the GPU and receives the NIC's writes. The
 /// trial uses a buffer of its own, and may take seconds.
-Status try_gpu_method(const Port& port, const BackendContext& backend, const Memory::Gpu& gpu,
-                      GpuMethod method);
+Status try_gpu_method(const Port& port, const Memory::Gpu& gpu, GpuMethod method);
 
 /// The outcomes of trials that are too slow to repeat for each region. Safe from any thread.
 class TrialCache {
@@ -37,8 +36,7 @@ class TrialCache {
 /// from any thread.
 class GpuAccess {
  public:
-  GpuAccess(const Port& port, const BackendContext& backend)
-      : port_(port), backend_(backend), trials_(backend) {}
+  explicit GpuAccess(const Port& port) : port_(port), trials_(port.device->backend()) {}
 
   /// Fails with `unsupported`.
   Result<DeviceMemory> register_memory(const Memory& memory, DmaBufs& exported,
@@ -46,7 +44,6 @@ class GpuAccess {
 
  private:
   const Port& port_;
-  const BackendContext& backend_;
   TrialCache trials_;
 };
 

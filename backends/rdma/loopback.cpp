@@ -6,9 +6,9 @@
 
 namespace railio::rdma {
 
-Result<Loopback> Loopback::create(const Port& port, const BackendContext& backend) {
+Result<Loopback> Loopback::create(const Port& port) {
   auto pair = QueuePair::create(
-      port, backend, {.initiates = true, .serves = true, .send_depth = 2, .receive_depth = 1});
+      port, {.initiates = true, .serves = true, .send_depth = 2, .receive_depth = 1});
   RAILIO_TRY(pair);
   RAILIO_TRY((*pair)->connect(QpAddress((*pair)->address())));
   return Loopback(std::move(*pair));
@@ -25,10 +25,7 @@ Status Loopback::start_write_and_read(ibv_sge local, const GatherEntry& remote) 
   read.opcode = IBV_WR_RDMA_READ;
   read.send_flags = IBV_SEND_SIGNALED;
   ibv_send_wr* refused = nullptr;
-  if (const int code = pair_->post(&write, &refused); code != 0) {
-    return fail(call_error("ibv_post_send", code));
-  }
-  return {};
+  return check_call("ibv_post_send", pair_->post(&write, &refused));
 }
 
 Result<bool> Loopback::is_complete() {

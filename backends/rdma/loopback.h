@@ -11,7 +11,7 @@ namespace railio::rdma {
 /// thread uses it at a time.
 class Loopback {
  public:
-  static Result<Loopback> create(const Port& port, const BackendContext& backend);
+  static Result<Loopback> create(const Port& port);
 
   /// The responder resources (max_dest_rd_atomic) that the queue pair was granted.
   unsigned read_depth() const { return pair_->address().read_depth; }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <numeric>
 
 #include "backends/rdma/errors.h"
@@ -27,10 +26,10 @@ unsigned access_flags(const Memory& memory, bool relaxed_ordering) {
 }
 
 /// Splits the range into MRs of one length, which cross none of the rising, page-aligned offsets.
-RailKeys plan_mrs(const Device& device, std::span<std::byte> bytes, const Options& options,
+RailKeys plan_mrs(const Device& device, std::span<std::byte> bytes,
                   std::span<const std::uint64_t> boundaries) {
   std::uint64_t most = device.attributes().max_mr_size;
-  if (*options.max_mr_bytes != 0) most = std::min(most, *options.max_mr_bytes);
+  if (const std::uint64_t asked = *device.options().max_mr_bytes) most = std::min(most, asked);
   // MRs end on page boundaries, so that no MR pins more pages than the limit has.
   std::uint64_t pages = std::max(most / page_bytes(), std::uint64_t{1});
   const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
@@ -48,12 +47,13 @@ RailKeys plan_mrs(const Device& device, std::span<std::byte> bytes, const Option
 /// `make` registers a range, given by its offset and length.
 template <class Make>
 Result<DeviceMemory> register_spans(const Device& device, std::span<std::byte> bytes,
-                                    const RailKeys& layout, std::string_view call, Make make) {
-  const std::uint64_t span = layout.span;
+                                    std::span<const std::uint64_t> boundaries,
+                                    std::string_view call, Make make) {
+  const RailKeys layout = plan_mrs(device, bytes, boundaries);
   DeviceMemory result{{}, layout, layout};
   for (std::uint64_t offset = 0; offset < bytes.size();) {
     const std::uint64_t length =
-        std::min(bytes.size() - offset, span - (result.local.phase + offset) % span);
+        std::min(bytes.size() - offset, layout.span - (layout.phase + offset) % layout.span);
     OwnedMr mr(make(offset, length), {device.destroy_queue()});
     if (!mr) return fail(pinning_error(call, errno, length));
     result.local.keys.push_back(mr->lkey);
@@ -85,37 +85,33 @@ Result<std::vector<DmaBufs::Part>> DmaBufs::export_all() const {
 }
 
 Result<DeviceMemory> register_by_dmabuf(const Device& device, const Memory& memory,
-                                        DmaBufs& exported, const Options& options,
-                                        bool relaxed_ordering) {
+                                        DmaBufs& exported, bool relaxed_ordering) {
   const auto& parts = exported.parts();
   RAILIO_TRY(parts);
   std::vector<std::uint64_t> boundaries;
   for (const DmaBufs::Part& part : std::span(*parts).subspan(1)) boundaries.push_back(part.begin);
-  const std::span bytes(memory.address, memory.size);
-  return register_spans(device, bytes, plan_mrs(device, bytes, options, boundaries),
-                        "ibv_reg_dmabuf_mr", [&](std::uint64_t offset, std::uint64_t length) {
-                          const DmaBufs::Part& part = *std::prev(
-                              std::ranges::upper_bound(*parts, offset, {}, &DmaBufs::Part::begin));
-                          return device.verbs().register_dmabuf_mr(
-                              device.pd(), part.offset + offset - part.begin, length,
-                              reinterpret_cast<std::uintptr_t>(&bytes[offset]), part.fd.get(),
-                              access_flags(memory, relaxed_ordering));
-                        });
+  const auto make = [&](std::uint64_t offset, std::uint64_t length) {
+    const auto part = std::ranges::upper_bound(*parts, offset, {}, &DmaBufs::Part::begin) - 1;
+    return device.verbs().register_dmabuf_mr(
+        device.pd(), part->offset + offset - part->begin, length,
+        reinterpret_cast<std::uintptr_t>(memory.address + offset), part->fd.get(),
+        access_flags(memory, relaxed_ordering));
+  };
+  return register_spans(device, {memory.address, memory.size}, boundaries, "ibv_reg_dmabuf_mr",
+                        make);
 }
 
 Result<DeviceMemory> register_by_address(const Device& device, const Memory& memory,
-                                         const Options& options, bool relaxed_ordering) {
-  return register_with_flags(device, {memory.address, memory.size}, options,
+                                         bool relaxed_ordering) {
+  return register_with_flags(device, {memory.address, memory.size},
                              access_flags(memory, relaxed_ordering));
 }
 
 Result<DeviceMemory> register_with_flags(const Device& device, std::span<std::byte> bytes,
-                                         const Options& options, unsigned access) {
-  return register_spans(device, bytes, plan_mrs(device, bytes, options, {}), "ibv_reg_mr",
-                        [&](std::uint64_t offset, std::uint64_t length) {
-                          return device.verbs().register_mr(device.pd(), &bytes[offset], length,
-                                                            access);
-                        });
+                                         unsigned access) {
+  return register_spans(device, bytes, {}, "ibv_reg_mr", [&](auto offset, auto length) {
+    return device.verbs().register_mr(device.pd(), &bytes[offset], length, access);
+  });
 }
 
 Result<PinnedBuffer> PinnedBuffer::create(const Device& device, std::size_t size,
@@ -133,7 +129,5 @@ Result<PinnedBuffer> PinnedBuffer::create(const Device& device, std::size_t size
   if (!buffer.mr_) return fail(pinning_error("ibv_reg_mr", errno, size));
   return buffer;
 }
-
-void PinnedBuffer::Free::operator()(std::byte* bytes) const { std::free(bytes); }
 
 }  // namespace railio::rdma

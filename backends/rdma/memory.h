@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -42,15 +43,14 @@ class DmaBufs {
 };
 
 Result<DeviceMemory> register_by_dmabuf(const Device& device, const Memory& memory,
-                                        DmaBufs& exported, const Options& options,
-                                        bool relaxed_ordering);
+                                        DmaBufs& exported, bool relaxed_ordering);
 /// Host memory, or GPU memory through a peer-memory module.
 Result<DeviceMemory> register_by_address(const Device& device, const Memory& memory,
-                                         const Options& options, bool relaxed_ordering);
+                                         bool relaxed_ordering);
 
 /// Host memory, with exactly these ibv_access_flags.
 Result<DeviceMemory> register_with_flags(const Device& device, std::span<std::byte> bytes,
-                                         const Options& options, unsigned access);
+                                         unsigned access);
 
 /// Host memory of the backend's own, for messages and probes.
 class PinnedBuffer {
@@ -66,11 +66,7 @@ class PinnedBuffer {
   }
 
  private:
-  struct Free {
-    void operator()(std::byte* bytes) const;
-  };
-
-  std::unique_ptr<std::byte, Free> bytes_;
+  std::unique_ptr<std::byte, decltype(&std::free)> bytes_{nullptr, std::free};
   OwnedMr mr_;
 };
 

@@ -94,7 +94,7 @@ class NodeChecker {
     if (const auto fault = port.device->firmware_bug()) {
       report(Health::warning, "device", port.name, *fault);
     }
-    if (const auto prepared = prepare_port(port, backend_); !prepared) {
+    if (const auto prepared = prepare_port(port); !prepared) {
       return report_unusable(port.name, prepared.error());
     }
     if (gpu_) check_gpu_memory(port);
@@ -154,8 +154,8 @@ class NodeChecker {
   /// One working registration method is enough.
   void check_gpu_memory(const Port& port) {
     const Memory::Gpu gpu{gpu_, 0, 0};
-    const Status by_dmabuf = try_gpu_method(port, backend_, gpu, GpuMethod::dmabuf);
-    const Status by_module = try_gpu_method(port, backend_, gpu, GpuMethod::peer_memory);
+    const Status by_dmabuf = try_gpu_method(port, gpu, GpuMethod::dmabuf);
+    const Status by_module = try_gpu_method(port, gpu, GpuMethod::peer_memory);
     const auto say = [](const auto& made) {
       return made ? "works" : fmt::format("does not work ({})", made.error().message);
     };

@@ -58,68 +58,59 @@ Result<QpAddress> QpAddress::decode(ByteView bytes) {
   return address;
 }
 
-QueuePair::QueuePair(const Port& port, PortState state, const BackendContext& backend,
-                     Request request)
-    : port_(port),
-      state_(std::move(state)),
-      verbs_(port.device->verbs()),
-      backend_(backend),
-      options_(backend.options),
-      request_(request) {}
-
-Result<std::unique_ptr<QueuePair>> QueuePair::create(const Port& port,
-                                                     const BackendContext& backend,
-                                                     Request request) {
+Result<std::unique_ptr<QueuePair>> QueuePair::create(const Port& port, Request request) {
   auto state = port.state();
   RAILIO_TRY(state);
-  const ibv_port_attr attributes = state->attributes;
-  std::unique_ptr<QueuePair> pair(new QueuePair(port, std::move(*state), backend, request));
+  std::unique_ptr<QueuePair> pair(new QueuePair(port, std::move(*state), request));
+  RAILIO_TRY(pair->start());
+  return pair;
+}
+
+Status QueuePair::start() {
   for (Result<bool> held = true; *held;) {
-    RAILIO_TRY(pair->create_queues());
-    held = port.device->quarantine().hold(pair->queues_);
+    RAILIO_TRY(create_queues());
+    held = device_.quarantine().hold(queues_);
     RAILIO_TRY(held);
   }
-  RAILIO_TRY(pair->to_init());
+  RAILIO_TRY(to_init());
 
-  const auto mtu_cap = static_cast<int>(std::bit_width(*backend.options.mtu)) - 8;
-  QpAddress& address = pair->address_;
-  address.needs_grh = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0 ? 1 : 0;
-  address.mtu = static_cast<std::uint8_t>(std::min<int>(attributes.active_mtu, mtu_cap));
-  address.lid = attributes.lid;
-  address.read_depth = static_cast<std::uint16_t>(
-      at_most(*backend.options.read_depth, port.device->attributes().max_qp_init_rd_atom));
-  address.qpn = pair->queues_->qp->qp_num;
+  const ibv_port_attr& attributes = state_.attributes;
+  const auto mtu_cap = static_cast<int>(std::bit_width(*options_.mtu)) - 8;
+  address_.needs_grh = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0 ? 1 : 0;
+  address_.mtu = static_cast<std::uint8_t>(std::min<int>(attributes.active_mtu, mtu_cap));
+  address_.lid = attributes.lid;
+  address_.read_depth = static_cast<std::uint16_t>(
+      at_most(*options_.read_depth, device_.attributes().max_qp_init_rd_atom));
+  address_.qpn = queues_->qp->qp_num;
   // Queue-pair numbers are reused, and a stray packet must not fit the new connection.
-  address.psn = static_cast<std::uint32_t>(backend.random()) & sequence_mask;
-  address.receive_depth = pair->granted_.max_recv_wr;
-  address.message_bytes = attributes.max_msg_sz;
-  address.flow_label = request.flow_label & flow_label_mask;
-  if (port.scratch) {
-    address.scratch_address = reinterpret_cast<std::uintptr_t>(port.scratch->data());
-    address.scratch_key = port.scratch->remote_key();
+  address_.psn = static_cast<std::uint32_t>(device_.backend().random()) & sequence_mask;
+  address_.receive_depth = granted_.max_recv_wr;
+  address_.message_bytes = attributes.max_msg_sz;
+  address_.flow_label = request_.flow_label & flow_label_mask;
+  if (port_.scratch) {
+    address_.scratch_address = reinterpret_cast<std::uintptr_t>(port_.scratch->data());
+    address_.scratch_key = port_.scratch->remote_key();
   }
-  if (request.tag != 0 && *backend.options.ece) pair->query_ece();
-  if (request.tag != 0 && request.initiates) {
-    pair->log_if_lowered("send_queue_depth", backend.options.send_queue_depth,
-                         pair->granted_.max_send_wr);
-    pair->log_if_lowered("max_sge", backend.options.max_sge, pair->granted_.max_send_sge);
+  if (request_.tag != 0 && *options_.ece) query_ece();
+  if (request_.tag != 0 && request_.initiates) {
+    log_if_lowered("send_queue_depth", options_.send_queue_depth, granted_.max_send_wr);
+    log_if_lowered("max_sge", options_.max_sge, granted_.max_send_sge);
   }
-  if (request.tag != 0 && !request.carries_rings && *backend.options.notifications) {
-    pair->log_if_lowered("notification_depth", backend.options.notification_depth,
-                         pair->granted_.max_recv_wr);
+  if (request_.tag != 0 && !request_.carries_rings && *options_.notifications) {
+    log_if_lowered("notification_depth", options_.notification_depth, granted_.max_recv_wr);
   }
-  pair->log_if_lowered("inline_bytes", backend.options.inline_bytes,
-                       pair->granted_.max_inline_data);
-  pair->set_gid(pair->state_.gids.front());
-  return pair;
+  log_if_lowered("inline_bytes", options_.inline_bytes, granted_.max_inline_data);
+  set_gid(state_.gids.front());
+  return {};
 }
 
 void QueuePair::log_if_lowered(std::string_view name, const Options::Number& asked,
                                std::uint32_t got) const {
-  if (got >= *asked || !port_.device->should_log_once(name)) return;
-  backend_.log(asked.given() ? LogLevel::warning : LogLevel::info,
-               fmt::format("{}: {} is lowered from {} to {}, which is what a queue pair is granted",
-                           port_.device->name(), name, *asked, got));
+  if (got >= *asked || !device_.should_log_once(name)) return;
+  device_.backend().log(
+      asked.given() ? LogLevel::warning : LogLevel::info,
+      fmt::format("{}: {} is lowered from {} to {}, which is what a queue pair is granted",
+                  device_.name(), name, *asked, got));
 }
 
 void QueuePair::set_gid(const Gid& gid) {
@@ -144,8 +135,7 @@ Status QueuePair::select_gid(std::span<const Gid> peer) {
 
 // A refusal does not say which number was too high, so the inline size steps down at each depth.
 Status QueuePair::create_queues() {
-  Device& device = *port_.device;
-  const Device::QpLimits known = device.qp_limits();
+  const Device::QpLimits known = device_.qp_limits();
   const std::uint32_t deepest =
       std::min(known.depth, std::max(request_.send_depth, request_.receive_depth));
   Status first_refusal;
@@ -161,7 +151,7 @@ Status QueuePair::create_queues() {
       }
       // Running out of memory says nothing about the device's limits.
       if (!first_refusal && first_refusal.error().code != ErrorCode::exhausted) {
-        device.lower_qp_limits({depth < deepest ? depth : known.depth, inline_bytes, known.reads});
+        device_.lower_qp_limits({depth < deepest ? depth : known.depth, inline_bytes});
       }
       return {};
     }
@@ -170,8 +160,7 @@ Status QueuePair::create_queues() {
 }
 
 Status QueuePair::try_create(std::uint32_t depth, std::uint32_t inline_bytes) {
-  const Device& device = *port_.device;
-  const ibv_device_attr& limits = device.attributes();
+  const ibv_device_attr& limits = device_.attributes();
   const std::uint64_t asked_entries = *options_.completion_queue_depth;
   // After an error even unsignalled requests complete, and an overrun would kill the queue.
   const std::uint32_t entries =
@@ -183,10 +172,10 @@ Status QueuePair::try_create(std::uint32_t depth, std::uint32_t inline_bytes) {
   wanted.max_recv_sge = 1;
   wanted.max_inline_data = inline_bytes;
 
-  const int vectors = std::max(device.context()->num_comp_vectors, 1);
-  OwnedQueues queues(new Queues, {device.destroy_queue()});
+  const int vectors = std::max(device_.context()->num_comp_vectors, 1);
+  OwnedQueues queues(new Queues, {device_.destroy_queue()});
   queues->cq =
-      verbs_.create_cq(device.context(), static_cast<int>(wanted.max_send_wr + wanted.max_recv_wr),
+      verbs_.create_cq(device_.context(), static_cast<int>(wanted.max_send_wr + wanted.max_recv_wr),
                        std::bit_cast<void*>(request_.tag), request_.channel,
                        static_cast<int>(request_.tag % static_cast<unsigned>(vectors)));
   if (queues->cq == nullptr) return fail(pinning_error("ibv_create_cq", errno));
@@ -197,7 +186,7 @@ Status QueuePair::try_create(std::uint32_t depth, std::uint32_t inline_bytes) {
   attributes.qp_type = IBV_QPT_RC;
   // With 1, mlx5 would copy small READs into place with the CPU, which cannot reach GPU memory.
   attributes.sq_sig_all = 0;
-  queues->qp = verbs_.create_qp(device.pd(), &attributes);
+  queues->qp = verbs_.create_qp(device_.pd(), &attributes);
   if (queues->qp == nullptr) {
     return fail(errno == EOPNOTSUPP ? no_rc_error() : pinning_error("ibv_create_qp", errno));
   }
@@ -224,13 +213,12 @@ Status QueuePair::to_init() {
   unsigned rights = request_.carries_rings ? IBV_ACCESS_REMOTE_WRITE : 0;
   if (request_.serves) rights = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
   // Only the MRs of regions that ask for it have this right too. Some devices refuse it in both.
-  const bool with_atomics = request_.serves && port_.device->has_atomics();
+  const bool with_atomics = request_.serves && device_.has_atomics();
   int code = move_with(with_atomics ? rights | IBV_ACCESS_REMOTE_ATOMIC : rights);
   if (with_atomics && (std::abs(code) == EINVAL || std::abs(code) == EOPNOTSUPP)) {
     code = move_with(rights);
   }
-  if (code != 0) return fail(call_error("moving a queue pair to INIT", code));
-  return {};
+  return check_call("moving a queue pair to INIT", code);
 }
 
 void QueuePair::query_ece() {
@@ -289,7 +277,7 @@ Status QueuePair::to_ready_to_receive(const QpAddress& peer) {
   std::uint32_t reads = 0;
   if (request_.serves) {
     reads = static_cast<std::uint32_t>(std::min<std::uint64_t>(
-        {peer.read_depth, *options_.read_depth, port_.device->qp_limits().reads}));
+        {peer.read_depth, *options_.read_depth, device_.qp_limits().reads}));
   }
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_RTR;
@@ -329,8 +317,7 @@ Status QueuePair::to_ready_to_send(const QpAddress& peer) {
       verbs_.modify_qp(queues_->qp, &attributes,
                        IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
                            IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
-  if (code != 0) return fail(call_error("moving a queue pair to RTS", code));
-  return {};
+  return check_call("moving a queue pair to RTS", code);
 }
 
 // The engine treats a lane's destruction as a fence, so this retries until the queue pair is in the
@@ -340,13 +327,13 @@ void QueuePair::stop() {
   attributes.qp_state = IBV_QPS_ERR;
   for (bool first = true;; first = false) {
     const int code = verbs_.modify_qp(queues_->qp, &attributes, IBV_QP_STATE);
-    if (code == 0 || queues_->qp->state < IBV_QPS_RTR || port_.device->is_removed()) return;
+    if (code == 0 || queues_->qp->state < IBV_QPS_RTR || device_.is_removed()) return;
     if (verbs_.destroy_qp(queues_->qp) == 0) {
       queues_->qp = nullptr;
       return;
     }
     if (first) {
-      backend_.log(
+      device_.backend().log(
           LogLevel::error,
           fmt::format("{}: {}, and it cannot be destroyed either; its transfers wait until it can",
                       port_.name, call_error("stopping a queue pair", code).message));
@@ -358,7 +345,7 @@ void QueuePair::stop() {
 QueuePair::~QueuePair() {
   if (!queues_) return;
   // Only lanes have tags, and only their queue-pair numbers reach peers.
-  if (request_.tag != 0 && address_.qpn != 0) port_.device->quarantine().retire(address_.qpn);
+  if (request_.tag != 0 && address_.qpn != 0) device_.quarantine().retire(address_.qpn);
   stop();
   if (queues_->qp == nullptr) return;
   // Devices differ in which flush completions they generate, so this waits for none.

@@ -60,8 +60,7 @@ class QueuePair {
   };
 
   /// The result is in the INIT state, in which receives may be posted.
-  static Result<std::unique_ptr<QueuePair>> create(const Port& port, const BackendContext& backend,
-                                                   Request request);
+  static Result<std::unique_ptr<QueuePair>> create(const Port& port, Request request);
   /// Moves to the error state, drains, and destroys the queue pair and then its completion queue.
   ~QueuePair();
 
@@ -86,8 +85,10 @@ class QueuePair {
   bool arm() { return verbs_.req_notify_cq(queues_->cq) == 0; }
 
  private:
-  QueuePair(const Port& port, PortState state, const BackendContext& backend, Request request);
+  QueuePair(const Port& port, PortState state, Request request)
+      : port_(port), state_(std::move(state)), request_(request) {}
 
+  Status start();
   void set_gid(const Gid& gid);
   /// Stops all DMA, if need be by destroying the queue pair.
   void stop();
@@ -104,9 +105,9 @@ class QueuePair {
   const Port& port_;
   /// Read for each queue pair, since a GID's index changes when its link flaps.
   const PortState state_;
-  Verbs& verbs_;
-  const BackendContext& backend_;
-  const Options& options_;
+  Device& device_ = *port_.device;
+  Verbs& verbs_ = device_.verbs();
+  const Options& options_ = device_.options();
   const Request request_;
   ibv_qp_cap granted_{};
   QpAddress address_;

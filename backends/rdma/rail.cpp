@@ -75,7 +75,6 @@ class RuntimeFlusher final : public SerialFlusher {
 class LoopbackFlusher final : public SerialFlusher {
  public:
   static Result<std::unique_ptr<SerialFlusher>> create(const Port& port, GpuAccess& access,
-                                                       const BackendContext& backend,
                                                        const Memory::Gpu& gpu) {
     // A cache on the way could answer the read before the earlier writes have passed it.
     auto word = gpu.runtime->allocate_uncached(gpu.device, word_bytes);
@@ -86,16 +85,16 @@ class LoopbackFlusher final : public SerialFlusher {
     RAILIO_TRY(keys);
     auto host = PinnedBuffer::create(*port.device, word_bytes);
     RAILIO_TRY(host);
-    auto flusher = std::make_unique<LoopbackFlusher>(port, backend, std::move(*word),
-                                                     std::move(*keys), std::move(*host));
+    auto flusher = std::make_unique<LoopbackFlusher>(port, std::move(*word), std::move(*keys),
+                                                     std::move(*host));
     RAILIO_TRY(flusher->reconnect());
     return flusher;
   }
 
-  LoopbackFlusher(const Port& port, const BackendContext& backend, std::shared_ptr<void> word,
-                  DeviceMemory keys, PinnedBuffer host)
+  LoopbackFlusher(const Port& port, std::shared_ptr<void> word, DeviceMemory keys,
+                  PinnedBuffer host)
       : port_(port),
-        backend_(backend),
+
         word_(std::move(word)),
         keys_(std::move(keys)),
         host_(std::move(host)) {}
@@ -104,9 +103,7 @@ class LoopbackFlusher final : public SerialFlusher {
   static constexpr std::size_t word_bytes = 8;
 
   Status reconnect() override {
-    return Loopback::create(port_, backend_).map([this](Loopback made) {
-      loopback_ = std::move(made);
-    });
+    return Loopback::create(port_).map([this](Loopback made) { loopback_ = std::move(made); });
   }
 
   Status start() override {
@@ -117,7 +114,6 @@ class LoopbackFlusher final : public SerialFlusher {
   Result<bool> is_complete() override { return loopback_->is_complete(); }
 
   const Port& port_;
-  const BackendContext& backend_;
   // In this order, the queue pair is destroyed before the memory that it uses.
   std::shared_ptr<void> word_;
   DeviceMemory keys_;
@@ -135,11 +131,7 @@ Status flush_within(GpuFlusher& flusher, std::chrono::milliseconds time) {
 
 }  // namespace
 
-Rail::Rail(Port port, const BackendContext& backend)
-    : port_(std::move(port)),
-      backend_(backend),
-      gpu_access_(port_, backend),
-      flush_trials_(backend) {}
+Rail::Rail(Port port) : port_(std::move(port)) {}
 Rail::~Rail() = default;
 
 Status Rail::recover_flushers() {
@@ -169,14 +161,13 @@ Status Rail::prepare_flush(const Memory::Gpu& gpu) {
 }
 
 Status Rail::make_flusher(const Memory::Gpu& gpu) {
-  const std::optional<bool> forced = *backend_.options.gpu_flush;
+  const std::optional<bool> forced = *port_.device->options().gpu_flush;
   const auto needed = forced ? Result<GpuFlush>(*forced ? GpuFlush::nic_read : GpuFlush::none)
                              : gpu.runtime->flush_needed(gpu.device);
   RAILIO_TRY(needed);
   if (*needed == GpuFlush::none) return {};
-  auto made = *needed == GpuFlush::nic_read
-                  ? LoopbackFlusher::create(port_, gpu_access_, backend_, gpu)
-                  : std::make_unique<RuntimeFlusher>(gpu);
+  auto made = *needed == GpuFlush::nic_read ? LoopbackFlusher::create(port_, gpu_access_, gpu)
+                                            : std::make_unique<RuntimeFlusher>(gpu);
   // Flushes once now, so that a broken flush fails the registration, and not every transfer after
   // it.
   const Status works =

@@ -16,7 +16,7 @@ class SerialFlusher;
 /// Flushes are needed because a completion in host memory can overtake its payload to the GPU.
 class Rail {
  public:
-  Rail(Port port, const BackendContext& backend);
+  explicit Rail(Port port);
   ~Rail();
 
   const Port& port() const { return port_; }
@@ -36,9 +36,8 @@ class Rail {
   Status make_flusher(const Memory::Gpu& gpu);
 
   const Port port_;
-  const BackendContext& backend_;
-  GpuAccess gpu_access_;
-  TrialCache flush_trials_;
+  GpuAccess gpu_access_{port_};
+  TrialCache flush_trials_{port_.device->backend()};
   std::array<std::unique_ptr<SerialFlusher>, limits::gpus> owned_;
   /// Publishes each of `owned_`, which is set once, to the workers.
   std::array<std::atomic<GpuFlusher*>, limits::gpus> flushers_{};

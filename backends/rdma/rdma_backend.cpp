@@ -41,7 +41,7 @@ class RdmaBackend final : public Backend {
                         requests_per_second(*device, state.attributes, rate)});
       names_.push_back(port.name);
       descriptions_.push_back(description_of(std::move(state.gids), context.options));
-      rails_.emplace_back(std::move(port), context);
+      rails_.emplace_back(std::move(port));
     }
   }
 
@@ -71,12 +71,12 @@ class RdmaBackend final : public Backend {
   }
 
   Result<std::unique_ptr<Registration>> register_memory(const Memory& memory) override {
-    return register_on_rails(rails_, memory, context_);
+    return register_on_rails(rails_, memory);
   }
 
   Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) override {
     const Route& route = spec.route;
-    if (!spec.initiator) return make_lane(rails_[route.rail], context_, spec, 0, {});
+    if (!spec.initiator) return make_lane(rails_[route.rail], spec, 0, {});
     auto theirs = decode_rails(spec.peer_description);
     RAILIO_TRY(theirs);
     theirs->resize(route.peer_rail + 1);
@@ -86,7 +86,7 @@ class RdmaBackend final : public Backend {
     // attempt, so that a retry can avoid a dead member.
     const auto label =
         static_cast<std::uint32_t>(bonded ? 1 + (first_label_ + spec.id) % 0x3fff : 0);
-    return make_lane(rails_[route.rail], context_, spec, label, theirs->back().gids);
+    return make_lane(rails_[route.rail], spec, label, theirs->back().gids);
   }
 
   std::vector<int> event_fds(unsigned worker) const override {

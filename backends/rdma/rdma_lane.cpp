@@ -225,9 +225,7 @@ class RdmaLane final : public DirectLane {
                        &entries[i], 1};
       }
       ibv_recv_wr* refused = nullptr;
-      if (const int code = pair_->post(receives.data(), &refused); code != 0) {
-        return fail(call_error("ibv_post_recv", code));
-      }
+      RAILIO_TRY(check_call("ibv_post_recv", pair_->post(receives.data(), &refused)));
       to_repost_.erase(to_repost_.begin(), to_repost_.begin() + static_cast<std::ptrdiff_t>(count));
     }
     return {};
@@ -258,11 +256,10 @@ class RdmaLane final : public DirectLane {
 
 }  // namespace
 
-Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const BackendContext& backend,
-                                        const LaneSpec& spec, std::uint32_t flow_label,
+Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const LaneSpec& spec, std::uint32_t flow_label,
                                         std::span<const Gid> peer) {
-  const Options& options = backend.options;
-  const Device& device = *rail.port().device;
+  Device& device = *rail.port().device;
+  const Options& options = device.options();
   std::uint64_t messages = *options.notification_depth;
   if (!*options.notifications) messages = std::min(messages, marker_depth);
   messages =
@@ -280,11 +277,11 @@ Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const BackendContext& backen
   if (spec.rings) {
     request.send_depth = ring_send_depth;
     request.receive_depth = ring_receive_depth;
-    auto made = RingRegistration::create(*rail.port().device, *spec.rings, backend);
+    auto made = RingRegistration::create(device, *spec.rings);
     RAILIO_TRY(made);
     rings = std::move(*made);
   }
-  auto pair = QueuePair::create(rail.port(), backend, request);
+  auto pair = QueuePair::create(rail.port(), request);
   RAILIO_TRY(pair);
   RAILIO_TRY(rail.recover_flushers());
   if (spec.initiator) RAILIO_TRY((*pair)->select_gid(peer));

@@ -16,12 +16,8 @@ struct RdmaRegistration final : Registration {
 
 class RegistrationBuilder {
  public:
-  RegistrationBuilder(std::deque<Rail>& rails, const Memory& memory, const BackendContext& backend)
-      : rails_(rails),
-        memory_(memory),
-        backend_(backend),
-        exported_(memory),
-        errors_(rails.size()) {
+  RegistrationBuilder(std::deque<Rail>& rails, const Memory& memory)
+      : rails_(rails), memory_(memory), exported_(memory), errors_(rails.size()) {
     registration_->local.resize(rails.size());
     registration_->remote.resize(rails.size());
     registration_->atomics = memory.atomic_rail.has_value();
@@ -73,16 +69,16 @@ class RegistrationBuilder {
         tasks.emplace_back([this, i] { register_on_device(i); });
       }
     }
-    if (memory_.size >= min_parallel_bytes) return backend_.run_all(tasks);
+    if (memory_.size >= min_parallel_bytes) return device_of(0).backend().run_all(tasks);
     for (const auto& task : tasks) task();
   }
 
   void register_on_device(std::size_t number) {
     Rail& first = rails_[devices_[number].front()];
     const Device& device = *first.port().device;
-    const bool relaxed = *backend_.options.relaxed_ordering;
+    const bool relaxed = *device.options().relaxed_ordering;
     auto keys = memory_.gpu ? first.gpu_access().register_memory(memory_, exported_, relaxed)
-                            : register_by_address(device, memory_, backend_.options, relaxed);
+                            : register_by_address(device, memory_, relaxed);
     for (const std::uint32_t rail : devices_[number]) {
       const Status usable = keys.and_then([&](const DeviceMemory&) {
         return memory_.gpu ? rails_[rail].prepare_flush(*memory_.gpu) : Status();
@@ -102,7 +98,6 @@ class RegistrationBuilder {
 
   std::deque<Rail>& rails_;
   const Memory& memory_;
-  const BackendContext& backend_;
   DmaBufs exported_;
   /// The rails of each device.
   std::vector<std::vector<std::uint32_t>> devices_;
@@ -113,13 +108,12 @@ class RegistrationBuilder {
 }  // namespace
 
 Result<std::unique_ptr<Registration>> register_on_rails(std::deque<Rail>& rails,
-                                                        const Memory& memory,
-                                                        const BackendContext& backend) {
+                                                        const Memory& memory) {
   if (memory.atomic_rail && !rails.at(*memory.atomic_rail).port().device->has_atomics()) {
     return fail(ErrorCode::unsupported, "{} has no atomics",
                 rails[*memory.atomic_rail].port().name);
   }
-  return RegistrationBuilder(rails, memory, backend).run();
+  return RegistrationBuilder(rails, memory).run();
 }
 
 }  // namespace railio::rdma

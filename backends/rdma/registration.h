@@ -8,7 +8,6 @@ namespace railio::rdma {
 
 /// Backend::register_memory(), on all the rails that can. Those that cannot have no keys.
 Result<std::unique_ptr<Registration>> register_on_rails(std::deque<Rail>& rails,
-                                                        const Memory& memory,
-                                                        const BackendContext& backend);
+                                                        const Memory& memory);
 
 }  // namespace railio::rdma

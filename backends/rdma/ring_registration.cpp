@@ -24,23 +24,21 @@ Status await_completion(QueuePair& pair) {
 
 }  // namespace
 
-Result<RingRegistration> RingRegistration::create(Device& device, LaneSpec::Rings rings,
-                                                  const BackendContext& backend) {
-  const Options& options = backend.options;
-  OwnedMw window;
-  if (*options.ring_windows) window = make_window(device);
-  if (*options.ring_windows && !window && device.should_log_once("ring_windows")) {
-    backend.log(LogLevel::warning,
-                device.name() + " gives no memory window, so its rings have only their own MRs");
+Result<RingRegistration> RingRegistration::create(Device& device, LaneSpec::Rings rings) {
+  const bool wants_windows = *device.options().ring_windows;
+  OwnedMw window = wants_windows ? make_window(device) : nullptr;
+  if (wants_windows && !window && device.should_log_once("ring_windows")) {
+    device.backend().log(
+        LogLevel::warning,
+        device.name() + " gives no memory window, so its rings have only their own MRs");
   }
   RingRegistration made;
-  made.ring_ = rings.inbound;
-  auto outbound = register_with_flags(device, rings.outbound, options, 0);
+  auto outbound = register_with_flags(device, rings.outbound, 0);
   RAILIO_TRY(outbound);
   made.outbound_ = std::move(*outbound);
   // No relaxed ordering: the signal of one write must not pass an earlier one.
   auto inbound = register_with_flags(
-      device, rings.inbound, options,
+      device, rings.inbound,
       IBV_ACCESS_LOCAL_WRITE | (window ? IBV_ACCESS_MW_BIND : IBV_ACCESS_REMOTE_WRITE));
   RAILIO_TRY(inbound);
   made.inbound_ = std::move(*inbound);
@@ -54,7 +52,7 @@ Result<RingRegistration> RingRegistration::create(Device& device, LaneSpec::Ring
 }
 
 Status RingRegistration::bind(QueuePair& pair) {
-  auto address = reinterpret_cast<std::uintptr_t>(ring_.data());
+  std::uint64_t address = inbound_.remote.address;
   for (std::size_t i = 0; i < windows_.size(); ++i) {
     ibv_mr& mr = *inbound_.mrs[i];
     ibv_send_wr request{};
@@ -65,9 +63,8 @@ Status RingRegistration::bind(QueuePair& pair) {
         ibv_inc_rkey(windows_[i]->rkey),
         {&mr, std::exchange(address, address + mr.length), mr.length, IBV_ACCESS_REMOTE_WRITE}};
     ibv_send_wr* refused = nullptr;
-    const int code = pair.post(&request, &refused);
-    const Status bound =
-        code == 0 ? await_completion(pair) : fail(call_error("ibv_post_send", code));
+    const Status posted = check_call("ibv_post_send", pair.post(&request, &refused));
+    const Status bound = posted ? await_completion(pair) : posted;
     if (!bound) return fail(detail::about("binding a memory window", bound.error()));
     inbound_.remote.keys[i] = request.bind_mw.rkey;
   }

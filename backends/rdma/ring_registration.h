@@ -11,8 +11,7 @@ namespace railio::rdma {
 /// keys reach the inbound ring and nothing else. With windows, they also serve this lane alone.
 class RingRegistration {
  public:
-  static Result<RingRegistration> create(Device& device, LaneSpec::Rings rings,
-                                         const BackendContext& backend);
+  static Result<RingRegistration> create(Device& device, LaneSpec::Rings rings);
 
   /// Binds any windows, on a connected queue pair on which nothing else can complete yet. May
   /// block.
@@ -20,9 +19,6 @@ class RingRegistration {
   RingKeys keys() const { return {outbound_.local, inbound_.remote}; }
 
  private:
-  RingRegistration() = default;
-
-  std::span<std::byte> ring_;
   DeviceMemory outbound_;
   DeviceMemory inbound_;
   /// One for each of the inbound MRs, or none. They are destroyed before the MRs.

@@ -28,14 +28,13 @@ struct QpPair {
         source(must(rdma::PinnedBuffer::create(*port.device, page))),
         sink(must(rdma::PinnedBuffer::create(*port.device, page,
                                              IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ))),
-        sender(must(rdma::QueuePair::create(port, context,
-                                            {.initiates = true,
-                                             .send_depth = 4,
-                                             .receive_depth = 1,
-                                             .channel = port.device->channel(0),
-                                             .tag = 7}))),
-        receiver(must(rdma::QueuePair::create(
-            port, context, {.serves = true, .send_depth = 2, .receive_depth = 2}))) {
+        sender(must(rdma::QueuePair::create(port, {.initiates = true,
+                                                   .send_depth = 4,
+                                                   .receive_depth = 1,
+                                                   .channel = port.device->channel(0),
+                                                   .tag = 7}))),
+        receiver(must(
+            rdma::QueuePair::create(port, {.serves = true, .send_depth = 2, .receive_depth = 2}))) {
     std::ranges::copy(random_bytes(page, 1), source.data());
     must(receiver->connect(sender->address()));
     must(sender->connect(receiver->address()));
