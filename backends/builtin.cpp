@@ -26,7 +26,7 @@ std::vector<BackendFactory> detail::builtin_backends() {
 
 std::function<std::vector<std::shared_ptr<GpuRuntime>>()> detail::loaded_gpu_runtimes() {
 #if RAILIO_WITH_GPU
-  return gpu::LoadedRuntimes();
+  return gpu::loaded_runtimes();
 #else
   return [] { return std::vector<std::shared_ptr<GpuRuntime>>(); };
 #endif

@@ -51,6 +51,12 @@ Result<Symbols> load_library(const std::vector<std::string>& files) {
   return fail(ErrorCode::not_found, "{}", reason);
 }
 
+Symbol Binder::require(const std::string& name) {
+  const Symbol symbol = find(name);
+  if (symbol.address == nullptr) missing_ += (missing_.empty() ? "" : ", ") + name;
+  return symbol;
+}
+
 Status Binder::check(std::string_view library) const {
   if (missing_.empty()) return {};
   return fail(ErrorCode::unsupported, "{} is too old: it lacks {}", library, missing_);

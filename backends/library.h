@@ -19,37 +19,30 @@ std::optional<Symbols> loaded_library(const std::vector<std::string>& files);
 /// The loaded libraries whose file names start with `prefix`, as load_library() takes them.
 std::vector<std::string> loaded_files(std::string_view prefix);
 
-/// Fills in function pointers, and remembers those that are missing.
+template <class Signature>
+using Call = Signature*;
+
+/// A symbol's address, or null. It converts to the function pointer that it initialises.
+struct Symbol {
+  void* address = nullptr;
+
+  template <class Function>
+  operator Function*() const {
+    return reinterpret_cast<Function*>(address);
+  }
+};
+
+/// Looks up a library's functions, and remembers the required ones that are missing.
 class Binder {
  public:
-  explicit Binder(const Symbols& symbols) : symbols_(symbols) {}
+  explicit Binder(Symbols symbols) : symbols_(std::move(symbols)) {}
 
-  template <class Function>
-  Function* find(const std::string& name) const {
-    return reinterpret_cast<Function*>(symbols_(name.c_str()));
-  }
-
-  template <class Function>
-  Function* require(const std::string& name) {
-    auto* const pointer = find<Function>(name);
-    if (pointer == nullptr) missing_ += (missing_.empty() ? "" : ", ") + name;
-    return pointer;
-  }
-
-  template <class Function>
-  void operator()(Function*& pointer, const std::string& name) {
-    pointer = require<Function>(name);
-  }
-
-  template <class Function>
-  bool optional(Function*& pointer, const std::string& name) const {
-    return (pointer = find<Function>(name)) != nullptr;
-  }
-
+  Symbol find(const std::string& name) const { return {symbols_(name.c_str())}; }
+  Symbol require(const std::string& name);
   Status check(std::string_view library) const;
 
  private:
-  const Symbols& symbols_;
+  Symbols symbols_;
   std::string missing_;
 };
 

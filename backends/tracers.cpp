@@ -11,10 +11,8 @@ Result<Tracer> bind_tracer(const std::vector<std::string>& files, const char* st
                            const char* stop) {
   const Result<Symbols> symbols = load_library(files);
   RAILIO_TRY(symbols);
-  Tracer tracer;
   Binder bind(*symbols);
-  bind(tracer.start, start);
-  bind(tracer.stop, stop);
+  const Tracer tracer{.start = bind.require(start), .stop = bind.require(stop)};
   return bind.check(files.front()).map([&] { return tracer; });
 }
 

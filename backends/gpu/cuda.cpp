@@ -11,36 +11,11 @@ namespace {
 /// Works in each device's primary context, which is the one that the CUDA runtime uses.
 class Cuda final : public Vendor {
  public:
-  using Vendor::Vendor;
+  Cuda(const detail::Symbols& driver, KernelCompiler& compiler) : Vendor(driver, false, compiler) {}
   ~Cuda() override {
     for (const auto& [device, context] : contexts_) api_.release_context(device);
   }
 
-  Status bind(const detail::Symbols& driver) {
-    detail::Binder bind(driver);
-    bind_calls(bind);
-    bind(api_.enable_peer_access, "cuCtxEnablePeerAccess");
-    bind(api_.init, "cuInit");
-    bind(api_.error_name, "cuGetErrorName");
-    bind(api_.device_count, "cuDeviceGetCount");
-    bind(api_.device_attribute, "cuDeviceGetAttribute");
-    bind(api_.retain_context, "cuDevicePrimaryCtxRetain");
-    bind(api_.release_context, "cuDevicePrimaryCtxRelease_v2");
-    bind(api_.push_context, "cuCtxPushCurrent_v2");
-    bind(api_.pop_context, "cuCtxPopCurrent_v2");
-    bind(api_.context_device, "cuCtxGetDevice");
-    bind(api_.stream_context, "cuStreamGetCtx");
-    bind(api_.pointer_attributes, "cuPointerGetAttributes");
-    bind(api_.set_pointer_attribute, "cuPointerSetAttribute");
-    bind(api_.copy_async, "cuMemcpyAsync");
-    bind.optional(api_.retain_part, "cuMemRetainAllocationHandle");
-    bind.optional(api_.export_part, "cuMemExportToShareableHandle");
-    bind.optional(api_.export_range, "cuMemGetHandleForAddressRange");
-    bind.optional(api_.flush_writes, "cuFlushGPUDirectRDMAWrites");
-    return bind.check("the CUDA driver");
-  }
-
-  std::string_view name() const override { return "cuda"; }
   GpuTraits traits() const override { return {.blocks = 16, .gather_rate = 200'000'000'000}; }
 
   Result<int> device_count() override {
@@ -242,7 +217,7 @@ class Cuda final : public Vendor {
     return api_.device_attribute(&value, which, device) == 0 ? value : 0;
   }
 
-  cuda::OwnCalls api_;
+  const cuda::OwnCalls api_{library_};
   detail::Mutex mutex_;
   std::map<int, void*> contexts_ RAILIO_GUARDED_BY(mutex_);
 };
@@ -250,8 +225,8 @@ class Cuda final : public Vendor {
 }  // namespace
 
 Result<std::shared_ptr<Vendor>> make_cuda(const detail::Symbols& driver, KernelCompiler& compiler) {
-  auto vendor = std::make_shared<Cuda>(compiler);
-  RAILIO_TRY(vendor->bind(driver));
+  auto vendor = std::make_shared<Cuda>(driver, compiler);
+  RAILIO_TRY(vendor->calls().library.check("the CUDA driver"));
   return vendor;
 }
 

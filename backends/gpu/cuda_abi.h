@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+#include "backends/library.h"
+
 /// What railio uses of CUDA's driver API beyond gpu::Calls, declared here so that a build needs no
 /// toolkit. tests/gpu/declarations.cpp checks it against cuda.h.
 namespace railio::gpu::cuda {
@@ -34,28 +36,38 @@ inline constexpr int handle_type_fabric = 8;
 inline constexpr std::size_t fabric_handle_bytes = 64;
 inline constexpr unsigned access_read_only = 1;
 
+using detail::Call;
+
 struct OwnCalls {
-  int (*init)(unsigned flags) = nullptr;
-  int (*error_name)(int code, const char** name) = nullptr;
-  int (*device_count)(int* count) = nullptr;
-  int (*device_attribute)(int* value, int attribute, int device) = nullptr;
-  int (*retain_context)(void** context, int device) = nullptr;
-  int (*release_context)(int device) = nullptr;
-  int (*push_context)(void* context) = nullptr;
-  int (*pop_context)(void** context) = nullptr;
-  int (*context_device)(int* device) = nullptr;
-  int (*stream_context)(void* stream, void** context) = nullptr;
-  int (*pointer_attributes)(unsigned count, int* attributes, void** values,
-                            void* pointer) = nullptr;
-  int (*set_pointer_attribute)(const void* value, int attribute, void* pointer) = nullptr;
-  int (*copy_async)(void* to, const void* from, std::size_t size, void* stream) = nullptr;
-  int (*enable_peer_access)(void* context, unsigned flags) = nullptr;
+  detail::Binder& library;
+
+  Call<int(unsigned flags)> init = library.require("cuInit");
+  Call<int(int code, const char** name)> error_name = library.require("cuGetErrorName");
+  Call<int(int* count)> device_count = library.require("cuDeviceGetCount");
+  Call<int(int* value, int attribute, int device)> device_attribute =
+      library.require("cuDeviceGetAttribute");
+  Call<int(void** context, int device)> retain_context =
+      library.require("cuDevicePrimaryCtxRetain");
+  Call<int(int device)> release_context = library.require("cuDevicePrimaryCtxRelease_v2");
+  Call<int(void* context)> push_context = library.require("cuCtxPushCurrent_v2");
+  Call<int(void** context)> pop_context = library.require("cuCtxPopCurrent_v2");
+  Call<int(int* device)> context_device = library.require("cuCtxGetDevice");
+  Call<int(void* stream, void** context)> stream_context = library.require("cuStreamGetCtx");
+  Call<int(unsigned count, int* attributes, void** values, void* pointer)> pointer_attributes =
+      library.require("cuPointerGetAttributes");
+  Call<int(const void* value, int attribute, void* pointer)> set_pointer_attribute =
+      library.require("cuPointerSetAttribute");
+  Call<int(void* to, const void* from, std::size_t size, void* stream)> copy_async =
+      library.require("cuMemcpyAsync");
+  Call<int(void* context, unsigned flags)> enable_peer_access =
+      library.require("cuCtxEnablePeerAccess");
   // Older drivers lack these.
-  int (*retain_part)(void** part, void* address) = nullptr;
-  int (*export_part)(void* shareable, void* part, int type, unsigned long long flags) = nullptr;
-  int (*export_range)(void* handle, void* pointer, std::size_t size, int type,
-                      unsigned long long flags) = nullptr;
-  int (*flush_writes)(int target, int scope) = nullptr;
+  Call<int(void** part, void* address)> retain_part = library.find("cuMemRetainAllocationHandle");
+  Call<int(void* shareable, void* part, int type, unsigned long long flags)> export_part =
+      library.find("cuMemExportToShareableHandle");
+  Call<int(void* handle, void* pointer, std::size_t size, int type, unsigned long long flags)>
+      export_range = library.find("cuMemGetHandleForAddressRange");
+  Call<int(int target, int scope)> flush_writes = library.find("cuFlushGPUDirectRDMAWrites");
 };
 
 }  // namespace railio::gpu::cuda

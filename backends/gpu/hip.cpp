@@ -29,37 +29,9 @@ Status check_kernel_configuration(const ReadFile& read_file) {
 
 class Hip final : public Vendor {
  public:
-  Hip(KernelCompiler& compiler, ReadFile read_file)
-      : Vendor(compiler), read_file_(std::move(read_file)) {}
+  Hip(const detail::Symbols& runtime, KernelCompiler& compiler, ReadFile read_file)
+      : Vendor(runtime, true, compiler), read_file_(std::move(read_file)) {}
 
-  Status bind(const detail::Symbols& runtime) {
-    detail::Binder bind(runtime);
-    bind_calls(bind);
-    bind(api_.enable_peer_access, "hipDeviceEnablePeerAccess");
-    bind(api_.runtime_version, "hipRuntimeGetVersion");
-    bind(api_.error_name, "hipGetErrorName");
-    bind(api_.take_last_error, "hipGetLastError");
-    bind(api_.device_count, "hipGetDeviceCount");
-    bind(api_.get_device, "hipGetDevice");
-    bind(api_.set_device, "hipSetDevice");
-    bind(api_.context_state, "hipDevicePrimaryCtxGetState");
-    // Only ROCm 6 and later have this name, so it also keeps out the older ABI.
-    bind(api_.device_properties, "hipGetDevicePropertiesR0600");
-    bind(api_.stream_device, "hipStreamGetDevice");
-    bind(api_.pointer_attributes, "hipPointerGetAttributes");
-    bind(api_.address_range, "hipMemGetAddressRange");
-    bind(api_.copy_async, "hipMemcpyAsync");
-    bind(api_.pointer_attribute, "hipPointerGetAttribute");
-    bind(api_.allocate_with_flags, "hipExtMallocWithFlags");
-    if (bind.optional(api_.release_part, "hsa_amd_vmem_handle_release") &&
-        bind.optional(api_.export_part, "hsa_amd_vmem_export_shareable_handle")) {
-      bind.optional(api_.retain_part, "hsa_amd_vmem_retain_alloc_handle");
-    }
-    bind.optional(api_.export_dmabuf, "hsa_amd_portable_export_dmabuf");
-    return bind.check("the HIP runtime");
-  }
-
-  std::string_view name() const override { return "hip"; }
   // A block moves less than on CUDA, and twice as many take about the same share of the device.
   GpuTraits traits() const override {
     return {.blocks = 32, .gather_rate = 100'000'000'000, .dmabuf_may_evict = true};
@@ -158,7 +130,8 @@ class Hip final : public Vendor {
   // memory, and takes no reference that could be released.
   bool is_virtual(void* start) override {
     void* part = nullptr;
-    if (api_.retain_part == nullptr || api_.retain_part(&part, start) != 0) return false;
+    const bool has_calls = api_.retain_part && api_.release_part && api_.export_part;
+    if (!has_calls || api_.retain_part(&part, start) != 0) return false;
     api_.release_part(part);
     return true;
   }
@@ -249,7 +222,7 @@ class Hip final : public Vendor {
     return {device, begin, begin + size};
   }
 
-  hip::OwnCalls api_;
+  const hip::OwnCalls api_{library_};
   const ReadFile read_file_;
   std::once_flag kernel_checked_;
   Status kernel_;
@@ -259,8 +232,8 @@ class Hip final : public Vendor {
 
 Result<std::shared_ptr<Vendor>> make_hip(const detail::Symbols& runtime, KernelCompiler& compiler,
                                          ReadFile read_file) {
-  auto vendor = std::make_shared<Hip>(compiler, std::move(read_file));
-  RAILIO_TRY(vendor->bind(runtime));
+  auto vendor = std::make_shared<Hip>(runtime, compiler, std::move(read_file));
+  RAILIO_TRY(vendor->calls().library.check("the HIP runtime"));
   return vendor;
 }
 

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/library.h"
+
 /// What railio uses of HIP beyond gpu::Calls, as ROCm 6 and later have it. ROCm 5 numbers memory
 /// types differently, and is refused. tests/gpu/declarations.cpp checks this against HIP's headers.
 namespace railio::gpu::hip {
@@ -36,28 +38,43 @@ struct alignas(8) DeviceProperties {
   std::array<char, 56> after;
 };
 
+using detail::Call;
+
 struct OwnCalls {
-  const char* (*error_name)(int code) = nullptr;
-  int (*take_last_error)() = nullptr;
-  int (*device_count)(int* count) = nullptr;
-  int (*get_device)(int* device) = nullptr;
-  int (*set_device)(int device) = nullptr;
-  int (*context_state)(int device, unsigned* flags, int* active) = nullptr;
-  int (*device_properties)(DeviceProperties* properties, int device) = nullptr;
-  int (*stream_device)(void* stream, int* device) = nullptr;
-  int (*pointer_attributes)(PointerAttributes* attributes, const void* pointer) = nullptr;
-  int (*address_range)(void** start, std::size_t* size, void* pointer) = nullptr;
-  int (*copy_async)(void* to, const void* from, std::size_t size, int kind, void* stream) = nullptr;
-  int (*enable_peer_access)(int device, unsigned flags) = nullptr;
-  int (*pointer_attribute)(void* value, int attribute, void* pointer) = nullptr;
-  int (*runtime_version)(int* version) = nullptr;
-  int (*allocate_with_flags)(void** memory, std::size_t size, unsigned flags) = nullptr;
+  detail::Binder& library;
+
+  Call<const char*(int code)> error_name = library.require("hipGetErrorName");
+  Call<int()> take_last_error = library.require("hipGetLastError");
+  Call<int(int* count)> device_count = library.require("hipGetDeviceCount");
+  Call<int(int* device)> get_device = library.require("hipGetDevice");
+  Call<int(int device)> set_device = library.require("hipSetDevice");
+  Call<int(int device, unsigned* flags, int* active)> context_state =
+      library.require("hipDevicePrimaryCtxGetState");
+  // Only ROCm 6 and later have this name, so it also keeps out the older ABI.
+  Call<int(DeviceProperties* properties, int device)> device_properties =
+      library.require("hipGetDevicePropertiesR0600");
+  Call<int(void* stream, int* device)> stream_device = library.require("hipStreamGetDevice");
+  Call<int(PointerAttributes* attributes, const void* pointer)> pointer_attributes =
+      library.require("hipPointerGetAttributes");
+  Call<int(void** start, std::size_t* size, void* pointer)> address_range =
+      library.require("hipMemGetAddressRange");
+  Call<int(void* to, const void* from, std::size_t size, int kind, void* stream)> copy_async =
+      library.require("hipMemcpyAsync");
+  Call<int(int device, unsigned flags)> enable_peer_access =
+      library.require("hipDeviceEnablePeerAccess");
+  Call<int(void* value, int attribute, void* pointer)> pointer_attribute =
+      library.require("hipPointerGetAttribute");
+  Call<int(int* version)> runtime_version = library.require("hipRuntimeGetVersion");
+  Call<int(void** memory, std::size_t size, unsigned flags)> allocate_with_flags =
+      library.require("hipExtMallocWithFlags");
   // From the HSA runtime under HIP. They may be missing.
-  int (*retain_part)(void** part, void* address) = nullptr;
-  int (*release_part)(void* part) = nullptr;
-  int (*export_part)(int* fd, void* part, std::uint64_t flags) = nullptr;
-  int (*export_dmabuf)(const void* pointer, std::size_t size, int* fd,
-                       std::uint64_t* offset) = nullptr;
+  Call<int(void** part, void* address)> retain_part =
+      library.find("hsa_amd_vmem_retain_alloc_handle");
+  Call<int(void* part)> release_part = library.find("hsa_amd_vmem_handle_release");
+  Call<int(int* fd, void* part, std::uint64_t flags)> export_part =
+      library.find("hsa_amd_vmem_export_shareable_handle");
+  Call<int(const void* pointer, std::size_t size, int* fd, std::uint64_t* offset)> export_dmabuf =
+      library.find("hsa_amd_portable_export_dmabuf");
 };
 
 }  // namespace railio::gpu::hip

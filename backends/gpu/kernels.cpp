@@ -14,14 +14,14 @@ Result<Bytes> compile_with(const detail::Symbols& compiler, const CompilerDialec
   const std::string get = fmt::format("{}Get{}", prefix, dialect.code);
   detail::Binder bind(compiler);
   using Texts = const char* const*;
-  const auto create = bind.require<int(void**, const char*, const char*, int, Texts, Texts)>(
-      prefix + "CreateProgram");
-  const auto destroy = bind.require<int(void**)>(prefix + "DestroyProgram");
-  const auto compile = bind.require<int(void*, int, Texts)>(prefix + "CompileProgram");
-  const auto log_size = bind.require<int(void*, std::size_t*)>(prefix + "GetProgramLogSize");
-  const auto get_log = bind.require<int(void*, char*)>(prefix + "GetProgramLog");
-  const auto code_size = bind.require<int(void*, std::size_t*)>(get + "Size");
-  const auto get_code = bind.require<int(void*, char*)>(get);
+  int (*create)(void**, const char*, const char*, int, Texts, Texts) =
+      bind.require(prefix + "CreateProgram");
+  int (*destroy)(void**) = bind.require(prefix + "DestroyProgram");
+  int (*compile)(void*, int, Texts) = bind.require(prefix + "CompileProgram");
+  int (*log_size)(void*, std::size_t*) = bind.require(prefix + "GetProgramLogSize");
+  int (*get_log)(void*, char*) = bind.require(prefix + "GetProgramLog");
+  int (*code_size)(void*, std::size_t*) = bind.require(get + "Size");
+  int (*get_code)(void*, char*) = bind.require(get);
   RAILIO_TRY(bind.check(prefix));
 
   void* program = nullptr;

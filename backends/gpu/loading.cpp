@@ -42,7 +42,7 @@ Result<detail::Symbols> load_compiler(const Files& files, std::string_view name)
 /// NVRTC asks the loader for its builtins by name, which fails where no toolkit is on the search
 /// path, as with the packages on PyPI. They lie beside it.
 void load_nvrtc_builtins(const detail::Symbols& compiler) {
-  const auto version = detail::Binder(compiler).find<int(int*, int*)>("nvrtcVersion");
+  int (*version)(int*, int*) = detail::Symbol{compiler("nvrtcVersion")};
   int major = 0;
   int minor = 0;
   Dl_info library{};
@@ -105,11 +105,9 @@ Result<detail::Symbols> load_cuda() { return detail::load_library(cuda_files());
 Result<detail::Symbols> load_nvrtc() {
   Files files = {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"};
   // A driver cannot load what a compiler of a later major version has made.
-  int (*driver_version)(int*) = nullptr;
-  int version = 0;
   const auto driver = detail::loaded_library(cuda_files());
-  if (driver && detail::Binder(*driver).optional(driver_version, "cuDriverGetVersion") &&
-      driver_version(&version) == 0) {
+  int (*driver_version)(int*) = detail::Symbol{driver ? (*driver)("cuDriverGetVersion") : nullptr};
+  if (int version = 0; driver_version != nullptr && driver_version(&version) == 0) {
     files.erase(files.begin(), files.begin() + std::clamp(13 - version / 1000, 0, 2));
   }
   auto compiler =
@@ -130,25 +128,24 @@ Result<std::shared_ptr<Vendor>> load_any_vendor() {
   return detail::fail(ErrorCode::not_found, "no GPU: {}", detail::joined(reasons, "; "));
 }
 
-struct LoadedRuntimes::State {
-  detail::Mutex mutex;
-  std::array<bool, vendor_libraries.size()> found RAILIO_GUARDED_BY(mutex){};
-  std::vector<std::shared_ptr<GpuRuntime>> runtimes RAILIO_GUARDED_BY(mutex);
-};
-
-LoadedRuntimes::LoadedRuntimes() : state_(std::make_shared<State>()) {}
-
-std::vector<std::shared_ptr<GpuRuntime>> LoadedRuntimes::operator()() const {
-  const detail::MutexLock lock(state_->mutex);
-  for (std::size_t i = 0; i < vendor_libraries.size(); ++i) {
-    if (state_->found[i]) continue;
-    const auto symbols = detail::loaded_library(vendor_libraries[i].files());
-    if (!symbols) continue;
-    state_->found[i] = true;
-    if (auto vendor = vendor_libraries[i].bind(*symbols))
-      state_->runtimes.push_back(make_runtime(*vendor));
-  }
-  return state_->runtimes;
+std::function<std::vector<std::shared_ptr<GpuRuntime>>()> loaded_runtimes() {
+  struct State {
+    detail::Mutex mutex;
+    std::array<bool, vendor_libraries.size()> found RAILIO_GUARDED_BY(mutex){};
+    std::vector<std::shared_ptr<GpuRuntime>> runtimes RAILIO_GUARDED_BY(mutex);
+  };
+  return [state = std::make_shared<State>()] {
+    const detail::MutexLock lock(state->mutex);
+    for (std::size_t i = 0; i < vendor_libraries.size(); ++i) {
+      if (state->found[i]) continue;
+      const auto symbols = detail::loaded_library(vendor_libraries[i].files());
+      if (!symbols) continue;
+      state->found[i] = true;
+      if (auto vendor = vendor_libraries[i].bind(*symbols))
+        state->runtimes.push_back(make_runtime(*vendor));
+    }
+    return state->runtimes;
+  };
 }
 
 }  // namespace railio::gpu

@@ -37,25 +37,22 @@ class Runtime final : public GpuRuntime {
                             device, at - begin);
       }
     }
-    return on_device(device, [&](const DeviceObjects&) -> Result<std::optional<int>> {
+    return on_device(device, [&](auto&) -> Result<std::optional<int>> {
       vendor_->make_copies_synchronous(begin);
       return device;
     });
   }
 
   Result<std::shared_ptr<void>> allocate(int device, std::size_t size) override {
-    return on_device(device,
-                     [&](const DeviceObjects& objects) { return objects.device_memory(size); });
+    return on_device(device, [&](auto& objects) { return objects.device_memory(size); });
   }
 
   Result<std::shared_ptr<void>> allocate_uncached(int device, std::size_t size) override {
-    return on_device(device,
-                     [&](const DeviceObjects& objects) { return objects.uncached_memory(size); });
+    return on_device(device, [&](auto& objects) { return objects.uncached_memory(size); });
   }
 
   Result<std::shared_ptr<void>> allocate_pinned(int device, std::size_t size) override {
-    return on_device(device,
-                     [&](const DeviceObjects& objects) { return objects.pinned_memory(size); });
+    return on_device(device, [&](auto& objects) { return objects.pinned_memory(size); });
   }
 
   Status copy(int device, void* to, const void* from, std::size_t size) override {
@@ -80,9 +77,7 @@ class Runtime final : public GpuRuntime {
   }
 
   Status reach(int device, const void* address, std::size_t size) override {
-    return on_device(device, [&](const DeviceObjects& objects) {
-      return enable_access(objects, address, size);
-    });
+    return on_device(device, [&](auto& objects) { return enable_access(objects, address, size); });
   }
 
   Result<ByteView> allocations_under(const void* address, std::size_t size) override {
@@ -98,8 +93,7 @@ class Runtime final : public GpuRuntime {
   }
 
   Result<GpuShare> share(int device, const void* start) override {
-    return on_device(device,
-                     [&](const DeviceObjects&) { return share_allocation(*vendor_, start); });
+    return on_device(device, [&](auto&) { return share_allocation(*vendor_, start); });
   }
 
   Result<std::unique_ptr<GpuMapping>> start_mapping(int device, std::uint64_t bytes) override {
@@ -110,7 +104,7 @@ class Runtime final : public GpuRuntime {
     const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
     const auto first = reinterpret_cast<std::uintptr_t>(address);
     const std::size_t lead = first % page;
-    return on_device(device, [&](const DeviceObjects&) {
+    return on_device(device, [&](auto&) {
       auto exported =
           vendor_->export_dmabuf(first - lead, detail::divide_up(lead + size, page) * page);
       return exported.map([&](const DmaBuf& pages) {
@@ -124,11 +118,11 @@ class Runtime final : public GpuRuntime {
   }
 
   Result<GpuFlush> flush_needed(int device) override {
-    return on_device(device, [&](const DeviceObjects&) { return vendor_->flush_needed(device); });
+    return on_device(device, [&](auto&) { return vendor_->flush_needed(device); });
   }
 
   Status flush_writes(int device) override {
-    return on_device(device, [&](const DeviceObjects&) { return vendor_->flush_writes(); });
+    return on_device(device, [&](auto&) { return vendor_->flush_writes(); });
   }
 
  private:

@@ -18,16 +18,8 @@ Result<detail::Symbols> load_nvrtc();
 /// Loads HIP or CUDA, whichever has a device.
 Result<std::shared_ptr<Vendor>> load_any_vendor();
 
-/// Gives the runtimes whose libraries the process has loaded by the time of the call. A process
-/// without one has no GPU memory, and is spared the cost of starting one.
-class LoadedRuntimes {
- public:
-  LoadedRuntimes();
-  std::vector<std::shared_ptr<GpuRuntime>> operator()() const;
-
- private:
-  struct State;
-  std::shared_ptr<State> state_;
-};
+/// Each call of the result gives the runtimes whose libraries the process has loaded by then. A
+/// process without one has no GPU memory, and is spared the cost of starting one.
+std::function<std::vector<std::shared_ptr<GpuRuntime>>()> loaded_runtimes();
 
 }  // namespace railio::gpu

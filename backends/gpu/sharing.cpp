@@ -140,7 +140,7 @@ class PeerMapping final : public GpuMapping {
   Status add_part(const GpuShare& share) {
     Vendor& vendor = device_.vendor();
     const Calls& calls = vendor.calls();
-    if (calls.set_access == nullptr) {
+    if (!calls.has_virtual_memory()) {
       return detail::fail(ErrorCode::unsupported, "{} here has no virtual memory", vendor.name());
     }
     if (start_ == nullptr) {

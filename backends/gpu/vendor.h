@@ -14,6 +14,8 @@
 
 namespace railio::gpu {
 
+using detail::Call;
+
 /// The calls that HIP and CUDA's driver API have in the same form. Each returns 0 for success.
 /// tests/gpu/declarations.cpp checks these types and numbers against the vendors' headers.
 struct Calls {
@@ -42,48 +44,78 @@ struct Calls {
     int rights = 3;
   };
 
-  int (*stream_create)(void** stream, unsigned flags, int priority) = nullptr;
-  int (*stream_destroy)(void* stream) = nullptr;
-  int (*stream_synchronize)(void* stream) = nullptr;
-  int (*stream_wait_event)(void* stream, void* event, unsigned flags) = nullptr;
-  int (*stream_is_capturing)(void* stream, int* status) = nullptr;
-  int (*event_create)(void** event, unsigned flags) = nullptr;
-  int (*event_destroy)(void* event) = nullptr;
-  int (*event_record)(void* event, void* stream) = nullptr;
-  int (*event_query)(void* event) = nullptr;
-  int (*module_load)(void** module, const void* code) = nullptr;
-  int (*module_unload)(void* module) = nullptr;
-  int (*module_function)(void** function, void* module, const char* name) = nullptr;
-  int (*launch)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
-                void** arguments, void** extra) = nullptr;
-  int (*allocate)(void** memory, std::size_t size) = nullptr;
-  int (*free)(void* memory) = nullptr;
-  int (*host_allocate)(void** memory, std::size_t size, unsigned flags) = nullptr;
-  int (*host_free)(void* memory) = nullptr;
-  int (*exchange_capture_mode)(int* mode) = nullptr;
-  int (*pci_address)(char* text, int length, int device) = nullptr;
-  int (*ipc_export)(IpcHandle* handle, void* memory) = nullptr;
-  int (*ipc_open)(void** memory, IpcHandle handle, unsigned flags) = nullptr;
-  int (*ipc_close)(void* memory) = nullptr;
+  detail::Binder& library;
+  bool is_hip;
 
-  // Virtual memory. `set_access` is null unless the driver has all of these.
-  int (*release_part)(void* part) = nullptr;
-  int (*import_part)(void** part, void* fd, int type) = nullptr;
-  int (*reserve_addresses)(void** start, std::size_t size, std::size_t alignment, void* hint,
-                           unsigned long long flags) = nullptr;
-  int (*free_addresses)(void* start, std::size_t size) = nullptr;
-  int (*map)(void* start, std::size_t size, std::size_t offset, void* part,
-             unsigned long long flags) = nullptr;
-  int (*unmap)(void* start, std::size_t size) = nullptr;
-  int (*set_access)(void* start, std::size_t size, const AccessRule* rules,
-                    std::size_t count) = nullptr;
+  detail::Symbol require(const char* cuda, const char* hip) {
+    return library.require(is_hip ? hip : cuda);
+  }
+  detail::Symbol find(const std::string& name) {
+    return library.find((is_hip ? "hip" : "cu") + name);
+  }
+
+  Call<int(void** stream, unsigned flags, int priority)> stream_create =
+      require("cuStreamCreateWithPriority", "hipStreamCreateWithPriority");
+  Call<int(void* stream)> stream_destroy = require("cuStreamDestroy_v2", "hipStreamDestroy");
+  Call<int(void* stream)> stream_synchronize =
+      require("cuStreamSynchronize", "hipStreamSynchronize");
+  Call<int(void* stream, void* event, unsigned flags)> stream_wait_event =
+      require("cuStreamWaitEvent", "hipStreamWaitEvent");
+  Call<int(void* stream, int* status)> stream_is_capturing =
+      require("cuStreamIsCapturing", "hipStreamIsCapturing");
+  Call<int(void** event, unsigned flags)> event_create =
+      require("cuEventCreate", "hipEventCreateWithFlags");
+  Call<int(void* event)> event_destroy = require("cuEventDestroy_v2", "hipEventDestroy");
+  Call<int(void* event, void* stream)> event_record = require("cuEventRecord", "hipEventRecord");
+  Call<int(void* event)> event_query = require("cuEventQuery", "hipEventQuery");
+  Call<int(void** module, const void* code)> module_load =
+      require("cuModuleLoadData", "hipModuleLoadData");
+  Call<int(void* module)> module_unload = require("cuModuleUnload", "hipModuleUnload");
+  Call<int(void** function, void* module, const char* name)> module_function =
+      require("cuModuleGetFunction", "hipModuleGetFunction");
+  Call<int(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+           unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
+           void** arguments, void** extra)>
+      launch = require("cuLaunchKernel", "hipModuleLaunchKernel");
+  Call<int(void** memory, std::size_t size)> allocate = require("cuMemAlloc_v2", "hipMalloc");
+  Call<int(void* memory)> free = require("cuMemFree_v2", "hipFree");
+  Call<int(void** memory, std::size_t size, unsigned flags)> host_allocate =
+      require("cuMemHostAlloc", "hipHostMalloc");
+  Call<int(void* memory)> host_free = require("cuMemFreeHost", "hipHostFree");
+  Call<int(int* mode)> exchange_capture_mode =
+      require("cuThreadExchangeStreamCaptureMode", "hipThreadExchangeStreamCaptureMode");
+  Call<int(char* text, int length, int device)> pci_address =
+      require("cuDeviceGetPCIBusId", "hipDeviceGetPCIBusId");
+  Call<int(IpcHandle* handle, void* memory)> ipc_export =
+      require("cuIpcGetMemHandle", "hipIpcGetMemHandle");
+  Call<int(void** memory, IpcHandle handle, unsigned flags)> ipc_open =
+      require("cuIpcOpenMemHandle_v2", "hipIpcOpenMemHandle");
+  Call<int(void* memory)> ipc_close = require("cuIpcCloseMemHandle", "hipIpcCloseMemHandle");
+
+  // Virtual memory, which older drivers lack.
+  Call<int(void* part)> release_part = find("MemRelease");
+  Call<int(void** part, void* fd, int type)> import_part = find("MemImportFromShareableHandle");
+  Call<int(void** start, std::size_t size, std::size_t alignment, void* hint,
+           unsigned long long flags)>
+      reserve_addresses = find("MemAddressReserve");
+  Call<int(void* start, std::size_t size)> free_addresses = find("MemAddressFree");
+  Call<int(void* start, std::size_t size, std::size_t offset, void* part, unsigned long long flags)>
+      map = find("MemMap");
+  Call<int(void* start, std::size_t size)> unmap = find("MemUnmap");
+  Call<int(void* start, std::size_t size, const AccessRule* rules, std::size_t count)> set_access =
+      find("MemSetAccess");
+
+  bool has_virtual_memory() const {
+    return release_part && import_part && reserve_addresses && free_addresses && map && unmap &&
+           set_access;
+  }
 };
 
 /// Where HIP and CUDA differ. Safe from any thread.
 class Vendor {
  public:
-  explicit Vendor(KernelCompiler& compiler) : compiler_(compiler) {}
+  Vendor(const detail::Symbols& symbols, bool is_hip, KernelCompiler& compiler)
+      : library_(symbols), compiler_(compiler), calls_{library_, is_hip} {}
   virtual ~Vendor() = default;
 
   KernelCompiler& compiler() const { return compiler_; }
@@ -108,7 +140,7 @@ class Vendor {
     return check(clear_error(code), call);
   }
 
-  virtual std::string_view name() const = 0;
+  std::string_view name() const { return calls_.is_hip ? "hip" : "cuda"; }
   virtual GpuTraits traits() const = 0;
   virtual Result<int> device_count() = 0;
 
@@ -168,47 +200,12 @@ class Vendor {
 
  protected:
   virtual std::string_view error_name(int code) const = 0;
-  void bind_calls(detail::Binder& bind) {
-    const bool is_hip = name() == "hip";
-    const auto either = [&](auto& call, const char* cuda, const char* hip) {
-      bind(call, is_hip ? hip : cuda);
-    };
-    either(calls_.stream_create, "cuStreamCreateWithPriority", "hipStreamCreateWithPriority");
-    either(calls_.stream_destroy, "cuStreamDestroy_v2", "hipStreamDestroy");
-    either(calls_.stream_synchronize, "cuStreamSynchronize", "hipStreamSynchronize");
-    either(calls_.stream_wait_event, "cuStreamWaitEvent", "hipStreamWaitEvent");
-    either(calls_.stream_is_capturing, "cuStreamIsCapturing", "hipStreamIsCapturing");
-    either(calls_.event_create, "cuEventCreate", "hipEventCreateWithFlags");
-    either(calls_.event_destroy, "cuEventDestroy_v2", "hipEventDestroy");
-    either(calls_.event_record, "cuEventRecord", "hipEventRecord");
-    either(calls_.event_query, "cuEventQuery", "hipEventQuery");
-    either(calls_.module_load, "cuModuleLoadData", "hipModuleLoadData");
-    either(calls_.module_unload, "cuModuleUnload", "hipModuleUnload");
-    either(calls_.module_function, "cuModuleGetFunction", "hipModuleGetFunction");
-    either(calls_.launch, "cuLaunchKernel", "hipModuleLaunchKernel");
-    either(calls_.allocate, "cuMemAlloc_v2", "hipMalloc");
-    either(calls_.free, "cuMemFree_v2", "hipFree");
-    either(calls_.host_allocate, "cuMemHostAlloc", "hipHostMalloc");
-    either(calls_.host_free, "cuMemFreeHost", "hipHostFree");
-    either(calls_.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode",
-           "hipThreadExchangeStreamCaptureMode");
-    either(calls_.pci_address, "cuDeviceGetPCIBusId", "hipDeviceGetPCIBusId");
-    either(calls_.ipc_export, "cuIpcGetMemHandle", "hipIpcGetMemHandle");
-    either(calls_.ipc_open, "cuIpcOpenMemHandle_v2", "hipIpcOpenMemHandle");
-    either(calls_.ipc_close, "cuIpcCloseMemHandle", "hipIpcCloseMemHandle");
-    const std::string prefix = is_hip ? "hip" : "cu";
-    const bool whole = bind.optional(calls_.release_part, prefix + "MemRelease") &&
-                       bind.optional(calls_.import_part, prefix + "MemImportFromShareableHandle") &&
-                       bind.optional(calls_.reserve_addresses, prefix + "MemAddressReserve") &&
-                       bind.optional(calls_.free_addresses, prefix + "MemAddressFree") &&
-                       bind.optional(calls_.map, prefix + "MemMap") &&
-                       bind.optional(calls_.unmap, prefix + "MemUnmap");
-    if (whole) bind.optional(calls_.set_access, prefix + "MemSetAccess");
-  }
+
+  detail::Binder library_;
 
  private:
   KernelCompiler& compiler_;
-  Calls calls_;
+  const Calls calls_;
 };
 
 /// A file of the system, if it can be read. Tests put a stand-in here.

@@ -8,15 +8,14 @@ namespace railio::rdma {
 namespace {
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `member` is the name that is declared
-#define RAILIO_BIND(how, symbol, member) \
-  decltype(&(symbol)) member = bind_.how<decltype(symbol)>(#symbol)
+#define RAILIO_BIND(how, symbol, member) decltype(&(symbol)) member = bind_.how(#symbol)
 // NOLINTEND(bugprone-macro-parentheses)
 
 // The types come from the real header, so they cannot drift. The data path needs no symbols: the
 // header's inline functions call through the device's context.
 class SystemVerbs final : public Verbs {
  public:
-  explicit SystemVerbs(detail::Symbols symbols) : symbols_(std::move(symbols)) {}
+  explicit SystemVerbs(detail::Symbols symbols) : bind_(std::move(symbols)) {}
   Status check_symbols() const { return bind_.check("libibverbs"); }
 
   std::vector<KernelDevice> kernel_devices() override { return read_kernel_devices(); }
@@ -102,8 +101,7 @@ class SystemVerbs final : public Verbs {
   }
 
  private:
-  const detail::Symbols symbols_;
-  detail::Binder bind_{symbols_};
+  detail::Binder bind_;
   RAILIO_BIND(find, ibv_is_fork_initialized, is_fork_initialized_);
   RAILIO_BIND(require, ibv_get_device_list, get_device_list_);
   RAILIO_BIND(require, ibv_free_device_list, free_device_list_);

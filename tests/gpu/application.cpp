@@ -45,9 +45,8 @@ template <class... Arguments>
 Status Application::call(const char* cuda_name, const char* hip_name,
                          Arguments... arguments) const {
   const char* const name = device_.vendor().name() == "hip" ? hip_name : cuda_name;
-  int (*function)(Arguments...) = nullptr;
   detail::Binder bind(library_);
-  bind(function, name);
+  int (*function)(Arguments...) = bind.require(name);
   RAILIO_TRY(bind.check("the GPU runtime"));
   // With no DeviceScope, which would relax the thread's mode of capture.
   gpu::Vendor& vendor = device_.vendor();

@@ -38,7 +38,7 @@ TEST_CASE("the real HIP runtime binds, and takes host memory for what it is", "[
   const detail::Symbols library = must(gpu::load_hip());
   CHECK(library("hsa_amd_portable_export_dmabuf") != nullptr);
   CHECK(library("hsa_amd_vmem_retain_alloc_handle") != nullptr);
-  const auto runtimes = gpu::LoadedRuntimes()();
+  const auto runtimes = gpu::loaded_runtimes()();
   REQUIRE((!runtimes.empty() && runtimes[0]->name() == "hip"));
   CHECK_OK(runtimes[0]->device_count());
   Bytes host(4096);
