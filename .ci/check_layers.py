@@ -19,14 +19,15 @@ ENGINE = [
     ).split()
 ]
 PUBLIC = {"engine/include"}
+BASE = PUBLIC | {"engine/base"}
 LEAVES = {"control", "topology"}
 
 ALLOWED = {folder: set(ENGINE[: i + 1]) | LEAVES for i, folder in enumerate(ENGINE)}
-ALLOWED["engine/include"] = PUBLIC
+ALLOWED |= {"engine/include": PUBLIC, "engine/base": BASE}
 # The one place that is told which backends there are.
 ALLOWED["engine/api"].add("backends")
-ALLOWED |= {folder: {folder} for folder in LEAVES}
-ALLOWED["backends"] = PUBLIC | LEAVES | {"backends", "engine/base"}
+ALLOWED |= {folder: BASE | {folder} for folder in LEAVES}
+ALLOWED["backends"] = BASE | LEAVES | {"backends"}
 ALLOWED |= {folder: PUBLIC | {folder} for folder in ("bench", "python", "examples")}
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)

@@ -1,5 +1,6 @@
 #include "control/address.h"
 
+#include <endian.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,6 +8,9 @@
 #include <charconv>
 
 #include "control/crypto.h"
+#include "engine/base/bytes.h"
+#include "engine/base/errors.h"
+#include "engine/base/text.h"
 
 namespace railio::control {
 namespace {
@@ -25,12 +29,6 @@ std::optional<T> parse_number(std::string_view text, int base) {
   const auto [stop, error] = std::from_chars(text.data(), end, value, base);
   if (error != std::errc() || stop != end) return std::nullopt;
   return value;
-}
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view blank = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blank), text.size()));
-  return text.substr(0, text.find_last_not_of(blank) + 1);
 }
 
 /// Removes and returns what comes before the next slash.
@@ -68,7 +66,7 @@ std::string to_string(const Address& address) {
 }
 
 Expected<Address> parse_address(std::string_view text) {
-  std::string_view host = trimmed(text);
+  std::string_view host = detail::trimmed(text);
   std::optional<std::string_view> port;
   if (host.starts_with('[')) {
     const std::size_t close = host.find(']');
@@ -92,7 +90,7 @@ std::string to_string(const Endpoint& endpoint) {
 }
 
 Expected<Endpoint> parse_endpoint(std::string_view text) {
-  text = trimmed(text);
+  text = detail::trimmed(text);
   const std::size_t separator = text.find("://");
   const bool bare = separator == std::string_view::npos;
   if (!bare) {
@@ -126,9 +124,7 @@ Bytes encode(const Descriptor& descriptor) {
   Bytes bytes;
   append(bytes, descriptor_magic);
   bytes.push_back(std::byte{descriptor_version});
-  for (unsigned shift = 0; shift < 64; shift += 8) {
-    bytes.push_back(static_cast<std::byte>(descriptor.region >> shift));
-  }
+  detail::append_bytes(bytes, htole64(descriptor.region));
   append(bytes, to_string(descriptor.endpoint));
   const Bytes checksum = sha256(bytes);
   bytes.insert(bytes.end(), checksum.begin(), checksum.begin() + checksum_bytes);
@@ -156,14 +152,12 @@ Expected<Descriptor> parse_descriptor(ByteView bytes) {
     return bad_descriptor("it is cut or damaged");
   }
   auto endpoint = parse_endpoint(text.substr(endpoint_at, body - endpoint_at));
-  if (!endpoint) return tl::unexpected(endpoint.error());
+  RAILIO_TRY(endpoint);
   if (endpoint->incarnation == 0) return bad_descriptor("it names no incarnation");
-  Descriptor descriptor{std::move(*endpoint), 0};
-  for (unsigned i = 0; i < sizeof descriptor.region; ++i) {
-    descriptor.region |= static_cast<std::uint64_t>(bytes[region_at + i]) << (8 * i);
-  }
-  if (descriptor.region == 0) return bad_descriptor("it names no region");
-  return descriptor;
+  std::uint64_t region = 0;
+  std::memcpy(&region, &bytes[region_at], sizeof region);
+  if (region == 0) return bad_descriptor("it names no region");
+  return Descriptor{std::move(*endpoint), le64toh(region)};
 }
 
 }  // namespace railio::control
