@@ -3,6 +3,7 @@
 namespace railio {
 
 using detail::ChannelUse;
+using detail::copy_of;
 using detail::fail;
 using detail::Handles;
 using detail::Inbox;
@@ -23,12 +24,9 @@ class CallTimeout {
   /// Tries `attempt` until it gives an error or something that is not empty, or the
   /// time is up. `is_ready` says whether another try is worth it.
   template <class Attempt, class Ready>
-  auto retry(Attempt attempt, Ready is_ready) {
+  std::invoke_result_t<Attempt, PostUnlockActions&> retry(Attempt attempt, Ready is_ready) {
     for (unsigned tries = 0;; ++tries) {
-      if (use_.core->is_defunct()) [[unlikely]] {
-        return decltype(attempt(std::declval<PostUnlockActions&>()))(
-            fail(use_.core->check_not_defunct().error()));
-      }
+      RAILIO_TRY(use_.core->check_not_defunct());
       PostUnlockActions after;
       auto result = attempt(after);
       use_.state->follow_up(after);
@@ -48,8 +46,7 @@ class CallTimeout {
     if (tries > 0 && now >= deadline_) return false;
     const bool moves_by_itself = *core.options.workers > 0 || use_.state->is_shared();
     if (moves_by_itself && now < deadline_ && now - started_ < detail::spin_of(core.options)) {
-      // Each look takes a cache line from the other end, so a busy one is better left alone a
-      // while.
+      // Each poll takes a cache line from the other end, so pause between polls.
       core.clock->pause();
       return true;
     }
@@ -77,29 +74,18 @@ Status check_size(const ChannelUse& use, std::size_t size) {
               use.state->label(), size, most);
 }
 
-/// Sends `items` with `step`, which takes some of the first ones. `next_size` is the room that the
-/// first one needs.
-template <class Item, class Step, class NextSize>
-Result<std::size_t> send_all(const ChannelUse& use, std::span<const Item> items, Seconds timeout,
-                             Step step, NextSize next_size) {
+/// Sends the first of the messages, once there is credit, and as many more as fit. Gives the count.
+Result<std::size_t> send_some(const ChannelUse& use, std::span<const ByteView> messages,
+                              CallTimeout& time_left) {
   detail::Outbox& outbox = use.state->outbox();
-  CallTimeout time_left(use, timeout);
-  std::size_t done = 0;
-  while (done < items.size()) {
-    const std::span<const Item> rest = items.subspan(done);
-    const Result<std::size_t> sent =
-        time_left.retry([&](PostUnlockActions& after) { return (outbox.*step)(rest, after); },
-                        [&] { return outbox.await(next_size(rest)); });
-    if (sent.value_or(0) == 0) {
-      if (done > 0) break;
-      return sent ? no_credit() : fail(sent.error());
-    }
-    done += *sent;
-  }
-  return done;
+  auto sent =
+      time_left.retry([&](PostUnlockActions& after) { return outbox.send(messages, after); },
+                      [&] { return outbox.await(messages.front().size()); });
+  if (sent == 0U) return no_credit();
+  return sent;
 }
 
-/// 0 is the end.
+/// Gives the count of items taken, or 0 at the end of the peer's messages.
 template <class Item>
 Result<std::size_t> receive(const ChannelUse& use, std::span<Item> into, Seconds timeout,
                             Result<Inbox::Taken> (Inbox::*step)(std::span<Item>,
@@ -117,11 +103,11 @@ Result<std::size_t> receive(const ChannelUse& use, std::span<Item> into, Seconds
 using Received = Result<std::optional<Message>>;
 
 Message lend(const ChannelUse& use, const Inbox::Record& record) {
-  return Handles::make<Message>(&use, record.data, record.number);
+  return Handles::make<Message>(&use, record.data(), record.number);
 }
 
 [[gnu::noinline]] Received receive_one(const ChannelUse& use, Seconds timeout) {
-  Inbox::Record record;
+  Inbox::Record record{};
   const auto count = receive(use, std::span(&record, 1), timeout, &Inbox::take);
   RAILIO_TRY(count);
   if (*count == 0) return std::nullopt;
@@ -142,7 +128,7 @@ Status end_reservation(const std::shared_ptr<ChannelUse>& use, std::optional<std
   if (use_->core->is_inherited()) return;
   std::shared_ptr<void> kept;
   detail::ChannelState& state = *use_->state;
-  if (state.inbox().release(number_, kept)) state.follow_up({.ring_bell = true});
+  if (state.inbox().release(number_, kept)) state.follow_up({.wake_other_end = true});
 }
 
 Status Message::release() {
@@ -195,7 +181,7 @@ std::string Channel::backend() const {
   const auto& [core, state] = *handle_->use;
   if (!core->is_defunct() && data.size() <= state->geometry().max_message) [[likely]] {
     const Quick quick = state->outbox().send_quickly(data);
-    if (quick == Quick::sent_and_ring) state->follow_up({.ring_bell = true});
+    if (quick == Quick::sent_must_wake) state->follow_up({.wake_other_end = true});
     if (quick != Quick::declined) return {};
   }
   return send_batch({&data, 1}, timeout).map([](std::size_t /*sent*/) {});
@@ -204,14 +190,26 @@ std::string Channel::backend() const {
 [[gnu::noinline]] Result<std::size_t> Channel::send_batch(std::span<const ByteView> messages,
                                                           Seconds timeout) const {
   for (const ByteView message : messages) RAILIO_TRY(check_size(*handle_->use, message.size()));
-  return send_all(*handle_->use, messages, timeout, &detail::Outbox::send,
-                  [](std::span<const ByteView> rest) { return rest.front().size(); });
+  CallTimeout time_left(*handle_->use, timeout);
+  std::size_t done = 0;
+  while (done < messages.size()) {
+    const auto sent = send_some(*handle_->use, messages.subspan(done), time_left);
+    if (!sent) return done == 0 ? copy_of(sent) : done;
+    done += *sent;
+  }
+  return done;
 }
 
 Result<std::size_t> Channel::write(ByteView data, Seconds timeout) const {
-  const detail::Outbox& outbox = handle_->use->state->outbox();
-  return send_all(*handle_->use, data, timeout, &detail::Outbox::write,
-                  [&](ByteView rest) { return outbox.piece_of(rest.size()); });
+  // Pieces are small enough for both ends to work at once.
+  const std::size_t most = std::min({max_message(), ring_bytes() / 4, std::size_t{64} << 10U});
+  CallTimeout time_left(*handle_->use, timeout);
+  for (std::size_t done = 0; done < data.size(); done += most) {
+    const ByteView piece = data.subspan(done, std::min(most, data.size() - done));
+    const auto sent = send_some(*handle_->use, {&piece, 1}, time_left);
+    if (!sent) return done == 0 ? copy_of(sent) : done;
+  }
+  return data.size();
 }
 
 Result<Reservation> Channel::reserve(std::size_t size, Seconds timeout) const {
@@ -242,15 +240,13 @@ Result<std::size_t> Channel::recv_batch(std::vector<Message>& into, std::size_t 
   std::array<Inbox::Record, 64> records;
   std::size_t done = 0;
   while (done < most) {
-    const auto some = std::span(records).first(std::min(records.size(), most - done));
-    const auto count = receive(*handle_->use, std::span<Inbox::Record>(some),
-                               done == 0 ? timeout : Seconds(0), &Inbox::take);
-    if (done == 0) RAILIO_TRY(count);
-    for (const Inbox::Record& record : some.first(count.value_or(0))) {
+    const std::span some(records.data(), std::min(records.size(), most - done));
+    const auto count = receive(*handle_->use, some, done == 0 ? timeout : Seconds(0), &Inbox::take);
+    if (!count) return done == 0 ? copy_of(count) : done;
+    for (const Inbox::Record& record : some.first(*count))
       into.push_back(lend(*handle_->use, record));
-    }
-    done += count.value_or(0);
-    if (count.value_or(0) < some.size()) break;
+    done += *count;
+    if (*count < some.size()) break;
   }
   return done;
 }

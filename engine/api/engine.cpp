@@ -5,6 +5,8 @@ namespace railio {
 using detail::CorePtr;
 using detail::Handles;
 using detail::Op;
+using detail::plan_batch;
+using detail::plan_pages;
 
 namespace {
 
@@ -25,6 +27,19 @@ Pending<Session> watch_session(const CorePtr& core, const detail::SessionPtr& se
 
 detail::PeerPtr peer_of(const RemoteRegion& region) {
   return detail::OutboundPeer::of(*Handles::state(region)->peer);
+}
+
+/// The regions of both sides of a session between two sets of this engine's regions.
+Result<std::vector<detail::RegionPtr>> own_regions(const CorePtr& core, OneOrMany<Region> local,
+                                                   OneOrMany<Region> other) {
+  RAILIO_TRY(core->check_not_defunct());
+  RAILIO_TRY(detail::check_lengths(local.size(), other.size()));
+  std::vector<detail::RegionPtr> regions;
+  for (const OneOrMany<Region>* side : {&local, &other}) {
+    for (const Region& region : *side)
+      RAILIO_TRY(own_region(core, region).map([&](auto own) { regions.push_back(own); }));
+  }
+  return regions;
 }
 
 /// For a session between two sets of this engine's regions, in which the engine is its own peer.
@@ -51,23 +66,23 @@ void start_own_session(detail::Core& core, const detail::SessionPtr& session) {
       });
 }
 
-/// Submits on the cached session for these regions. `plan` takes the bounds of its pairs.
-template <class Planner>
+/// Submits on the cached session for these regions, with what `plan` makes of `layout`.
+template <class Planner, class... Layout>
 Result<Transfer> submit_cached(const CorePtr& core, std::span<const Region> local,
                                std::span<const RemoteRegion> remote, Op op, const How& how,
-                               Planner plan) {
+                               Planner plan, const Layout&... layout) {
   RAILIO_TRY(core->check_not_defunct());
   const auto session = pair_up(core, local, remote).and_then([&](auto pairs) {
-    return core->attempt([&] {
-      return core->check_open().and_then(
-          [&] { return peer_of(remote.front())->sessions->cached(std::move(pairs)); });
+    return core->attempt([&]() -> Result<detail::SessionPtr> {
+      RAILIO_TRY(core->check_open());
+      return peer_of(remote.front())->sessions->cached(std::move(pairs));
     });
   });
   if (!session && !remote.empty())
     return refuse(Handles::core(remote.front()), peer_of(remote.front())->transfers.unchecked(),
                   how, session.error());
   RAILIO_TRY(session);
-  return submit(core, *session, op, plan((*session)->bounds), how);
+  return submit(core, *session, op, plan((*session)->bounds, layout...), how);
 }
 
 }  // namespace
@@ -124,12 +139,12 @@ Pending<Peer> IOEngine::connect_async(std::string_view endpoint,
     return detail::refused<Peer>(core, own.error());
   auto parsed = control::parse_endpoint(endpoint);
   if (!parsed) return detail::refused<Peer>(core, detail::to_error(parsed.error()));
-  if (timeout && !(timeout->count() >= 0)) {
+  const Seconds time = timeout.value_or(*core->options.connect_timeout);
+  if (!(time.count() >= 0))
     return detail::refused<Peer>(core, {ErrorCode::invalid_argument, "the timeout is negative"});
-  }
   auto answer = std::make_shared<detail::Answer<detail::PeerPtr>>();
   core->enter([&] {
-    core->peers->connect(std::move(*parsed), timeout.value_or(*core->options.connect_timeout),
+    core->peers->connect(std::move(*parsed), time,
                          [answer](auto peer) { answer->give(std::move(peer)); });
   });
   return Handles::watch<Pending<Peer>>(
@@ -169,20 +184,9 @@ Result<Session> IOEngine::session(OneOrMany<Region> local, OneOrMany<Region> oth
 
 Pending<Session> IOEngine::session_async(OneOrMany<Region> local, OneOrMany<Region> other) const {
   const CorePtr& core = handle_->core;
-  Status status = core->check_not_defunct().and_then(
-      [&] { return detail::check_lengths(local.size(), other.size()); });
-  std::vector<detail::RegionPtr> regions;
-  for (const OneOrMany<Region>* side : {&local, &other}) {
-    for (const Region& region : *side) {
-      const auto& [owner, state] = Handles::of(region);
-      regions.push_back(state);
-      if (status && owner != core)
-        status = detail::fail(ErrorCode::invalid_argument, "{} belongs to another engine",
-                              state->label());
-    }
-  }
-  if (!status) return detail::refused<Session>(core, status.error());
-  const auto session = std::make_shared<detail::SessionState>(core->regions, std::move(regions));
+  auto regions = own_regions(core, local, other);
+  if (!regions) return detail::refused<Session>(core, regions.error());
+  const auto session = std::make_shared<detail::SessionState>(core->regions, std::move(*regions));
   core->enter([&] {
     session->hold();
     start_own_session(*core, session);
@@ -222,36 +226,32 @@ Result<Transfer> IOEngine::batch_write(OneOrMany<Region> local, const Integers& 
                                        OneOrMany<RemoteRegion> remote,
                                        const Integers& remote_offsets, const Integers& sizes,
                                        const Selection& pairs, const How& how) const {
-  return submit_cached(handle_->core, local, remote, Op::write, how, [&](const auto& bounds) {
-    return plan_batch(bounds, local_offsets, remote_offsets, sizes, pairs);
-  });
+  return submit_cached(handle_->core, local, remote, Op::write, how, plan_batch, local_offsets,
+                       remote_offsets, sizes, pairs);
 }
 
 Result<Transfer> IOEngine::batch_read(OneOrMany<Region> local, const Integers& local_offsets,
                                       OneOrMany<RemoteRegion> remote,
                                       const Integers& remote_offsets, const Integers& sizes,
                                       const Selection& pairs, const How& how) const {
-  return submit_cached(handle_->core, local, remote, Op::read, how, [&](const auto& bounds) {
-    return plan_batch(bounds, local_offsets, remote_offsets, sizes, pairs);
-  });
+  return submit_cached(handle_->core, local, remote, Op::read, how, plan_batch, local_offsets,
+                       remote_offsets, sizes, pairs);
 }
 
 Result<Transfer> IOEngine::write_pages(OneOrMany<Region> local, const Pages& local_pages,
                                        OneOrMany<RemoteRegion> remote, const Pages& remote_pages,
                                        const Integers& size, const Integers& rows,
                                        const Selection& regions, const How& how) const {
-  return submit_cached(handle_->core, local, remote, Op::write, how, [&](const auto& bounds) {
-    return plan_pages(bounds, local_pages, remote_pages, size, rows, regions);
-  });
+  return submit_cached(handle_->core, local, remote, Op::write, how, plan_pages, local_pages,
+                       remote_pages, size, rows, regions);
 }
 
 Result<Transfer> IOEngine::read_pages(OneOrMany<Region> local, const Pages& local_pages,
                                       OneOrMany<RemoteRegion> remote, const Pages& remote_pages,
                                       const Integers& size, const Integers& rows,
                                       const Selection& regions, const How& how) const {
-  return submit_cached(handle_->core, local, remote, Op::read, how, [&](const auto& bounds) {
-    return plan_pages(bounds, local_pages, remote_pages, size, rows, regions);
-  });
+  return submit_cached(handle_->core, local, remote, Op::read, how, plan_pages, local_pages,
+                       remote_pages, size, rows, regions);
 }
 
 std::vector<Event> IOEngine::poll(Seconds timeout) const {

@@ -19,7 +19,7 @@ struct EngineHandle {
   const CorePtr core;
 };
 
-/// Takes over one hold on the state. Each kind has its own way of giving that back.
+/// Takes over one hold on the state. Each derived handle gives it back in its destructor.
 template <class State>
 struct Hold {
   Hold(CorePtr engine, std::shared_ptr<State> held)
@@ -63,7 +63,8 @@ struct ListenerHandle : Hold<ListenerState> {
   ~ListenerHandle();
 };
 
-/// Keeps a channel's rings mapped, and not the channel open. Messages and reservations need it.
+/// Keeps a channel's rings mapped, without keeping the channel open. Messages and reservations need
+/// it.
 struct ChannelUse : Hold<ChannelState> {
   using Hold::Hold;
 };
@@ -120,6 +121,8 @@ Pending<T> refused(CorePtr core, const Error& error) {
 /// The endpoint as peers get it.
 control::Endpoint public_endpoint(const Core& core);
 
+/// Refuses a region of another engine.
+Result<RegionPtr> own_region(const CorePtr& core, const Region& region);
 Status check_lengths(std::size_t local, std::size_t remote);
 /// Checks the regions of a session, as far as that needs no lock.
 Result<std::vector<RegionPair>> pair_up(const CorePtr& core, std::span<const Region> local,
@@ -131,7 +134,7 @@ tl::unexpected<Error> refuse(const CorePtr& core, TransferTable& transfers, cons
 
 Result<Transfer> submit(const CorePtr& core, const OperationPtr& operation, const How& how,
                         std::uint64_t local_gpus = 0);
-Result<Transfer> submit(const CorePtr& core, const std::shared_ptr<SessionState>& session, Op op,
-                        Result<Plan> plan, const How& how);
+Result<Transfer> submit(const CorePtr& core, const SessionPtr& session, Op op, Result<Plan> plan,
+                        const How& how);
 
 }  // namespace railio::detail

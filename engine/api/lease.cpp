@@ -25,10 +25,10 @@ Result<Plan> plan_scope(const Scope& scope, std::span<const PairBounds> bounds) 
 Status add_scope(const CorePtr& core, const Scope& scope, Slice& all) {
   std::vector<PairBounds> bounds;
   for (const Region& region : scope.regions) {
-    const auto& [owner, state] = Handles::of(region);
-    if (owner != core)
-      return fail(ErrorCode::invalid_argument, "{} belongs to another engine", state->label());
-    bounds.push_back({{state->memory.size, state->memory.size}, {state->name, state->name}});
+    const auto own = own_region(core, region);
+    RAILIO_TRY(own);
+    const RegionState& state = **own;
+    bounds.push_back({{state.memory.size, state.memory.size}, {state.name, state.name}});
   }
   const Result<Plan> plan = plan_scope(scope, bounds);
   RAILIO_TRY(plan);
@@ -59,8 +59,8 @@ Status set_scope(const CorePtr& core, const std::vector<Scope>& scopes, LeaseSta
   });
 }
 
-/// The engine's own tokens end with a part of its id. So one that comes back is known for used, and
-/// they need not be remembered.
+/// Tokens that the engine makes end with a part of its id. So one that a caller passes back is
+/// known to have been used, and need not be remembered.
 Status set_token(const Core& core, const std::string& given, LeaseState& lease) {
   constexpr std::size_t random_digits = 24;
   const std::string mark = fmt::format("{:08x}", core.self.incarnation & 0xffffffffU);
@@ -91,7 +91,8 @@ Result<Lease> IOEngine::lease(const LeaseOptions& options) const {
   const detail::CorePtr& core = handle_->core;
   RAILIO_TRY(core->check_not_defunct());
   if (options.expect == 0U || options.expect > limits::lease_notifications) {
-    return fail(ErrorCode::invalid_argument, "a lease expects 1 to {} notifications",
+    return fail(ErrorCode::invalid_argument,
+                "expect is {}, but a lease expects 1 to {} notifications", *options.expect,
                 limits::lease_notifications);
   }
   if (options.access != Access::read && options.access != Access::write)

@@ -1,4 +1,4 @@
-// How channels come to be: at a listener, and at a peer.
+// Opening channels to a peer, and accepting them at a listener.
 #include "engine/api/handles.h"
 
 namespace railio {
@@ -18,7 +18,7 @@ Result<detail::Geometry> geometry_from(const ChannelOptions& options) {
   return geometry.check().map([&] { return geometry; });
 }
 
-/// For one that is open.
+/// For a channel that is open.
 Channel channel_for(const std::shared_ptr<detail::ChannelHandle>& handle) {
   if (!handle->use->core->is_defunct()) handle->use->state->inbox().set_owner(handle->use);
   return Handles::make<Channel>(handle);
@@ -32,10 +32,9 @@ Result<detail::ChannelPtr> open_channel(detail::Core& core, detail::OutboundPeer
   RAILIO_TRY(geometry);
   const Seconds timeout = options.timeout.value_or(*core.options.connect_timeout);
   if (!(timeout.count() >= 0)) return fail(ErrorCode::invalid_argument, "the timeout is negative");
-  return core.attempt([&] {
-    return detail::to_status(peer.ended()).and_then([&] {
-      return peer.channels->open(*peer.router, std::string(name), *geometry, timeout);
-    });
+  return core.attempt([&]() -> Result<detail::ChannelPtr> {
+    if (peer.ended()) return fail(*peer.ended());
+    return peer.channels->open(*peer.router, std::string(name), *geometry, timeout);
   });
 }
 
@@ -77,11 +76,7 @@ Result<Channel> Listener::accept(Seconds timeout) const {
   const auto is_ready = [&] { return !listener.waiting.empty() || listener.closed; };
   // Of several callers, those that find the channel taken go on waiting.
   while (core->wait(listener.acceptors, is_ready, deadline)) {
-    const auto channel = core->attempt([&] {
-      return detail::to_status(listener.closed).map([&] {
-        return detail::Channels::accept(listener);
-      });
-    });
+    const auto channel = core->attempt([&] { return listener.accept(); });
     RAILIO_TRY(channel);
     if (*channel) return channel_for(std::make_shared<detail::ChannelHandle>(core, *channel));
   }
@@ -91,13 +86,7 @@ Result<Channel> Listener::accept(Seconds timeout) const {
 }
 
 int Listener::fileno() const {
-  detail::ListenerState& listener = *handle_->state;
-  const auto open = [&] {
-    const int fd = listener.flag.open();
-    listener.flag.set(!listener.waiting.empty());
-    return fd;
-  };
-  return handle_->core->query(open, -1);
+  return handle_->core->query([this] { return handle_->state->fd(); }, -1);
 }
 
 void Listener::close() const {

@@ -103,47 +103,40 @@ constexpr std::array entries = {
     Entry{"gpu_mapping", &Options::gpu_mapping},
 };
 
+/// The value, or a description of what the text should have been.
 template <class T>
-using Reading = tl::expected<T, std::string_view>;
-
-template <class T>
-Reading<T> expecting(std::optional<T> value, std::string_view wanted) {
-  return value ? Reading<T>(*value) : tl::unexpected(wanted);
-}
-
-/// The value, or what the text should have been.
-template <class T>
-Reading<T> read(std::string_view text) {
+tl::expected<T, const char*> read(std::string_view text) {
   const std::string word = detail::lowered(detail::trimmed(text));
   if constexpr (std::same_as<T, std::string>) {
     return std::string(detail::trimmed(text));
   } else if constexpr (std::same_as<T, std::vector<std::string>>) {
-    return detail::read_names(detail::closed_up(text, "=+"));
+    return detail::read_names(detail::strip_blanks_around(text, "=+"));
   } else if constexpr (std::same_as<T, std::uint64_t>) {
-    return expecting(detail::read_size(text), "a whole number, such as 4096 or 64KiB");
+    if (const auto number = detail::read_size(text)) return *number;
+    return tl::make_unexpected("a whole number, such as 4096 or 64KiB");
   } else if constexpr (std::same_as<T, MaybeNumber>) {
-    if (word == "auto") return MaybeNumber();
-    if (const auto number = detail::read_size(text)) return number;
-    return tl::unexpected(std::string_view("a whole number or auto"));
+    if (const auto number = detail::read_size(text); number || word == "auto") return number;
+    return tl::make_unexpected("a whole number or auto");
   } else if constexpr (std::same_as<T, MaybeFlag>) {
-    if (word == "auto") return MaybeFlag();
-    if (const auto flag = detail::read_flag(text)) return flag;
-    return tl::unexpected(std::string_view("true, false or auto"));
+    if (const auto flag = detail::read_flag(text); flag || word == "auto") return flag;
+    return tl::make_unexpected("true, false or auto");
   } else if constexpr (std::same_as<T, bool>) {
-    return expecting(detail::read_flag(text), "true or false");
+    if (const auto flag = detail::read_flag(text)) return *flag;
+    return tl::make_unexpected("true or false");
   } else if constexpr (std::same_as<T, Seconds>) {
-    return expecting(detail::read_time(text), "a time, such as 5, 1.5s, 250ms or 50us");
+    if (const auto time = detail::read_time(text)) return *time;
+    return tl::make_unexpected("a time, such as 5, 1.5s, 250ms or 50us");
   } else if constexpr (std::same_as<T, PollMode>) {
     if (word == "polling" || word == "poll") return PollMode::polling;
     if (word == "event") return PollMode::event;
-    return tl::unexpected(std::string_view("polling or event"));
+    return tl::make_unexpected("polling or event");
   } else {
     if (word == "debug") return LogLevel::debug;
     if (word == "info") return LogLevel::info;
     if (word == "warning" || word == "warn") return LogLevel::warning;
     if (word == "error") return LogLevel::error;
     if (word == "off") return LogLevel::off;
-    return tl::unexpected(std::string_view("debug, info, warning, error or off"));
+    return tl::make_unexpected("debug, info, warning, error or off");
   }
 }
 

@@ -33,8 +33,9 @@ Result<RemoteRegion> Peer::region(std::string_view name) const { return region_a
 Pending<RemoteRegion> Peer::region_async(std::string_view name) const {
   if (name.empty() || name.size() > limits::name_bytes) {
     return detail::refused<RemoteRegion>(
-        core_, detail::make_error(ErrorCode::invalid_argument, "a region's name has 1 to {} bytes",
-                                  limits::name_bytes));
+        core_,
+        detail::make_error(ErrorCode::invalid_argument, "a region's name has 1 to {} bytes, not {}",
+                           limits::name_bytes, name.size()));
   }
   const auto found = find(*core_, *state_, name);
   return Handles::watch<Pending<RemoteRegion>>(core_, found, [core = core_, found] {
@@ -65,8 +66,8 @@ Result<Transfer> Peer::notify(ByteView payload, std::optional<std::string_view> 
 
 Result<Transfer> Peer::renew(const std::vector<std::string>& tokens, Seconds ttl) const {
   if (tokens.size() > limits::renewed_at_once) {
-    return detail::fail(ErrorCode::exhausted, "one call renews at most {} leases",
-                        limits::renewed_at_once);
+    return detail::fail(ErrorCode::exhausted, "one call renews at most {} leases, not {}",
+                        limits::renewed_at_once, tokens.size());
   }
   RAILIO_TRY(detail::check_ttl(ttl));
   std::vector<std::uint64_t> leases;

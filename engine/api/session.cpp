@@ -72,6 +72,12 @@ SessionHandle::~SessionHandle() {
   });
 }
 
+Result<RegionPtr> own_region(const CorePtr& core, const Region& region) {
+  const auto& [owner, state] = Handles::of(region);
+  if (owner == core) return state;
+  return fail(ErrorCode::invalid_argument, "{} belongs to another engine", state->label());
+}
+
 Status check_lengths(std::size_t local, std::size_t remote) {
   if (local != remote) {
     return fail(ErrorCode::invalid_argument,
@@ -91,12 +97,10 @@ Result<std::vector<RegionPair>> pair_up(const CorePtr& core, std::span<const Reg
   std::vector<RegionPair> pairs;
   pairs.reserve(local.size());
   for (std::size_t i = 0; i < local.size(); ++i) {
-    const auto& [ours, theirs] =
-        pairs.emplace_back(RegionPair{Handles::of(local[i]).state, Handles::state(remote[i])});
-    if (Handles::of(local[i]).core != core) {
-      return fail(ErrorCode::invalid_argument, "the local {} belongs to another engine",
-                  ours->label());
-    }
+    auto ours = own_region(core, local[i]);
+    RAILIO_TRY(ours);
+    const RemotePtr& theirs = Handles::state(remote[i]);
+    pairs.push_back({std::move(*ours), theirs});
     if (Handles::core(remote[i]) != core) {
       return fail(ErrorCode::invalid_argument, "the remote {} was found by another engine",
                   theirs->label());
@@ -186,33 +190,31 @@ Result<Transfer> Session::read(std::uint64_t local_offset, std::uint64_t remote_
 Result<Transfer> Session::batch_write(const Integers& local_offsets, const Integers& remote_offsets,
                                       const Integers& sizes, const Selection& pairs,
                                       const How& how) const {
-  const auto& [core, state] = *handle_;
-  return submit(core, state, Op::write,
-                plan_batch(state->bounds, local_offsets, remote_offsets, sizes, pairs), how);
+  return submit(handle_->core, handle_->state, Op::write,
+                plan_batch(handle_->state->bounds, local_offsets, remote_offsets, sizes, pairs),
+                how);
 }
 
 Result<Transfer> Session::batch_read(const Integers& local_offsets, const Integers& remote_offsets,
                                      const Integers& sizes, const Selection& pairs,
                                      const How& how) const {
-  const auto& [core, state] = *handle_;
-  return submit(core, state, Op::read,
-                plan_batch(state->bounds, local_offsets, remote_offsets, sizes, pairs), how);
+  return submit(handle_->core, handle_->state, Op::read,
+                plan_batch(handle_->state->bounds, local_offsets, remote_offsets, sizes, pairs),
+                how);
 }
 
 Result<Transfer> Session::write_pages(const Pages& local, const Pages& remote, const Integers& size,
                                       const Integers& rows, const Selection& regions,
                                       const How& how) const {
-  const auto& [core, state] = *handle_;
-  return submit(core, state, Op::write,
-                plan_pages(state->bounds, local, remote, size, rows, regions), how);
+  return submit(handle_->core, handle_->state, Op::write,
+                plan_pages(handle_->state->bounds, local, remote, size, rows, regions), how);
 }
 
 Result<Transfer> Session::read_pages(const Pages& local, const Pages& remote, const Integers& size,
                                      const Integers& rows, const Selection& regions,
                                      const How& how) const {
-  const auto& [core, state] = *handle_;
-  return submit(core, state, Op::read,
-                plan_pages(state->bounds, local, remote, size, rows, regions), how);
+  return submit(handle_->core, handle_->state, Op::read,
+                plan_pages(handle_->state->bounds, local, remote, size, rows, regions), how);
 }
 
 }  // namespace railio

@@ -16,8 +16,8 @@ inline void prefetch_for_writing(const std::byte* address) {
 #endif
 }
 
-/// Keeps the core for a moment, and touches no shared memory.
-[[gnu::noinline]] inline void linger() {
+/// Spins for a microsecond without touching shared memory.
+[[gnu::noinline]] inline void spin_briefly() {
   const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(1);
   while (std::chrono::steady_clock::now() < end) {
   }

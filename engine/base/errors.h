@@ -39,6 +39,12 @@ inline tl::unexpected<Error> protocol_error(std::string_view what) {
   return fail(ErrorCode::device, "the peer broke the protocol: {}", what);
 }
 
+template <class... Args>
+  requires(sizeof...(Args) > 0)
+tl::unexpected<Error> protocol_error(fmt::format_string<Args...> format, Args&&... args) {
+  return protocol_error(fmt::format(format, std::forward<Args>(args)...));
+}
+
 /// tl::expected's own copy is noexcept, and so ends the process if memory runs out.
 template <class T, class E>
 tl::expected<T, E> copy_of(const tl::expected<T, E>& result) {

@@ -23,7 +23,7 @@ struct MapsEntry {
   std::uintptr_t end = 0;
   bool readable = false;
   bool writable = false;
-  /// Until the next is asked for.
+  /// Valid until the next query.
   std::string_view path;
 };
 
@@ -49,20 +49,14 @@ static_assert(sizeof(MapsQuery) == 104);
 /// The process's mappings.
 class Mappings {
  public:
-  Mappings() : file_(std::fopen("/proc/self/maps", "re")) {}
-  Mappings(const Mappings&) = delete;
-  Mappings& operator=(const Mappings&) = delete;
-  ~Mappings() {
-    std::free(line_);
-    if (file_ != nullptr) std::ignore = std::fclose(file_);
-  }
+  ~Mappings() { std::free(line_); }
 
   bool available() const { return file_ != nullptr; }
 
   /// Addresses are asked for in rising order.
   std::optional<MapsEntry> at(std::uintptr_t address) {
     MapsQuery query{.address = address, .name_bytes = PATH_MAX, .name = name_.data()};
-    if (ioctl(fileno(file_), _IOWR('f', 17, MapsQuery), &query) == 0) {
+    if (ioctl(fileno(file_.get()), _IOWR('f', 17, MapsQuery), &query) == 0) {
       return MapsEntry{query.begin, query.end, (query.flags & MapsQuery::readable) != 0,
                        (query.flags & MapsQuery::writable) != 0,
                        query.name_bytes > 0 ? name_.data() : ""};
@@ -79,7 +73,7 @@ class Mappings {
  private:
   /// A line reads "begin-end rwxp offset device inode path".
   std::optional<MapsEntry> next() {
-    const ssize_t length = getline(&line_, &capacity_, file_);
+    const ssize_t length = getline(&line_, &capacity_, file_.get());
     if (length <= 0) return std::nullopt;
     const char* const end = line_ + length;
     MapsEntry mapping;
@@ -92,7 +86,8 @@ class Mappings {
     return mapping;
   }
 
-  std::FILE* file_;
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{std::fopen("/proc/self/maps", "re"),
+                                                              std::fclose};
   char* line_ = nullptr;
   std::size_t capacity_ = 0;
   std::array<char, PATH_MAX> name_{};

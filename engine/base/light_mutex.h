@@ -4,17 +4,21 @@
 #include <chrono>
 #include <thread>
 
+#include "engine/base/mutex.h"
+
 namespace railio::detail {
 
 /// For what is taken millions of times a second, and seldom by two threads at once. It costs one
 /// atomic instruction where std::mutex costs two and two calls. A waiter yields, and then naps.
-class LightMutex {
+class RAILIO_THREAD_SAFETY(capability("mutex")) LightMutex {
  public:
-  void lock() {
+  void lock() RAILIO_THREAD_SAFETY(acquire_capability()) {
     if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
       contend();
   }
-  void unlock() { held_.store(false, std::memory_order_release); }
+  void unlock() RAILIO_THREAD_SAFETY(release_capability()) {
+    held_.store(false, std::memory_order_release);
+  }
 
  private:
   [[gnu::noinline]] void contend() {
@@ -29,5 +33,7 @@ class LightMutex {
 
   std::atomic<bool> held_ = false;
 };
+
+using LightLock = ScopedLock<LightMutex>;
 
 }  // namespace railio::detail

@@ -24,14 +24,17 @@ class RAILIO_THREAD_SAFETY(capability("mutex")) Mutex {
   std::mutex mutex_;
 };
 
-class RAILIO_THREAD_SAFETY(scoped_lockable) MutexLock {
+template <class M>
+class RAILIO_THREAD_SAFETY(scoped_lockable) ScopedLock {
  public:
-  explicit MutexLock(Mutex& mutex) RAILIO_THREAD_SAFETY(acquire_capability(mutex)) : lock_(mutex) {}
-  MutexLock(Mutex& mutex, std::adopt_lock_t adopt) RAILIO_REQUIRES(mutex) : lock_(mutex, adopt) {}
-  ~MutexLock() RAILIO_THREAD_SAFETY(release_capability()) {}
+  explicit ScopedLock(M& mutex) RAILIO_THREAD_SAFETY(acquire_capability(mutex)) : lock_(mutex) {}
+  ScopedLock(M& mutex, std::adopt_lock_t adopt) RAILIO_REQUIRES(mutex) : lock_(mutex, adopt) {}
+  ~ScopedLock() RAILIO_THREAD_SAFETY(release_capability()) {}
 
  private:
-  std::lock_guard<Mutex> lock_;
+  std::lock_guard<M> lock_;
 };
+
+using MutexLock = ScopedLock<Mutex>;
 
 }  // namespace railio::detail

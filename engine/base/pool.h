@@ -38,7 +38,7 @@ class Pool {
   }
 
   /// Whether over half of a pool that started full is idle.
-  bool has_plenty() {
+  bool is_mostly_idle() {
     const MutexLock lock(mutex_);
     return idle_.size() * 2 > most_;
   }
@@ -54,7 +54,7 @@ class Pool {
   std::vector<std::unique_ptr<T>> idle_ RAILIO_GUARDED_BY(mutex_);
 };
 
-/// Where bytes pause between a stream and scattered pages. A lane holds one only while it has bytes
+/// A bounce buffer between a stream and scattered pages. A lane holds one only while it has bytes
 /// in it, so idle lanes cost nothing.
 using Buffer = std::array<std::byte, 260 << 10>;
 using BufferPool = Pool<Buffer>;

@@ -8,8 +8,7 @@
 
 namespace railio::detail {
 
-/// A descriptor that is readable while something holds. It costs nothing until it is asked for.
-/// Its owner guards it.
+/// An eventfd that is readable while a condition holds. It is opened on demand. Not thread-safe.
 class ReadyFlag {
  public:
   /// -1 once it is closed, or if the process has no descriptor to spare.
@@ -25,7 +24,7 @@ class ReadyFlag {
     ready ? eventfd_write(fd_.get(), 1) : eventfd_read(fd_.get(), &count);
   }
 
-  /// Whoever polls it just now is woken first.
+  /// Wakes any thread that is polling the descriptor, and then closes it.
   void close() {
     set(true);
     fd_ = {};

@@ -30,9 +30,9 @@ class Ring {
   }
   void push(T item) { claim() = std::move(item); }
 
-  /// These destroy nothing.
+  /// These two run no destructors.
   void pop(std::size_t count = 1) { head_ += count; }
-  void unpush(std::size_t count) { tail_ -= count; }
+  void pop_back(std::size_t count) { tail_ -= count; }
 
  private:
   [[gnu::noinline]] void grow() {

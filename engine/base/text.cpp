@@ -1,6 +1,8 @@
 #include "engine/base/text.h"
 
+#include <fmt/ranges.h>
 #include <fnmatch.h>
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -90,7 +92,7 @@ std::vector<std::string> read_names(std::string_view text, std::string_view sepa
   return names;
 }
 
-std::string closed_up(std::string_view text, std::string_view signs) {
+std::string strip_blanks_around(std::string_view text, std::string_view signs) {
   std::string result;
   for (std::size_t at = 0; (at = text.find_first_of(signs)) != std::string_view::npos;) {
     result.append(trimmed(text.substr(0, at))) += text[at];
@@ -109,12 +111,7 @@ bool any_names_rail(const std::vector<std::string>& patterns, const std::string&
 }
 
 std::string joined(const std::vector<std::string>& items, std::string_view separator) {
-  std::string text;
-  for (const std::string& item : items) {
-    if (&item != items.data()) text += separator;
-    text += item;
-  }
-  return text;
+  return fmt::to_string(fmt::join(items, separator));
 }
 
 }  // namespace railio::detail

@@ -20,7 +20,7 @@ std::optional<bool> read_flag(std::string_view text);
 std::vector<std::string> read_names(std::string_view text,
                                     std::string_view separators = ",; \t\r\n");
 /// The text without the blanks around any of `signs`.
-std::string closed_up(std::string_view text, std::string_view signs);
+std::string strip_blanks_around(std::string_view text, std::string_view signs);
 
 /// Whether `pattern`, in which `*`, `?` and `[]` work as in a shell, names a rail or its device.
 /// A device with several ports has the rails "device:1", "device:2" and so on.

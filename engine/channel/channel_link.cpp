@@ -65,12 +65,11 @@ void ChannelLink::on(const control::RingToken& token) {
 
 Result<Relay> ChannelLink::check(const control::RingToken& token) const {
   if (Geometry{token.ring_bytes, token.max_message} != rings_.geometry) {
-    return protocol_error(
-        fmt::format("its ring is not of the agreed geometry: ring_bytes {}, max_message {}",
-                    token.ring_bytes, token.max_message));
+    return protocol_error("its ring is not of the agreed geometry: ring_bytes {}, max_message {}",
+                          token.ring_bytes, token.max_message);
   }
   if (end_->lane().direct && !covers(to_keys(token.keys), rings_.geometry.capacity()))
-    return protocol_error("its keys do not cover its ring");
+    return protocol_error("RingToken.keys do not cover its ring of {} bytes", token.ring_bytes);
   return Relay::resume(rings_, token.arrived);
 }
 
@@ -81,20 +80,20 @@ void ChannelLink::start_if_ready() {
   if (!relay) return close(relay.error());
   // Last, so that the listener's end runs only if this one does.
   if (dials_) send_token();
-  auto bell = spec_.shared ? end_->lane().shared->bell() : nullptr;
-  end_->run(make_carrier(std::move(*relay)));
-  channel_->link_started(rings_, std::move(bell));
+  auto wake_peer = spec_.shared ? end_->lane().shared->bell() : nullptr;
+  end_->run(make_driver(std::move(*relay)));
+  channel_->link_started(rings_, std::move(wake_peer));
 }
 
-std::unique_ptr<Carrier> ChannelLink::make_carrier(Relay relay) {
-  CarrierSetting setting{
+std::unique_ptr<ChannelDriver> ChannelLink::make_driver(Relay relay) {
+  ChannelDriverSetting setting{
       spec_.transport->rate_limits(context_.runtime.options, channel_->stall_factor()),
       rail().counters, report_, [this] { channel_->counts_moved(); }};
   auto& [direct, stream, ring, shared] = end_->lane();
-  if (shared) return make_shared_carrier(std::move(shared), std::move(setting));
-  if (stream) return make_stream_carrier(std::move(stream), std::move(relay), std::move(setting));
-  return make_direct_carrier(std::move(direct), std::move(relay), to_keys(peers_token_->keys),
-                             std::move(setting));
+  if (shared) return make_shared_driver(std::move(shared), std::move(setting));
+  if (stream) return make_stream_driver(std::move(stream), std::move(relay), std::move(setting));
+  return make_direct_driver(std::move(direct), std::move(relay), to_keys(peers_token_->keys),
+                            std::move(setting));
 }
 
 void ChannelLink::on(const control::LinkClosed& closed) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/channel/carriers.h"
+#include "engine/channel/channel_driver.h"
 #include "engine/transport/lane_end.h"
 
 namespace railio::detail {
@@ -10,7 +10,7 @@ class ChannelState;
 /// One end of one generation of a channel's lane.
 ///
 /// Each end connects the lane, and tells the other where its ring is and how much has arrived. It
-/// does so only once its last link is destroyed, so no old write can land after that count.
+/// does so only once its last link is destroyed, so no old write can arrive after that count.
 class ChannelLink final : public std::enable_shared_from_this<ChannelLink> {
  public:
   struct Spec {
@@ -31,7 +31,7 @@ class ChannelLink final : public std::enable_shared_from_this<ChannelLink> {
   bool has_run() const { return end_->has_run(); }
   // Once it has closed.
   const std::optional<Error>& failure() const { return failure_; }
-  const CarrierReport& report() const { return report_; }
+  const ChannelDriverReport& report() const { return report_; }
   bool was_closed_by_peer() const { return closed_by_peer_; }
 
   // One of these starts it.
@@ -52,7 +52,7 @@ class ChannelLink final : public std::enable_shared_from_this<ChannelLink> {
   void send_token();
   void start_if_ready();
   Result<Relay> check(const control::RingToken& token) const;
-  std::unique_ptr<Carrier> make_carrier(Relay relay);
+  std::unique_ptr<ChannelDriver> make_driver(Relay relay);
   void closed(std::optional<Error> failure);
 
   const LaneContext& context_;
@@ -65,7 +65,7 @@ class ChannelLink final : public std::enable_shared_from_this<ChannelLink> {
   bool closing_ = false;
   bool closed_by_peer_ = false;
   std::optional<Error> failure_;
-  CarrierReport report_;
+  ChannelDriverReport report_;
   RingPair rings_;
   std::shared_ptr<LaneEnd> end_;
 };

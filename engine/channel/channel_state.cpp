@@ -10,7 +10,7 @@ namespace {
 /// As long as a transfer would wait for a rail by default.
 constexpr Duration longest_outage = std::chrono::seconds(60);
 /// A link that has lasted this long was sound, even if it moved nothing.
-constexpr Duration sound_after = std::chrono::seconds(30);
+constexpr Duration stable_after = std::chrono::seconds(30);
 constexpr Duration longest_set_up = std::chrono::minutes(10);
 constexpr unsigned most_ring_stall_factor = 8;
 
@@ -32,13 +32,13 @@ ChannelState::~ChannelState() = default;
 
 void ChannelState::send(const control::Message& message) { table_.peer.send(message); }
 
-void ChannelState::act_on(const PostUnlockActions& after) {
-  if (after.ring_bell && is_shared()) shared_bell_();
+void ChannelState::run_actions(const PostUnlockActions& after) {
+  if (after.wake_other_end && is_shared()) wake_peer_();
   if (is_shared() && !after.wake_callers && after.fault == nullptr) return;
   runtime_.without_throwing([&] {
     runtime_.enter([&] {
       if (after.fault != nullptr) abort(protocol_error(after.fault).value());
-      if (after.ring_bell && link_) link_->wake();
+      if (after.wake_other_end && link_) link_->wake();
       callers.notify();
     });
   });
@@ -55,7 +55,8 @@ void ChannelState::dial(Router& router, Seconds timeout) {
 }
 
 void ChannelState::answer(std::shared_ptr<ListenerState> listener, Seconds timeout) {
-  // It holds a place in the backlog meanwhile. The dialler's own timeout should come first.
+  // The channel holds a place in the backlog until it opens. The dialler's own timeout should come
+  // first.
   timeout = std::min<Seconds>(timeout, longest_set_up) + *runtime_.options.connect_timeout;
   timer_ = runtime_.timers.add(timeout, [this, timeout] {
     abort(make_error(ErrorCode::deadline, "it did not open in {} s", timeout.count()));
@@ -75,9 +76,8 @@ void ChannelState::on(const control::ChannelOpened& answer) {
       granted.ring_bytes > geometry_.ring_bytes || granted.max_message > geometry_.max_message) {
     return abort(
         protocol_error(
-            fmt::format(
-                "it granted an impossible geometry, or out of turn: ring_bytes {}, max_message {}",
-                answer.ring_bytes, answer.max_message))
+            "it granted an impossible geometry, or out of turn: ring_bytes {}, max_message {}",
+            answer.ring_bytes, answer.max_message)
             .value());
   }
   geometry_ = granted;
@@ -94,9 +94,7 @@ Result<ChannelLink::Spec> ChannelState::check(const control::OpenLink& request,
                                             request.listener_rail, connection != 0);
   if (!transport) return protocol_error(transport.error().message);
   if (selector_ || is_shared() || (request.shared && (!(*transport)->shares_memory || is_open())))
-    return protocol_error(fmt::format(
-        "its request for a lane is malformed: it does not fit the channel, with shared {}",
-        request.shared));
+    return protocol_error("OpenLink does not fit the channel: shared is {}", request.shared);
   return ChannelLink::Spec{request.generation,
                            *transport,
                            {request.listener_rail, request.dialler_rail, 0},
@@ -106,7 +104,7 @@ Result<ChannelLink::Spec> ChannelState::check(const control::OpenLink& request,
 void ChannelState::on(const control::OpenLink& request, ConnectionId connection) {
   const auto spec = check(request, connection);
   if (!spec) abort(spec.error());
-  // A lane's own connection can come after word that it has been given up.
+  // A lane's own connection can arrive after the LinkClosed that abandons it.
   if (ended_ || request.generation <= newest_generation_)
     return table_.context.control.close(connection);
   newest_generation_ = request.generation;
@@ -136,14 +134,6 @@ ChannelLink* ChannelState::link_of(std::uint32_t generation) const {
   return link_ && link_->spec().generation == generation ? link_.get() : nullptr;
 }
 
-void ChannelState::on(const control::LinkOpened& answer) {
-  if (ChannelLink* link = link_of(answer.generation)) link->on(answer);
-}
-
-void ChannelState::on(const control::RingToken& token) {
-  if (ChannelLink* link = link_of(token.generation)) link->on(token);
-}
-
 void ChannelState::on(const control::LinkClosed& closed) {
   if (is_shared()) {
     return abort(about("the peer's end of the shared memory has failed",
@@ -156,11 +146,10 @@ void ChannelState::on(const control::LinkClosed& closed) {
 
 Result<RingPair> ChannelState::own_rings() {
   if (rings_.memory) return rings_;
-  return RingPair::allocate(geometry_).map(
-      [this](RingPair made) { return rings_ = std::move(made); });
+  return RingPair::allocate(geometry_).map([this](const RingPair& made) { return rings_ = made; });
 }
 
-void ChannelState::link_started(const RingPair& rings, std::function<void()> bell) {
+void ChannelState::link_started(const RingPair& rings, std::function<void()> wake_peer) {
   runtime_.timers.cancel(timer_);
   transport_ = link_->spec().transport;
   link_started_ = runtime_.now();
@@ -170,7 +159,7 @@ void ChannelState::link_started(const RingPair& rings, std::function<void()> bel
     return;
   }
   rings_ = rings;
-  shared_bell_ = std::move(bell);
+  wake_peer_ = std::move(wake_peer);
   outbox_.emplace(rings_);
   inbox_.emplace(rings_);
   opening.finish();
@@ -181,7 +170,7 @@ void ChannelState::link_started(const RingPair& rings, std::function<void()> bel
 void ChannelState::link_closed() {
   const ChannelPtr self = shared_from_this();
   const std::shared_ptr<ChannelLink> link = std::exchange(link_, nullptr);
-  if (ended_) return conclude();
+  if (ended_) return finalize();
   if (link->report().protocol_error) return abort(link->failure().value());
   if (is_open()) await_link(*link);
   // Shared memory fails only when the peer lets go of it, and the control link will say why.
@@ -194,13 +183,11 @@ void ChannelState::link_closed() {
 
 void ChannelState::await_link(const ChannelLink& last) {
   const TimePoint now = runtime_.now();
-  const bool lasted = last.has_run() && now - link_started_ >= sound_after;
+  const bool lasted = last.has_run() && now - link_started_ >= stable_after;
   if (lasted || last.report().moved_bytes) failing_since_ = never;
   if (lasted) stall_factor_ = 1;
-  if (last.report().stalled) {
-    stall_factor_ = std::min(2 * stall_factor_, most_ring_stall_factor);
-  }
-  // The time in which it was quiet and well is no outage.
+  if (last.report().stalled) stall_factor_ = std::min(2 * stall_factor_, most_ring_stall_factor);
+  // Time in which the link was idle and healthy does not count towards the outage.
   if (last.has_run() && !last.report().stalled && failing_since_ != never)
     failing_since_ += now - link_started_;
   failing_since_ = std::min(failing_since_, now);
@@ -262,9 +249,7 @@ void ChannelState::on(const control::EndChannel& end) {
   if (ended_) return;
   const std::uint64_t released = is_open() ? rings_.inbound.counts->released.get() : 0;
   if (end.end > released + geometry_.capacity() || (peers_end_ && peers_end_->end != end.end)) {
-    return abort(
-        protocol_error(fmt::format("its messages end at an impossible offset: {}", end.end))
-            .value());
+    return abort(protocol_error("EndChannel.end is an impossible offset: {}", end.end).value());
   }
   peers_end_ = end;
   if (!is_open()) return;
@@ -280,19 +265,19 @@ void ChannelState::end_if_drained() {
     return;
   }
   send(control::ChannelClosed{id_, {}, arrived()});
-  end_well(peers_end_->arrived);
+  end_cleanly(peers_end_->arrived);
 }
 
 void ChannelState::on(const control::ChannelClosed& closed) {
   const std::optional<Error> error = error_of(closed.verdict);
   delivered_ = closed.arrived;
-  if (!error && closed_) return end_well(closed.arrived);
+  if (!error && closed_) return end_cleanly(closed.arrived);
   const Error why =
       about(label_, about("the peer", error.value_or(Error{ErrorCode::closed, "closed"})));
   end(why, why);
 }
 
-void ChannelState::end_well(std::uint64_t peer_arrived) {
+void ChannelState::end_cleanly(std::uint64_t peer_arrived) {
   delivered_ = peer_arrived;
   const Error why = about(label_, {ErrorCode::closed, "the peer has closed it"});
   if (outbox_->stop(why) <= peer_arrived) return end(why, std::nullopt);
@@ -321,11 +306,11 @@ void ChannelState::end(const Error& why, std::optional<Error> failure) {
                  failure_->message, bytes);
   }
   if (link_) return link_->close(std::nullopt);
-  // Not at once: the caller may be its selector, or be walking the table.
-  runtime_.defer([self = shared_from_this()] { self->conclude(); });
+  // Deferred, since the caller may be the channel's selector, or be walking the table.
+  runtime_.defer([self = shared_from_this()] { self->finalize(); });
 }
 
-void ChannelState::conclude() {
+void ChannelState::finalize() {
   selector_.reset();
   if (const auto listener = std::exchange(listener_, nullptr)) --listener->opening;
   if (is_open()) inbox_->fail(*ended_);

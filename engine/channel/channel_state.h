@@ -30,21 +30,21 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   const std::string& label() const { return label_; }
   Geometry geometry() const { return geometry_; }
   /// Its messages move with no help from a worker.
-  bool is_shared() const { return static_cast<bool>(shared_bell_); }
+  bool is_shared() const { return static_cast<bool>(wake_peer_); }
   Outbox& outbox() { return *outbox_; }
   Inbox& inbox() { return *inbox_; }
-  /// Without any lock.
+  /// Does what a mailbox call has left to do. The caller holds no lock.
   void follow_up(const PostUnlockActions& after) {
-    if (after.ring_bell || after.wake_callers || after.fault != nullptr) act_on(after);
+    if (after.wake_other_end || after.wake_callers || after.fault != nullptr) run_actions(after);
   }
 
   bool is_open() const { return inbox_.has_value(); }
   bool has_ended() const { return ended_.has_value(); }
-  /// That of its latest link that ran.
+  /// The transport of the latest link that ran.
   const Transport& transport() const { return *transport_; }
 
   void close_send();
-  /// For good. Its own callers get `why`.
+  /// Closes both directions. Local callers get `why`.
   void close(const Error& why);
   /// The same, and what they have sent has the option `linger` to arrive.
   void close_in_time(const Error& why);
@@ -55,8 +55,10 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
 
   void on(const control::ChannelOpened& answer);
   void on(const control::OpenLink& request, ConnectionId connection = 0);
-  void on(const control::LinkOpened& answer);
-  void on(const control::RingToken& token);
+  /// LinkOpened and RingToken go to the link of their generation.
+  void on(const auto& message) {
+    if (ChannelLink* link = link_of(message.generation)) link->on(message);
+  }
   void on(const control::LinkClosed& closed);
   void on(const control::EndChannel& end);
   void on(const control::ChannelClosed& closed);
@@ -67,8 +69,8 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   ChannelLink& make_link(ChannelLink::Spec spec);
   Result<RingPair> own_rings();
   unsigned stall_factor() const { return stall_factor_; }
-  /// `bell` is given if the rings are shared.
-  void link_started(const RingPair& rings, std::function<void()> bell);
+  /// `wake_peer` is given if the rings are shared.
+  void link_started(const RingPair& rings, std::function<void()> wake_peer);
   void link_closed();
   void counts_moved();
 
@@ -83,23 +85,23 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
     std::unique_ptr<StreamLane> connection;
   };
 
-  [[gnu::noinline]] void act_on(const PostUnlockActions& after);
+  [[gnu::noinline]] void run_actions(const PostUnlockActions& after);
   Result<ChannelLink::Spec> check(const control::OpenLink& request, ConnectionId connection) const;
   ChannelLink* link_of(std::uint32_t generation) const;
   void open_requested_link();
   void await_link(const ChannelLink& last);
   std::uint64_t arrived() const { return is_open() ? rings_.inbound.counts->committed.get() : 0; }
   void end_if_drained();
-  /// Of the ring, which the peer is not known to have.
+  /// The bytes of the outbound ring that the peer is not known to have.
   std::uint64_t undelivered_bytes() const;
-  void end_well(std::uint64_t peer_arrived);
+  void end_cleanly(std::uint64_t peer_arrived);
   /// `why` is for callers, and `failure` becomes its outcome.
   void end(const Error& why, std::optional<Error> failure);
-  void conclude();
+  void finalize();
 
   Runtime& runtime_;
   Channels& channels_;
-  /// It waits for this channel's outcome before it goes.
+  /// The table outlives this channel's outcome.
   ChannelTable& table_;
   const std::uint64_t id_;
   const std::string name_;
@@ -109,7 +111,7 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   Geometry geometry_;
 
   RingPair rings_;
-  std::function<void()> shared_bell_;
+  std::function<void()> wake_peer_;
   std::optional<Outbox> outbox_;
   std::optional<Inbox> inbox_;
 
@@ -130,7 +132,7 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
 
   bool sending_ended_ = false;
   bool closed_ = false;
-  /// As far as the peer has said.
+  /// The outbound position that the peer has reported as arrived.
   std::uint64_t delivered_ = 0;
   std::optional<control::EndChannel> peers_end_;
   std::optional<Error> ended_;

@@ -13,8 +13,8 @@ void reject(ChannelState& channel) {
 
 Status check_channel_name(std::string_view name) {
   if (!name.empty() && name.size() <= limits::name_bytes) return {};
-  return fail(ErrorCode::invalid_argument, "a listener's name has 1 to {} bytes",
-              limits::name_bytes);
+  return fail(ErrorCode::invalid_argument, "a listener's name has 1 to {} bytes, not {}",
+              limits::name_bytes, name.size());
 }
 
 Result<ListenerPtr> Channels::listen(std::string_view name, const ListenerOptions& options) {
@@ -56,12 +56,19 @@ void Channels::opened(const ChannelPtr& channel, const ListenerPtr& listener) {
   listener->acceptors.notify();
 }
 
-ChannelPtr Channels::accept(ListenerState& listener) {
-  if (listener.waiting.empty()) return nullptr;
-  ChannelPtr channel = std::move(listener.waiting.front());
-  listener.waiting.pop_front();
-  listener.flag.set(!listener.waiting.empty());
+Result<ChannelPtr> ListenerState::accept() {
+  if (closed) return fail(*closed);
+  if (waiting.empty()) return nullptr;
+  ChannelPtr channel = std::move(waiting.front());
+  waiting.pop_front();
+  flag.set(!waiting.empty());
   return channel;
+}
+
+int ListenerState::fd() {
+  const int fd = flag.open();
+  flag.set(!waiting.empty());
+  return fd;
 }
 
 void Channels::close(ListenerState& listener, const Error& why) {

@@ -6,6 +6,10 @@
 namespace railio::detail {
 
 struct ListenerState {
+  /// Null if no channel waits.
+  Result<ChannelPtr> accept();
+  int fd();
+
   std::string name;
   ListenerOptions options;
 
@@ -26,19 +30,17 @@ class Channels {
   Result<ListenerPtr> listen(std::string_view name, const ListenerOptions& options);
   /// The listener of this name, if it can take another channel.
   Result<ListenerPtr> find_room(std::string_view name) const;
-  /// Null if none waits.
-  static ChannelPtr accept(ListenerState& listener);
   void close(ListenerState& listener, const Error& why);
 
   /// `listener` is null at the dialler.
   void opened(const ChannelPtr& channel, const ListenerPtr& listener);
   void closed(const ChannelPtr& channel) { unclosed_.erase(channel); }
 
-  /// Has sends to that engine wait, or go on. A message must not overtake an abandoned write.
+  /// Pauses or resumes sends to that engine. A message must not overtake an abandoned write.
   void hold(std::uint64_t peer, bool held);
 
   void close_all(const Error& why);
-  /// For an engine that has failed. It only has callers stop waiting.
+  /// For an engine that has failed: only makes callers stop waiting.
   void fail_all(const Error& why);
 
  private:

@@ -1,11 +1,11 @@
 #include "engine/base/rail_keys.h"
-#include "engine/channel/carriers.h"
+#include "engine/channel/channel_driver.h"
 #include "engine/transport/send_queue.h"
 
 namespace railio::detail {
 namespace {
 
-/// What takes one of the peer's receives: a write with its immediate, or this as a message.
+/// What consumes one of the peer's receives: a write with immediate, or this struct as a SEND.
 struct Signal {
   static constexpr unsigned skips_bit = Relay::credit_bits;
   static constexpr unsigned reaped_shift = skips_bit + 1;
@@ -17,24 +17,25 @@ struct Signal {
   std::uint32_t bytes = 0;
 };
 
-/// One for bytes, one kept for giving receives back, and one so that doing so comes to an end.
+/// One for data, one reserved for returning receive credit, and one so that two ends do not answer
+/// each other's credit for ever.
 constexpr std::uint32_t least_signals = 3;
 /// A write and its message, on a NIC that has no immediates.
-constexpr std::uint32_t slots_for_a_piece = 2;
+constexpr std::uint32_t entries_for_a_piece = 2;
 
 /// Receives are posted again as they are reaped, whatever the application holds. While the peer has
 /// none free, messages gather in the ring, and then share one write.
-class DirectCarrier final : public Carrier {
+class DirectChannelDriver final : public ChannelDriver {
  public:
-  DirectCarrier(std::unique_ptr<DirectLane> lane, Relay relay, RailKeys peer_keys,
-                CarrierSetting setting)
-      : Carrier(std::move(setting)),
+  DirectChannelDriver(std::unique_ptr<DirectLane> lane, Relay relay, RailKeys peer_keys,
+                      ChannelDriverSetting setting)
+      : ChannelDriver(std::move(setting)),
         relay_(std::move(relay)),
         own_keys_(lane->ring_keys()->outbound),
         peer_keys_(std::move(peer_keys)),
         window_(std::min(lane->limits().messages, Signal::most_unreaped)),
         rate_(setting_.limits),
-        queue_(std::move(lane), 0, slots_for_a_piece * Signal::most_unreaped) {}
+        queue_(std::move(lane), 0, entries_for_a_piece * Signal::most_unreaped) {}
 
   Lane& lane() override { return queue_.lane(); }
 
@@ -58,9 +59,9 @@ class DirectCarrier final : public Carrier {
     setting_.report.stalled = rate_.is_stalled(now, posted_bytes_ - moved_bytes_);
     if (setting_.report.stalled) return stall_error(rate_.silence(now));
     if (heard || sent_ != sent_before) return Activity::worked;
-    // With no room, it is the lane that has the next news.
-    const bool may_rest = !has_room() || (relay_.await_bytes() && relay_.await_release());
-    return may_rest ? Activity::idle : Activity::waiting;
+    // With no room to post, only a completion or a signal can unblock this end.
+    const bool may_sleep = !has_room() || (relay_.await_bytes() && relay_.await_release());
+    return may_sleep ? Activity::idle : Activity::waiting;
   }
 
   TimePoint due() const override {
@@ -74,19 +75,23 @@ class DirectCarrier final : public Carrier {
     GatherEntry local;
     GatherEntry remote;
     Signal signal;
-    /// What was posted before it, which serves as its chunk's number in the ledger.
+    /// The bytes posted before this write. They serve as its chunk number in the ledger.
     std::uint64_t bytes_before = 0;
   };
 
   Status take(const LaneMessage& message) {
     Signal signal;
-    if (message.size != sizeof signal) return protocol_error("a signal has an impossible length");
+    if (message.size != sizeof signal)
+      return protocol_error("a signal has an impossible length: {} bytes", message.size);
     std::memcpy(&signal, message.bytes.data(), sizeof signal);
     const std::uint32_t newly_reaped =
         ((signal.immediate >> Signal::reaped_shift) - peer_reaped_) & Signal::most_unreaped;
-    if (newly_reaped > sent_ - peer_reaped_) return protocol_error("it reaped what was not sent");
+    if (newly_reaped > sent_ - peer_reaped_)
+      return protocol_error("it reaped {} signals, of {} outstanding", newly_reaped,
+                            sent_ - peer_reaped_);
     peer_reaped_ += newly_reaped;
-    if (++reaped_ - told_reaped_ > window_) return protocol_error("it sent too many signals");
+    if (++reaped_ - reported_reaped_ > window_)
+      return protocol_error("it sent over {} signals without credit", window_);
     RAILIO_TRY(relay_.take_credit(signal.immediate & ((1U << Relay::credit_bits) - 1)));
     if (signal.bytes == 0) return {};
     const bool skips = ((signal.immediate >> Signal::skips_bit) & 1U) != 0;
@@ -96,15 +101,16 @@ class DirectCarrier final : public Carrier {
     return {};
   }
 
-  /// For anything but giving receives back, which alone may take the peer's last.
+  /// For any signal but one that returns receive credit, which alone may use the peer's last
+  /// receive.
   bool has_room() const {
     return sent_ - peer_reaped_ < window_ - 1 &&
-           queue_.ledger().free_entries() >= slots_for_a_piece;
+           queue_.ledger().free_entries() >= entries_for_a_piece;
   }
 
   Status post(TimePoint now) {
     for (Write& write : writes_) {
-      if (!has_room() || !aim(write)) break;
+      if (!has_room() || !prepare_write(write)) break;
       add(write);
       if (immediates_ != Support::unknown) continue;
       // No attribute tells whether a NIC has immediates, so the first write goes alone.
@@ -118,7 +124,7 @@ class DirectCarrier final : public Carrier {
         RAILIO_TRY(posted);
       }
     }
-    const bool owes_receives = reaped_ - told_reaped_ > window_ / 2 &&
+    const bool owes_receives = reaped_ - reported_reaped_ > window_ / 2 &&
                                sent_ - peer_reaped_ < window_ && queue_.ledger().free_entries() > 0;
     if ((relay_.owes_credit(now) && has_room()) || owes_receives) {
       add_message(make_signal({}), posted_bytes_);
@@ -127,7 +133,7 @@ class DirectCarrier final : public Carrier {
   }
 
   /// Takes the next piece, as far as one key at each end reaches. False if there is none.
-  bool aim(Write& write) {
+  bool prepare_write(Write& write) {
     // Several pieces to a window keep both ends busy, and a slow rail's silences short.
     Relay::Piece piece = relay_.next_piece(
         std::min<std::uint64_t>(rate_.window() / 2, queue_.limits().request_bytes));
@@ -160,7 +166,7 @@ class DirectCarrier final : public Carrier {
 
   Signal make_signal(Relay::Piece piece) {
     ++sent_;
-    told_reaped_ = reaped_;
+    reported_reaped_ = reaped_;
     return {relay_.give_credit() | (piece.skips ? 1U << Signal::skips_bit : 0) |
                 reaped_ << Signal::reaped_shift,
             piece.bytes};
@@ -188,7 +194,7 @@ class DirectCarrier final : public Carrier {
   std::uint32_t sent_ = 0;
   std::uint32_t peer_reaped_ = 0;
   std::uint32_t reaped_ = 0;
-  std::uint32_t told_reaped_ = 0;
+  std::uint32_t reported_reaped_ = 0;
 };
 
 }  // namespace
@@ -196,7 +202,7 @@ class DirectCarrier final : public Carrier {
 Status check_for_rings(const DirectLane& lane) {
   if (!lane.ring_keys()) return fail(ErrorCode::unsupported, "this backend carries no channels");
   const DirectLimits limits = lane.limits();
-  if (limits.messages < least_signals || limits.send_slots < slots_for_a_piece) {
+  if (limits.messages < least_signals || limits.send_slots < entries_for_a_piece) {
     return fail(ErrorCode::unsupported,
                 "a channel needs {} receives at each end; raise completion_queue_depth",
                 least_signals);
@@ -204,10 +210,11 @@ Status check_for_rings(const DirectLane& lane) {
   return {};
 }
 
-std::unique_ptr<Carrier> make_direct_carrier(std::unique_ptr<DirectLane> lane, Relay relay,
-                                             RailKeys peer_keys, CarrierSetting setting) {
-  return std::make_unique<DirectCarrier>(std::move(lane), std::move(relay), std::move(peer_keys),
-                                         std::move(setting));
+std::unique_ptr<ChannelDriver> make_direct_driver(std::unique_ptr<DirectLane> lane, Relay relay,
+                                                  RailKeys peer_keys,
+                                                  ChannelDriverSetting setting) {
+  return std::make_unique<DirectChannelDriver>(std::move(lane), std::move(relay),
+                                               std::move(peer_keys), std::move(setting));
 }
 
 }  // namespace railio::detail

@@ -7,7 +7,8 @@ namespace {
 
 constexpr Duration first_retry_delay = std::chrono::milliseconds(5);
 constexpr Duration longest_retry_delay = std::chrono::seconds(1);
-/// A refusal counts 1 if it may be a rail's passing fault, and otherwise 3.
+/// A link that fails to open counts 1 if the cause may be a rail's transient fault, and
+/// otherwise 3.
 constexpr unsigned most_refusals = 9;
 /// For a backend that could not carry the channel.
 constexpr Duration exclusion_time = std::chrono::minutes(1);
@@ -69,7 +70,7 @@ void LaneSelector::open_link(const OutboundLane& beside) {
   const bool shared = beside.transport().shares_memory && !channel_.is_open();
   ChannelLink& link =
       channel_.make_link({++generation_, &beside.transport(), beside.route(), shared});
-  // The first has the whole of the set-up's time, since pinning a large ring takes long.
+  // The first link has the whole of the set-up's time, since pinning a large ring takes long.
   const Seconds timeout = channel_.is_open() ? *runtime_.options.connect_timeout : forever;
   runtime_.timers.set(timer_, timeout, [&link, timeout] {
     link.close(make_error(ErrorCode::deadline, "it did not open in {} s", timeout.count()));
@@ -82,7 +83,7 @@ void LaneSelector::link_started() {
   refusals_ = 0;
   if (std::exchange(is_routing_new_, false) && routing_->falls_back())
     router_.lanes.report_fallback(routing_->explain());
-  // It will never move, and so needs no other lanes kept up.
+  // A channel in shared memory never moves, and so needs no other lanes kept up.
   if (channel_.link()->spec().shared) routing_.reset();
 }
 

@@ -13,7 +13,7 @@ class LaneSelector {
   LaneSelector& operator=(const LaneSelector&) = delete;
   ~LaneSelector();
 
-  /// With what each of the peer's rails costs its ring.
+  /// `peer_costs` has, for each of the peer's backends, what each rail costs the peer's rings.
   void start(const std::vector<Bytes>& peer_costs);
   bool has_started() const { return !all_constraints_.empty(); }
   std::string explain() const;
@@ -36,7 +36,7 @@ class LaneSelector {
   std::vector<RouteConstraints> constraints_;
   std::shared_ptr<Routing> routing_;
   std::uint32_t generation_ = 0;
-  /// Weighs the links in a row that never ran, though their rails work.
+  /// Weighted count of consecutive links that failed to open, though their rails work.
   unsigned refusals_ = 0;
   /// A routing reports only the fallbacks that come after its own set-up.
   bool is_routing_new_ = false;

@@ -20,7 +20,7 @@ Result<bool> Outbox::admit(std::size_t size, PostUnlockActions& after) {
 }
 
 Result<std::size_t> Outbox::send(std::span<const ByteView> messages, PostUnlockActions& after) {
-  const std::lock_guard lock(mutex_);
+  const LightLock lock(mutex_);
   std::size_t sent = 0;
   for (const ByteView message : messages) {
     const Result<bool> admitted = admit(message.size(), after);
@@ -29,18 +29,12 @@ Result<std::size_t> Outbox::send(std::span<const ByteView> messages, PostUnlockA
     producer_.add(message);
     ++sent;
   }
-  after.ring_bell = sent > 0 && producer_.publish();
+  after.wake_other_end = sent > 0 && producer_.publish();
   return sent;
 }
 
-// One piece at a time, so that the peer can start on it.
-Result<std::size_t> Outbox::write(ByteView bytes, PostUnlockActions& after) {
-  const ByteView piece = bytes.first(piece_of(bytes.size()));
-  return send({&piece, 1}, after).map([&](std::size_t sent) { return sent * piece.size(); });
-}
-
 Result<std::byte*> Outbox::reserve(std::size_t size, PostUnlockActions& after) {
-  const std::lock_guard lock(mutex_);
+  const LightLock lock(mutex_);
   const Result<bool> admitted = admit(size, after);
   RAILIO_TRY(admitted);
   if (!*admitted) return nullptr;
@@ -50,11 +44,11 @@ Result<std::byte*> Outbox::reserve(std::size_t size, PostUnlockActions& after) {
 }
 
 Status Outbox::commit(std::optional<std::size_t> size, PostUnlockActions& after) {
-  const std::lock_guard lock(mutex_);
+  const LightLock lock(mutex_);
   const std::size_t placed = *std::exchange(reserved_, std::nullopt);
   if (size && !stopped_ && !held_) {
     producer_.commit(placed, *size);
-    after.ring_bell = producer_.publish();
+    after.wake_other_end = producer_.publish();
   }
   after.wake_callers = std::exchange(reservation_awaited_, false);
   if (after.wake_callers) update_flag();
@@ -65,44 +59,32 @@ Status Outbox::commit(std::optional<std::size_t> size, PostUnlockActions& after)
   return to_status(stopped_);
 }
 
-bool Outbox::is_ready(std::size_t size) {
+bool Outbox::may_send(std::size_t size) {
   if (stopped_) return true;
   reservation_awaited_ |= reserved_.has_value();
   return !reserved_ && !held_ && (producer_.await_room(size) || producer_.fault() != nullptr);
 }
 
 bool Outbox::await(std::size_t size) {
-  const std::lock_guard lock(mutex_);
-  return is_ready(size);
+  const LightLock lock(mutex_);
+  return may_send(size);
 }
 
 void Outbox::hold(bool held) {
-  const std::lock_guard lock(mutex_);
+  const LightLock lock(mutex_);
   held_ = held;
   update_flag();
 }
 
 std::uint64_t Outbox::stop(const Error& why) {
-  const std::lock_guard lock(mutex_);
+  const LightLock lock(mutex_);
   if (!stopped_) stopped_ = why;
   flag_.set(true);
   return producer_.committed();
 }
 
-int Outbox::fd() {
-  const std::lock_guard lock(mutex_);
-  const int fd = flag_.open();
-  update_flag();
-  return fd;
-}
-
-void Outbox::refresh_fd() {
-  const std::lock_guard lock(mutex_);
-  update_flag();
-}
-
 void Outbox::close_fd() {
-  const std::lock_guard lock(mutex_);
+  const LightLock lock(mutex_);
   flag_.close();
 }
 

@@ -1,12 +1,12 @@
-#include "engine/channel/carriers.h"
+#include "engine/channel/channel_driver.h"
 
 namespace railio::detail {
 namespace {
 
-class SharedCarrier final : public Carrier {
+class SharedChannelDriver final : public ChannelDriver {
  public:
-  SharedCarrier(std::unique_ptr<SharedLane> lane, CarrierSetting setting)
-      : Carrier(std::move(setting)), lane_(std::move(lane)) {}
+  SharedChannelDriver(std::unique_ptr<SharedLane> lane, ChannelDriverSetting setting)
+      : ChannelDriver(std::move(setting)), lane_(std::move(lane)) {}
 
   Lane& lane() override { return *lane_; }
 
@@ -22,9 +22,9 @@ class SharedCarrier final : public Carrier {
 
 }  // namespace
 
-std::unique_ptr<Carrier> make_shared_carrier(std::unique_ptr<SharedLane> lane,
-                                             CarrierSetting setting) {
-  return std::make_unique<SharedCarrier>(std::move(lane), std::move(setting));
+std::unique_ptr<ChannelDriver> make_shared_driver(std::unique_ptr<SharedLane> lane,
+                                                  ChannelDriverSetting setting) {
+  return std::make_unique<SharedChannelDriver>(std::move(lane), std::move(setting));
 }
 
 }  // namespace railio::detail

@@ -1,4 +1,4 @@
-#include "engine/channel/carriers.h"
+#include "engine/channel/channel_driver.h"
 
 namespace railio::detail {
 namespace {
@@ -8,10 +8,10 @@ struct PieceHeader {
   std::uint32_t bytes = 0;
   std::uint32_t credit = 0;
   /// The bytes that its sender has taken from the stream. It wraps.
-  std::uint32_t heard = 0;
+  std::uint32_t acked = 0;
   std::uint8_t skips = 0;
-  /// It has no news, but for `heard`, and wants no answer.
-  std::uint8_t is_answer = 0;
+  /// The piece only acknowledges bytes, and is not itself acknowledged.
+  std::uint8_t is_pure_ack = 0;
   std::uint16_t unused = 0;
 };
 static_assert(sizeof(PieceHeader) == 16 && std::has_unique_object_representations_v<PieceHeader>);
@@ -21,12 +21,11 @@ constexpr std::uint64_t most_piece_bytes = 512 << 10;
 constexpr int calls_in_a_round = 4;
 
 /// Pieces go from one ring to the socket, and from the socket to their place in the other.
-///
-/// A socket takes bytes even when they go nowhere, so each end says now and then what it has heard.
-class StreamCarrier final : public Carrier {
+/// A socket takes bytes even when the path is dead, so each end acknowledges what it has received.
+class StreamChannelDriver final : public ChannelDriver {
  public:
-  StreamCarrier(std::unique_ptr<StreamLane> lane, Relay relay, CarrierSetting setting)
-      : Carrier(std::move(setting)),
+  StreamChannelDriver(std::unique_ptr<StreamLane> lane, Relay relay, ChannelDriverSetting setting)
+      : ChannelDriver(std::move(setting)),
         relay_(std::move(relay)),
         rate_(setting_.limits),
         lane_(std::move(lane)) {}
@@ -34,21 +33,21 @@ class StreamCarrier final : public Carrier {
   Lane& lane() override { return *lane_; }
 
   Result<Activity> progress(TimePoint now) override {
-    const std::uint32_t heard_before = heard_;
+    const std::uint32_t received_before = received_;
     const std::uint32_t written_before = written_;
     RAILIO_TRY(receive(now));
     RAILIO_TRY(send(now));
-    const bool heard = heard_ != heard_before;
-    rate_.observe(now, unanswered_, heard, 0);
+    const bool heard = received_ != received_before;
+    rate_.observe(now, awaits_ack_, heard, 0);
     setting_.report.stalled = rate_.is_stalled(now, 0);
     if (setting_.report.stalled) return stall_error(rate_.silence(now));
     if (heard || written_ != written_before) return Activity::worked;
-    const bool may_rest = is_sending() || (relay_.await_bytes() && relay_.await_release());
-    return may_rest ? Activity::idle : Activity::waiting;
+    const bool may_sleep = is_sending() || (relay_.await_bytes() && relay_.await_release());
+    return may_sleep ? Activity::idle : Activity::waiting;
   }
 
   TimePoint due() const override {
-    return std::min(rate_.due(0), is_sending() ? never : std::min(relay_.due(), answer_due_));
+    return std::min(rate_.due(0), is_sending() ? never : std::min(relay_.due(), ack_due_));
   }
 
  private:
@@ -69,18 +68,18 @@ class StreamCarrier final : public Carrier {
 
   bool start_piece(TimePoint now) {
     const Relay::Piece piece = relay_.next_piece(most_piece_bytes);
-    const bool has_news = relay_.owes_credit(now) || piece.bytes > 0;
-    if (!has_news && now < answer_due_) return false;
-    if (has_news) {
+    const bool has_update = relay_.owes_credit(now) || piece.bytes > 0;
+    if (!has_update && now < ack_due_) return false;
+    if (has_update) {
       credit_ = relay_.give_credit();
-      unanswered_ = true;
-      news_end_ = written_ + static_cast<std::uint32_t>(sizeof(PieceHeader)) + piece.bytes;
+      awaits_ack_ = true;
+      update_end_ = written_ + static_cast<std::uint32_t>(sizeof(PieceHeader)) + piece.bytes;
     }
-    outgoing_ = {piece.bytes, credit_, heard_, piece.skips, !has_news};
+    outgoing_ = {piece.bytes, credit_, received_, piece.skips, !has_update};
     header_out_ = std::as_writable_bytes(std::span(&outgoing_, 1));
     bytes_out_ = {relay_.source_of(piece), piece.bytes};
     relay_.sent(piece);
-    answer_due_ = never;
+    ack_due_ = never;
     count(setting_.counters.bytes, piece.bytes);
     return true;
   }
@@ -93,12 +92,12 @@ class StreamCarrier final : public Carrier {
       const auto got = lane_->receive(parts);
       RAILIO_TRY(got);
       if (*got == 0) break;
-      heard_ += static_cast<std::uint32_t>(*got);
+      received_ += static_cast<std::uint32_t>(*got);
       const std::size_t placed = consume(bytes_in_, *got);
       if (placed > 0) {
         relay_.arrive(static_cast<std::uint32_t>(placed), skips_ && bytes_in_.empty());
         setting_.report.moved_bytes = true;
-        owe_answer(now);
+        schedule_ack(now);
       }
       consume(header_in_, *got - placed);
       if (header_in_.empty()) RAILIO_TRY(checked(take_header(now)));
@@ -109,16 +108,16 @@ class StreamCarrier final : public Carrier {
   Status take_header(TimePoint now) {
     header_in_ = std::as_writable_bytes(std::span(&incoming_, 1));
     RAILIO_TRY(relay_.take_credit(incoming_.credit));
-    // Far less than half the count's range can be on its way.
-    if (static_cast<std::int32_t>(incoming_.heard - news_end_) >= 0) unanswered_ = false;
-    if (incoming_.is_answer == 0) owe_answer(now);
+    // Far less than half the count's range can be in flight.
+    if (static_cast<std::int32_t>(incoming_.acked - update_end_) >= 0) awaits_ack_ = false;
+    if (incoming_.is_pure_ack == 0) schedule_ack(now);
     skips_ = incoming_.skips != 0;
     return relay_.admit(incoming_.bytes, skips_).map([this](auto place) { bytes_in_ = place; });
   }
 
-  // Well within the peer's patience, which need not be ours.
-  void owe_answer(TimePoint now) {
-    answer_due_ = std::min(answer_due_, now + std::chrono::milliseconds(20));
+  // Well within the peer's stall timeout, which may be shorter than ours.
+  void schedule_ack(TimePoint now) {
+    ack_due_ = std::min(ack_due_, now + std::chrono::milliseconds(20));
   }
 
   /// Takes up to `count` bytes off the front, and says how many.
@@ -137,23 +136,24 @@ class StreamCarrier final : public Carrier {
   std::span<std::byte> bytes_out_;
   std::uint32_t credit_ = 0;
   std::uint32_t written_ = 0;
-  /// Where the last piece with news ends in the stream.
-  std::uint32_t news_end_ = 0;
-  bool unanswered_ = false;
+  /// Where the last piece with data or credit ends in the stream.
+  std::uint32_t update_end_ = 0;
+  bool awaits_ack_ = false;
 
   PieceHeader incoming_;
   std::span<std::byte> header_in_ = std::as_writable_bytes(std::span(&incoming_, 1));
   std::span<std::byte> bytes_in_;
   bool skips_ = false;
-  std::uint32_t heard_ = 0;
-  TimePoint answer_due_ = never;
+  std::uint32_t received_ = 0;
+  TimePoint ack_due_ = never;
 };
 
 }  // namespace
 
-std::unique_ptr<Carrier> make_stream_carrier(std::unique_ptr<StreamLane> lane, Relay relay,
-                                             CarrierSetting setting) {
-  return std::make_unique<StreamCarrier>(std::move(lane), std::move(relay), std::move(setting));
+std::unique_ptr<ChannelDriver> make_stream_driver(std::unique_ptr<StreamLane> lane, Relay relay,
+                                                  ChannelDriverSetting setting) {
+  return std::make_unique<StreamChannelDriver>(std::move(lane), std::move(relay),
+                                               std::move(setting));
 }
 
 }  // namespace railio::detail

@@ -4,13 +4,13 @@
 
 namespace railio::detail {
 
-Options private_options(Options options) {
+Result<IOEngine> private_engine(Options options, const PlatformSource& platforms) {
   options.host = "127.0.0.1";
   options.port = 0;
   options.advertise = "";
   options.log_level = LogLevel::off;
   options.workers = 1;
-  return options;
+  return platforms().and_then(std::bind_front(create_engine, "doctor", options));
 }
 
 Result<std::string> loop_back(const Options& options, const PlatformSource& platforms,
@@ -23,9 +23,7 @@ Result<std::string> loop_back(const Options& options, const PlatformSource& plat
   const auto on_gpu = gpu ? gpu->allocate(device, size) : nullptr;
   RAILIO_TRY(on_gpu);
 
-  const auto engine = platforms().and_then([&](Platform platform) {
-    return create_engine("doctor", private_options(options), std::move(platform));
-  });
+  const auto engine = private_engine(options, platforms);
   RAILIO_TRY(engine);
   const auto local = engine->register_memory(near);
   RAILIO_TRY(local);

@@ -75,16 +75,16 @@ class NodeCheck {
     return std::ranges::count(findings_, Health::broken, &Finding::health) > 0;
   }
 
-  void add_transfer(std::string check, std::string subject, const Result<std::string>& way) {
-    findings_.push_back(way ? Finding{Health::ok, std::move(check), std::move(subject),
-                                      "a write and a read came back whole, by " + *way}
-                            : finding_from(Health::broken, std::move(check), std::move(subject),
-                                           way.error(), "check the driver and the kernel log"));
+  void add_transfer(std::string check, std::string subject, const Result<std::string>& route) {
+    findings_.push_back(route ? Finding{Health::ok, std::move(check), std::move(subject),
+                                        "a write and a read came back whole, by " + *route}
+                              : finding_from(Health::broken, std::move(check), std::move(subject),
+                                             route.error(), "check the driver and the kernel log"));
   }
 
   void check_topology(const Result<Topology>& topology) {
     if (!topology) {
-      // A backend that cannot start has had its say.
+      // A backend that cannot start has already been reported.
       if (started_.empty() || topology.error().message.starts_with("option nics")) return;
       return findings_.push_back(finding_from(
           Health::broken, "topology", "", topology.error(),
@@ -119,12 +119,12 @@ class NodeCheck {
     } else if (gpus_on_bus == 0) {
       findings_.push_back({Health::ok, "gpu", "", "this node has no GPU"});
     } else {
-      findings_.push_back({Health::broken, "gpu", "",
-                           fmt::format("GPUs on the PCI bus: {}, but the runtime gives {}",
-                                       gpus_on_bus, gpu_.error().message),
-                           "install ROCm 6 or later, or NVIDIA's driver; give a container /dev/kfd "
-                           "and /dev/dri, or "
-                           "--gpus; check HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES"});
+      findings_.push_back(
+          {Health::broken, "gpu", "",
+           fmt::format("GPUs on the PCI bus: {}, but the runtime gives {}", gpus_on_bus,
+                       gpu_.error().message),
+           "install ROCm 6 or later, or NVIDIA's driver; give a container /dev/kfd "
+           "and /dev/dri, or --gpus; check HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES"});
     }
   }
 

@@ -29,7 +29,7 @@ class MatrixCheck {
     core_.locked([&] {
       if (transport_.shares_memory) return report.findings.push_back(about_sharing());
       fill_cells();
-      judge(report.findings);
+      add_findings(report.findings);
       report.matrices.push_back(std::move(matrix_));
     });
   }
@@ -88,15 +88,14 @@ class MatrixCheck {
 
   /// On a fabric of separate rails most pairs fail, and that is as it should be. What is wrong is a
   /// rail that is left with no partner.
-  void judge(std::vector<Finding>& findings) const {
+  void add_findings(std::vector<Finding>& findings) const {
     const auto& cells = matrix_.cells;
-    std::size_t served = 0;
     std::vector<Finding> unpaired;
     for (std::size_t rail = 0; rail < cells.size(); ++rail) {
-      const auto paired = std::ranges::find(cells[rail], true, &RailMatrix::Cell::paired);
-      served += paired != cells[rail].end() ? 1 : 0;
-      if (paired == cells[rail].end()) unpaired.push_back(about_unpaired(&RailPair::rail, rail));
+      if (std::ranges::any_of(cells[rail], &RailMatrix::Cell::paired)) continue;
+      unpaired.push_back(about_unpaired(&RailPair::rail, rail));
     }
+    const std::size_t served = cells.size() - unpaired.size();
     for (std::size_t rail = 0; rail < matrix_.peer_rails.size(); ++rail) {
       if (std::ranges::any_of(cells, [&](const auto& row) { return row[rail].paired; })) continue;
       unpaired.push_back(about_unpaired(&RailPair::peer_rail, rail));
@@ -138,9 +137,7 @@ class MatrixCheck {
 
 Result<PeerReport> check_peer(std::string_view endpoint, const Options& options,
                               const PlatformSource& platforms) {
-  const auto engine = platforms().and_then([&](Platform platform) {
-    return create_engine("doctor", private_options(options), std::move(platform));
-  });
+  const auto engine = private_engine(options, platforms);
   RAILIO_TRY(engine);
   PeerReport report;
   const auto peer = engine->connect(endpoint);

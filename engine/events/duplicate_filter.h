@@ -18,14 +18,14 @@ class SeenNumbers {
   void forget_lowest_range() { ranges_.erase(ranges_.begin()); }
 
  private:
-  /// First to last.
+  /// From each range's first number to its last.
   std::map<std::uint64_t, std::uint64_t> ranges_;
 };
 
 /// What has become of one sender's notifications, by their numbers.
 class DuplicateFilter {
  public:
-  /// Nothing if it has not come.
+  /// Nothing if that notification has not arrived.
   std::optional<Status> outcome_of(std::uint64_t number) const;
   /// Calls `deliver` unless the number has come before, and gives the first outcome either way.
   Status once(std::uint64_t number, const std::function<Status()>& deliver);

@@ -22,29 +22,28 @@ Result<std::optional<Memory::Gpu>> Gpus::locate(const void* address, std::size_t
   return std::nullopt;
 }
 
-Result<StagePools*> Gpus::stages(const Memory& memory) {
+Result<StagePools*> Gpus::staging_pools(const Memory& memory) {
   const Memory::Gpu& gpu = memory.gpu.value();
   const MutexLock lock(mutex_);
-  std::unique_ptr<StagePools>& existing = stages_[gpu.number];
+  std::unique_ptr<StagePools>& existing = staging_pools_[gpu.number];
   if (existing) return existing.get();
   const std::size_t each =
       std::max<std::size_t>(1, *options_.gpu_staging_bytes / *options_.frame_bytes / 2);
   auto pools = std::make_unique<StagePools>(each);
-  for (Pool<Stage>* pool : {&pools->outgoing, &pools->incoming}) {
-    Result<std::vector<Stage>> made;
+  for (Pool<StagingBuffer>* pool : {&pools->outgoing, &pools->incoming}) {
+    Result<std::vector<StagingBuffer>> made;
     placement_.run_near(memory, [&] {
-      made = make_gpu_stages(gpu, StageMemory::pinned, each,
-                             divide_up(*options_.frame_bytes, 256) * 256, options_);
+      made = make_gpu_buffers(gpu, StagingMemory::pinned, each, *options_.frame_bytes, options_);
     });
     RAILIO_TRY(made);
-    for (Stage& stage : *made) pool->add(std::make_unique<Stage>(std::move(stage)));
+    for (StagingBuffer& stage : *made) pool->add(std::make_unique<StagingBuffer>(std::move(stage)));
   }
   existing = std::move(pools);
   return existing.get();
 }
 
 Result<Pool<GpuCopier>*> Gpus::copiers(const Memory::Gpu& gpu) {
-  // Enough to keep the GPU busy while the lanes come round.
+  // Enough to keep the GPU busy between two polls of a lane.
   constexpr std::size_t count = 8;
   const MutexLock lock(mutex_);
   std::unique_ptr<Pool<GpuCopier>>& existing = copiers_[gpu.number];
@@ -89,7 +88,7 @@ Result<std::unique_ptr<GpuEvent>> Gpus::capture(After after, std::uint64_t near)
 void Gpus::release() {
   const MutexLock lock(mutex_);
   const MutexLock list_lock(list_mutex_);
-  stages_.clear();
+  staging_pools_.clear();
   copiers_.clear();
   gpus_.clear();
 }

@@ -18,15 +18,14 @@ class Gpus {
 
   /// Nothing for host memory.
   Result<std::optional<Memory::Gpu>> locate(const void* address, std::size_t size);
-  /// For GPU memory. They are made near it at the first call for each GPU, and last until
+  /// For GPU memory. The pools are made near it at the first call for each GPU, and last until
   /// release().
-  Result<StagePools*> stages(const Memory& memory);
+  Result<StagePools*> staging_pools(const Memory& memory);
   /// For the mapped path, likewise.
   Result<Pool<GpuCopier>*> copiers(const Memory::Gpu& gpu);
-  /// Whether locate() gave it, and not that of another engine.
+  /// Whether `gpu` came from this engine's locate(). Each engine numbers GPUs in its own way.
   bool knows(const Memory::Gpu& gpu);
-  /// `near` has a bit for the number of each GPU of the transfer. With none, all the engine's
-  /// count.
+  /// `near` has a bit for the number of each GPU of the transfer. 0 means all the engine's GPUs.
   Result<std::unique_ptr<GpuEvent>> capture(After after, std::uint64_t near = 0);
 
   void release();
@@ -40,7 +39,7 @@ class Gpus {
   std::vector<Memory::Gpu> gpus_ RAILIO_GUARDED_BY(list_mutex_);
   Mutex mutex_;
   /// By the GPU's number.
-  std::map<unsigned, std::unique_ptr<StagePools>> stages_ RAILIO_GUARDED_BY(mutex_);
+  std::map<unsigned, std::unique_ptr<StagePools>> staging_pools_ RAILIO_GUARDED_BY(mutex_);
   std::map<unsigned, std::unique_ptr<Pool<GpuCopier>>> copiers_ RAILIO_GUARDED_BY(mutex_);
 };
 

@@ -12,7 +12,8 @@ bool SlotKeys::serves(std::size_t rail) const {
          covers(payloads[rail], std::uint64_t{count} * bytes);
 }
 
-Result<std::unique_ptr<SlotPool>> SlotPool::create(Backend& backend, std::vector<Stage> stages,
+Result<std::unique_ptr<SlotPool>> SlotPool::create(Backend& backend,
+                                                   std::vector<StagingBuffer> stages,
                                                    const std::optional<Memory::Gpu>& gpu,
                                                    Access access, std::size_t cap,
                                                    std::span<const std::uint8_t> rail_costs) {

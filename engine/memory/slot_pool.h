@@ -13,7 +13,7 @@ namespace railio::detail {
 /// set of keys, and its layout, always in host memory, at `n * head_bytes` under the other.
 struct SlotKeys {
   static constexpr std::uint64_t head_bytes = 116 << 10;
-  static_assert(head_bytes >= Slice::max_encoded_bytes(Slice::Use::frame));
+  static_assert(head_bytes >= Slice::max_encoded_bytes(SliceUse::frame));
 
   std::uint32_t count = 0;
   std::uint32_t bytes = 0;
@@ -21,14 +21,14 @@ struct SlotKeys {
   std::vector<RailKeys> heads{};
   std::vector<RailKeys> payloads{};
 
-  /// A peer's keys may be anything until this has passed.
+  /// Whether the keys cover all slots on that rail. A peer's keys are untrusted until it holds.
   bool serves(std::size_t rail) const;
 };
 
 struct Slot {
   std::uint32_t number = 0;
   std::span<std::byte> head;
-  Stage stage;
+  StagingBuffer stage;
 };
 
 /// Slots of one kind, for all of an engine's peers and lanes. Safe from any thread; it outlives its
@@ -69,7 +69,8 @@ class SlotPool {
 
   /// `gpu` holds the payloads, unless the host does. Peers may write the slots if
   /// `access` says so. May block.
-  static Result<std::unique_ptr<SlotPool>> create(Backend& backend, std::vector<Stage> stages,
+  static Result<std::unique_ptr<SlotPool>> create(Backend& backend,
+                                                  std::vector<StagingBuffer> stages,
                                                   const std::optional<Memory::Gpu>& gpu,
                                                   Access access, std::size_t cap,
                                                   std::span<const std::uint8_t> rail_costs = {});
@@ -97,7 +98,7 @@ class SlotPool {
 
   std::shared_ptr<std::byte> heads_;
   std::vector<Slot> slots_;
-  /// They go before the memory.
+  /// Destroyed before the memory that they cover.
   std::vector<std::unique_ptr<Registration>> registrations_;
   SlotKeys local_;
   SlotKeys remote_;

@@ -7,9 +7,9 @@
 namespace railio::detail {
 namespace {
 
-std::vector<Stage> stages_in(const std::shared_ptr<void>& memory, std::size_t count,
-                             std::size_t bytes) {
-  std::vector<Stage> stages(count);
+std::vector<StagingBuffer> buffers_in(const std::shared_ptr<void>& memory, std::size_t count,
+                                      std::size_t bytes) {
+  std::vector<StagingBuffer> stages(count);
   for (std::size_t i = 0; i < count; ++i) {
     stages[i].buffer = {static_cast<std::byte*>(memory.get()) + i * bytes, bytes};
     stages[i].memory = memory;
@@ -19,27 +19,28 @@ std::vector<Stage> stages_in(const std::shared_ptr<void>& memory, std::size_t co
 
 }  // namespace
 
-Result<std::vector<Stage>> make_gpu_stages(const Memory::Gpu& gpu, StageMemory where,
-                                           std::size_t count, std::size_t bytes,
-                                           const Options& options) {
+Result<std::vector<StagingBuffer>> make_gpu_buffers(const Memory::Gpu& gpu, StagingMemory where,
+                                                    std::size_t count, std::size_t bytes,
+                                                    const Options& options) {
+  bytes = divide_up(bytes, staging_alignment) * staging_alignment;
   // The buffer is one more page, in a segment of its own.
   const GpuCopierSpec spec{count, Slice::max_segments + 1, Slice::max_indices(SliceUse::frame) + 1,
                            bytes, static_cast<unsigned>(*options.gpu_blocks)};
   GpuRuntime& runtime = *gpu.runtime;
   auto copiers = runtime.make_copiers(gpu.device, spec);
   RAILIO_TRY(copiers);
-  const auto memory = where == StageMemory::on_gpu
+  const auto memory = where == StagingMemory::on_gpu
                           ? runtime.allocate(gpu.device, count * bytes)
                           : runtime.allocate_pinned(gpu.device, count * bytes);
   RAILIO_TRY(memory);
-  std::vector<Stage> stages = stages_in(*memory, count, bytes);
+  std::vector<StagingBuffer> stages = buffers_in(*memory, count, bytes);
   for (std::size_t i = 0; i < count; ++i) stages[i].copier = std::move((*copiers)[i]);
   return stages;
 }
 
-Result<std::vector<Stage>> make_host_stages(std::size_t count, std::size_t bytes) {
+Result<std::vector<StagingBuffer>> make_host_buffers(std::size_t count, std::size_t bytes) {
   return allocate_pages(count * bytes).map([&](const std::shared_ptr<std::byte>& memory) {
-    return stages_in(memory, count, bytes);
+    return buffers_in(memory, count, bytes);
   });
 }
 

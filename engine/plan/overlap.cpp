@@ -22,7 +22,7 @@ struct Area {
 };
 using Areas = std::span<const Area>;
 
-/// The least distance between two places along it, and the greatest.
+/// The least and the greatest distance between two elements along one axis.
 struct Dimension {
   std::uint64_t step = 0;
   std::uint64_t span = 0;
@@ -82,7 +82,7 @@ class OverlapCheck {
   }
 
  private:
-  /// Otherwise each block has a part of the list to itself.
+  /// Whether all blocks use the whole index list. Otherwise each has a part to itself.
   bool shares_list() const { return plan_.blocks.back().first == 0; }
 
   /// Sorting the areas is not worth it where each has only a few pieces.
@@ -115,7 +115,7 @@ class OverlapCheck {
     }
   }
 
-  /// As a model's layers are.
+  /// Whether two groups have the same shape, as a model's layers do.
   static bool are_alike(Areas these, Areas those) {
     return std::ranges::equal(these, those, [&](const Area& a, const Area& b) {
       return a.side == b.side && a.begin - these.front().begin == b.begin - those.front().begin &&
@@ -150,7 +150,7 @@ class OverlapCheck {
     });
   }
 
-  /// Between two of the destination's indices.
+  /// The least difference between two of the destination's indices.
   std::uint64_t least_gap() {
     if (least_gap_) return *least_gap_;
     const std::vector<std::uint64_t>& indices = plan_.indices[destination_];
@@ -203,7 +203,7 @@ class OverlapCheck {
             shift + bits_of((last_start - least_start) >> alignment)};
   }
 
-  /// The address of one that is written, and also read or written again.
+  /// The address of a byte that is written, and also read or written again.
   template <class Key>
   std::optional<std::uint64_t> find_shared_byte(Areas areas, const KeyFormat format) const {
     RadixSorter<Key> sorter(format.count);
@@ -303,7 +303,7 @@ class OverlapCheck {
   const std::span<const PairBounds> bounds_;
   const Plan& plan_;
   const Side destination_;
-  /// The least and the greatest.
+  /// The least and the greatest index.
   BothSides<std::pair<std::uint64_t, std::uint64_t>> indices_{};
   std::optional<std::uint64_t> least_gap_;
 };

@@ -10,13 +10,6 @@ namespace {
 /// Only rows that overlap or interleave need more than one try for each axis.
 constexpr int most_tries = 1 << 16;
 
-std::uint64_t extent_of(const Segment& segment) {
-  std::uint64_t extent = segment.size;
-  for (unsigned d = 0; d < segment.dimensions; ++d)
-    extent += (segment.rows[d] - 1) * segment.row_stride[d];
-  return extent;
-}
-
 }  // namespace
 
 ScopeSet::PageList::PageList(std::span<const std::uint64_t> indices)
@@ -74,7 +67,7 @@ std::uint64_t ScopeSet::Part::bytes_from(std::uint64_t offset, int& tries, std::
 bool ScopeSet::Part::encloses_pages_of(const Segment& segment) const {
   if (segment.stride != shape.stride || segment.base < shape.base) return false;
   const std::uint64_t lead = segment.base - shape.base;
-  if (shape.dimensions == 0) return lead + extent_of(segment) <= shape.size;
+  if (shape.dimensions == 0) return lead + page_extent(segment).value() <= shape.size;
   return lead + segment.size <= shape.size && std::ranges::equal(segment.rows, shape.rows) &&
          std::ranges::equal(segment.row_stride, shape.row_stride);
 }
@@ -91,7 +84,9 @@ Result<ScopeSet> ScopeSet::decode(ByteView layout) {
     const bool is_new = listed != std::pair(segment.first, segment.count);
     // Lists follow each other, so that together they cost no more than their length.
     if ((is_new && segment.first != listed.first + listed.second) || reach(segment).overflowed())
-      return fail(ErrorCode::invalid_argument, "a scope is malformed");
+      return fail(ErrorCode::invalid_argument,
+                  "a scope is malformed: region {}, first {}, count {}", segment.region,
+                  segment.first, segment.count);
     listed = {segment.first, segment.count};
     if (is_new)
       list = std::make_shared<PageList>(

@@ -24,7 +24,7 @@ class ScopeSet {
     explicit PageList(std::span<const std::uint64_t> indices);
     bool contains(std::uint64_t index) const;
 
-    /// Each once.
+    /// Without duplicates.
     std::vector<std::uint64_t> sorted;
     std::uint64_t least_gap = 1;
     /// By index, unless they lie too far apart for that.
@@ -56,7 +56,7 @@ class ScopeSet {
   };
 
   std::span<const Part> parts_in(std::uint64_t region) const;
-  /// The usual case, for the cost of a look at each index. False says nothing.
+  /// The usual case, for the cost of a look at each index. False is inconclusive.
   bool covers_page_by_page(const Slice& slice) const;
 
   /// By region.

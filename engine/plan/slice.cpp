@@ -35,7 +35,7 @@ std::byte* put_number(std::byte* out, std::uint64_t value) {
   return out;
 }
 
-/// Reads LEB128 numbers. One that is cut or out of range spoils the reader, and reads as `least`.
+/// Reads LEB128 numbers. One that is cut or out of range fails the reader, and reads as `least`.
 class NumberReader {
  public:
   explicit NumberReader(ByteView bytes) : next_(bytes.data()), end_(next_ + bytes.size()) {}
@@ -49,16 +49,16 @@ class NumberReader {
       if (value >= least && value <= most) return value;
       break;
     }
-    spoiled_ = true;
+    failed_ = true;
     return least;
   }
 
-  bool finished_well() const { return !spoiled_ && next_ == end_; }
+  bool is_complete() const { return !failed_ && next_ == end_; }
 
  private:
   const std::byte* next_;
   const std::byte* end_;
-  bool spoiled_ = false;
+  bool failed_ = false;
 };
 
 }  // namespace
@@ -127,12 +127,12 @@ void Slice::encode(Bytes& out) const {
   out.resize(static_cast<std::size_t>(next - out.data()));
 }
 
-Status Slice::decode(ByteView bytes, std::uint64_t payload_bytes, Use use) {
+Status Slice::decode(ByteView bytes, std::uint64_t payload_bytes, SliceUse use) {
   NumberReader reader(bytes);
   length = payload_bytes;
   skip = reader.get();
   indices.resize(reader.get(0, max_indices(use)));
-  segments.resize(reader.get(0, use == Use::scope ? limits::scope_regions : max_segments));
+  segments.resize(reader.get(0, use == SliceUse::scope ? limits::scope_regions : max_segments));
   for (std::uint64_t& index : indices) index = reader.get();
   Checked total = 0;
   std::uint64_t pages = 0;
@@ -158,11 +158,13 @@ Status Slice::decode(ByteView bytes, std::uint64_t payload_bytes, Use use) {
     pages += s.count;
     sound &= s.first + s.count <= indices.size();
   }
-  sound &= reader.finished_well() && (use != Use::frame || pages <= max_pages) &&
+  sound &= reader.is_complete() && (use != SliceUse::frame || pages <= max_pages) &&
            !total.overflowed() && (Checked(skip) + length).at_most(total.value()) &&
            (segments.empty() || skip < segments.front().page_bytes);
-  if (!sound) return fail(ErrorCode::invalid_argument, "a frame's layout is malformed");
-  return {};
+  if (sound) return {};
+  return fail(ErrorCode::invalid_argument,
+              "a frame's layout is malformed: {} segments, {} indices, skip {}, length {}",
+              segments.size(), indices.size(), skip, length);
 }
 
 Checked Slice::Reach::operator()(const Segment& segment) {
@@ -171,11 +173,14 @@ Checked Slice::Reach::operator()(const Segment& segment) {
     largest_ = *std::max_element(first, first + segment.count);
     searched_ = entries;
   }
-  Checked end = Checked(largest_) * segment.stride + segment.base + segment.size;
-  for (unsigned d = 0; d < segment.dimensions; ++d) {
-    end = end + Checked(segment.rows[d] - 1) * segment.row_stride[d];
-  }
-  return end;
+  return Checked(largest_) * segment.stride + segment.base + page_extent(segment);
+}
+
+Checked page_extent(const Segment& segment) {
+  Checked extent = segment.size;
+  for (unsigned d = 0; d < segment.dimensions; ++d)
+    extent = extent + Checked(segment.rows[d] - 1) * segment.row_stride[d];
+  return extent;
 }
 
 }  // namespace railio::detail

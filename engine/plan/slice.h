@@ -14,21 +14,19 @@ namespace railio::detail {
 /// One side of one chunk: `length` bytes of the segments' pages, from `skip` bytes into the first.
 /// It stands alone, so a chunk can go down any lane and the target keeps no state for a transfer.
 struct Slice {
-  using Use = SliceUse;
-
   static constexpr std::uint32_t max_segments = 512;
   /// In a frame. A mapped slice may have any number of pages that share its indices.
   static constexpr std::uint32_t max_pages = 4096;
   /// A copy holds up the closing of its regions, so it must not take long even over PCIe.
   static constexpr std::uint64_t max_mapped_bytes = 512 << 20;
 
-  static constexpr std::uint32_t max_indices(Use use) {
-    return use == Use::frame    ? max_pages
-           : use == Use::mapped ? 32 * max_pages
-                                : limits::scope_pages;
+  static constexpr std::uint32_t max_indices(SliceUse use) {
+    return use == SliceUse::frame    ? max_pages
+           : use == SliceUse::mapped ? 32 * max_pages
+                                     : limits::scope_pages;
   }
   /// Ten bytes for each number, at worst.
-  static constexpr std::size_t max_encoded_bytes(Use use) {
+  static constexpr std::size_t max_encoded_bytes(SliceUse use) {
     return std::size_t{10} * (3 + max_indices(use) + 15 * max_segments);
   }
 
@@ -56,8 +54,11 @@ struct Slice {
   /// Appends all but `length`, which travels in the frame's header.
   void encode(Bytes& out) const;
   /// Checks everything but the regions' bounds.
-  Status decode(ByteView bytes, std::uint64_t payload_bytes, Use use = Use::frame);
+  Status decode(ByteView bytes, std::uint64_t payload_bytes, SliceUse use = SliceUse::frame);
 };
+
+/// From the first byte of one of the segment's pages to just past its last.
+Checked page_extent(const Segment& segment);
 
 /// One side of a block's pages, but for their list. Rows that lie back to back become one longer
 /// row.

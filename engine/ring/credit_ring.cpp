@@ -1,6 +1,5 @@
 #include "engine/ring/credit_ring.h"
 
-#include "engine/base/errors.h"
 #include "railio/limits.h"
 
 namespace railio::detail {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -7,12 +8,12 @@
 #include <optional>
 #include <span>
 
+#include "engine/base/errors.h"
 #include "engine/base/ring.h"
-#include "railio/error.h"
 
-/// The credit ring, as a pure state machine. A position counts the ring's bytes from its start, and
+/// The credit ring's format, and its parser. A position counts the ring's bytes from its start, and
 /// never wraps. The writer learns how far the reader has released, and the reader how far the
-/// writer has committed; how those counts and the bytes travel is up to a carrier.
+/// writer has committed; a ChannelDriver, or shared memory, carries those counts and the bytes.
 namespace railio::detail {
 
 /// Starts each record, on a multiple of its own size.
@@ -41,57 +42,30 @@ struct Geometry {
   bool operator==(const Geometry&) const = default;
 };
 
-class RingWriter {
+/// The peer's first violation of the ring's protocol. Recording it allocates nothing.
+class RingFault {
  public:
-  RingWriter(std::byte* bytes, Geometry geometry) : bytes_(bytes), capacity_(geometry.capacity()) {}
-
-  std::uint64_t committed() const { return committed_; }
-  /// Where the latest gap starts. Only that one can be uncredited.
-  std::uint64_t gap() const { return gap_; }
-
-  /// False for a count that goes back, or past what was committed.
-  [[nodiscard]] bool credit(std::uint64_t released) {
-    if (released < released_ || released > committed_) return false;
-    released_ = released;
-    return true;
+  /// Null if there is none.
+  const char* text() const { return text_[0] == 0 ? nullptr : text_.data(); }
+  [[gnu::cold, gnu::noinline]] void set(fmt::format_string<std::uint64_t&, std::uint64_t&> format,
+                                        std::uint64_t first, std::uint64_t second) {
+    if (text() == nullptr) fmt::format_to_n(text_.data(), text_.size() - 1, format, first, second);
   }
-  bool fits(std::size_t size) const { return end_of(size) <= released_ + capacity_; }
-  /// For a size that does not fit: the credit with which it will.
-  std::uint64_t credit_for(std::size_t size) const { return end_of(size) - capacity_; }
-
-  /// Where a message of this size goes, which fits.
-  std::byte* place(std::size_t size) const {
-    return bytes_ + (wraps(size) ? 0 : offset_) + sizeof(RecordHeader);
-  }
-  /// A place `distance` further on, if the reader has given it back, and otherwise null.
-  const std::byte* free_ahead(std::uint64_t distance) const {
-    const bool is_free = committed_ + 2 * distance <= released_ + capacity_;
-    return is_free && offset_ + distance < capacity_ ? bytes_ + offset_ + distance : nullptr;
-  }
-  /// Sends the first `size` bytes at place(`placed`).
-  void commit(std::size_t placed, std::size_t size);
 
  private:
-  bool wraps(std::size_t size) const { return offset_ + record_bytes(size) > capacity_; }
-  std::uint64_t end_of(std::size_t size) const {
-    return committed_ + (wraps(size) ? capacity_ - offset_ : 0) + record_bytes(size);
-  }
-  void add_record(std::uint32_t size, std::uint64_t bytes);
-
-  std::byte* const bytes_;
-  const std::uint64_t capacity_;
-  std::uint64_t committed_ = 0;
-  std::uint64_t offset_ = 0;
-  std::uint64_t released_ = 0;
-  std::uint64_t gap_ = 0;
+  std::array<char, 128> text_{};
 };
 
-/// It trusts nothing in the ring, which the peer may change at any time.
+/// The reader trusts nothing in the ring, which the peer may change at any time.
 class RingReader {
  public:
+  /// It has no initializers, so that an array of them for a batch is not cleared at each call.
   struct Record {
-    std::span<const std::byte> data;
-    std::uint64_t number = 0;
+    const std::byte* start;
+    std::size_t size;
+    std::uint64_t number;
+
+    std::span<const std::byte> data() const { return {start, size}; }
   };
 
   RingReader(const std::byte* bytes, Geometry geometry)
@@ -103,8 +77,8 @@ class RingReader {
   const std::byte* next_header() const { return bytes_ + offset_; }
   /// The end of the released prefix.
   std::uint64_t released() const { return released_; }
-  /// What the writer has done that cannot be, or null. Nothing is ready after that.
-  const char* fault() const { return fault_; }
+  /// The writer's protocol violation, or null. Nothing is ready after one.
+  const char* fault() const { return fault_.text(); }
 
   /// The bytes before `committed` are in place. They may end within a record.
   void arrive(std::uint64_t committed);
@@ -126,7 +100,7 @@ class RingReader {
   static constexpr std::uint32_t released_bit = 1;
 
   bool find_next();
-  /// Its size, or none if it has not arrived or cannot be.
+  /// The record's size, or none if its header has not arrived or is invalid.
   std::optional<std::uint32_t> read_header(std::uint64_t position, std::uint64_t offset);
 
   const std::byte* const bytes_;
@@ -139,30 +113,15 @@ class RingReader {
   Next next_;
   /// The bytes of each record after the released prefix; no more than the ring has headers.
   Ring<std::uint32_t> held_;
-  const char* fault_ = nullptr;
+  RingFault fault_;
 };
 
 // These run for each message, and a call would cost as much as their work.
 
-inline void RingWriter::commit(std::size_t placed, std::size_t size) {
-  if (wraps(placed)) [[unlikely]] {
-    gap_ = committed_;
-    add_record(RecordHeader::gap, capacity_ - offset_);
-  }
-  add_record(static_cast<std::uint32_t>(size), record_bytes(size));
-}
-
-inline void RingWriter::add_record(std::uint32_t size, std::uint64_t bytes) {
-  const RecordHeader header{size, static_cast<std::uint32_t>(committed_)};
-  std::byte* const at = bytes_ + offset_;
-  committed_ += bytes;
-  offset_ = offset_ + bytes == capacity_ ? 0 : offset_ + bytes;
-  std::memcpy(at, &header, sizeof header);
-}
-
 inline void RingReader::arrive(std::uint64_t committed) {
   if (committed < arrived_ || committed > released_ + capacity_) [[unlikely]] {
-    fault_ = "its position in the ring goes back, or past its credit";
+    fault_.set("the committed position {} goes back from {}, or past its credit", committed,
+               arrived_);
   } else {
     arrived_ = committed;
   }
@@ -170,17 +129,20 @@ inline void RingReader::arrive(std::uint64_t committed) {
 
 inline std::optional<std::uint32_t> RingReader::read_header(std::uint64_t position,
                                                             std::uint64_t offset) {
-  if (fault_ != nullptr || arrived_ < position + sizeof(RecordHeader)) return std::nullopt;
+  if (fault() != nullptr || arrived_ < position + sizeof(RecordHeader)) return std::nullopt;
   // Exactly once, so that what is checked is what is used.
   const auto [size, stamp] = std::bit_cast<RecordHeader>(
       std::uint64_t{*reinterpret_cast<const volatile std::uint64_t*>(bytes_ + offset)});
   const bool fits = size == RecordHeader::gap
                         ? offset != 0
                         : size <= max_message_ && offset + record_bytes(size) <= capacity_;
-  const bool in_place = stamp == static_cast<std::uint32_t>(position);
-  if (fits && in_place) [[likely]]
+  if (stamp != static_cast<std::uint32_t>(position)) [[unlikely]] {
+    fault_.set("a message is not where it should be: position {} is stamped {}", position, stamp);
+  } else if (!fits) [[unlikely]] {
+    fault_.set("a message has an impossible length: {} bytes at offset {}", size, offset);
+  } else {
     return size;
-  fault_ = in_place ? "a message has an impossible length" : "a message is not where it should be";
+  }
   return std::nullopt;
 }
 
@@ -204,7 +166,7 @@ inline RingReader::Record RingReader::take() {
   taken_ += next.bytes;
   offset_ = end == capacity_ ? 0 : end;
   held_.push(next.bytes);
-  return {{bytes_ + next.offset + sizeof(RecordHeader), next.size}, held_.tail() - 1};
+  return {bytes_ + next.offset + sizeof(RecordHeader), next.size, held_.tail() - 1};
 }
 
 inline void RingReader::release(std::uint64_t number) {

@@ -26,7 +26,7 @@ Relay::Relay(RingPair rings, std::uint64_t sent)
 Result<Relay> Relay::resume(RingPair rings, std::uint64_t peer_arrived) {
   const RingCounts& counts = *rings.outbound.counts;
   if (peer_arrived < counts.released.get() || peer_arrived > counts.committed.get()) {
-    return protocol_error("it would go on from an impossible offset");
+    return protocol_error("RingToken.arrived is an impossible offset: {}", peer_arrived);
   }
   return Relay(std::move(rings), peer_arrived);
 }
@@ -69,8 +69,10 @@ Status Relay::take_credit(std::uint32_t credit) {
   const std::uint64_t known = count.get();
   const std::uint64_t released =
       known + ((credit - known / credit_unit) & credit_mask) * credit_unit;
-  if (released > sent_) return protocol_error("its credit goes back, or past what was sent");
-  // Callers that wait are looked at after each round of a carrier, so it needs no bell.
+  if (released > sent_)
+    return protocol_error("credit {} goes back, or past the {} bytes that were sent", released,
+                          sent_);
+  // No wake-up is needed: waiting callers are checked after each round of the lane's driver.
   if (released != known) std::ignore = count.set(released);
   return {};
 }
@@ -79,7 +81,9 @@ Result<std::span<std::byte>> Relay::admit(std::uint32_t bytes, bool skips) const
   const std::uint64_t offset = arrived_ % capacity_;
   if (offset + bytes > capacity_ || (skips && bytes == 0) ||
       after(arrived_, bytes, skips) > rings_.inbound.counts->released.get() + capacity_) {
-    return protocol_error("it sent past the end of the ring, or past its credit");
+    return protocol_error(
+        "it sent {} bytes at offset {}: past the end of the ring, or past its credit", bytes,
+        offset);
   }
   return std::span(rings_.inbound.bytes + offset, bytes);
 }

@@ -8,8 +8,8 @@
 
 namespace railio::detail {
 
-/// All that a carrier has to decide in order to keep two ends' own rings alike: which bytes go
-/// next, when credit is due, and whether what the peer says can be. It does no I/O.
+/// The protocol that mirrors each end's outbound ring into the other's inbound one: which bytes go
+/// next, when credit is due, and whether the peer's claims are valid. It does no I/O.
 class Relay {
  public:
   /// Credit travels as this many bits of the released position, in units of a header. That tells
@@ -43,7 +43,7 @@ class Relay {
   /// So many more bytes of an admitted piece are in place. `skips` goes with the last of them.
   void arrive(std::uint32_t bytes, bool skips);
 
-  /// Has the bell rung when there is something to send. False if there is already.
+  /// Asks to be woken when there is something to send. False if there is already.
   bool await_bytes() { return rings_.outbound.counts->committed.watch(sent_ + 1) <= sent_; }
   bool await_release();
   /// When owes_credit() will be true.
@@ -60,7 +60,7 @@ class Relay {
   std::uint64_t sent_;
   std::uint64_t arrived_;
   std::uint64_t given_ = 0;
-  /// The last carrier's last credit may be lost, so the first is due at once.
+  /// The last driver's last credit may be lost, so the first is due at once.
   TimePoint credit_due_{};
 };
 

@@ -8,7 +8,7 @@
 #include "engine/ring/ring_memory.h"
 #include "railio/types.h"
 
-/// The writer and the reader, joined to a ring's counts. One thread uses each at a time.
+/// The two ends of a credit ring. One thread uses each at a time.
 namespace railio::detail {
 
 inline constexpr std::size_t prefetch_distance = 16 * cache_line_bytes;
@@ -17,56 +17,79 @@ class Producer {
  public:
   explicit Producer(const RingPair& rings)
       : counts_(*rings.outbound.counts),
-        writer_(rings.outbound.bytes, rings.geometry),
-        piece_bytes_(std::min({rings.geometry.max_message, rings.geometry.ring_bytes / 4,
-                               std::uint64_t{64} << 10U})) {}
+        bytes_(rings.outbound.bytes),
+        capacity_(rings.geometry.capacity()) {}
 
-  std::uint64_t committed() const { return writer_.committed(); }
-  /// What the reader has done that cannot be, or null.
-  const char* fault() const { return fault_; }
+  std::uint64_t committed() const { return committed_; }
+  /// The reader's protocol violation, or null.
+  const char* fault() const { return fault_.text(); }
 
   /// The count is read only when the last one is used up, so its cache line stays with the reader.
-  bool has_room(std::size_t size) {
-    return writer_.fits(size) || fits_with(counts_.released.get(), size);
-  }
-  /// The same, and if there is none, the bell will ring when there is.
+  bool has_room(std::size_t size) { return fits(size) || fits_with(counts_.released.get(), size); }
+  /// The same. If there is no room, the reader will wake this end when there is.
   bool await_room(std::size_t size) {
-    return has_room(size) || fits_with(counts_.released.watch(writer_.credit_for(size)), size);
+    return has_room(size) || fits_with(counts_.released.watch(end_of(size) - capacity_), size);
   }
 
   // These need room, and the reader sees nothing of them until publish().
-  std::byte* place(std::size_t size) const { return writer_.place(size); }
-  void commit(std::size_t placed, std::size_t size) { writer_.commit(placed, size); }
+  /// Where a message of this size goes.
+  std::byte* place(std::size_t size) const {
+    return bytes_ + (wraps(size) ? 0 : offset_) + sizeof(RecordHeader);
+  }
+  /// Sends the first `size` bytes at place(`placed`).
+  void commit(std::size_t placed, std::size_t size) {
+    if (wraps(placed)) [[unlikely]] {
+      counts_.gap.store(committed_, std::memory_order_relaxed);
+      add_record(RecordHeader::gap, capacity_ - offset_);
+    }
+    add_record(static_cast<std::uint32_t>(size), record_bytes(size));
+  }
   void add(ByteView message) {
     std::byte* const to = place(message.size());
     commit(message.size(), message.size());
     copy_bytes(message, to);
     // Each message ends in a barrier, which would wait for these lines to leave the reader's cache.
-    if (const std::byte* ahead = writer_.free_ahead(prefetch_distance)) {
-      prefetch_for_writing(ahead);
-      prefetch_for_writing(ahead + cache_line_bytes);
+    const bool is_released = committed_ + 2 * prefetch_distance <= released_ + capacity_;
+    if (is_released && offset_ + prefetch_distance < capacity_) {
+      prefetch_for_writing(bytes_ + offset_ + prefetch_distance);
+      prefetch_for_writing(bytes_ + offset_ + prefetch_distance + cache_line_bytes);
     }
   }
 
-  /// How much of a byte stream goes into one message: little enough for both ends to work at once.
-  std::size_t piece_of(std::size_t bytes) const { return std::min(bytes, piece_bytes_); }
-
-  /// Says whether to ring the bell.
-  [[nodiscard]] bool publish() {
-    counts_.gap.store(writer_.gap(), std::memory_order_relaxed);
-    return counts_.committed.set(writer_.committed());
-  }
+  /// Says whether to wake the reader.
+  [[nodiscard]] bool publish() { return counts_.committed.set(committed_); }
 
  private:
+  bool wraps(std::size_t size) const { return offset_ + record_bytes(size) > capacity_; }
+  std::uint64_t end_of(std::size_t size) const {
+    return committed_ + (wraps(size) ? capacity_ - offset_ : 0) + record_bytes(size);
+  }
+  bool fits(std::size_t size) const { return end_of(size) <= released_ + capacity_; }
+
   bool fits_with(std::uint64_t released, std::size_t size) {
-    if (!writer_.credit(released)) fault_ = "its credit goes back, or past what was sent";
-    return writer_.fits(size);
+    if (released < released_ || released > committed_) [[unlikely]] {
+      fault_.set("credit {} goes back from {}, or past what was sent", released, released_);
+    } else {
+      released_ = released;
+    }
+    return fits(size);
+  }
+
+  void add_record(std::uint32_t size, std::uint64_t bytes) {
+    const RecordHeader header{size, static_cast<std::uint32_t>(committed_)};
+    std::byte* const at = bytes_ + offset_;
+    committed_ += bytes;
+    offset_ = offset_ + bytes == capacity_ ? 0 : offset_ + bytes;
+    std::memcpy(at, &header, sizeof header);
   }
 
   RingCounts& counts_;
-  RingWriter writer_;
-  const std::size_t piece_bytes_;
-  const char* fault_ = nullptr;
+  std::byte* const bytes_;
+  const std::uint64_t capacity_;
+  std::uint64_t committed_ = 0;
+  std::uint64_t offset_ = 0;
+  std::uint64_t released_ = 0;
+  RingFault fault_;
 };
 
 class Consumer {
@@ -87,15 +110,15 @@ class Consumer {
   ///
   /// Each look at the count takes its cache line from the writer, and stalls that for longer than
   /// several messages take. So a reader that is close behind a busy writer lets it get ahead first.
-  bool ready_after_lingering() {
+  bool ready_with_backoff() {
     if (is_known()) [[likely]]
       return true;
     constexpr std::uint64_t enough_for_a_look = 128;
     const std::uint64_t since_last_look = std::exchange(taken_since_look_, 0);
-    if (since_last_look > 1 && since_last_look < enough_for_a_look) linger();
+    if (since_last_look > 1 && since_last_look < enough_for_a_look) spin_briefly();
     return ready();
   }
-  /// As ready(), and if it is not, the bell will ring when more arrives.
+  /// As ready(), and if it is not, the writer will wake this end when more arrives.
   bool await() {
     while (!ready()) {
       const std::uint64_t known = arrived();
@@ -122,11 +145,11 @@ class Consumer {
     std::size_t done = 0;
     while (done < into.size() && ready()) {
       const Record record = take();
-      const std::size_t count = std::min(record.data.size(), into.size() - done);
-      copy_bytes(record.data.first(count), into.data() + done);
+      const std::size_t count = std::min(record.size, into.size() - done);
+      copy_bytes({record.start, count}, into.data() + done);
       done += count;
-      if (count < record.data.size()) {
-        begun_ = {record.data.subspan(count), record.number};
+      if (count < record.size) {
+        begun_ = {record.start + count, record.size - count, record.number};
       } else {
         release(record.number);
       }
@@ -134,7 +157,7 @@ class Consumer {
     return done;
   }
 
-  /// Gives the writer credit for what has been released. Says whether to ring the bell.
+  /// Gives the writer credit for what has been released. Says whether to wake the writer.
   [[nodiscard]] bool publish() {
     return std::exchange(published_, reader_.released()) != reader_.released() &&
            counts_.released.set(published_);

@@ -9,37 +9,38 @@
 
 namespace railio::detail {
 
-/// A position that one side moves on, and the other watches. The watcher sets a tripwire before it
-/// sleeps, and the mover rings a bell only when it passes that.
+/// A position that one side advances, and the other watches. The watcher sets a threshold before it
+/// sleeps, and is woken only when the position reaches that.
 class Count {
  public:
   std::uint64_t get() const { return value_.load(std::memory_order_acquire); }
 
-  /// Says whether to ring.
+  /// Says whether to wake the watcher.
   [[nodiscard]] bool set(std::uint64_t value) {
     value_.store(value);
-    const std::uint64_t tripwire = tripwire_.load();
-    return tripwire != 0 && value >= tripwire && tripwire_.exchange(0) != 0;
+    const std::uint64_t threshold = threshold_.load();
+    return threshold != 0 && value >= threshold && threshold_.exchange(0) != 0;
   }
 
-  /// Asks for a ring at `value` or sooner, and gives the count as it is after that.
+  /// Asks to be woken at `value` or sooner, and gives the count as it is after that.
   std::uint64_t watch(std::uint64_t value) {
-    const std::uint64_t tripwire = tripwire_.load();
-    if (tripwire == 0 || value < tripwire) tripwire_.store(value);
+    const std::uint64_t threshold = threshold_.load();
+    if (threshold == 0 || value < threshold) threshold_.store(value);
     return value_.load();
   }
 
  private:
   // Apart by two cache lines, since processors fetch them in pairs.
   alignas(128) std::atomic<std::uint64_t> value_;
-  alignas(128) std::atomic<std::uint64_t> tripwire_;
+  alignas(128) std::atomic<std::uint64_t> threshold_;
 };
 
 /// All zeros at the start.
 struct RingCounts {
   Count committed;
   Count released;
-  /// RingWriter::gap(), so that a carrier can leave it out. It is set before `committed`.
+  /// Where the latest gap starts, so that a Relay can skip it. No earlier one can be uncredited. It
+  /// is set before `committed`.
   alignas(128) std::atomic<std::uint64_t> gap;
 };
 
@@ -51,7 +52,7 @@ struct RingView {
 };
 
 /// The two rings of one end. In shared memory, each end's outbound ring is the other's inbound one.
-/// Otherwise each end has its own, and a carrier keeps them alike.
+/// Otherwise each end has its own, and a driver keeps them alike.
 struct RingPair {
   static std::size_t bytes_for(Geometry geometry);
   /// Over zeroed memory of that size, which starts on a page.

@@ -12,7 +12,7 @@ constexpr Geometry stream_geometry{1 << 20, RingStream::piece_bytes};
 
 std::size_t RingStream::shared_bytes() { return RingPair::bytes_for(stream_geometry); }
 
-// Until now the peer has had no reason to ring, so a busy stream makes no system call.
+// Until now the peer has had no reason to wake this end, so a busy stream makes no system call.
 bool RingStream::arm() {
   if (const Result<bool> rung = lane_->take_rings(); !rung) end_ = rung.error();
   std::ignore = consumer_->await();
@@ -25,7 +25,7 @@ Status RingStream::connect(ByteView peer_address) {
   const RingPair rings = RingPair::over(lane_->memory(), stream_geometry, initiator_);
   producer_.emplace(rings);
   consumer_.emplace(rings);
-  ring_bell_ = lane_->bell();
+  wake_peer_ = lane_->bell();
   return {};
 }
 
@@ -37,42 +37,37 @@ Result<std::span<std::byte>> RingStream::room() {
 
 void RingStream::commit(std::size_t bytes) {
   producer_->commit(piece_bytes, bytes);
-  if (producer_->publish()) ring_bell_();
+  if (producer_->publish()) wake_peer_();
 }
 
 Result<ByteView> RingStream::next() {
   if (const auto number = std::exchange(lent_, std::nullopt)) {
     consumer_->release(*number);
-    if (consumer_->publish()) ring_bell_();
+    if (consumer_->publish()) wake_peer_();
   }
   const bool ready = consumer_->ready();
   RAILIO_TRY(check_inbound(ready));
   if (!ready) return ByteView();
   const Consumer::Record record = consumer_->take();
-  if (record.data.empty()) return protocol_error("a piece of its stream is empty");
+  if (record.size == 0) return protocol_error("record {} of the stream is empty", record.number);
   lent_ = record.number;
-  return record.data;
+  return record.data();
 }
 
 Result<std::size_t> RingStream::send(std::span<const iovec> from) {
   std::size_t done = 0;
-  for (std::size_t into_part = 0; !from.empty();) {
-    const auto piece = room();
-    RAILIO_TRY(piece);
-    if (piece->empty()) break;
-    std::size_t filled = 0;
-    while (!from.empty() && filled < piece->size()) {
-      const ByteView part(static_cast<const std::byte*>(from[0].iov_base), from[0].iov_len);
-      const std::size_t count = std::min(piece->size() - filled, part.size() - into_part);
-      copy_bytes(part.subspan(into_part, count), piece->data() + filled);
-      filled += count;
-      into_part += count;
-      if (into_part < part.size()) break;
-      from = from.subspan(1);
-      into_part = 0;
+  for (const iovec& part : from) {
+    for (ByteView rest(static_cast<const std::byte*>(part.iov_base), part.iov_len);
+         !rest.empty();) {
+      const auto piece = room();
+      RAILIO_TRY(piece);
+      if (piece->empty()) return done;
+      const std::size_t count = std::min(piece->size(), rest.size());
+      copy_bytes(rest.first(count), piece->data());
+      commit(count);
+      rest = rest.subspan(count);
+      done += count;
     }
-    if (filled > 0) commit(filled);
-    done += filled;
   }
   return done;
 }
@@ -82,7 +77,7 @@ Result<std::size_t> RingStream::receive(std::span<const iovec> into) {
   for (const iovec& part : into) {
     const std::size_t count =
         consumer_->read({static_cast<std::byte*>(part.iov_base), part.iov_len});
-    if (consumer_->publish()) ring_bell_();
+    if (consumer_->publish()) wake_peer_();
     done += count;
     if (count < part.iov_len) break;
   }

@@ -47,7 +47,7 @@ class RingStream final : public StreamLane {
   const bool initiator_;
   std::optional<Producer> producer_;
   std::optional<Consumer> consumer_;
-  std::function<void()> ring_bell_;
+  std::function<void()> wake_peer_;
   bool was_full_ = false;
   /// The record that next() gave last.
   std::optional<std::uint64_t> lent_;

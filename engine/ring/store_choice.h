@@ -7,7 +7,7 @@
 
 namespace railio::detail {
 
-/// Whether a ring is filled through the caches, or streamed past them.
+/// Whether a ring is filled with ordinary stores, or with streaming (non-temporal) ones.
 ///
 /// An ordinary store has to take its line back from the reader's cache. That is quick where the two
 /// cores share a cache, and halves the rate where they do not. Threads move, and a virtual machine

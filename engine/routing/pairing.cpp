@@ -80,7 +80,7 @@ Candidates cheapest(Candidates candidates) {
 
 Candidates take(const Candidates& candidates, const PairingQuery& query) {
   Candidates chosen = cheapest(candidates);
-  // An order that stays as lanes come up, or a session's turn would move.
+  // The order must not change as lanes come up, or a session's `turn` would pick other pairs.
   std::ranges::sort(chosen, {}, [](auto& c) { return std::pair(c.pair.rail, c.pair.peer_rail); });
   if (query.count == 0 || chosen.empty()) return chosen;
   if (query.count > chosen.size()) {
@@ -101,8 +101,8 @@ Candidates choose_for(const PairCosts& costs, const PairingQuery& query) {
   }
   std::erase_if(candidates, [](const Candidate& c) { return c.health == PairHealth::failed; });
   Candidates chosen = take(candidates, query);
-  // A failure does not say which end is at fault. If the next best pairs all share an end with one,
-  // others are tried beside them, and not only after their time has run out too.
+  // A failure does not say which end is at fault. If the next best pairs all share an end with a
+  // failed one, others are tried in parallel, rather than after those have timed out too.
   const auto is_suspect = [&](const Candidate& c) {
     return c.health != PairHealth::working && suspects.of(c.pair) > 0;
   };

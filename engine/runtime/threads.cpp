@@ -7,9 +7,9 @@
 #include <condition_variable>
 #include <csignal>
 #include <deque>
-#include <mutex>
 
 #include "engine/base/errors.h"
+#include "engine/base/mutex.h"
 
 namespace railio::detail {
 namespace {
@@ -18,7 +18,7 @@ class HelperThreads final : public Executor {
  public:
   ~HelperThreads() override {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       stopping_ = true;
     }
     changed_.notify_all();
@@ -27,12 +27,12 @@ class HelperThreads final : public Executor {
   }
 
   Status start() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return add_thread();
   }
 
   void post(Kind kind, std::function<void()> task) override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     queues_[static_cast<std::size_t>(kind)].tasks.push_back(std::move(task));
     std::size_t wanted = 0;
     for (const Queue& queue : queues_) {
@@ -43,7 +43,7 @@ class HelperThreads final : public Executor {
     changed_.notify_one();
   }
 
-  // On threads of their own, which a caller's registration need not wait for behind other work.
+  // On threads of their own, so that a caller's registration does not queue behind other work.
   void run_all(std::span<const std::function<void()>> tasks) override {
     std::deque<SideThread> others;
     for (const auto& task : tasks)
@@ -63,8 +63,7 @@ class HelperThreads final : public Executor {
     bool can_run() const { return !tasks.empty() && running < most_running; }
   };
 
-  /// With the lock.
-  Status add_thread() {
+  Status add_thread() RAILIO_REQUIRES(mutex_) {
     threads_.reserve(threads_.size() + 1);
     return start_thread("railio-helper", [this] { run(); }).map([this](std::thread thread) {
       threads_.push_back(std::move(thread));
@@ -72,51 +71,52 @@ class HelperThreads final : public Executor {
   }
 
   void run() {
-    std::unique_lock lock(mutex_);
-    while (true) {
-      auto* const queue = std::ranges::find_if(queues_, &Queue::can_run);
-      if (queue != queues_.end()) {
-        run_next(*queue, lock);
-      } else if (stopping_) {
-        return;
-      } else if (threads_.size() == 1) {
-        changed_.wait(lock);
-      } else if (!changed_.wait_for(lock, longest_idle, [this] { return is_needed(); })) {
-        return retire(lock);
-      }
-    }
-  }
-
-  bool is_needed() const {
-    return stopping_ || threads_.size() == 1 || std::ranges::any_of(queues_, &Queue::can_run);
-  }
-
-  static void run_next(Queue& queue, std::unique_lock<std::mutex>& lock) {
-    std::function<void()> task = std::move(queue.tasks.front());
-    queue.tasks.pop_front();
-    ++queue.running;
-    lock.unlock();
-    std::exchange(task, nullptr)();
-    lock.lock();
-    --queue.running;
-  }
-
-  /// A thread cannot join itself, so each joins the one that retired before it.
-  void retire(std::unique_lock<std::mutex>& lock) {
-    const auto self = std::ranges::find(threads_, std::this_thread::get_id(), &std::thread::get_id);
-    std::thread earlier = std::exchange(retired_, std::move(*self));
-    threads_.erase(self);
-    lock.unlock();
+    std::thread earlier = serve();
     if (earlier.joinable()) earlier.join();
   }
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::array<Queue, 3> queues_ = {Queue{.most_running = 32}, Queue{.most_running = 4},
-                                  Queue{.most_running = 64}};
-  bool stopping_ = false;
-  std::vector<std::thread> threads_;
-  std::thread retired_;
+  /// Runs tasks until the pool stops, or this thread retires. A thread cannot join itself, so one
+  /// that retires is given the one that retired before it.
+  std::thread serve() {
+    const MutexLock lock(mutex_);
+    const auto is_needed = [this]() RAILIO_REQUIRES(mutex_) {
+      return stopping_ || threads_.size() == 1 || std::ranges::any_of(queues_, &Queue::can_run);
+    };
+    while (true) {
+      auto* const queue = std::ranges::find_if(queues_, &Queue::can_run);
+      if (queue != queues_.end()) {
+        run_next(*queue);
+      } else if (stopping_) {
+        return {};
+      } else if (threads_.size() == 1) {
+        changed_.wait(mutex_);
+      } else if (!changed_.wait_for(mutex_, longest_idle, is_needed)) {
+        break;
+      }
+    }
+    const auto self = std::ranges::find(threads_, std::this_thread::get_id(), &std::thread::get_id);
+    std::thread earlier = std::exchange(retired_, std::move(*self));
+    threads_.erase(self);
+    return earlier;
+  }
+
+  void run_next(Queue& queue) RAILIO_REQUIRES(mutex_) {
+    std::function<void()> task = std::move(queue.tasks.front());
+    queue.tasks.pop_front();
+    ++queue.running;
+    mutex_.unlock();
+    std::exchange(task, nullptr)();
+    mutex_.lock();
+    --queue.running;
+  }
+
+  Mutex mutex_;
+  std::condition_variable_any changed_;
+  std::array<Queue, 3> queues_ RAILIO_GUARDED_BY(mutex_) = {
+      Queue{.most_running = 32}, Queue{.most_running = 4}, Queue{.most_running = 64}};
+  bool stopping_ RAILIO_GUARDED_BY(mutex_) = false;
+  std::vector<std::thread> threads_ RAILIO_GUARDED_BY(mutex_);
+  std::thread retired_ RAILIO_GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -68,7 +68,7 @@ struct LaneHeader {
 
   ByteView bytes() const { return std::as_bytes(std::span(this, 1)); }
 
-  /// That of an answer.
+  /// The error that an answer reports.
   std::optional<ChunkError> error(ByteView text) const {
     const std::optional<Error> stated = peer_error(code, as_text(text));
     return stated ? std::optional(ChunkError(*stated, code == must_claim)) : std::nullopt;

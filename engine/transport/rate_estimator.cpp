@@ -51,7 +51,7 @@ void RateEstimator::add_sample(std::uint64_t bytes, Duration took) {
 }
 
 std::uint64_t RateEstimator::window() const {
-  // It starts small and doubles, since a shaper lets a first burst through at any speed.
+  // The window starts small and doubles, since a shaper lets a first burst through at any speed.
   std::uint64_t window = limits_.least_window + total_bytes_;
   if (seconds_ > 0) {
     // On a long path, it must hold more than a round trip.
@@ -75,7 +75,7 @@ TimePoint RateEstimator::due(std::uint64_t moving_bytes) const {
 bool RateEstimator::is_stalled(TimePoint now, std::uint64_t moving_bytes) {
   if (now < due(moving_bytes)) return false;
   if (stall_due_ != never) return true;
-  // It may be this thread that has been away, from just before it posted.
+  // This thread may have been descheduled just before it posted, so allow a grace period.
   stall_due_ = now + limits_.grace;
   return false;
 }

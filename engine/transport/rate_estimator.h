@@ -21,7 +21,8 @@ class RateEstimator {
 
   explicit RateEstimator(Limits limits) : limits_(limits) {}
 
-  /// After each round: whether the lane still waits for anything, and the bytes that have ended.
+  /// After each round: whether the lane has work in flight, whether anything completed or arrived,
+  /// and the bytes that completed.
   void observe(TimePoint now, bool waiting, bool heard, std::uint64_t bytes);
   /// The first measure, which is all that there is until real work has ended.
   void seed(std::uint64_t bytes, Duration took);
@@ -30,12 +31,12 @@ class RateEstimator {
   double bytes_per_second() const { return seconds_ > 0 ? bytes_ / seconds_ : 0; }
   std::uint64_t window() const;
 
-  /// For as long as it has work that a stall would fail, and not only delay. 0 ends that.
+  /// Raises the stall timeout, while the lane has work that cannot be retried. 0 restores it.
   void allow_silence(Duration time) { allowed_silence_ = time; }
   /// When to ask is_stalled() next, for a lane with this much in flight.
   TimePoint due(std::uint64_t moving_bytes) const;
   bool is_stalled(TimePoint now, std::uint64_t moving_bytes);
-  /// Whether is_stalled() has found it silent for too long, and is giving it its grace.
+  /// Whether the stall timeout has passed, and the grace period is running.
   bool is_suspect() const { return stall_due_ != never; }
   Seconds silence(TimePoint now) const { return now - heard_at_; }
   Duration stall_timeout() const { return limits_.stall_timeout; }

@@ -50,7 +50,8 @@ ChunkResult<> ResolvedSlice::resolve(Op op, std::uint64_t lease, TargetHost& hos
       RAILIO_TRY(check_access(*region, op, lease));
     }
     if (!reach(segment).at_most(region->memory.size)) {
-      return fail(ErrorCode::invalid_argument, "a piece is out of range for {}", region->label());
+      return fail(ErrorCode::invalid_argument, "a piece is out of range for {}, which has {} bytes",
+                  region->label(), region->memory.size);
     }
     if (region->kind != first_region_->kind) {
       return fail(ErrorCode::unsupported,
@@ -82,7 +83,8 @@ Status ResolvedSlice::resolve(const FindMapping& find) {
     if (mapping.in_process_source) guard(mapping.in_process_source);
     reached_by_ &= std::uint64_t{1} << mapping.gpu;
     if (!reach(segment).at_most(mapping.size)) {
-      return fail(ErrorCode::invalid_argument, "a piece is out of range for its mapped source");
+      return fail(ErrorCode::invalid_argument,
+                  "a piece is out of range for its mapped source of {} bytes", mapping.size);
     }
     segment.base += mapping.address;
   }

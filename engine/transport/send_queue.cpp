@@ -17,16 +17,13 @@ void SendQueue::add_message(std::uint64_t chunk, LaneHeader header, ByteView tex
   header.generation = generation_;
   header.sequence = sent_++;
   header.text_bytes = static_cast<std::uint16_t>(text.size());
-  LaneMessage& message = messages_.emplace_back();
-  message.size = sizeof header + text.size();
-  copy_bytes(text, copy_bytes(header.bytes(), message.bytes.data()));
-  add(chunk, WorkRequest::Kind::message);
+  add_bare_message(chunk, header.bytes(), text);
 }
 
-void SendQueue::add_bare_message(std::uint64_t chunk, ByteView bytes) {
+void SendQueue::add_bare_message(std::uint64_t chunk, ByteView bytes, ByteView more) {
   LaneMessage& message = messages_.emplace_back();
-  message.size = bytes.size();
-  copy_bytes(bytes, message.bytes.data());
+  message.size = bytes.size() + more.size();
+  copy_bytes(more, copy_bytes(bytes, message.bytes.data()));
   add(chunk, WorkRequest::Kind::message);
 }
 
@@ -45,7 +42,7 @@ void SendQueue::signal_last() {
 
 Status SendQueue::post() {
   if (!messages_.empty()) {
-    // Only now do the messages stop moving.
+    // Only now are the addresses in `messages_` final.
     auto message = messages_.begin();
     for (WorkRequest& request : chain_) {
       if (request.kind != WorkRequest::Kind::message) continue;
@@ -79,7 +76,8 @@ const Harvest& SendQueue::reap() {
 
 Result<SendQueue::Received> SendQueue::open_request(const LaneMessage& message) {
   if (++unanswered_ > limits_.messages)
-    return protocol_error("it sent more than it has credit for");
+    return protocol_error("it sent more than the {} requests that it has credit for",
+                          limits_.messages);
   return open(message);
 }
 
@@ -90,14 +88,16 @@ Result<SendQueue::Received> SendQueue::open_answer(const LaneMessage& message) {
 
 Result<SendQueue::Received> SendQueue::open(const LaneMessage& message) {
   if (message.size < sizeof(LaneHeader) || message.size > LaneMessage::capacity) {
-    return protocol_error("a lane message has an impossible length");
+    return protocol_error("a lane message has an impossible length: {} bytes", message.size);
   }
   const ByteView bytes = ByteView(message.bytes).first(message.size);
   const Received received{LaneHeader::from(bytes), bytes.subspan(sizeof(LaneHeader))};
   const LaneHeader& header = received.header;
   if (header.generation != generation_ || header.sequence != received_++ ||
       header.text_bytes != received.text.size()) {
-    return protocol_error("a lane message is malformed or out of turn");
+    return protocol_error(
+        "a lane message is malformed or out of turn: generation {}, sequence {}, text_bytes {}",
+        header.generation, header.sequence, header.text_bytes);
   }
   return received;
 }

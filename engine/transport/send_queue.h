@@ -53,9 +53,9 @@ class SendQueue {
     --unanswered_;
     add_message(0, header, text);
   }
-  /// With no header. It fits a LaneMessage.
-  void add_bare_message(std::uint64_t chunk, ByteView bytes);
-  /// Gives its bytes: 0 if the lane has no probe, and nothing was added.
+  /// Adds no LaneHeader. `bytes` and then `more` must fit a LaneMessage.
+  void add_bare_message(std::uint64_t chunk, ByteView bytes, ByteView more = {});
+  /// Gives the probe's size: 0 if the lane has no probe, and nothing was added.
   std::uint64_t add_probe(std::uint64_t chunk);
   /// Posts the chain, which is not empty, with its last request signalled.
   Status post();

@@ -28,7 +28,7 @@ class SubmissionLedger {
   /// The newest request will report its completion.
   void signal_newest() { entries_.back().signalled = true; }
   /// The newest `count` requests were refused at the post, and so never held their entries.
-  void withdraw(std::size_t count) { entries_.unpush(count); }
+  void withdraw(std::size_t count) { entries_.pop_back(count); }
 
   /// Settles the request and all before it. An id that is not outstanding and signalled is an
   /// error, and settles nothing.

@@ -1,5 +1,5 @@
 // One end of a channel, under a peer that sends any pieces.
-#include "engine/channel/carriers.h"
+#include "engine/channel/channel_driver.h"
 #include "engine/ring/ring_ends.h"
 #include "tests/fuzz/parsers.h"
 #include "tests/fuzz/tape.h"
@@ -75,16 +75,16 @@ struct PieceSignals final : DirectLane {
 };
 
 /// Its application sends all the while, and takes all that comes.
-template <class PeerLane, class MakeCarrier>
-bool carry(ByteView bytes, MakeCarrier make_carrier) {
+template <class PeerLane, class MakeDriver>
+bool carry(ByteView bytes, MakeDriver make_driver) {
   const detail::RingPair rings = detail::RingPair::allocate(small_ring).value();
   auto lane = std::make_unique<PeerLane>(bytes, rings);
   const PeerLane& seen = *lane;
   detail::RailCounters counters{};
-  detail::CarrierReport report;
-  const auto carrier =
-      make_carrier(std::move(lane), detail::Relay::resume(rings, 0).value(),
-                   detail::CarrierSetting{{2048, 4096, {}, {}}, counters, report, {}});
+  detail::ChannelDriverReport report;
+  const auto driver =
+      make_driver(std::move(lane), detail::Relay::resume(rings, 0).value(),
+                  detail::ChannelDriverSetting{{2048, 4096, {}, {}}, counters, report, {}});
   detail::Producer producer(rings);
   detail::Consumer consumer(rings);
   const Bytes message(700);
@@ -92,10 +92,10 @@ bool carry(ByteView bytes, MakeCarrier make_carrier) {
   for (detail::TimePoint now; !seen.has_ended(); now += std::chrono::milliseconds(1)) {
     if (producer.has_room(message.size())) producer.add(message);
     std::ignore = producer.publish();
-    if (!carrier->progress(now)) return false;
+    if (!driver->progress(now)) return false;
     for (; consumer.ready(); any = true) {
       const detail::Consumer::Record record = consumer.take();
-      insist(lies_in(record.data, rings.inbound) && record.data.size() <= small_ring.max_message,
+      insist(lies_in(record.data(), rings.inbound) && record.size <= small_ring.max_message,
              "a message lies outside the ring, or is too long");
       consumer.release(record.number);
     }
@@ -107,14 +107,14 @@ bool carry(ByteView bytes, MakeCarrier make_carrier) {
 
 }  // namespace
 
-bool pieces(ByteView bytes) { return carry<PieceStream>(bytes, detail::make_stream_carrier); }
+bool pieces(ByteView bytes) { return carry<PieceStream>(bytes, detail::make_stream_driver); }
 
 bool signals(ByteView bytes) {
-  return carry<PieceSignals>(bytes,
-                             [](auto lane, detail::Relay relay, detail::CarrierSetting setting) {
-                               return make_direct_carrier(std::move(lane), std::move(relay),
-                                                          PieceSignals::keys(), std::move(setting));
-                             });
+  return carry<PieceSignals>(
+      bytes, [](auto lane, detail::Relay relay, detail::ChannelDriverSetting setting) {
+        return make_direct_driver(std::move(lane), std::move(relay), PieceSignals::keys(),
+                                  std::move(setting));
+      });
 }
 
 }  // namespace railio::fuzz

@@ -4,7 +4,7 @@
 #include "engine/memory/region.h"
 #include "engine/memory/slot_pool.h"
 #include "engine/paths/direct/direct_path.h"
-#include "engine/paths/packed/stream_drivers.h"
+#include "engine/paths/packed/packed_path.h"
 #include "engine/plan/runs.h"
 #include "tests/fuzz/parsers.h"
 #include "tests/fuzz/tape.h"
@@ -181,7 +181,7 @@ bool frames(ByteView bytes) {
 bool slots(ByteView bytes) {
   Holdings held;
   NoNic nic;
-  held.slots = detail::SlotPool::create(nic, detail::make_host_stages(2, 4096).value(),
+  held.slots = detail::SlotPool::create(nic, detail::make_host_buffers(2, 4096).value(),
                                         std::nullopt, Access::write, 2)
                    .value();
   auto lane = std::make_unique<ScriptedLane>(

@@ -1,4 +1,4 @@
-// The ring's protocol, with no carrier but this model of one.
+// The ring's protocol, with no driver but this model of one.
 #include <cstring>
 #include <deque>
 

@@ -1,6 +1,6 @@
 #include <random>
 
-#include "engine/ring/line_stream.h"
+#include "engine/ring/non_temporal_writer.h"
 #include "engine/ring/store_choice.h"
 #include "tests/support/check.h"
 
@@ -21,7 +21,7 @@ TEST_CASE("a line stream writes its bytes and no others, however they are cut", 
       Bytes expected = written;
       detail::copy_bytes(ByteView(source).first(total), &expected[start]);
       {
-        detail::LineStream stream(&written[start]);
+        detail::NonTemporalWriter stream(&written[start]);
         for (ByteView rest = ByteView(source).first(total); !rest.empty();) {
           const std::size_t length = std::min<std::size_t>(random() % (longest + 1), rest.size());
           stream.append(rest.first(length));

@@ -10,7 +10,7 @@ using detail::SlotPool;
 TEST_CASE("lanes that wait for a slot get one in turn", "[unit]") {
   const BackendContext context{};
   const auto backend = must(tcp::backend_factory().create(context));
-  const auto pool = must(SlotPool::create(*backend, must(detail::make_host_stages(2, 4096)),
+  const auto pool = must(SlotPool::create(*backend, must(detail::make_host_buffers(2, 4096)),
                                           std::nullopt, Access::local, 2));
   SlotPool::Borrower busy(1);
   SlotPool::Borrower same_peer(1);
@@ -36,7 +36,7 @@ TEST_CASE("lanes that wait for a slot get one in turn", "[unit]") {
 TEST_CASE("a peer's busy lanes share its slots evenly", "[unit]") {
   const BackendContext context{};
   const auto backend = must(tcp::backend_factory().create(context));
-  const auto pool = must(SlotPool::create(*backend, must(detail::make_host_stages(16, 4096)),
+  const auto pool = must(SlotPool::create(*backend, must(detail::make_host_buffers(16, 4096)),
                                           std::nullopt, Access::local, 6));
   SlotPool::Borrower slow(1);
   SlotPool::Borrower fast(1);

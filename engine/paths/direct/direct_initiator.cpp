@@ -8,9 +8,9 @@ namespace {
 constexpr std::size_t most_chunks = 1024;
 constexpr int chains_in_a_round = 8;
 
-/// It starts with a probe. Chunks pass through it in order. Each cursor is the number of the first
-/// chunk not yet that far: head of the ring <= ended <= moved <= posted <= tail of the ring. A
-/// packed chunk only keeps its place here, until the SlotSender has ended it.
+/// The lane starts with a probe. Chunks then pass through in order. Each cursor is the number of
+/// the first chunk not yet that far: head of the ring <= ended <= moved <= posted <= tail of the
+/// ring. A packed chunk only keeps its place here, until the SlotSender has ended it.
 class DirectInitiator final : public LaneDriver {
  public:
   DirectInitiator(std::unique_ptr<DirectLane> lane, const DriverSetting& setting,
@@ -22,7 +22,7 @@ class DirectInitiator final : public LaneDriver {
         batch_(*options.post_batch),
         atomic_stall_timeout_(std::chrono::ceil<Duration>(2 * *options.fence_timeout)),
         rate_(limits),
-        slots_(setting.route, setting.peer.id()),
+        slots_(queue_, setting.route, setting.peer.id()),
         queue_(std::move(lane), setting.generation, batch_ + 1),
         entries_(batch_ * std::max(queue_.limits().write_entries, queue_.limits().read_entries)) {}
 
@@ -30,16 +30,14 @@ class DirectInitiator final : public LaneDriver {
 
   Result<Activity> progress(TimePoint now) override {
     Activity activity = Activity::idle;
-    if (const Status status =
-            probe_ < Probe::answered ? run_probe(now, activity) : run(now, activity);
-        !status) {
-      // All but the root cause. The ledger knows; a NIC may purge their completions.
-      const std::uint32_t left = queue_.ledger().abandon();
-      count(counters_.flushed, left - (blamed_chunk_ && left > 0 ? 1 : 0));
-      broken_ = true;
-      return fail(status.error());
-    }
-    return activity;
+    const Status status = probe_ < Probe::answered ? run_probe(now, activity) : run(now, activity);
+    if (status) return activity;
+    // All requests but the failed one are flushed. The ledger counts them, since a NIC may purge
+    // their completions.
+    const std::uint32_t left = queue_.ledger().abandon();
+    count(counters_.flushed, left - (failed_chunk_ && left > 0 ? 1 : 0));
+    broken_ = true;
+    return fail(status.error());
   }
 
   TimePoint due() const override {
@@ -55,8 +53,8 @@ class DirectInitiator final : public LaneDriver {
     for (; chunks_.head() < ended_; chunks_.pop()) source_->settle(chunks_.front().refusal);
     if (!std::exchange(broken_, false)) return;
     LaneFailure failure{stalled_};
-    if (blamed_chunk_ && *blamed_chunk_ >= chunks_.head())
-      failure.chunk = *blamed_chunk_ - chunks_.head();
+    if (failed_chunk_ && *failed_chunk_ >= chunks_.head())
+      failure.chunk = *failed_chunk_ - chunks_.head();
     source_->failed(failure);
   }
 
@@ -86,7 +84,7 @@ class DirectInitiator final : public LaneDriver {
     Chunk chunk;
     /// For a read into GPU memory.
     GpuBarrier barrier;
-    /// The target would not take its notification or its frame, or the lane its atomic.
+    /// The target refused the notification or the frame, or the lane has no atomics.
     std::optional<ChunkError> refusal;
     /// For an atomic.
     std::uint64_t request = 0;
@@ -121,9 +119,9 @@ class DirectInitiator final : public LaneDriver {
     }
     for (const LaneMessage& message : harvest.messages) RAILIO_TRY(on_answer(message));
     const std::uint64_t moving_before = moving_bytes_;
-    slots_.note_arrivals(queue_);
+    slots_.on_completions();
     RAILIO_TRY(advance(activity));
-    if (harvest.failure) return fail(blame(*harvest.failure, harvest.failed_request));
+    if (harvest.failure) return fail(attribute_failure(*harvest.failure, harvest.failed_request));
     if (!harvest.messages.empty()) awaited_since_ = never;
     RAILIO_TRY(keep_alive(now));
     rate_.observe(now, queue_.ledger().outstanding() > 0, !harvest.completed.empty(),
@@ -144,7 +142,7 @@ class DirectInitiator final : public LaneDriver {
   Status post_probe() { return queue_.add_probe(posted_) > 0 ? queue_.post() : Status(); }
 
   Status move_slots(Activity& activity) {
-    const Result<Activity> moved = slots_.progress(queue_, posted_);
+    const Result<Activity> moved = slots_.progress(posted_);
     RAILIO_TRY(moved);
     activity |= *moved;
     return queue_.chain_length() > 0 ? post_chain(activity) : Status();
@@ -189,7 +187,7 @@ class DirectInitiator final : public LaneDriver {
       if (posted_ == chunks_.tail() || bytes >= chain_bytes) break;
       const Chunk& chunk = chunks_[posted_].chunk;
       if (chunk.path == Path::packed) {
-        // It ends only after the writes before it, and holds the window until then.
+        // A packed chunk ends only after the writes before it, and holds the window until then.
         marker_due_ = true;
         ++posted_;
         continue;
@@ -262,15 +260,15 @@ class DirectInitiator final : public LaneDriver {
   bool add_marker() {
     if (!queue_.may_request()) return false;
     LaneHeader header{.kind = LaneHeader::Kind::marker, .value = unmarked_gpus_};
-    ByteView note;
+    ByteView notification;
     if (notification_due_) {
       const Chunk& chunk = chunks_[posted_ - 1].chunk;
       header.transfer = chunk.job->id;
       header.lease = chunk.job->lease;
       header.notification = chunk.notification;
-      note = chunk.job->notification;
+      notification = chunk.job->notification;
     }
-    queue_.add_request(posted_, header, note);
+    queue_.add_request(posted_, header, notification);
     markers_.push(posted_);
     marker_due_ = notification_due_ = unmarked_ = false;
     unmarked_gpus_ = 0;
@@ -281,7 +279,9 @@ class DirectInitiator final : public LaneDriver {
     const auto answer = queue_.open_answer(message);
     RAILIO_TRY(answer);
     if (answer->header.kind != LaneHeader::Kind::done) return slots_.on_answer(*answer);
-    if (markers_.empty()) return protocol_error("it answered a marker that was not sent");
+    if (markers_.empty())
+      return protocol_error("it answered a marker that was not sent: sequence {}",
+                            answer->header.sequence);
     const std::uint64_t covered = markers_.front();
     if (auto refusal = answer->header.error(answer->text)) {
       if (covered <= ended_ || chunks_[covered - 1].chunk.notification == 0) return fail(*refusal);
@@ -330,10 +330,10 @@ class DirectInitiator final : public LaneDriver {
     return {};
   }
 
-  Error blame(const Error& failure, std::optional<std::uint64_t> request) {
+  Error attribute_failure(const Error& failure, std::optional<std::uint64_t> request) {
     auto number = request ? slots_.chunk_of(*request) : std::nullopt;
     if (request && !number) number = queue_.ledger().chunk_of(*request);
-    blamed_chunk_ = number;
+    failed_chunk_ = number;
     if (!number || *number >= chunks_.tail()) return failure;
     return make_error(failure.code, "{} (first seen on transfer {})", failure.message,
                       chunks_[*number].chunk.job->id);
@@ -343,7 +343,7 @@ class DirectInitiator final : public LaneDriver {
   RailCounters& counters_;
   const Route route_;
   const std::size_t batch_;
-  /// As a stream has. An atomic is never sent again, so a false stall would fail it.
+  /// As long as a stream's. An atomic is never retried, so a false stall would fail it.
   const Duration atomic_stall_timeout_;
   RateEstimator rate_;
   SlotSender slots_;
@@ -378,7 +378,7 @@ class DirectInitiator final : public LaneDriver {
   TimePoint keepalive_due_ = never;
   bool broken_ = false;
   bool stalled_ = false;
-  std::optional<std::uint64_t> blamed_chunk_;
+  std::optional<std::uint64_t> failed_chunk_;
 };
 
 }  // namespace

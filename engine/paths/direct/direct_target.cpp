@@ -11,7 +11,7 @@ class DirectTarget final : public LaneDriver {
   DirectTarget(std::unique_ptr<DirectLane> lane, std::uint32_t generation, std::uint64_t peer,
                std::unique_ptr<TargetHost> host, FindSlots find_slots)
       : host_(std::move(host)),
-        slots_(*host_, peer, std::move(find_slots)),
+        slots_(queue_, *host_, peer, std::move(find_slots)),
         queue_(std::move(lane), generation, answers_in_a_chain) {}
 
   Lane& lane() override { return queue_.lane(); }
@@ -31,7 +31,7 @@ class DirectTarget final : public LaneDriver {
       }
       answer(markers_.front());
     }
-    const auto served = slots_.progress(queue_);
+    const auto served = slots_.progress();
     RAILIO_TRY(served);
     if (queue_.chain_length() == 0) return activity |= *served;
     RAILIO_TRY(queue_.post());
@@ -41,18 +41,17 @@ class DirectTarget final : public LaneDriver {
  private:
   struct Marker {
     LaneHeader header;
-    Bytes note;
+    Bytes notification;
     GpuBarrier barrier;
   };
 
   Status admit(const LaneMessage& message) {
     const auto received = queue_.open_request(message);
     RAILIO_TRY(received);
-    if (received->header.kind != LaneHeader::Kind::marker)
-      return slots_.admit(*received, queue_.lane());
+    if (received->header.kind != LaneHeader::Kind::marker) return slots_.admit(*received);
     Marker& marker = markers_.claim();
     marker.header = received->header;
-    marker.note.assign(received->text.begin(), received->text.end());
+    marker.notification.assign(received->text.begin(), received->text.end());
     marker.barrier.start(queue_.lane(), marker.header.value);
     return {};
   }
@@ -60,7 +59,7 @@ class DirectTarget final : public LaneDriver {
   void answer(const Marker& marker) {
     std::optional<Error> refusal;
     if (const LaneHeader& header = marker.header; header.notification != 0) {
-      refusal = error_of(host_->deliver(header.notification, header.lease, marker.note));
+      refusal = error_of(host_->deliver(header.notification, header.lease, marker.notification));
     }
     queue_.add_answer(marker.header.answer(refusal),
                       refusal ? as_bytes(refusal->message) : ByteView());

@@ -43,8 +43,8 @@ Status list_shares(const Transports& transports, const Memory& memory,
 
 }  // namespace
 
-void Exporter::lend(const RegionPtr& region) {
-  if (lent_.emplace(region->id, region).second) region->use->users.add(shared_from_this());
+void Exporter::export_region(const RegionPtr& region) {
+  if (exported_.emplace(region->id, region).second) region->use->users.add(shared_from_this());
 }
 
 void Exporter::offer(const std::vector<MapRequest>& requests, Mapped answered) {
@@ -52,7 +52,7 @@ void Exporter::offer(const std::vector<MapRequest>& requests, Mapped answered) {
   control::MapRegions offer{++last_offer_, {}, {}};
   for (const auto& [destination, source] : requests) {
     if (source->is_closing()) return answered(fail(source->closed_error()));
-    lend(source);
+    export_region(source);
     offer.sources.push_back(source->id);
     offer.destinations.push_back(destination);
   }
@@ -70,17 +70,19 @@ void Exporter::on(const control::RegionsMapped& answer) {
 Result<RegionPtr> Exporter::find(std::uint64_t region) {
   if (!*context_.runtime.options.gpu_mapping)
     return fail(ErrorCode::unsupported, "gpu_mapping is off");
-  if (is_sharing_) return fail(ErrorCode::exhausted, "it has yet to answer the last request");
+  if (is_sharing_)
+    return fail(ErrorCode::exhausted, "the previous AskShares is still being answered");
   if (is_inbound_)
-    RAILIO_TRY(context_.regions.find(region).map([this](const RegionPtr& own) { lend(own); }));
-  const auto loan = lent_.find(region);
-  if (loan == lent_.end() || !loan->second)
+    RAILIO_TRY(
+        context_.regions.find(region).map([this](const RegionPtr& own) { export_region(own); }));
+  const auto entry = exported_.find(region);
+  if (entry == exported_.end() || !entry->second)
     return fail(ErrorCode::closed, "region {} is closed, or was not offered", region);
   for (const Transport& transport : context_.transports) {
-    if (transport.shares_memory && loan->second->backends[transport.index].registration)
-      return loan->second;
+    if (transport.shares_memory && entry->second->backends[transport.index].registration)
+      return entry->second;
   }
-  return fail(ErrorCode::denied, "{} is not registered for shared memory", loan->second->label());
+  return fail(ErrorCode::denied, "{} is not registered for shared memory", entry->second->label());
 }
 
 void Exporter::on(const control::AskShares& ask) {
@@ -111,26 +113,26 @@ void Exporter::recall(std::uint64_t id, RegionPtr& region) {
 }
 
 void Exporter::recall_all() {
-  for (auto& [id, region] : lent_) recall(id, region);
+  for (auto& [id, region] : exported_) recall(id, region);
 }
 
 void Exporter::release_region(std::uint64_t region, const Error& /*why*/, Task released) {
-  const auto loan = lent_.find(region);
-  if (loan == lent_.end()) return released();
-  recall(region, loan->second);
+  const auto entry = exported_.find(region);
+  if (entry == exported_.end()) return released();
+  recall(region, entry->second);
   recalls_.start({Recalls::Kind::region, region}, {std::move(released)});
 }
 
 void Exporter::on(const control::Unmapped& answer) {
   recalls_.heard_from_peer();
   recalls_.complete({Recalls::Kind::region, answer.region});
-  const auto loan = lent_.find(answer.region);
-  if (loan != lent_.end() && !loan->second) lent_.erase(loan);
+  const auto entry = exported_.find(answer.region);
+  if (entry != exported_.end() && !entry->second) exported_.erase(entry);
 }
 
 void Exporter::abort(const Error& why) {
   is_aborted_ = true;
-  lent_.clear();
+  exported_.clear();
   recalls_.complete_all();
   for (const auto& [request, answered] : std::exchange(offers_, {})) answered(fail(why));
 }

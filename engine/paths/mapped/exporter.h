@@ -21,11 +21,11 @@ class Exporter final : public RegionUser, public std::enable_shared_from_this<Ex
 
   void release_region(std::uint64_t region, const Error& why, Task released) override;
   void recall_all();
-  bool is_idle() const { return lent_.empty(); }
+  bool is_idle() const { return exported_.empty(); }
   void abort(const Error& why);
 
  private:
-  void lend(const RegionPtr& region);
+  void export_region(const RegionPtr& region);
   void recall(std::uint64_t id, RegionPtr& region);
   Result<RegionPtr> find(std::uint64_t region);
 
@@ -33,7 +33,7 @@ class Exporter final : public RegionUser, public std::enable_shared_from_this<Ex
   const std::shared_ptr<PeerContext> peer_;
   const bool is_inbound_;
   /// Null once it is recalled, until the peer has unmapped it.
-  std::map<std::uint64_t, RegionPtr> lent_;
+  std::map<std::uint64_t, RegionPtr> exported_;
   Recalls recalls_{context_.runtime, [](Recalls::Kind /*kind*/, const Task& fenced) { fenced(); }};
   std::map<std::uint64_t, Mapped> offers_;
   std::uint64_t last_offer_ = 0;

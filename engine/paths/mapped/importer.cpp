@@ -30,7 +30,7 @@ struct Importer::Attempt {
   control::AskShares request{};
   /// For a source in this process: why the GPU cannot use it where it lies, so that it is imported.
   std::string out_of_reach{};
-  Status status{};
+  std::optional<Error> error{};
 };
 
 void Importer::map(const std::vector<MapRequest>& requests, Mapped mapped) {
@@ -67,7 +67,7 @@ void Importer::on(const control::MapRegions& request) {
 
 void Importer::on(const control::Unmap& recall) {
   if (recall.region == 0 || steps_.size() >= 2 * most_steps) return;
-  // Its owner is waiting, and any later attempt to map it is refused.
+  // First in line: the region's owner is waiting, and refuses any later attempt to map it.
   steps_.push_front({{recall.region, nullptr}});
   proceed();
 }
@@ -100,56 +100,60 @@ void Importer::ask() {
   for (const Transport& transport : context_.transports) {
     const Available<std::size_t> offer = peer_->offer_of(transport);
     if (!transport.shares_memory || !offer) continue;
-    attempt_->request = {attempt_->step.request.remote, attempt_->work->mapped_bytes(), 0,
-                         transport.name};
-    return work_on([&transport, description = peer_->introduction().backends[*offer].description](
-                       Attempt& attempt) {
-      return attempt.work->expect_descriptors(transport, description).map([&](Bytes address) {
-        attempt.request.address = std::move(address);
-      });
-    });
+    Attempt& attempt = *attempt_;
+    attempt.request = {attempt.step.request.remote, attempt.work->mapped_bytes(), 0,
+                       transport.name};
+    const Bytes& description = peer_->introduction().backends[*offer].description;
+    return offload(
+        [&attempt, &transport, description] {
+          return attempt.work->expect_descriptors(transport, description, attempt.request.address);
+        },
+        &Importer::send_request);
   }
   finish(fail(ErrorCode::unsupported, "the two engines share no memory"));
+}
+
+void Importer::send_request() {
+  if (context_.in_process && attempt_->out_of_reach.empty()) {
+    attempt_->request.mailbox = runtime_.random() | 1U;
+    context_.in_process->open(attempt_->request.mailbox);
+  }
+  awaits_shares_ = true;
+  peer_->send(attempt_->request);
 }
 
 void Importer::on(const control::Shares& answer) {
   if (!awaits_shares_ || answer.region != attempt_->request.region) return;
   awaits_shares_ = false;
-  const std::uint64_t mailbox = std::exchange(attempt_->request, {}).mailbox;
+  Attempt& attempt = *attempt_;
+  const std::uint64_t mailbox = attempt.request.mailbox;
   const RegionPtr source = mailbox != 0 ? context_.in_process->close(mailbox) : nullptr;
-  if (!source) return work_on([answer](Attempt& attempt) { return attempt.work->add(answer); });
-  work_on([source, is_own = peer_->id() == runtime_.incarnation](Attempt& attempt) {
+  if (!source)
+    return offload([&attempt, answer] { return attempt.work->add(answer); }, &Importer::ask);
+  const auto adopt = [&attempt, source, is_own = peer_->id() == runtime_.incarnation] {
     Status adopted = attempt.work->adopt(source, is_own);
     if (adopted || !source->kind.is_gpu() || !attempt.step.request.local->kind.is_gpu())
       return adopted;
     attempt.out_of_reach = adopted.error().message;
     return Status();
-  });
+  };
+  offload(adopt, &Importer::ask);
 }
 
-void Importer::work_on(std::function<Status(Attempt&)> work) {
+void Importer::offload(std::function<Status()> work, void (Importer::*next)()) {
   runtime_.offload(
       [attempt = attempt_, work = std::move(work)] {
-        attempt->status = work(*attempt);
-        // What it has mapped so far may take long to undo.
-        if (!attempt->status) attempt->work.reset();
+        attempt->error = error_of(work());
+        // Undoing a partial mapping may take long, so that is done here too.
+        if (attempt->error) attempt->work.reset();
       },
-      [this, self = shared_from_this()] {
+      [this, next, self = shared_from_this()] {
         Attempt& attempt = *attempt_;
-        if (!attempt.status && !attempt.out_of_reach.empty()) {
-          attempt.status =
-              fail(about(attempt.out_of_reach + "; and by importing", attempt.status.error()));
-        }
-        if (!attempt.status) return finish(fail(attempt.status.error()));
+        if (attempt.error && !attempt.out_of_reach.empty())
+          attempt.error = about(attempt.out_of_reach + "; and by importing", *attempt.error);
+        if (attempt.error) return finish(fail(*attempt.error));
         if (const MappingPtr made = attempt.work->mapping()) return finish(made);
-        if (closed_) return finish(fail(*closed_));
-        if (attempt.request.backend.empty()) return ask();
-        if (context_.in_process && attempt.out_of_reach.empty()) {
-          attempt.request.mailbox = runtime_.random() | 1U;
-          context_.in_process->open(attempt.request.mailbox);
-        }
-        awaits_shares_ = true;
-        peer_->send(attempt.request);
+        closed_ ? finish(fail(*closed_)) : (this->*next)();
       },
       Executor::Kind::connecting);
 }
@@ -159,7 +163,7 @@ void Importer::finish(const Result<MappingPtr>& result) {
   const MapRequest& request = attempt->step.request;
   Result<MappingPtr> kept = copy_of(result);
   if (result) {
-    // One that was there already has only had a further destination checked.
+    // If the mapping existed already, the attempt has only checked a further destination.
     const auto [entry, is_new] =
         mappings_.emplace(std::pair(request.remote, request.local->kind), *result);
     if (is_new) ++runtime_.counters->mappings, runtime_.resources.add();

@@ -36,7 +36,7 @@ class Importer : public std::enable_shared_from_this<Importer> {
  private:
   struct Batch;
   struct Attempt;
-  /// With no batch, it unmaps `request.remote`, or with 0 for that, everything.
+  /// A step with no batch unmaps `request.remote`, or everything if that is 0.
   struct Step {
     MapRequest request;
     std::shared_ptr<Batch> batch{};
@@ -45,8 +45,9 @@ class Importer : public std::enable_shared_from_this<Importer> {
   void proceed();
   void start(const Step& step);
   void ask();
-  /// Runs `work` on a helper thread, and goes on from what it has made of the attempt.
-  void work_on(std::function<Status(Attempt&)> work);
+  void send_request();
+  /// Runs `work` on a helper thread. Unless that ends the attempt, `next` follows.
+  void offload(std::function<Status()> work, void (Importer::*next)());
   void finish(const Result<MappingPtr>& result);
   void unmap(std::uint64_t source);
 

@@ -17,8 +17,8 @@ bool MappedBinding::has_mappable_pairs() const {
 std::optional<ChunkRule> MappedBinding::rule_for(const Job& job, const RailSpeed& /*speed*/) const {
   const auto is_mapped = [&](const Plan::Block& block) { return carries(job.op, block.pair); };
   if (!state_.any || std::ranges::none_of(job.plan.blocks, is_mapped)) return std::nullopt;
-  // A write is right only if this engine still waits for it afterwards, so its notification
-  // follows.
+  // A write is valid only if its source stayed open throughout, which only this engine knows. So
+  // the notification is sent afterwards.
   return ChunkRule{.binding = this,
                    .most_bytes = Slice::max_mapped_bytes,
                    .use = SliceUse::mapped,

@@ -51,8 +51,8 @@ Status MappedCopy::bind(ByteView layout, std::uint64_t bytes, std::uint64_t leas
                 "a mapped copy is malformed: it states {} bytes, and a first layout of {}", bytes,
                 first_bytes);
   }
-  RAILIO_TRY(to_.slice.decode(layout.first(first_bytes), bytes, Slice::Use::mapped));
-  RAILIO_TRY(from_.slice.decode(layout.subspan(first_bytes), bytes, Slice::Use::mapped));
+  RAILIO_TRY(to_.slice.decode(layout.first(first_bytes), bytes, SliceUse::mapped));
+  RAILIO_TRY(from_.slice.decode(layout.subspan(first_bytes), bytes, SliceUse::mapped));
   error_ = error_of(to_.resolve(Op::write, lease, host));
   if (error_) return {};
   error_ = error_of(
@@ -71,7 +71,7 @@ Status MappedCopy::resolve_source(const ResolvedSlice::FindMapping& find) {
 }
 
 void MappedCopy::reset() {
-  run_.reset();
+  run_ = {};
   copier_.reset();
   from_.reset();
   to_.reset();

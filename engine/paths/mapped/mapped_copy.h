@@ -12,17 +12,12 @@ using FindMapping = std::function<Result<MappingPtr>(std::uint64_t region, Memor
 void encode_both_sides(const Chunk& chunk, Slice& scratch, Bytes& out);
 /// The layout of a `check` frame: the ids of the target's regions.
 void encode_sources(const Chunk& chunk, Bytes& out);
-/// Whether those regions, and the lease, still stand.
+/// Whether those regions, and the lease, are still open.
 ChunkResult<> check_sources(ByteView layout, std::uint64_t lease, TargetHost& host);
 
 /// One chunk on the mapped path, at the owner of its destination.
 class MappedCopy {
  public:
-  MappedCopy() = default;
-  MappedCopy(const MappedCopy&) = delete;
-  MappedCopy& operator=(const MappedCopy&) = delete;
-  ~MappedCopy() { reset(); }
-
   /// A read, at its initiator.
   void bind(const Chunk& chunk);
   /// A write, at its target. An error is a malformed layout; a refusal ends the copy in error().

@@ -15,12 +15,12 @@ Status reach_region(const Memory::Gpu& gpu, RegionState& region) {
 
 }  // namespace
 
-Result<Bytes> MappingAttempt::expect_descriptors(const Transport& transport,
-                                                 const Bytes& peer_description) {
-  auto lane = transport.open_for_descriptors(true, peer_description);
-  RAILIO_TRY(lane);
-  descriptor_lane_ = std::move(*lane);
-  return descriptor_lane_->address();
+Status MappingAttempt::expect_descriptors(const Transport& transport, const Bytes& peer_description,
+                                          Bytes& address) {
+  return transport.open_for_descriptors(true, peer_description).map([&](auto lane) {
+    address = lane->address();
+    descriptor_lane_ = std::move(lane);
+  });
 }
 
 Status MappingAttempt::add(const control::Shares& answer) {
@@ -37,9 +37,8 @@ Status MappingAttempt::add(const control::Shares& answer) {
     total_bytes_ = answer.bytes;
   }
   if (answer.shares.empty() || !(Checked(answer.lead) + answer.size).at_most(total_bytes_)) {
-    return protocol_error(fmt::format("it puts {} bytes at {} in {} allocations of {} bytes in all",
-                                      answer.size, answer.lead, answer.shares.size(),
-                                      total_bytes_));
+    return protocol_error("it puts {} bytes at {} in {} allocations of {} bytes in all",
+                          answer.size, answer.lead, answer.shares.size(), total_bytes_);
   }
 
   std::vector<control::UniqueFd> descriptors;

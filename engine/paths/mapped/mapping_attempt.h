@@ -12,8 +12,9 @@ class MappingAttempt {
   MappingAttempt(const MappingContext& context, RegionPtr destination)
       : context_(context), destination_(std::move(destination)) {}
 
-  /// Before each request: gives the address to which the peer can bring descriptors.
-  Result<Bytes> expect_descriptors(const Transport& transport, const Bytes& peer_description);
+  /// Before each request: opens a lane, at `address`, over which the peer can pass descriptors.
+  Status expect_descriptors(const Transport& transport, const Bytes& peer_description,
+                            Bytes& address);
   /// The peer's answer to that request.
   Status add(const control::Shares& answer);
   /// In place of all answers, for a region of this process, and perhaps of this very engine.

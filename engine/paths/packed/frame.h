@@ -17,11 +17,12 @@ struct Frame {
   std::unique_ptr<MappedCopy> mapped;
 
   bool is_copy() const { return header.kind == LaneHeader::Kind::copy; }
-  /// At its receiver. Says whether what it brings is visible or lost, and is asked until it is.
-  bool land() {
-    return is_copy() ? mapped->run() : header.kind == LaneHeader::Kind::read || payload.land();
+  /// At the receiver: polled until the payload is visible in its pages, or lost.
+  bool copy_in() {
+    return is_copy() ? mapped->run() : header.kind == LaneHeader::Kind::read || payload.stage_in();
   }
 
+  std::size_t head_bytes() const { return sizeof header + body.size(); }
   ByteView layout() const { return ByteView(body).first(header.layout_bytes); }
   ByteView text() const { return ByteView(body).subspan(header.layout_bytes); }
 

@@ -8,7 +8,7 @@ constexpr int pieces_in_a_round = 16;
 /// Enough for the next header and a short layout, without taking much of its payload.
 constexpr std::size_t peek_bytes = 1024;
 /// With this much waiting for a GPU, the rest stays in the stream.
-constexpr std::uint64_t most_landing_bytes = 4 << 20;
+constexpr std::uint64_t most_pending_bytes = 4 << 20;
 
 }  // namespace
 
@@ -16,9 +16,9 @@ Result<Activity> FrameReader::pump(Handler& handler) {
   Activity activity = Activity::idle;
   for (int i = 0;; ++i) {
     RAILIO_TRY(parse(handler));
-    RAILIO_TRY(finish_landed(handler, activity));
+    RAILIO_TRY(finish_received(handler, activity));
     if (i == (ring_ != nullptr ? pieces_in_a_round : receives_in_a_round) ||
-        landing_bytes() >= most_landing_bytes)
+        pending_bytes() >= most_pending_bytes)
       break;
     const auto more = receive();
     RAILIO_TRY(more);
@@ -42,22 +42,22 @@ Status FrameReader::parse(Handler& handler) {
       part_ = Part::payload;
     }
     if (Payload& payload = frame_->payload; receives_payload()) {
-      payload.make_room();
+      payload.prepare_receive();
       expect_in_place_ = payload.in_place();
       const std::size_t bytes = std::min<std::uint64_t>(payload.left(), unread_.size());
       if (bytes > 0) payload.scatter(unread_.first(bytes));
       unread_ = unread_.subspan(bytes);
       if (payload.left() > 0) return {};
     }
-    landing_.push(std::move(frame_));
+    received_.push(std::move(frame_));
     part_ = Part::header;
   }
 }
 
-std::uint64_t FrameReader::landing_bytes() const {
+std::uint64_t FrameReader::pending_bytes() const {
   std::uint64_t bytes = 0;
-  for (std::uint64_t i = landing_.head(); i < landing_.tail(); ++i)
-    bytes += landing_[i]->is_copy() ? landing_[i]->body.size() : landing_[i]->header.value;
+  for (std::uint64_t i = received_.head(); i < received_.tail(); ++i)
+    bytes += received_[i]->is_copy() ? received_[i]->body.size() : received_[i]->header.value;
   return bytes;
 }
 
@@ -79,13 +79,13 @@ bool FrameReader::collect(std::span<std::byte> part) {
 
 Status FrameReader::start_body() {
   const LaneHeader& header = frame_->header;
-  const std::size_t most = frame_->is_copy() ? 4 + 2 * Slice::max_encoded_bytes(Slice::Use::mapped)
-                                             : Slice::max_encoded_bytes(Slice::Use::frame);
+  const std::size_t most = frame_->is_copy() ? 4 + 2 * Slice::max_encoded_bytes(SliceUse::mapped)
+                                             : Slice::max_encoded_bytes(SliceUse::frame);
   if (header.generation != generation_ || header.layout_bytes > most ||
       header.text_bytes > packed_text_bytes) {
     return protocol_error(
-        fmt::format("a frame's header is malformed: generation {}, layout_bytes {}, text_bytes {}",
-                    header.generation, header.layout_bytes, header.text_bytes));
+        "a frame's header is malformed: generation {}, layout_bytes {}, text_bytes {}",
+        header.generation, header.layout_bytes, header.text_bytes);
   }
   frame_->body.resize(std::size_t{header.layout_bytes} + header.text_bytes);
   part_ = Part::body;
@@ -105,7 +105,7 @@ Result<bool> FrameReader::receive() {
     count = payload.expose(std::span(vectors).first(Payload::most_vectors));
     for (const iovec& vector : std::span(vectors).first(count)) placed += vector.iov_len;
   }
-  // Whatever comes after the exposed bytes lands in the buffer, and parse() deals with it.
+  // Whatever comes after the exposed bytes goes into the buffer, and parse() deals with it.
   const bool peek = placed > 0 || (expect_in_place_ && !receives_payload());
   vectors[count++] = {buffer_->data(), peek ? peek_bytes : buffer_->size()};
 
@@ -117,15 +117,15 @@ Result<bool> FrameReader::receive() {
   return *bytes > 0;
 }
 
-Status FrameReader::finish_landed(Handler& handler, Activity& activity) {
-  // Every frame is asked, since that is also what starts its GPU copy.
+Status FrameReader::finish_received(Handler& handler, Activity& activity) {
+  // Every frame is polled, since that is also what starts its GPU copy.
   bool blocked = false;
-  for (std::uint64_t i = landing_.head(); i < landing_.tail(); ++i) {
-    blocked |= !landing_[i]->land();
+  for (std::uint64_t i = received_.head(); i < received_.tail(); ++i) {
+    blocked |= !received_[i]->copy_in();
     if (blocked) continue;
-    FramePtr landed = std::move(landing_.front());
-    landing_.pop();
-    RAILIO_TRY(handler.finish(std::move(landed)));
+    FramePtr frame = std::move(received_.front());
+    received_.pop();
+    RAILIO_TRY(handler.finish(std::move(frame)));
     activity |= Activity::worked;
   }
   if (blocked) activity |= Activity::waiting;

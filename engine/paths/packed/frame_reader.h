@@ -25,7 +25,7 @@ class FrameReader {
         spare_(spare) {}
 
   /// Frames that have arrived and are not finished.
-  std::size_t size() const { return landing_.size(); }
+  std::size_t size() const { return received_.size(); }
 
   Result<Activity> pump(Handler& handler);
 
@@ -39,10 +39,10 @@ class FrameReader {
   Status start_body();
   /// False if nothing has arrived.
   Result<bool> receive();
-  Status finish_landed(Handler& handler, Activity& activity);
+  Status finish_received(Handler& handler, Activity& activity);
 
   bool receives_payload() const;
-  std::uint64_t landing_bytes() const;
+  std::uint64_t pending_bytes() const;
 
   StreamLane& lane_;
   /// The same, if payloads can be scattered straight out of it.
@@ -58,7 +58,7 @@ class FrameReader {
   std::size_t collected_ = 0;
   /// The last payload went straight to its place, and so the next most likely will.
   bool expect_in_place_ = false;
-  Ring<FramePtr> landing_;
+  Ring<FramePtr> received_;
 };
 
 }  // namespace railio::detail

@@ -1,6 +1,6 @@
 #include "engine/paths/packed/frame_writer.h"
 
-#include "engine/ring/line_stream.h"
+#include "engine/ring/non_temporal_writer.h"
 
 namespace railio::detail {
 namespace {
@@ -10,7 +10,7 @@ constexpr int ring_pieces_in_a_round = 16;
 constexpr std::size_t gpu_lookahead = 4;
 constexpr std::size_t capacity = std::tuple_size_v<Buffer>;
 static_assert(capacity >=
-              sizeof(LaneHeader) + Slice::max_encoded_bytes(Slice::Use::frame) + packed_text_bytes);
+              sizeof(LaneHeader) + Slice::max_encoded_bytes(SliceUse::frame) + packed_text_bytes);
 
 }  // namespace
 
@@ -23,7 +23,7 @@ Result<Activity> FrameWriter::flush() {
     RAILIO_TRY(more);
     if (*more) continue;
     for (std::size_t ahead = 0; ahead < std::min(frames_.size(), gpu_lookahead); ++ahead) {
-      frames_[frames_.head() + ahead]->payload.spill();
+      frames_[frames_.head() + ahead]->payload.move_to_heap();
     }
     break;
   }
@@ -36,13 +36,14 @@ void FrameWriter::stage_ahead(Activity& activity) {
     payload.stage_out(i > 0);
     // A running copy keeps its region from closing, so it is watched even if the stream is full.
     if (payload.is_copying()) activity |= Activity::waiting;
-    if (payload.awaits_stage()) break;
+    if (payload.awaits_buffer()) break;
   }
 }
 
 Result<bool> FrameWriter::may_start(Activity& activity) {
   Frame& frame = *frames_.front();
-  if (!frame.payload.stage_out(false)) {
+  // stage_ahead() has polled a running copy in this round already.
+  if (frame.payload.is_copying() || !frame.payload.stage_out(false)) {
     activity |= Activity::waiting;
     return false;
   }
@@ -52,7 +53,6 @@ Result<bool> FrameWriter::may_start(Activity& activity) {
 }
 
 void FrameWriter::end_first() {
-  head_packed_ = false;
   head_bytes_packed_ = 0;
   if (Frame& frame = *frames_.front(); frame.header.kind == LaneHeader::Kind::data) {
     return frame.become_answer(frame.payload.lost());
@@ -81,11 +81,10 @@ Result<bool> FrameWriter::fill_ring(Activity& activity) {
       room = room.subspan(part.size());
       head_bytes_packed_ += part.size();
     }
-    head_packed_ = head_bytes_packed_ == sizeof frame.header + frame.body.size();
     const std::size_t bytes = std::min<std::uint64_t>(frame.payload.left(), room.size());
     if (bytes > 0) gather_into_ring(frame.payload, room.first(bytes));
     room = room.subspan(bytes);
-    if (head_packed_ && frame.payload.left() == 0) end_first();
+    if (is_head_packed() && frame.payload.left() == 0) end_first();
   }
   if (room.size() == piece->size()) return false;
   ring_->commit(piece->size() - room.size());
@@ -95,28 +94,22 @@ Result<bool> FrameWriter::fill_ring(Activity& activity) {
 
 void FrameWriter::gather_into_ring(Payload& payload, std::span<std::byte> room) {
   static_assert(RingStream::piece_bytes <= capacity);
-  if (!LineStream::passes_caches || room.size() < StoreChoice::least_bytes) {
+  if (!NonTemporalWriter::is_supported || room.size() < StoreChoice::least_bytes) {
     return payload.gather(room);
   }
   // Not the engine's clock: this times the processor, and changes no outcome.
   const TimePoint start = std::chrono::steady_clock::now();
-  stores_.streams() ? payload.stream(room, buffers_) : payload.gather(room);
+  stores_.streams() ? payload.gather_non_temporal(room, buffers_) : payload.gather(room);
   stores_.observe(room.size(), start, std::chrono::steady_clock::now());
-}
-
-Result<bool> FrameWriter::fill_socket(Activity& activity) {
-  RAILIO_TRY(pack(activity));
-  return send(activity);
 }
 
 Status FrameWriter::pack(Activity& activity) {
   while (!frames_.empty()) {
     Payload& payload = frames_.front()->payload;
-    if (!head_packed_) {
+    if (!is_head_packed()) {
       const auto ready = may_start(activity);
       RAILIO_TRY(ready);
       if (!*ready || !pack_head(*frames_.front())) break;
-      head_packed_ = true;
     }
     if (payload.left() > 0 && !payload.in_place()) {
       if (!buffer_) buffer_ = buffers_.borrow_or_make();
@@ -133,22 +126,23 @@ Status FrameWriter::pack(Activity& activity) {
 }
 
 bool FrameWriter::pack_head(const Frame& frame) {
-  const std::size_t head = sizeof frame.header + frame.body.size();
   const std::uint64_t copied = frame.payload.in_place() ? 0 : frame.payload.left();
-  if (packed_ > 0 && packed_ + head + copied > capacity) return false;
+  if (packed_ > 0 && packed_ + frame.head_bytes() + copied > capacity) return false;
   if (!buffer_) buffer_ = buffers_.borrow_or_make();
   copy_bytes(frame.body, copy_bytes(frame.header.bytes(), buffer_->data() + packed_));
-  packed_ += head;
+  head_bytes_packed_ = frame.head_bytes();
+  packed_ += head_bytes_packed_;
   return true;
 }
 
-Result<bool> FrameWriter::send(Activity& activity) {
+Result<bool> FrameWriter::fill_socket(Activity& activity) {
+  RAILIO_TRY(pack(activity));
   std::array<iovec, 1 + Payload::most_vectors> vectors;
   std::size_t count = 0;
   const std::size_t buffered = packed_ - sent_;
   if (buffered > 0) vectors[count++] = {buffer_->data() + sent_, buffered};
   Payload* exposed = nullptr;
-  if (head_packed_ && frames_.front()->payload.in_place()) {
+  if (is_head_packed() && frames_.front()->payload.in_place()) {
     exposed = &frames_.front()->payload;
     count += exposed->expose(std::span(vectors).subspan(count));
     if (exposed->lost()) activity |= Activity::worked;

@@ -18,13 +18,16 @@ class FrameWriter {
   void push(FramePtr frame) { frames_.push(std::move(frame)); }
   /// Frames that may still read their payload.
   std::size_t unsent() const {
-    const bool first_is_through = head_packed_ && frames_[frames_.head()]->payload.left() == 0;
+    const bool first_is_through = is_head_packed() && frames_[frames_.head()]->payload.left() == 0;
     return frames_.size() - (first_is_through ? 1 : 0);
   }
 
   Result<Activity> flush();
 
  private:
+  bool is_head_packed() const {
+    return head_bytes_packed_ > 0 && head_bytes_packed_ == frames_[frames_.head()]->head_bytes();
+  }
   void stage_ahead(Activity& activity);
   /// Whether the first frame's bytes are at hand.
   Result<bool> may_start(Activity& activity);
@@ -37,15 +40,13 @@ class FrameWriter {
   /// Moves what it can of the first frames into the buffer.
   Status pack(Activity& activity);
   bool pack_head(const Frame& frame);
-  Result<bool> send(Activity& activity);
 
   StreamLane& lane_;
   RingStream* const ring_;
   BufferPool& buffers_;
   SpareFrames& spare_;
   Ring<FramePtr> frames_;
-  bool head_packed_ = false;
-  /// In a ring, a long layout goes in several pieces.
+  /// Of the first frame's header and body. In a ring, a long layout goes in several pieces.
   std::size_t head_bytes_packed_ = 0;
   StoreChoice stores_;
   BufferPool::Loan buffer_;

@@ -1,6 +1,6 @@
 #include "engine/paths/packed/frame_reader.h"
 #include "engine/paths/packed/frame_writer.h"
-#include "engine/paths/packed/stream_drivers.h"
+#include "engine/paths/packed/packed_path.h"
 
 namespace railio::detail {
 namespace {
@@ -77,7 +77,7 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
   }
 
   Activity frame_chunks() {
-    // Each is asked, since that is also what starts its copy.
+    // Each chunk is polled, since that is also what starts its copy.
     for (std::uint64_t i = framed_; i < chunks_.tail(); ++i) {
       if (!is_copied(chunks_[i]) || i > framed_) continue;
       writer_.push(make_frame(chunks_[i]));
@@ -118,7 +118,8 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     return frame;
   }
 
-  /// If its pages are gone, it becomes an empty write, which keeps its place among the answers.
+  /// If the file's pages are gone, the frame becomes an empty write, which keeps its place among
+  /// the answers.
   bool read_file(Frame& frame, Entry& entry) {
     frame.payload.stage_out(false);
     entry.error = frame.payload.lost();
@@ -136,7 +137,7 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     // An answer to a frame that is still being sent would free its memory under the writer.
     if (answered_ >= framed_ - writer_.unsent() ||
         header.sequence != static_cast<std::uint32_t>(answered_)) {
-      return protocol_error("an answer is out of turn");
+      return protocol_error("an answer is out of turn: sequence {}", header.sequence);
     }
     Entry& entry = chunks_[answered_];
     const bool awaits_data = entry.chunk.is_read() && !entry.has_data;
@@ -146,7 +147,8 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     } else if (header.kind == Kind::done && (!awaits_data || header.code != 0)) {
       ++answered_;
     } else {
-      return protocol_error("an answer does not fit its request");
+      return protocol_error("an answer does not fit its request: kind {}, value {}",
+                            fmt::underlying(header.kind), header.value);
     }
     return {};
   }
@@ -184,11 +186,13 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
 
 }  // namespace
 
-std::unique_ptr<LaneDriver> make_packed_initiator(AnyLane lane, std::uint32_t generation,
-                                                  RateEstimator::Limits limits, BufferPool& buffers,
-                                                  std::shared_ptr<ChunkSource> source) {
-  return std::make_unique<PackedInitiator>(std::move(lane), generation, limits, buffers,
-                                           std::move(source));
+std::unique_ptr<LaneDriver> PackedPath::make_initiator(AnyLane lane, const DriverSetting& setting,
+                                                       RateEstimator::Limits limits,
+                                                       std::shared_ptr<ChunkSource> source) {
+  // The request for the lane went over this stream, so it needs no probe.
+  source->reached();
+  return std::make_unique<PackedInitiator>(std::move(lane), setting.generation, limits,
+                                           setting.buffers, std::move(source));
 }
 
 }  // namespace railio::detail

@@ -1,7 +1,6 @@
 #include "engine/paths/packed/packed_path.h"
 
 #include "engine/paths/packed/slot_binding.h"
-#include "engine/paths/packed/stream_drivers.h"
 
 namespace railio::detail {
 namespace {
@@ -35,7 +34,7 @@ void PackedPath::prepare(const Transport& transport, RegionState& region, const 
     }
   } else if (registration && memory.gpu) {
     // Now, since allocating and loading code can hold up the application's own GPU work later.
-    const Result<StagePools*> stages = gpus_.stages(memory);
+    const Result<StagePools*> stages = gpus_.staging_pools(memory);
     region.stages = stages.value_or(region.stages);
     // Whatever the cause, other backends can still serve the region.
     if (!stages) registration = unsupported(stages.error().message);
@@ -47,15 +46,6 @@ std::unique_ptr<PathBinding> PackedPath::bind(BindRequest& request) {
   request.obstacle = error_of(request.check_registered());
   return std::make_unique<StreamBinding>(std::min<std::uint64_t>(
       *runtime_.options.frame_bytes, request.peer.introduction().frame_bytes));
-}
-
-std::unique_ptr<LaneDriver> PackedPath::make_initiator(AnyLane lane, const DriverSetting& setting,
-                                                       RateEstimator::Limits limits,
-                                                       std::shared_ptr<ChunkSource> source) {
-  // The stream has carried the request for it, so it needs no probe.
-  source->reached();
-  return make_packed_initiator(std::move(lane), setting.generation, limits, setting.buffers,
-                               std::move(source));
 }
 
 std::unique_ptr<LaneDriver> PackedPath::make_target(AnyLane lane, const DriverSetting& setting,
@@ -74,8 +64,8 @@ Available<SlotPools*> PackedPath::slots_for(const Transport& transport, const Me
   Result<SlotPools> made;
   placement_.run_near(memory, [&] {
     made = make_slots(*transport.backend, memory,
-                      memory.gpu ? StageMemory::on_gpu : StageMemory::pinned);
-    if (!made && !registered) made = make_slots(*transport.backend, memory, StageMemory::pinned);
+                      memory.gpu ? StagingMemory::on_gpu : StagingMemory::pinned);
+    if (!made && !registered) made = make_slots(*transport.backend, memory, StagingMemory::pinned);
   });
   if (!made) {
     const std::string reason = "it has no slots for packing: " + made.error().message;
@@ -88,19 +78,19 @@ Available<SlotPools*> PackedPath::slots_for(const Transport& transport, const Me
 }
 
 Result<SlotPools> PackedPath::make_slots(Backend& backend, const Memory& memory,
-                                         StageMemory where) const {
+                                         StagingMemory where) const {
   const Options& options = runtime_.options;
   const std::size_t count = *options.slots / 2;
-  // A whole number of the widest words that a GPU copies.
-  const std::size_t bytes = *options.frame_bytes / 256 * 256;
+  // Rounded down: a slot's size is also the size of its frames, which `frame_bytes` bounds.
+  const std::size_t bytes = *options.frame_bytes / staging_alignment * staging_alignment;
   SlotPools pools;
   for (const auto& [pool, access] :
        {std::pair(&pools.own, Access::local), std::pair(&pools.lent, Access::write)}) {
-    auto stages = memory.gpu ? make_gpu_stages(*memory.gpu, where, count, bytes, options)
-                             : make_host_stages(count, std::min(bytes, host_slot_bytes));
+    auto stages = memory.gpu ? make_gpu_buffers(*memory.gpu, where, count, bytes, options)
+                             : make_host_buffers(count, std::min(bytes, host_slot_bytes));
     RAILIO_TRY(stages);
     auto made = SlotPool::create(backend, std::move(*stages),
-                                 where == StageMemory::on_gpu ? memory.gpu : std::nullopt, access,
+                                 where == StagingMemory::on_gpu ? memory.gpu : std::nullopt, access,
                                  *options.slots_per_peer, memory.rail_costs);
     RAILIO_TRY(made);
     *pool = std::move(*made);

@@ -36,17 +36,23 @@ class PackedPath final : public LanePath {
   /// For GPU memory that is not `registered` with the backend, pinned host memory will do.
   Available<SlotPools*> slots_for(const Transport& transport, const Memory& memory,
                                   bool registered);
-  Result<SlotPools> make_slots(Backend& backend, const Memory& memory, StageMemory where) const;
+  Result<SlotPools> make_slots(Backend& backend, const Memory& memory, StagingMemory where) const;
   SlotPools* find_slots(SlotsKey key) const;
 
   Runtime& runtime_;
   Gpus& gpus_;
   const Placement& placement_;
   const MappedPath& mapped_;
-  /// Held while pools are made, which the other must never be.
+  /// Serializes the making of pools, which is too slow for `mutex_`: workers take that.
   Mutex making_;
   mutable Mutex mutex_;
   std::map<SlotsKey, std::unique_ptr<SlotPools>> slots_ RAILIO_GUARDED_BY(mutex_);
 };
+
+/// The target's end of a stream of frames. It refuses payloads of over `frame_bytes`.
+std::unique_ptr<LaneDriver> make_packed_target(AnyLane lane, std::uint32_t generation,
+                                               BufferPool& buffers, std::uint64_t frame_bytes,
+                                               std::unique_ptr<TargetHost> host,
+                                               FindMapping find_mapping);
 
 }  // namespace railio::detail

@@ -1,6 +1,6 @@
 #include "engine/paths/packed/frame_reader.h"
 #include "engine/paths/packed/frame_writer.h"
-#include "engine/paths/packed/stream_drivers.h"
+#include "engine/paths/packed/packed_path.h"
 
 namespace railio::detail {
 namespace {
@@ -33,9 +33,10 @@ class PackedTarget final : public LaneDriver, FrameReader::Handler {
  private:
   Status admit(Frame& frame) override {
     const LaneHeader& header = frame.header;
-    if (header.sequence != admitted_++) return protocol_error("a request is out of turn");
+    if (header.sequence != admitted_++)
+      return protocol_error("a request is out of turn: sequence {}", header.sequence);
     if (reader_.size() + writer_.unsent() >= frames_in_flight) {
-      return protocol_error("it has too many requests unanswered");
+      return protocol_error("it has over {} requests unanswered", frames_in_flight);
     }
     const Status bound = bind(frame);
     return bound ? Status() : protocol_error(bound.error().message);
@@ -47,16 +48,14 @@ class PackedTarget final : public LaneDriver, FrameReader::Handler {
       const Op op = header.kind == Kind::write ? Op::write : Op::read;
       return frame.payload.bind(frame.layout(), header.value, op, header.lease, *host_);
     }
-    // Only the source's owner knows that the source stood, so no notification goes with these.
+    // Only the source's owner knows that the source stayed open, so these carry no notification.
     if (header.kind == Kind::copy && header.notification == 0) {
       if (!frame.mapped) frame.mapped = std::make_unique<MappedCopy>();
       return frame.mapped->bind(frame.layout(), header.value, header.lease, *host_, find_mapping_);
     }
     if (header.kind == Kind::check && header.notification == 0 && header.value == 0) {
-      if (const ChunkResult<> stands = check_sources(frame.layout(), header.lease, *host_);
-          !stands) {
-        frame.payload.lose(stands.error());
-      }
+      const ChunkResult<> checked = check_sources(frame.layout(), header.lease, *host_);
+      if (!checked) frame.payload.lose(checked.error());
       return {};
     }
     return fail(ErrorCode::invalid_argument,

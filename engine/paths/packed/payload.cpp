@@ -1,7 +1,7 @@
 #include "engine/paths/packed/payload.h"
 
 #include "engine/base/mapped_files.h"
-#include "engine/ring/line_stream.h"
+#include "engine/ring/non_temporal_writer.h"
 
 namespace railio::detail {
 namespace {
@@ -10,6 +10,16 @@ namespace {
 constexpr std::uint64_t vector_bytes = 4096;
 
 std::byte* pointer(const Run& run) { return reinterpret_cast<std::byte*>(run.start); }
+
+/// Describes as many of the next runs as `vectors` holds, and gives the part that it has filled.
+std::span<iovec> take_vectors(Runs& runs, std::span<iovec> vectors) {
+  std::size_t count = 0;
+  while (count < vectors.size() && runs.left() > 0) {
+    const Run run = runs.next(runs.left());
+    vectors[count++] = {pointer(run), run.length};
+  }
+  return vectors.first(count);
+}
 
 bool has_long_runs(Runs runs) {
   constexpr std::uint64_t samples = 4;
@@ -90,7 +100,7 @@ void Payload::start() {
   runs_ = Runs(pages_.slice);
   left_ = pages_.slice.length;
   kind_ = left_ > 0 ? pages_.first_region()->kind : MemoryKind();
-  in_place_ = passes_buffer() || has_long_runs(runs_);
+  in_place_ = needs_staging() || has_long_runs(runs_);
 }
 
 void Payload::lose(ChunkError error) {
@@ -98,9 +108,9 @@ void Payload::lose(ChunkError error) {
 }
 
 void Payload::reset() {
-  run_.reset();
-  stage_.reset();
-  spilled_ = Bytes();
+  run_ = {};
+  staging_.reset();
+  heap_buffer_ = Bytes();
   pages_.reset();
   kind_ = {};
   lost_.reset();
@@ -114,48 +124,41 @@ bool Payload::pin() {
 }
 
 std::size_t Payload::expose(std::span<iovec> vectors) {
-  if (passes_buffer()) {
+  if (needs_staging()) {
     vectors[0] = {staged_rest().data(), left_};
     return 1;
   }
   if (!pin()) return 0;
-  std::size_t count = 0;
-  for (Runs ahead = runs_; ahead.left() > 0 && count < vectors.size();) {
-    const Run run = ahead.next(ahead.left());
-    vectors[count++] = {pointer(run), run.length};
-  }
-  return count;
+  Runs ahead = runs_;
+  return take_vectors(ahead, vectors).size();
 }
 
 void Payload::advance(std::size_t bytes) {
   left_ -= bytes;
-  if (passes_buffer()) return;
+  if (needs_staging()) return;
   runs_.skip(bytes);
   pages_.unpin();
 }
 
 void Payload::gather(std::span<std::byte> to) {
-  if (passes_buffer() && !lost_) {
+  if (needs_staging() && !lost_) {
     copy_bytes(staged_rest().first(to.size()), to.data());
-    left_ -= to.size();
-    return;
+  } else if (pin()) {
+    for_each_run(runs_, to.size(),
+                 [next = to.data()](const std::byte* run, std::size_t length) mutable {
+                   copy_run(next, run, length);
+                   next += length;
+                 });
+    pages_.unpin();
+  } else {
+    std::ranges::fill(to, std::byte{0});
   }
   left_ -= to.size();
-  if (!pin()) {
-    std::ranges::fill(to, std::byte{0});
-    return;
-  }
-  for_each_run(runs_, to.size(),
-               [next = to.data()](const std::byte* run, std::size_t length) mutable {
-                 copy_run(next, run, length);
-                 next += length;
-               });
-  pages_.unpin();
 }
 
-void Payload::stream(std::span<std::byte> to, BufferPool& buffers) {
-  if (!passes_buffer() && in_place() && pin()) {
-    LineStream stream(to.data());
+void Payload::gather_non_temporal(std::span<std::byte> to, BufferPool& buffers) {
+  if (!needs_staging() && in_place() && pin()) {
+    NonTemporalWriter stream(to.data());
     for_each_run(runs_, to.size(), [&](const std::byte* run, std::size_t length) {
       stream.append({run, length});
     });
@@ -167,11 +170,11 @@ void Payload::stream(std::span<std::byte> to, BufferPool& buffers) {
   const BufferPool::Loan buffer = buffers.borrow_or_make();
   const std::span gathered = std::span(*buffer).first(to.size());
   gather(gathered);
-  LineStream(to.data()).append(gathered);
+  NonTemporalWriter(to.data()).append(gathered);
 }
 
 void Payload::scatter(ByteView from) {
-  if (passes_buffer() && !lost_) {
+  if (needs_staging() && !lost_) {
     copy_bytes(from, staged_rest().data());
   } else if (pin()) {
     for_each_run(runs_, from.size(),
@@ -184,38 +187,26 @@ void Payload::scatter(ByteView from) {
   left_ -= from.size();
 }
 
-bool Payload::pack(Stage& slot) {
-  if (on_gpu() && !lost_) return is_staged() || run_copy(slot, Way::gather);
-  if (is_in_file())
-    copy_checked(slot.buffer, Way::gather);
-  else if (!lost_ && left_ > 0)
-    gather(slot.buffer.first(left_));
+bool Payload::copy_slot(StagingBuffer& slot, Direction direction) {
+  if (on_gpu() && !lost_) return is_staged() || run_copy(slot, direction);
+  if (is_in_file()) {
+    copy_checked(slot.buffer, direction);
+  } else if (!lost_ && left_ > 0) {
+    direction == Direction::gather ? gather(slot.buffer.first(left_))
+                                   : scatter(slot.buffer.first(left_));
+  }
   return true;
 }
 
-bool Payload::unpack(Stage& slot) {
-  if (on_gpu() && !lost_) return is_staged() || run_copy(slot, Way::scatter);
-  if (is_in_file())
-    copy_checked(slot.buffer, Way::scatter);
-  else if (!lost_ && left_ > 0)
-    scatter(slot.buffer.first(left_));
-  return true;
-}
-
-void Payload::copy_checked(std::span<std::byte> buffer, Way way) {
+void Payload::copy_checked(std::span<std::byte> buffer, Direction direction) {
   if (lost_ || runs_.left() == 0 || !pin()) return;
   std::array<iovec, 1024> pages;
   while (runs_.left() > 0 && !lost_) {
     const std::uint64_t before = runs_.left();
-    std::size_t count = 0;
-    while (count < pages.size() && runs_.left() > 0) {
-      const Run run = runs_.next(runs_.left());
-      pages[count++] = {pointer(run), run.length};
-    }
-    const std::span some = std::span(pages).first(count);
+    const std::span some = take_vectors(runs_, pages);
     const std::span bytes = buffer.subspan(pages_.slice.length - before, before - runs_.left());
-    lost_ =
-        error_of(way == Way::gather ? checked_gather(some, bytes) : checked_scatter(bytes, some));
+    lost_ = error_of(direction == Direction::gather ? checked_gather(some, bytes)
+                                                    : checked_scatter(bytes, some));
   }
   pages_.unpin();
 }
@@ -231,41 +222,42 @@ StagePools* Payload::pools() {
 
 bool Payload::stage_out(bool ahead) {
   if (is_in_file() && !ahead && !lost_) {
-    spilled_.resize(pages_.slice.length);
-    copy_checked(spilled_, Way::gather);
+    heap_buffer_.resize(pages_.slice.length);
+    copy_checked(heap_buffer_, Direction::gather);
   }
   if (is_staged() || pools() == nullptr) return true;
-  if (!stage_ && (!ahead || pools()->outgoing.has_plenty())) stage_ = pools()->outgoing.borrow();
-  return stage_ && run_copy(*stage_, Way::gather);
+  if (!staging_ && (!ahead || pools()->outgoing.is_mostly_idle()))
+    staging_ = pools()->outgoing.borrow();
+  return staging_ && run_copy(*staging_, Direction::gather);
 }
 
-void Payload::spill() {
-  if (!stage_ || lost_ || !run_.has_ended() || pools()->outgoing.has_plenty()) return;
-  spilled_.assign(stage_->buffer.data(), stage_->buffer.data() + pages_.slice.length);
-  stage_.reset();
+void Payload::move_to_heap() {
+  if (!staging_ || lost_ || !run_.has_ended() || pools()->outgoing.is_mostly_idle()) return;
+  heap_buffer_.assign(staging_->buffer.data(), staging_->buffer.data() + pages_.slice.length);
+  staging_.reset();
 }
 
-void Payload::make_room() {
-  if (is_in_file() && !lost_) spilled_.resize(pages_.slice.length);
-  if (stage_ || !spilled_.empty() || pools() == nullptr) return;
-  if (pools()->incoming.has_plenty()) stage_ = pools()->incoming.borrow();
-  if (!stage_) spilled_.resize(pages_.slice.length);
+void Payload::prepare_receive() {
+  if (is_in_file() && !lost_) heap_buffer_.resize(pages_.slice.length);
+  if (staging_ || !heap_buffer_.empty() || pools() == nullptr) return;
+  if (pools()->incoming.is_mostly_idle()) staging_ = pools()->incoming.borrow();
+  if (!staging_) heap_buffer_.resize(pages_.slice.length);
 }
 
-bool Payload::land() {
-  if (is_in_file()) copy_checked(spilled_, Way::scatter);
+bool Payload::stage_in() {
+  if (is_in_file()) copy_checked(heap_buffer_, Direction::scatter);
   if (is_staged()) return true;
-  if (!stage_) {
-    stage_ = pools()->incoming.borrow();
-    if (!stage_) return false;
-    copy_bytes(std::exchange(spilled_, {}), stage_->buffer.data());
+  if (!staging_) {
+    staging_ = pools()->incoming.borrow();
+    if (!staging_) return false;
+    copy_bytes(std::exchange(heap_buffer_, {}), staging_->buffer.data());
   }
-  if (!run_copy(*stage_, Way::scatter)) return false;
-  stage_.reset();
+  if (!run_copy(*staging_, Direction::scatter)) return false;
+  staging_.reset();
   return true;
 }
 
-bool Payload::run_copy(Stage& stage, Way way) {
+bool Payload::run_copy(StagingBuffer& stage, Direction direction) {
   if (run_.is_running()) {
     lost_ = error_of(run_.poll());
   } else if (pin()) {
@@ -276,9 +268,9 @@ bool Payload::run_copy(Stage& stage, Way way) {
     whole.size = whole.page_bytes = length;
     whole.count = 1;
     const GpuPages packed{{&whole, 1}, {&index, 1}};
-    lost_ =
-        error_of(way == Way::gather ? run_.start(*stage.copier, pages_.pages(), packed, length)
-                                    : run_.start(*stage.copier, packed, pages_.pages(), length));
+    lost_ = error_of(direction == Direction::gather
+                         ? run_.start(*stage.copier, pages_.pages(), packed, length)
+                         : run_.start(*stage.copier, packed, pages_.pages(), length));
   }
   if (run_.is_running()) return false;
   pages_.unpin();

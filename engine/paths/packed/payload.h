@@ -14,13 +14,10 @@ namespace railio::detail {
 /// ends in an error.
 class Payload {
  public:
+  enum class Direction : std::uint8_t { gather, scatter };
+
   /// Past this many vectors, a system call gains nothing from more.
   static constexpr std::size_t most_vectors = 256;
-
-  Payload() = default;
-  Payload(const Payload&) = delete;
-  Payload& operator=(const Payload&) = delete;
-  ~Payload() { reset(); }
 
   /// The initiator's side of a chunk.
   void bind(const Chunk& chunk);
@@ -36,10 +33,9 @@ class Payload {
   bool on_gpu() const { return kind_.is_gpu(); }
   bool is_in_file() const { return pages_.may_vanish(); }
 
-  /// All at once, to and from a slot, which stands until reset(). These never wait: they say
-  /// whether they are done, and are called again until they are.
-  bool pack(Stage& slot);
-  bool unpack(Stage& slot);
+  /// Copies all of the payload to or from a slot, which must stay valid until reset(). It never
+  /// waits: call it again until it gives true.
+  bool copy_slot(StagingBuffer& slot, Direction direction);
 
   /// Whether the stream should use the memory where it lies, through expose() and advance(), which
   /// go together. Otherwise gather() and scatter() copy, which is faster for small pieces.
@@ -48,37 +44,35 @@ class Payload {
   std::size_t expose(std::span<iovec> vectors);
   void advance(std::size_t bytes);
   void gather(std::span<std::byte> to);
-  /// Like gather(), but past the caches, and for no more than a Buffer holds.
-  void stream(std::span<std::byte> to, BufferPool& buffers);
+  /// Like gather(), but with non-temporal stores, and for no more than a Buffer holds.
+  void gather_non_temporal(std::span<std::byte> to, BufferPool& buffers);
   void scatter(ByteView from);
 
   /// On a stream, GPU memory passes through a pinned buffer, and a mapped file through the heap.
-  /// Those that give a bool are like pack().
+  /// The calls that give a bool are polled, as copy_slot() is.
   ///
   /// Before sending. A frame that is only `ahead` of its turn leaves scarce buffers to others.
   bool stage_out(bool ahead);
-  bool awaits_stage() const { return on_gpu() && !lost_ && !run_.has_started(); }
+  bool awaits_buffer() const { return on_gpu() && !lost_ && !run_.has_started(); }
   bool is_copying() const { return run_.is_running(); }
   /// For a frame whose stream is full: moves its bytes to the heap, if pinned buffers are scarce.
-  void spill();
+  void move_to_heap();
   /// Before receiving, and after.
-  void make_room();
-  bool land();
+  void prepare_receive();
+  bool stage_in();
 
  private:
-  enum class Way : std::uint8_t { gather, scatter };
-
   void start();
   bool pin();
   bool is_staged() const { return !on_gpu() || lost_ || run_.has_ended(); }
-  bool passes_buffer() const { return on_gpu() || is_in_file(); }
-  /// All of a payload in a mapped file.
-  void copy_checked(std::span<std::byte> buffer, Way way);
+  bool needs_staging() const { return on_gpu() || is_in_file(); }
+  /// Copies all of a payload that lies in a mapped file.
+  void copy_checked(std::span<std::byte> buffer, Direction direction);
   /// Null if it is lost, or on the host.
   StagePools* pools();
-  bool run_copy(Stage& stage, Way way);
+  bool run_copy(StagingBuffer& stage, Direction direction);
   std::span<std::byte> staged_rest() {
-    return (stage_ ? stage_->buffer : std::span(spilled_))
+    return (staging_ ? staging_->buffer : std::span(heap_buffer_))
         .subspan(pages_.slice.length - left_, left_);
   }
 
@@ -89,9 +83,9 @@ class Payload {
   bool in_place_ = false;
   std::optional<ChunkError> lost_;
 
-  Pool<Stage>::Loan stage_;
+  Pool<StagingBuffer>::Loan staging_;
   /// Stands in for the pinned buffer while the frame waits for its stream.
-  Bytes spilled_;
+  Bytes heap_buffer_;
   GpuRun run_;
 };
 

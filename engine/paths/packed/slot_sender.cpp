@@ -28,22 +28,22 @@ std::optional<std::uint64_t> SlotSender::chunk_of(std::uint64_t request) const {
   return std::nullopt;
 }
 
-Result<Activity> SlotSender::progress(SendQueue& queue, std::uint64_t position) {
+Result<Activity> SlotSender::progress(std::uint64_t position) {
   Activity activity = Activity::idle;
   if (ended_ == chunks_.tail() && to_release_ == 0) return activity;
-  // The chain points into it.
+  // The chain points into `entries_`, which must not reallocate.
   entries_.clear();
-  entries_.reserve(queue.longest_chain());
-  fetch(queue, position);
-  note_arrivals(queue);
-  release(queue, position);
+  entries_.reserve(queue_.longest_chain());
+  fetch(position);
+  on_completions();
+  release(position);
   take_slots(activity);
-  borrow(queue, position);
-  send(queue, position);
+  borrow(position);
+  send(position);
   // Copying takes long, so the NIC gets its work first.
-  if (queue.chain_length() > 0) return Activity::worked;
+  if (queue_.chain_length() > 0) return Activity::worked;
   fill(activity);
-  send(queue, position);
+  send(position);
   RAILIO_TRY(finish(activity));
   return activity;
 }
@@ -58,10 +58,10 @@ void SlotSender::take_slots(Activity& activity) {
   }
 }
 
-void SlotSender::borrow(SendQueue& queue, std::uint64_t position) {
-  if (asked_ > 0 || granted_ == slotted_ || !queue.may_request()) return;
+void SlotSender::borrow(std::uint64_t position) {
+  if (asked_ > 0 || granted_ == slotted_ || !queue_.may_request()) return;
   // The answer may wait for slots that only our own further messages can free.
-  if (queue.limits().messages == 1 && (arrived_ < granted_ || to_release_ > 0)) return;
+  if (queue_.limits().messages == 1 && (arrived_ < granted_ || to_release_ > 0)) return;
   const auto kind_of = [this](std::uint64_t cursor) {
     return at(cursor).chunk.regions().remote->kind;
   };
@@ -69,7 +69,7 @@ void SlotSender::borrow(SendQueue& queue, std::uint64_t position) {
          kind_of(granted_ + asked_) == kind_of(granted_)) {
     ++asked_;
   }
-  queue.add_request(
+  queue_.add_request(
       position, {.kind = SlotKind::borrow, .code = kind_of(granted_).code(), .value = asked_}, {});
 }
 
@@ -81,14 +81,15 @@ void SlotSender::write_layout(StagedChunk& staged) {
 }
 
 void SlotSender::fill(Activity& activity) {
-  // Each is asked, since that is also what starts its GPU copy.
+  // Each is polled, since that is also what starts its GPU copy.
   for (std::uint64_t i = filled_; i < slotted_; ++i) {
     StagedChunk& staged = at(i);
     if (!std::exchange(staged.is_bound, true)) {
       write_layout(staged);
       staged.payload.bind(staged.chunk);
     }
-    const bool is_filled = staged.chunk.is_read() || staged.payload.pack(staged.slot->stage);
+    const bool is_filled = staged.chunk.is_read() ||
+                           staged.payload.copy_slot(staged.slot->stage, Payload::Direction::gather);
     if (staged.payload.lost()) {
       // It goes as an empty write, since only a frame gives the target's slot back.
       staged.error = staged.payload.lost();
@@ -104,12 +105,11 @@ void SlotSender::fill(Activity& activity) {
   }
 }
 
-bool SlotSender::post_until(StagedChunk& staged, std::uint64_t end, SendQueue& queue,
-                            std::uint64_t position) {
+bool SlotSender::post_until(StagedChunk& staged, std::uint64_t end, std::uint64_t position) {
   const SlotKeys& near = staged.own_pool().local_keys();
   const SlotKeys& far = staged.remote_keys();
   while (staged.posted_bytes < end) {
-    if (!queue.has_room()) return false;
+    if (!queue_.has_room()) return false;
     const bool is_head = staged.posted_bytes < staged.layout_bytes;
     const auto locate = [&](const SlotKeys& keys, std::uint32_t rail, std::uint64_t slot,
                             std::uint64_t most) {
@@ -121,16 +121,16 @@ bool SlotSender::post_until(StagedChunk& staged, std::uint64_t end, SendQueue& q
     };
     const std::uint64_t left = (is_head ? staged.layout_bytes : end) - staged.posted_bytes;
     const GatherEntry remote = locate(far, route_.peer_rail, staged.remote_slot,
-                                      std::min<std::uint64_t>(left, queue.limits().request_bytes));
+                                      std::min<std::uint64_t>(left, queue_.limits().request_bytes));
     const GatherEntry& local =
         entries_.emplace_back(locate(near, route_.rail, staged.slot->number, remote.length));
     WorkRequest& request =
-        queue.add(position, !is_head && staged.chunk.is_read() ? WorkRequest::Kind::read
-                                                               : WorkRequest::Kind::write);
+        queue_.add(position, !is_head && staged.chunk.is_read() ? WorkRequest::Kind::read
+                                                                : WorkRequest::Kind::write);
     request.remote_address = remote.address;
     request.remote_key = remote.key;
     request.local = {&local, 1};
-    queue.count_bytes(local.length);
+    queue_.count_bytes(local.length);
     if (staged.posted_bytes == 0) staged.first_request = request.id;
     staged.end_request = request.id + 1;
     staged.posted_bytes += local.length;
@@ -138,31 +138,31 @@ bool SlotSender::post_until(StagedChunk& staged, std::uint64_t end, SendQueue& q
   return true;
 }
 
-void SlotSender::send(SendQueue& queue, std::uint64_t position) {
+void SlotSender::send(std::uint64_t position) {
   for (; sent_ < std::min(filled_, granted_); ++sent_) {
     StagedChunk& staged = at(sent_);
     const Chunk& chunk = staged.chunk;
     const std::uint64_t bytes = staged.layout_bytes + (chunk.is_read() ? 0 : chunk.range.size());
-    if (!post_until(staged, bytes, queue, position) || !queue.may_request()) return;
+    if (!post_until(staged, bytes, position) || !queue_.may_request()) return;
     LaneHeader header = chunk.request();
     header.layout_bytes = staged.layout_bytes;
-    queue.add_request(position, header, chunk.notification_payload());
+    queue_.add_request(position, header, chunk.notification_payload());
   }
 }
 
-void SlotSender::fetch(SendQueue& queue, std::uint64_t position) {
+void SlotSender::fetch(std::uint64_t position) {
   for (; fetched_ < served_; ++fetched_) {
     StagedChunk& staged = at(fetched_);
     if (staged.has_payload_to_fetch() &&
-        !post_until(staged, staged.layout_bytes + staged.chunk.range.size(), queue, position)) {
+        !post_until(staged, staged.layout_bytes + staged.chunk.range.size(), position)) {
       return;
     }
   }
 }
 
-void SlotSender::note_arrivals(SendQueue& queue) {
+void SlotSender::on_completions() {
   const auto is_through = [&](std::uint64_t cursor) {
-    return at(cursor).end_request <= queue.ledger().oldest_request();
+    return at(cursor).end_request <= queue_.ledger().oldest_request();
   };
   for (; counted_ < sent_ && is_through(counted_); ++counted_) {
     if (!at(counted_).chunk.is_read()) moved_bytes_ += at(counted_).chunk.range.size();
@@ -171,15 +171,15 @@ void SlotSender::note_arrivals(SendQueue& queue) {
     StagedChunk& staged = at(arrived_);
     if (!staged.has_payload_to_fetch()) continue;
     moved_bytes_ += staged.chunk.range.size();
-    staged.barrier.start(queue.lane(), staged.own_pool().kind().gpu_bit());
+    staged.barrier.start(queue_.lane(), staged.own_pool().kind().gpu_bit());
     ++to_release_;
   }
 }
 
-void SlotSender::release(SendQueue& queue, std::uint64_t position) {
-  if (to_release_ == 0 || !queue.may_request()) return;
-  queue.add_request(position, {.kind = SlotKind::release, .value = std::exchange(to_release_, 0)},
-                    {});
+void SlotSender::release(std::uint64_t position) {
+  if (to_release_ == 0 || !queue_.may_request()) return;
+  queue_.add_request(position, {.kind = SlotKind::release, .value = std::exchange(to_release_, 0)},
+                     {});
   ++releases_unanswered_;
 }
 
@@ -189,7 +189,9 @@ Status SlotSender::finish(Activity& activity) {
     const bool scatters = staged.has_payload_to_fetch();
     const Result<bool> visible = scatters ? staged.barrier.passed() : true;
     RAILIO_TRY(visible);
-    const bool is_in_place = !scatters || (*visible && staged.payload.unpack(staged.slot->stage));
+    const bool is_in_place =
+        !scatters ||
+        (*visible && staged.payload.copy_slot(staged.slot->stage, Payload::Direction::scatter));
     activity |= is_in_place && i == ended_ ? Activity::worked : Activity::waiting;
     if (!is_in_place || i > ended_) continue;
     const bool took_long = scatters && !staged.payload.on_gpu();
@@ -211,7 +213,7 @@ Status SlotSender::on_answer(const SendQueue::Received& answer) {
   } else if (header.kind == SlotKind::released && releases_unanswered_ > 0) {
     --releases_unanswered_;
   } else {
-    return protocol_error("an answer does not fit any request");
+    return protocol_error("an answer of kind {} fits no request", fmt::underlying(header.kind));
   }
   return {};
 }
@@ -219,14 +221,13 @@ Status SlotSender::on_answer(const SendQueue::Received& answer) {
 Status SlotSender::on_lent(ByteView numbers) {
   const std::size_t count = numbers.size() / sizeof(std::uint32_t);
   if (count == 0 || count > std::exchange(asked_, 0)) {
-    return protocol_error("it lent slots that were not asked for");
+    return protocol_error("it lent {} slots, which is not what was asked for", count);
   }
   for (std::size_t i = 0; i < count; ++i) {
     StagedChunk& staged = at(granted_++);
     std::memcpy(&staged.remote_slot, &numbers[i * sizeof(std::uint32_t)], sizeof(std::uint32_t));
     if (staged.remote_slot >= staged.remote_keys().count) {
-      return protocol_error(
-          fmt::format("it lent a slot that it does not have: {}", staged.remote_slot));
+      return protocol_error("it lent a slot that it does not have: {}", staged.remote_slot);
     }
   }
   return {};

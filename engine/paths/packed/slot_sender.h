@@ -12,20 +12,21 @@ namespace railio::detail {
 /// It must outlast the lane, which may be writing to its slots until it is destroyed.
 class SlotSender {
  public:
-  SlotSender(Route route, std::uint64_t peer) : route_(route), borrower_(peer) {}
+  SlotSender(SendQueue& queue, Route route, std::uint64_t peer)
+      : queue_(queue), route_(route), borrower_(peer) {}
 
-  /// `number` is the lane's for the chunk.
+  /// `number` is the chunk's number on the lane.
   void push(const Chunk& chunk, std::uint64_t number);
   /// A bounded round. It adds requests to the queue's empty chain, under the chunk `position`.
-  Result<Activity> progress(SendQueue& queue, std::uint64_t position);
+  Result<Activity> progress(std::uint64_t position);
   /// After the queue has been reaped.
   Status on_answer(const SendQueue::Received& answer);
-  void note_arrivals(SendQueue& queue);
+  void on_completions();
 
   /// The payload that the NIC has moved since the last call.
   std::uint64_t take_moved_bytes() { return std::exchange(moved_bytes_, 0); }
   bool oldest_has_ended() const { return chunks_.head() < ended_; }
-  /// Gives its error.
+  /// Removes the oldest chunk, and gives its error.
   std::optional<ChunkError> pop();
   std::optional<std::uint64_t> chunk_of(std::uint64_t request) const;
 
@@ -34,7 +35,7 @@ class SlotSender {
     Chunk chunk;
     std::uint64_t number = 0;
     SlotPool::Loan slot;
-    /// It may be copying to the slot, and so goes before that.
+    /// A GPU may be copying to the slot, so this is destroyed first.
     Payload payload;
     bool is_bound = false;
     std::uint32_t layout_bytes = 0;
@@ -55,17 +56,18 @@ class SlotSender {
   StagedChunk& at(std::uint64_t cursor) const { return *chunks_[cursor]; }
 
   void take_slots(Activity& activity);
-  void borrow(SendQueue& queue, std::uint64_t position);
+  void borrow(std::uint64_t position);
   void write_layout(StagedChunk& staged);
   void fill(Activity& activity);
-  void send(SendQueue& queue, std::uint64_t position);
-  void fetch(SendQueue& queue, std::uint64_t position);
-  void release(SendQueue& queue, std::uint64_t position);
+  void send(std::uint64_t position);
+  void fetch(std::uint64_t position);
+  void release(std::uint64_t position);
   Status finish(Activity& activity);
   /// Posts the chunk's bytes up to `end`. False if the queue has no room for them all yet.
-  bool post_until(StagedChunk& staged, std::uint64_t end, SendQueue& queue, std::uint64_t position);
+  bool post_until(StagedChunk& staged, std::uint64_t end, std::uint64_t position);
   Status on_lent(ByteView numbers);
 
+  SendQueue& queue_;
   const Route route_;
   SlotPool::Borrower borrower_;
   Slice remote_;

@@ -1,13 +1,11 @@
 #include "engine/paths/packed/slot_server.h"
 
-#include "engine/paths/packed/frame.h"
-
 namespace railio::detail {
 
-Status SlotServer::admit(const SendQueue::Received& request, DirectLane& lane) {
+Status SlotServer::admit(const SendQueue::Received& request) {
   using enum LaneHeader::Kind;
   const LaneHeader& header = request.header;
-  if (header.kind == write || header.kind == read) return admit_frame(request, lane);
+  if (header.kind == write || header.kind == read) return admit_frame(request);
   const std::optional<MemoryKind> kind = MemoryKind::from_code(header.code);
   if (header.kind == borrow && asked_pool_ == nullptr && header.value > 0 && kind) {
     asked_kind_ = *kind;
@@ -19,54 +17,58 @@ Status SlotServer::admit(const SendQueue::Received& request, DirectLane& lane) {
     ++releases_unanswered_;
     return {};
   }
-  return protocol_error("a request for slots is malformed or out of turn");
+  return protocol_error(
+      "a request for slots is malformed or out of turn: kind {}, code {}, value {}",
+      fmt::underlying(header.kind), header.code, header.value);
 }
 
-Status SlotServer::admit_frame(const SendQueue::Received& request, DirectLane& lane) {
+Status SlotServer::admit_frame(const SendQueue::Received& request) {
   const LaneHeader& header = request.header;
   if (lent_.empty() || header.layout_bytes > SlotKeys::head_bytes ||
       header.value > lent_.front().slot->stage.buffer.size()) {
-    return protocol_error("a frame has no slot, or does not fit it");
+    return protocol_error("a frame has no slot, or does not fit it: layout_bytes {}, value {}",
+                          header.layout_bytes, header.value);
   }
   Lent& lent = lent_.front();
   lent_.pop();
   std::unique_ptr<Frame>& frame = frames_.claim();
   if (!frame) frame = std::make_unique<Frame>();
   frame->header = header;
-  frame->note.assign(request.text.begin(), request.text.end());
+  frame->notification.assign(request.text.begin(), request.text.end());
   frame->slot = std::move(lent.slot);
   frame->for_kind = lent.for_kind;
-  frame->barrier.start(lane, header.kind == LaneHeader::Kind::write ? lent.in_kind.gpu_bit() : 0);
+  frame->barrier.start(queue_.lane(),
+                       header.kind == LaneHeader::Kind::write ? lent.in_kind.gpu_bit() : 0);
   frame->is_bound = false;
   return {};
 }
 
-Result<Activity> SlotServer::progress(SendQueue& queue) {
+Result<Activity> SlotServer::progress() {
   Activity activity = Activity::idle;
-  for (; releases_unanswered_ > 0 && queue.has_room(); --releases_unanswered_) {
-    queue.add_answer({.kind = LaneHeader::Kind::released}, {});
+  for (; releases_unanswered_ > 0 && queue_.has_room(); --releases_unanswered_) {
+    queue_.add_answer({.kind = LaneHeader::Kind::released}, {});
   }
-  lend(queue, activity);
+  lend(activity);
   // Copying takes long, so the peer gets its answers first.
-  if (queue.chain_length() > 0) return Activity::worked;
-  // Each is asked, since that is also what starts its GPU copy.
+  if (queue_.chain_length() > 0) return Activity::worked;
+  // Each is polled, since that is also what starts its GPU copy.
   for (std::uint64_t i = frames_.head(); i < frames_.tail(); ++i) {
     Frame& frame = *frames_[i];
     const Result<bool> copied = copy(frame);
     RAILIO_TRY(copied);
     if (!*copied) activity |= Activity::waiting;
-    if (!*copied || i > frames_.head() || !queue.has_room()) continue;
-    answer(frame, queue);
+    if (!*copied || i > frames_.head() || !queue_.has_room()) continue;
+    answer(frame);
     frames_.pop();
     if (!frame.for_kind.is_gpu()) break;
   }
   return activity;
 }
 
-void SlotServer::lend(SendQueue& queue, Activity& activity) {
+void SlotServer::lend(Activity& activity) {
   if (asked_pool_ == nullptr) return;
-  // It will not be back until the peer's NIC answers, and must not hold up those behind it.
-  if (!queue.has_room()) return borrower_.leave_queue();
+  // A full send queue waits for the peer's NIC, and must not hold up other lanes meanwhile.
+  if (!queue_.has_room()) return borrower_.leave_queue();
   Bytes numbers;
   for (std::uint64_t i = 0; i < std::min(asked_count_, most_slots_in_a_loan); ++i) {
     SlotPool::Loan slot = borrower_.borrow(*asked_pool_);
@@ -77,7 +79,7 @@ void SlotServer::lend(SendQueue& queue, Activity& activity) {
   if (borrower_.is_in_queue()) activity |= Activity::waiting;
   if (numbers.empty()) return;
   asked_pool_ = nullptr;
-  queue.add_answer({.kind = LaneHeader::Kind::lent}, numbers);
+  queue_.add_answer({.kind = LaneHeader::Kind::lent}, numbers);
 }
 
 Result<bool> SlotServer::copy(Frame& frame) {
@@ -90,27 +92,29 @@ Result<bool> SlotServer::copy(Frame& frame) {
                                       header.lease, host_);
     if (!bound) return protocol_error(bound.error().message);
     if (!payload.lost() && header.value > 0 && payload.kind() != frame.for_kind) {
-      return protocol_error("a frame's slot is for another kind of memory");
+      return protocol_error("a frame for memory kind {} is in a slot for kind {}",
+                            payload.kind().code(), frame.for_kind.code());
     }
   }
-  if (op == Op::read) return payload.pack(frame.slot->stage);
-  return frame.barrier.passed().map(
-      [&](bool visible) { return visible && payload.unpack(frame.slot->stage); });
+  if (op == Op::read) return payload.copy_slot(frame.slot->stage, Payload::Direction::gather);
+  return frame.barrier.passed().map([&](bool visible) {
+    return visible && payload.copy_slot(frame.slot->stage, Payload::Direction::scatter);
+  });
 }
 
-void SlotServer::answer(Frame& frame, SendQueue& queue) {
+void SlotServer::answer(Frame& frame) {
   const LaneHeader& request = frame.header;
   std::optional<ChunkError> error = frame.payload.lost();
   frame.payload.reset();
   if (!error && request.kind == LaneHeader::Kind::read) {
     gathered_.push(std::move(frame.slot));
   } else if (!error && request.notification != 0) {
-    error = error_of(host_.deliver(request.notification, request.lease, frame.note));
+    error = error_of(host_.deliver(request.notification, request.lease, frame.notification));
   }
   frame.slot.reset();
   LaneHeader header = request.answer(error);
   header.kind = LaneHeader::Kind::served;
-  queue.add_answer(header, error ? as_bytes(error->message) : ByteView());
+  queue_.add_answer(header, error ? as_bytes(error->message) : ByteView());
 }
 
 }  // namespace railio::detail

@@ -15,20 +15,20 @@ using FindSlots = std::function<SlotPool*(MemoryKind)>;
 /// destroyed.
 class SlotServer {
  public:
-  SlotServer(TargetHost& host, std::uint64_t peer, FindSlots find_slots)
-      : host_(host), find_slots_(std::move(find_slots)), borrower_(peer) {}
+  SlotServer(SendQueue& queue, TargetHost& host, std::uint64_t peer, FindSlots find_slots)
+      : queue_(queue), host_(host), find_slots_(std::move(find_slots)), borrower_(peer) {}
 
-  Status admit(const SendQueue::Received& request, DirectLane& lane);
+  Status admit(const SendQueue::Received& request);
   /// A bounded round. It adds answers to the queue's chain.
-  Result<Activity> progress(SendQueue& queue);
+  Result<Activity> progress();
 
  private:
   struct Frame {
     LaneHeader header;
-    Bytes note;
+    Bytes notification;
     MemoryKind for_kind;
     SlotPool::Loan slot;
-    /// It may be copying to the slot, and so goes before that.
+    /// A GPU may be copying to the slot, so this is destroyed first.
     Payload payload;
     GpuBarrier barrier;
     bool is_bound = false;
@@ -40,12 +40,13 @@ class SlotServer {
     MemoryKind in_kind;
   };
 
-  Status admit_frame(const SendQueue::Received& request, DirectLane& lane);
-  void lend(SendQueue& queue, Activity& activity);
-  /// Says whether its bytes are where they go, or lost.
+  Status admit_frame(const SendQueue::Received& request);
+  void lend(Activity& activity);
+  /// Polled until the frame's payload is copied, or lost.
   Result<bool> copy(Frame& frame);
-  void answer(Frame& frame, SendQueue& queue);
+  void answer(Frame& frame);
 
+  SendQueue& queue_;
   TargetHost& host_;
   const FindSlots find_slots_;
   SlotPool::Borrower borrower_;

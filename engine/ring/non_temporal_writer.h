@@ -13,21 +13,21 @@
 
 namespace railio::detail {
 
-/// Writes consecutive bytes past the caches, a whole line at a time. They are all written, and
-/// ordered before later stores, once it is destroyed.
-class LineStream {
+/// Writes consecutive bytes with non-temporal stores, a cache line at a time. They are all written,
+/// and ordered before later stores, once it is destroyed.
+class NonTemporalWriter {
  public:
 #if defined(__x86_64__)
-  static constexpr bool passes_caches = true;
+  static constexpr bool is_supported = true;
 #else
-  static constexpr bool passes_caches = false;
+  static constexpr bool is_supported = false;
 #endif
 
-  explicit LineStream(std::byte* start) : next_(start) {}
-  LineStream(const LineStream&) = delete;
-  LineStream& operator=(const LineStream&) = delete;
+  explicit NonTemporalWriter(std::byte* start) : next_(start) {}
+  NonTemporalWriter(const NonTemporalWriter&) = delete;
+  NonTemporalWriter& operator=(const NonTemporalWriter&) = delete;
 
-  ~LineStream() {
+  ~NonTemporalWriter() {
     copy_bytes(std::span(line_).first(held_), next_);
     fence();
   }
