@@ -63,8 +63,7 @@ struct ListenerHandle : Hold<ListenerState> {
   ~ListenerHandle();
 };
 
-/// Keeps a channel's rings mapped, without keeping the channel open. Messages and reservations need
-/// it.
+/// Keeps a channel's rings mapped for its messages and reservations, but not the channel open.
 struct ChannelUse : Hold<ChannelState> {
   using Hold::Hold;
 };

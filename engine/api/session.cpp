@@ -45,8 +45,9 @@ Status apply(const How& how, Core& core, Operation& transfer, std::uint64_t loca
   }
   if (how.expect && (!how.notify || !how.lease || *how.expect == 0 ||
                      *how.expect > limits::lease_notifications)) {
-    return fail(ErrorCode::invalid_argument, "expect goes with notify and lease, and is 1 to {}",
-                limits::lease_notifications);
+    return fail(ErrorCode::invalid_argument,
+                "expect goes with notify and lease, and is 1 to {}; it is {}",
+                limits::lease_notifications, *how.expect);
   }
   transfer.options.expect = how.expect.value_or(0);
   if (how.after) {

@@ -8,7 +8,7 @@
 /// The drivers of a channel's lane. The ring's protocol is the Relay's; these only do its I/O.
 namespace railio::detail {
 
-/// Written by the driver, and read once it is destroyed.
+/// Written by the driver, and read once the driver is destroyed.
 struct ChannelDriverReport {
   bool moved_bytes = false;
   bool stalled = false;

@@ -41,12 +41,12 @@ class ChannelLink final : public std::enable_shared_from_this<ChannelLink> {
   void on(const control::LinkOpened& answer) { end_->answered(std::nullopt, answer.address); }
   void on(const control::RingToken& token);
   void on(const control::LinkClosed& closed);
-  /// The channel hears of it once the lane is destroyed, and never from within this call.
+  /// The channel is told once the lane is destroyed, and never from within this call.
   void close(std::optional<Error> failure);
   void wake() { end_->wake(); }
 
  private:
-  /// False if it has failed.
+  /// False if the link has failed.
   bool prepare();
   void connected();
   void send_token();

@@ -9,7 +9,7 @@ namespace {
 
 /// As long as a transfer would wait for a rail by default.
 constexpr Duration longest_outage = std::chrono::seconds(60);
-/// A link that has lasted this long was sound, even if it moved nothing.
+/// A link that has lasted this long counts as stable, even if it moved nothing.
 constexpr Duration stable_after = std::chrono::seconds(30);
 constexpr Duration longest_set_up = std::chrono::minutes(10);
 constexpr unsigned most_ring_stall_factor = 8;
@@ -55,8 +55,7 @@ void ChannelState::dial(Router& router, Seconds timeout) {
 }
 
 void ChannelState::answer(std::shared_ptr<ListenerState> listener, Seconds timeout) {
-  // The channel holds a place in the backlog until it opens. The dialler's own timeout should come
-  // first.
+  // An opening channel holds a place in the backlog. The dialler's own timeout should come first.
   timeout = std::min<Seconds>(timeout, longest_set_up) + *runtime_.options.connect_timeout;
   timer_ = runtime_.timers.add(timeout, [this, timeout] {
     abort(make_error(ErrorCode::deadline, "it did not open in {} s", timeout.count()));
@@ -299,7 +298,7 @@ void ChannelState::end(const Error& why, std::optional<Error> failure) {
   requested_link_.reset();
   if (is_open()) outbox_->stop(why);
   callers.notify();
-  // Its sender may have dropped the handle, or be closing the whole engine.
+  // Logged, since the sender may have dropped the handle, or be closing the whole engine.
   if (const std::uint64_t bytes = undelivered_bytes(); failure_ && bytes > 0) {
     ++runtime_.counters->channels_cut_short;
     runtime_.log(LogLevel::warning, "{}; up to {} bytes that were sent may not have arrived",

@@ -101,8 +101,7 @@ class DirectChannelDriver final : public ChannelDriver {
     return {};
   }
 
-  /// For any signal but one that returns receive credit, which alone may use the peer's last
-  /// receive.
+  /// Keeps the peer's last receive for a signal that returns receive credit.
   bool has_room() const {
     return sent_ - peer_reaped_ < window_ - 1 &&
            queue_.ledger().free_entries() >= entries_for_a_piece;

@@ -7,8 +7,7 @@ namespace {
 
 constexpr Duration first_retry_delay = std::chrono::milliseconds(5);
 constexpr Duration longest_retry_delay = std::chrono::seconds(1);
-/// A link that fails to open counts 1 if the cause may be a rail's transient fault, and
-/// otherwise 3.
+/// A link that fails to open counts 1 if the cause may be transient, and otherwise 3.
 constexpr unsigned most_refusals = 9;
 /// For a backend that could not carry the channel.
 constexpr Duration exclusion_time = std::chrono::minutes(1);

@@ -64,7 +64,7 @@ Slot* SlotPool::lend(Borrower& borrower) {
   if (own == 0 && std::exchange(borrower.awaited_, this) != this) {
     queue_.emplace_back(&borrower, &account);
   }
-  // As things would stand if those before it in the queue had been served.
+  // Counts the idle slots as if the borrowers ahead of this one in the queue had been served.
   std::size_t idle = idle_.size();
   auto place = queue_.begin();
   for (; place != queue_.end() && place->first != &borrower && idle > 0; ++place) {

@@ -107,15 +107,14 @@ class Consumer {
   bool is_known() { return begun_ || reader_.ready(); }
   bool ready() { return is_known() || ready_with(counts_.committed.get()); }
   /// The same, for a caller that takes messages.
-  ///
-  /// Each look at the count takes its cache line from the writer, and stalls that for longer than
+  /// Each read of the count takes its cache line from the writer, which stalls for longer than
   /// several messages take. So a reader that is close behind a busy writer lets it get ahead first.
   bool ready_with_backoff() {
     if (is_known()) [[likely]]
       return true;
-    constexpr std::uint64_t enough_for_a_look = 128;
-    const std::uint64_t since_last_look = std::exchange(taken_since_look_, 0);
-    if (since_last_look > 1 && since_last_look < enough_for_a_look) spin_briefly();
+    constexpr std::uint64_t enough_for_a_poll = 128;
+    const std::uint64_t since_last_poll = std::exchange(taken_since_poll_, 0);
+    if (since_last_poll > 1 && since_last_poll < enough_for_a_poll) spin_briefly();
     return ready();
   }
   /// As ready(), and if it is not, the writer will wake this end when more arrives.
@@ -131,7 +130,7 @@ class Consumer {
   Record take() {
     if (begun_) [[unlikely]]
       return *std::exchange(begun_, std::nullopt);
-    ++taken_since_look_;
+    ++taken_since_poll_;
     if (arrived() - taken() > 2 * prefetch_distance) {
       __builtin_prefetch(reader_.next_header() + prefetch_distance);
       __builtin_prefetch(reader_.next_header() + prefetch_distance + cache_line_bytes);
@@ -179,7 +178,7 @@ class Consumer {
   RingReader reader_;
   std::optional<Record> begun_;
   std::uint64_t published_ = 0;
-  std::uint64_t taken_since_look_ = 0;
+  std::uint64_t taken_since_poll_ = 0;
 };
 
 }  // namespace railio::detail

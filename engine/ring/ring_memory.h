@@ -52,7 +52,7 @@ struct RingView {
 };
 
 /// The two rings of one end. In shared memory, each end's outbound ring is the other's inbound one.
-/// Otherwise each end has its own, and a driver keeps them alike.
+/// Otherwise each end has its own, and a Relay mirrors them.
 struct RingPair {
   static std::size_t bytes_for(Geometry geometry);
   /// Over zeroed memory of that size, which starts on a page.

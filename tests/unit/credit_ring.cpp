@@ -93,7 +93,8 @@ class RingModel {
   void release() {
     if (held_.empty()) return;
     std::swap(held_[random_() % held_.size()], held_.back());
-    const auto [data, number] = held_.back();
+    const auto [start, size, number] = held_.back();
+    const ByteView data(start, size);
     held_.pop_back();
     const auto stamp = static_cast<std::byte>(number);
     wrong += data.size() != sizes_.at(number) ||

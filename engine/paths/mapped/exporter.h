@@ -32,7 +32,7 @@ class Exporter final : public RegionUser, public std::enable_shared_from_this<Ex
   const MappingContext& context_;
   const std::shared_ptr<PeerContext> peer_;
   const bool is_inbound_;
-  /// Null once it is recalled, until the peer has unmapped it.
+  /// By id. A region is null from its recall until the peer has unmapped it.
   std::map<std::uint64_t, RegionPtr> exported_;
   Recalls recalls_{context_.runtime, [](Recalls::Kind /*kind*/, const Task& fenced) { fenced(); }};
   std::map<std::uint64_t, Mapped> offers_;

@@ -58,7 +58,7 @@ class Importer : public std::enable_shared_from_this<Importer> {
   /// By source, and the kind of the destination.
   std::map<std::pair<std::uint64_t, MemoryKind>, MappingPtr> mappings_;
   std::list<Step> steps_;
-  /// A step is under way, and has left the list.
+  /// A step is under way, and has left `steps_`.
   bool busy_ = false;
   std::shared_ptr<Attempt> attempt_;
   bool awaits_shares_ = false;

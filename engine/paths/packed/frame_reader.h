@@ -45,7 +45,7 @@ class FrameReader {
   std::uint64_t pending_bytes() const;
 
   StreamLane& lane_;
-  /// The same, if payloads can be scattered straight out of it.
+  /// The same lane, if it is a ring: payloads are then scattered straight out of it.
   RingStream* const ring_;
   const std::uint32_t generation_;
   BufferPool& buffers_;

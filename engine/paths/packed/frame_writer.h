@@ -29,7 +29,7 @@ class FrameWriter {
     return head_bytes_packed_ > 0 && head_bytes_packed_ == frames_[frames_.head()]->head_bytes();
   }
   void stage_ahead(Activity& activity);
-  /// Whether the first frame's bytes are at hand.
+  /// Whether the first frame's payload is staged, or needs no staging.
   Result<bool> may_start(Activity& activity);
   void end_first();
 

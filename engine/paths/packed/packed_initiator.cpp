@@ -118,8 +118,7 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     return frame;
   }
 
-  /// If the file's pages are gone, the frame becomes an empty write, which keeps its place among
-  /// the answers.
+  /// If the file's pages are gone, the frame becomes an empty write, to keep answers in order.
   bool read_file(Frame& frame, Entry& entry) {
     frame.payload.stage_out(false);
     entry.error = frame.payload.lost();

@@ -68,7 +68,7 @@ class Payload {
   bool needs_staging() const { return on_gpu() || is_in_file(); }
   /// Copies all of a payload that lies in a mapped file.
   void copy_checked(std::span<std::byte> buffer, Direction direction);
-  /// Null if it is lost, or on the host.
+  /// Null if the payload is lost, or in host memory.
   StagePools* pools();
   bool run_copy(StagingBuffer& stage, Direction direction);
   std::span<std::byte> staged_rest() {

@@ -35,7 +35,7 @@ class SlotServer {
   };
   struct Lent {
     SlotPool::Loan slot;
-    /// The kind of memory that it is for, and the kind that it lies in.
+    /// The kind of memory that the slot serves, and the kind that the slot lies in.
     MemoryKind for_kind;
     MemoryKind in_kind;
   };
