@@ -12,7 +12,8 @@ bool SlotKeys::serves(std::size_t rail) const {
          covers(payloads[rail], std::uint64_t{count} * bytes);
 }
 
-Result<std::unique_ptr<SlotPool>> SlotPool::create(Backend& backend, std::vector<Stage> stages,
+Result<std::unique_ptr<SlotPool>> SlotPool::create(Backend& backend,
+                                                   std::vector<StagingBuffer> stages,
                                                    const std::optional<Memory::Gpu>& gpu,
                                                    Access access, std::size_t cap,
                                                    std::span<const std::uint8_t> rail_costs) {
@@ -63,7 +64,7 @@ Slot* SlotPool::lend(Borrower& borrower) {
   if (own == 0 && std::exchange(borrower.awaited_, this) != this) {
     queue_.emplace_back(&borrower, &account);
   }
-  // As things would stand if those before it in the queue had been served.
+  // Counts the idle slots as if the borrowers ahead of this one in the queue had been served.
   std::size_t idle = idle_.size();
   auto place = queue_.begin();
   for (; place != queue_.end() && place->first != &borrower && idle > 0; ++place) {
