@@ -2,7 +2,7 @@
 
 #include "engine/base/errors.h"
 #include "engine/base/light_mutex.h"
-#include "engine/base/ready_flag.h"
+#include "engine/runtime/ready_flag.h"
 #include "engine/ring/ring_ends.h"
 
 /// The two directions of a channel, as callers use them.

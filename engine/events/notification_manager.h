@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "engine/base/ready_flag.h"
+#include "engine/runtime/ready_flag.h"
 #include "engine/runtime/runtime.h"
 #include "railio/events.h"
 

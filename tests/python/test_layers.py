@@ -17,7 +17,7 @@ CHECK = Path(__file__).resolve().parents[2] / ".ci/check_layers.py"
         ("engine/lease/a.h", "../peer/b.h", False),
         ("backends/tcp/a.h", "engine/base/b.h", True),
         ("backends/tcp/a.h", "engine/runtime/b.h", False),
-        ("control/a.h", "engine/base/b.h", False),
+        ("control/a.h", "engine/runtime/b.h", False),
         ("bench/a.h", "engine/base/b.h", False),
         ("engine/unlisted/a.h", "engine/base/b.h", False),
     ],
