@@ -1,4 +1,4 @@
-#include "backends/tracers.h"
+#include "backends/builtin.h"
 
 #include "backends/library.h"
 #include "engine/base/errors.h"
@@ -9,9 +9,8 @@ namespace {
 
 Result<Tracer> bind_tracer(const std::vector<std::string>& files, const char* start,
                            const char* stop) {
-  const Result<Symbols> symbols = load_library(files);
-  RAILIO_TRY(symbols);
-  Binder bind(*symbols);
+  RAILIO_TRY_GET(symbols, load_library(files));
+  Binder bind(symbols);
   const Tracer tracer{.start = bind.require(start), .stop = bind.require(stop)};
   return bind.check(files.front()).map([&] { return tracer; });
 }

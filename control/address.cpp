@@ -151,13 +151,12 @@ Expected<Descriptor> parse_descriptor(ByteView bytes) {
       !std::ranges::equal(bytes.subspan(body), ByteView(checksum).first(checksum_bytes))) {
     return bad_descriptor("it is cut or damaged");
   }
-  auto endpoint = parse_endpoint(text.substr(endpoint_at, body - endpoint_at));
-  RAILIO_TRY(endpoint);
-  if (endpoint->incarnation == 0) return bad_descriptor("it names no incarnation");
+  RAILIO_TRY_GET(endpoint, parse_endpoint(text.substr(endpoint_at, body - endpoint_at)));
+  if (endpoint.incarnation == 0) return bad_descriptor("it names no incarnation");
   std::uint64_t region = 0;
   std::memcpy(&region, &bytes[region_at], sizeof region);
   if (region == 0) return bad_descriptor("it names no region");
-  return Descriptor{std::move(*endpoint), le64toh(region)};
+  return Descriptor{std::move(endpoint), le64toh(region)};
 }
 
 }  // namespace railio::control

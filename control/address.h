@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "control/fault.h"
-#include "control/types.h"
 
 namespace railio::control {
 

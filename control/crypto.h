@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "control/types.h"
+#include "railio/types.h"
 
 namespace railio::control {
 

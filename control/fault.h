@@ -5,7 +5,12 @@
 #include <tl/expected.hpp>
 #include <utility>
 
+#include "engine/base/time.h"
+
 namespace railio::control {
+
+using detail::Duration;
+using detail::TimePoint;
 
 /// Why a connection, or an attempt at one, ended. The numbers travel in Refusal.
 enum class Reason : std::uint8_t {

@@ -54,7 +54,7 @@ void FramedStream::flush() {
     if (!count) send_fault_ = count.error();
     const bool was_blocked = std::exchange(blocked_, !count || *count == 0);
     if (blocked_) break;
-    if (was_blocked) ++signs_of_life_;
+    if (was_blocked) ++activity_count_;
     sent_ += *count;
   }
   if (send_fault_) sent_ = out_.size();
@@ -93,11 +93,10 @@ Expected<std::optional<Message>> FramedStream::receive(std::size_t limit) {
 Expected<bool> FramedStream::fill() {
   std::array<std::byte, read_bytes> block;
   const iovec into{block.data(), block.size()};
-  const auto count = stream_->read({&into, 1});
-  RAILIO_TRY(count);
-  in_.insert(in_.end(), block.data(), block.data() + *count);
-  if (*count > 0) ++signs_of_life_;
-  return *count > 0;
+  RAILIO_TRY_GET(count, stream_->read({&into, 1}));
+  in_.insert(in_.end(), block.data(), block.data() + count);
+  if (count > 0) ++activity_count_;
+  return count > 0;
 }
 
 std::unique_ptr<Stream> FramedStream::release() {

@@ -28,7 +28,7 @@ class FramedStream {
   void flush();
   std::size_t backlog() const { return out_.size() - sent_; }
   /// An activity counter. It increases when bytes arrive, or a blocked send makes progress.
-  std::uint64_t signs_of_life() const { return signs_of_life_; }
+  std::uint64_t activity_count() const { return activity_count_; }
 
   /// The next whole message of at most `limit` bytes, if one has arrived. A send error is reported
   /// here, after the messages that arrived before it.
@@ -48,7 +48,7 @@ class FramedStream {
   Bytes out_;
   std::size_t sent_ = 0;
   bool blocked_ = false;
-  std::uint64_t signs_of_life_ = 0;
+  std::uint64_t activity_count_ = 0;
   std::optional<Fault> send_fault_;
 };
 

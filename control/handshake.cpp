@@ -94,7 +94,7 @@ Expected<std::optional<Message>> Handshake::on_proof(const Proof& proof) {
                  "wrong key; use the engine's whole endpoint, or the same secret on both sides");
   }
   RAILIO_TRY(check_features(proof.dialler, self_));
-  party_ = Party{proof.dialler, proof.joins};
+  party_ = PeerIdentity{proof.dialler, proof.joins};
   return Welcome{mac("listener"), self_, connection_};
 }
 
@@ -105,7 +105,7 @@ Expected<std::optional<Message>> Handshake::on_welcome(const Welcome& welcome) {
   if (hello_.incarnation != 0 && hello_.incarnation != welcome.listener.incarnation) {
     return not_railio();
   }
-  party_ = Party{welcome.listener, welcome.connection};
+  party_ = PeerIdentity{welcome.listener, welcome.connection};
   return std::nullopt;
 }
 

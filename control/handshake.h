@@ -9,7 +9,7 @@
 namespace railio::control {
 
 /// The other end of a connection, once it has proved the key.
-struct Party {
+struct PeerIdentity {
   Introduction introduction;
   /// From a dialler, Proof::joins; from a listener, Welcome::connection.
   std::uint64_t connection = 0;
@@ -32,7 +32,7 @@ class Handshake {
   /// Gives the answer to send, if there is one.
   Expected<std::optional<Message>> receive(const Message& message);
   /// Set once the handshake has succeeded.
-  std::optional<Party>& party() { return party_; }
+  std::optional<PeerIdentity>& party() { return party_; }
 
  private:
   Handshake(Type first, std::string key, Introduction self, std::uint64_t connection);
@@ -53,7 +53,7 @@ class Handshake {
   std::uint64_t connection_;
   Hello hello_;
   Challenge challenge_;
-  std::optional<Party> party_;
+  std::optional<PeerIdentity> party_;
 };
 
 }  // namespace railio::control

@@ -1,7 +1,7 @@
 library_sources += files(
   'address.cpp',
   'crypto.cpp',
-  'fork.cpp',
+  'unique_fd.cpp',
   'framing.cpp',
   'handshake.cpp',
   'messages.cpp',

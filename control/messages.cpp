@@ -8,6 +8,7 @@
 #include <msgpack/adaptor/cpp17/vector_byte.hpp>
 #include <msgpack/adaptor/int.hpp>
 #include <msgpack/adaptor/string.hpp>
+#include <msgpack/adaptor/vector_unsigned_char.hpp>
 #include <msgpack/object.hpp>
 #include <msgpack/pack.hpp>
 #include <msgpack/unpack.hpp>
@@ -30,6 +31,8 @@ struct ByteSink {
 using Packer = msgpack::packer<ByteSink>;
 using Kind = msgpack::type::object_type;
 
+template <class T>
+concept Binary = std::same_as<T, Bytes> || std::same_as<T, std::vector<std::uint8_t>>;
 template <class T>
 concept Record = std::is_aggregate_v<T>;
 
@@ -74,7 +77,7 @@ void pack(Packer& packer, const T& value) {
   if constexpr (Record<T>) {
     packer.pack_array(member_count<T>());
     std::apply([&](const auto&... field) { (pack(packer, field), ...); }, fields_of(value));
-  } else if constexpr (std::integral<T> || std::same_as<T, std::string> || std::same_as<T, Bytes>) {
+  } else if constexpr (std::integral<T> || std::same_as<T, std::string> || Binary<T>) {
     packer.pack(value);
   } else {
     packer.pack_array(static_cast<std::uint32_t>(value.size()));
@@ -101,8 +104,8 @@ void unpack(const msgpack::object& object, T& value, std::size_t field = 0) {
     expect(object.type == Kind::POSITIVE_INTEGER && std::in_range<T>(object.via.u64), object,
            field);
     value = static_cast<T>(object.via.u64);
-  } else if constexpr (std::same_as<T, std::string> || std::same_as<T, Bytes>) {
-    expect(object.type == (std::same_as<T, Bytes> ? Kind::BIN : Kind::STR), object, field);
+  } else if constexpr (std::same_as<T, std::string> || Binary<T>) {
+    expect(object.type == (Binary<T> ? Kind::BIN : Kind::STR), object, field);
     object.convert(value);
   } else {
     expect(object.type == Kind::ARRAY, object, field);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "control/fault.h"
-#include "control/types.h"
+#include "railio/lane.h"
 
 /// The control plane's messages; docs/wire-protocol.md describes them. A struct's members go on the
 /// wire in the order of their declaration, so add a member only at the end. A new message takes a
@@ -18,7 +18,7 @@ inline constexpr std::uint32_t protocol_version = 3;
 using Type = std::uint16_t;
 
 /// The engine's error code and its text. Code 0 is success.
-struct Verdict {
+struct WireStatus {
   std::uint8_t code = 0;
   std::string text;
 };
@@ -114,30 +114,23 @@ struct FindRegions {
   std::string name;
 };
 
-struct KeyTable {
-  std::uint64_t address = 0;
-  std::uint64_t phase = 0;
-  std::uint64_t span = 0;
-  std::vector<std::uint32_t> keys;
-};
-
 /// The bounce buffers that an engine offers for one kind of memory. `count` may be 0.
 struct SlotTable {
   std::uint32_t count = 0;
   std::uint32_t bytes = 0;
   /// One for each rail.
-  std::vector<KeyTable> heads{};
-  std::vector<KeyTable> payloads{};
+  std::vector<RailKeys> heads{};
+  std::vector<RailKeys> payloads{};
   /// Why they could not be set up, or empty.
   std::string failure{};
 };
 
 struct RegionKeys {
   /// Why the region is not registered with this backend, if so. `slots` may still be usable.
-  Verdict unavailable;
-  std::vector<KeyTable> rails;
+  WireStatus unavailable;
+  std::vector<RailKeys> rails;
   /// One byte for each rail: its topology cost for this memory.
-  Bytes costs;
+  std::vector<std::uint8_t> costs;
   SlotTable slots{};
   /// It is unavailable by configuration or for lack of hardware, so using the next backend does
   /// not count as a fallback.
@@ -165,7 +158,7 @@ struct RegionInfo {
 struct RegionList {
   static constexpr Type type = 7;
   std::uint64_t request = 0;
-  Verdict verdict;
+  WireStatus status;
   std::vector<RegionInfo> regions;
 };
 
@@ -200,7 +193,7 @@ struct OpenLane {
 struct LaneOpened {
   static constexpr Type type = 11;
   LaneName lane;
-  Verdict verdict;
+  WireStatus status;
   Bytes address;
 };
 
@@ -213,7 +206,7 @@ struct CloseLane {
 struct LaneClosed {
   static constexpr Type type = 13;
   LaneName lane;
-  Verdict verdict;
+  WireStatus status;
 };
 
 struct Notify {
@@ -222,7 +215,7 @@ struct Notify {
   std::uint64_t lease = 0;
   /// A sequence number from 1 in each conversation, shared with notifications sent on lanes.
   std::uint64_t number = 0;
-  Verdict verdict;
+  WireStatus status;
   Bytes payload;
   /// The count of notifications that ends the lease, or 0 if the sender does not say.
   std::uint32_t expect = 0;
@@ -231,7 +224,7 @@ struct Notify {
 struct Notified {
   static constexpr Type type = 15;
   std::uint64_t transfer = 0;
-  Verdict verdict;
+  WireStatus status;
   /// The old value that an atomic read.
   std::uint64_t value = 0;
   /// In the answer to an Inquire: the notification never arrived.
@@ -290,7 +283,7 @@ struct LeaseReleased {
 struct FailLease {
   static constexpr Type type = 23;
   std::uint64_t lease = 0;
-  Verdict verdict;
+  WireStatus status;
 };
 
 struct LeaseStands {
@@ -343,7 +336,7 @@ struct ChannelOpened {
   std::uint64_t ring_bytes = 0;
   std::uint64_t max_message = 0;
   /// As RegionKeys::costs, in the order of the listener's Introduction::backends.
-  std::vector<Bytes> costs;
+  std::vector<std::vector<std::uint8_t>> costs;
 };
 
 /// A link is the lane of one channel. Generations start at 1, and each closes all earlier ones.
@@ -373,7 +366,7 @@ struct RingToken {
   std::uint32_t generation = 0;
   std::uint64_t ring_bytes = 0;
   std::uint64_t max_message = 0;
-  KeyTable keys;
+  RailKeys keys;
   /// The position from which the other end is to send.
   std::uint64_t arrived = 0;
 };
@@ -382,7 +375,7 @@ struct LinkClosed {
   static constexpr Type type = 32;
   std::uint64_t channel = 0;
   std::uint32_t generation = 0;
-  Verdict verdict;
+  WireStatus status;
 };
 
 /// Its sender's messages end at position `end`.
@@ -399,7 +392,7 @@ struct EndChannel {
 struct ChannelClosed {
   static constexpr Type type = 34;
   std::uint64_t channel = 0;
-  Verdict verdict;
+  WireStatus status;
   std::uint64_t arrived = 0;
 };
 
@@ -415,7 +408,7 @@ struct MapRegions {
 struct RegionsMapped {
   static constexpr Type type = 36;
   std::uint64_t request = 0;
-  Verdict verdict;
+  WireStatus status;
 };
 
 /// Asks for the allocations under a region, from `offset` bytes into them. Answered by Shares.
@@ -442,7 +435,7 @@ struct Shares {
   static constexpr std::size_t most = 64;
 
   std::uint64_t region = 0;
-  Verdict verdict;
+  WireStatus status;
   std::string runtime;
   std::uint64_t size = 0;
   std::uint64_t lead = 0;
@@ -476,5 +469,15 @@ using Message =
 /// Appends the message as MessagePack.
 void encode(const Message& message, Bytes& out);
 Expected<Message> decode(ByteView bytes);
+
+/// Gives the message's body to `handle`. False if that takes no such body.
+template <class Handle>
+bool dispatch(const Message& message, Handle handle) {
+  const auto offer = [&]<class Body>(const Body& body) {
+    if constexpr (std::invocable<Handle, Body>) handle(body);
+    return std::invocable<Handle, Body>;
+  };
+  return std::visit(offer, message);
+}
 
 }  // namespace railio::control

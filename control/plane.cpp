@@ -19,16 +19,14 @@ constexpr Duration accept_retry = std::chrono::milliseconds(20);
 
 Expected<std::unique_ptr<Plane>> Plane::create(std::shared_ptr<Network> network, Random random,
                                                const Address& address, Identity identity) {
-  auto poller = Poller::create();
-  RAILIO_TRY(poller);
-  auto listener = network->listen(address);
-  RAILIO_TRY(listener);
-  if (const int fd = (*listener)->fd(); fd >= 0) {
-    RAILIO_TRY(poller->watch(fd, Poller::Interest::read_edges, listener_token));
+  RAILIO_TRY_GET(poller, Poller::create());
+  RAILIO_TRY_GET(listener, network->listen(address));
+  if (const int fd = listener->fd(); fd >= 0) {
+    RAILIO_TRY(poller.watch(fd, Poller::Interest::read_edges, listener_token));
   }
   return std::unique_ptr<Plane>(new Plane(std::move(network), std::move(random),
-                                          std::move(identity), std::move(*poller),
-                                          std::move(*listener)));
+                                          std::move(identity), std::move(poller),
+                                          std::move(listener)));
 }
 
 Plane::Plane(std::shared_ptr<Network> network, Random random, Identity identity, Poller poller,
@@ -67,9 +65,9 @@ void Plane::send_framed(ConnectionId id, ByteView framed) {
   if (FramedStream* stream = open_stream(id)) stream->send_framed(framed);
 }
 
-std::uint64_t Plane::signs_of_life(ConnectionId id) {
+std::uint64_t Plane::activity_count(ConnectionId id) {
   const FramedStream* stream = open_stream(id);
-  return stream != nullptr ? stream->signs_of_life() : 0;
+  return stream != nullptr ? stream->activity_count() : 0;
 }
 
 std::unique_ptr<Stream> Plane::detach(ConnectionId id) {
@@ -160,11 +158,10 @@ Expected<void> Plane::dial_next(ConnectionId id, Connection& connection) {
   if (connection.next_address == dial.addresses.size()) {
     return fault(Reason::unreachable, "the host has no address");
   }
-  auto stream = network_->dial(dial.addresses[connection.next_address++]);
-  RAILIO_TRY(stream);
+  RAILIO_TRY_GET(stream, network_->dial(dial.addresses[connection.next_address++]));
   connection.handshake =
       Handshake::dialler(dial.key, identity_.introduction, dial.incarnation, dial.joins, random_);
-  RAILIO_TRY(attach(id, connection, std::move(*stream)));
+  RAILIO_TRY(attach(id, connection, std::move(stream)));
   std::ignore = connection.stream->send(connection.handshake->hello());
   return {};
 }
@@ -200,12 +197,11 @@ Expected<void> Plane::deliver(ConnectionId id, Connection& connection, Message m
     observer.received(id, std::move(message));
     return {};
   }
-  const auto answer = connection.handshake->receive(message);
-  RAILIO_TRY(answer);
+  RAILIO_TRY_GET(answer, connection.handshake->receive(message));
   if (const auto& party = connection.handshake->party(); party && !connection.dial) {
     RAILIO_TRY(observer.admit(*party));
   }
-  if (*answer && !connection.stream->send(**answer)) {
+  if (answer && !connection.stream->send(*answer)) {
     return fault(Reason::exhausted, fmt::format("the handshake message exceeds {} bytes",
                                                 FramedStream::message_bytes));
   }

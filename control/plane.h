@@ -28,8 +28,8 @@ class Plane {
    public:
     virtual ~Observer() = default;
     /// Accepts or rejects an authenticated dialler. A fault is sent to it instead of Welcome.
-    virtual Expected<void> admit(const Party& /*party*/) { return {}; }
-    virtual void opened(ConnectionId id, Party party) = 0;
+    virtual Expected<void> admit(const PeerIdentity& /*party*/) { return {}; }
+    virtual void opened(ConnectionId id, PeerIdentity party) = 0;
     virtual void received(ConnectionId id, Message message) = 0;
     /// The connection is gone. Not called after close() or detach().
     virtual void failed(ConnectionId id, Fault fault) = 0;
@@ -71,7 +71,7 @@ class Plane {
   /// Ends the connection but keeps its stream. Null if bytes were still buffered.
   std::unique_ptr<Stream> detach(ConnectionId id);
   /// FramedStream's activity counter, or 0 if the connection is not open.
-  std::uint64_t signs_of_life(ConnectionId id);
+  std::uint64_t activity_count(ConnectionId id);
   /// The address that a dial reached.
   std::optional<Address> dialled(ConnectionId id) const;
 

@@ -128,24 +128,23 @@ class SocketListener final : public Listener {
 };
 
 Expected<std::unique_ptr<Listener>> listen_on(const addrinfo& entry, const Address& asked) {
-  auto socket = open_socket(entry.ai_family);
-  RAILIO_TRY(socket);
+  RAILIO_TRY_GET(socket, open_socket(entry.ai_family));
   // Lets a restarted engine have its port back. The old engine's connections need it too, but
   // before a bind to port 0 it would let two engines pick one port.
-  if (asked.port != 0) set_option(*socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (entry.ai_family == AF_INET6) set_option(*socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (asked.port != 0) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (entry.ai_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   sockaddr_storage storage{};
   auto* bound = reinterpret_cast<sockaddr*>(&storage);
   socklen_t length = sizeof storage;
-  if (bind(socket->get(), entry.ai_addr, entry.ai_addrlen) != 0 ||
-      ::listen(socket->get(), SOMAXCONN) != 0 || getsockname(socket->get(), bound, &length) != 0) {
+  if (bind(socket.get(), entry.ai_addr, entry.ai_addrlen) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0 || getsockname(socket.get(), bound, &length) != 0) {
     return system_fault(Reason::bad_address, "cannot listen on " + to_string(asked));
   }
-  set_option(*socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   Address address = to_address(bound);
   const bool wildcard = address.host == "0.0.0.0" || address.host == "::";
   address.host = wildcard ? external_host(entry.ai_family) : asked.host;
-  return std::make_unique<SocketListener>(std::move(*socket), std::move(address));
+  return std::make_unique<SocketListener>(std::move(socket), std::move(address));
 }
 
 class SocketNetwork final : public Network {
@@ -160,10 +159,9 @@ class SocketNetwork final : public Network {
   }
 
   Expected<std::vector<Address>> resolve(const Address& address) override {
-    const auto list = look_up(address, 0);
-    RAILIO_TRY(list);
+    RAILIO_TRY_GET(list, look_up(address, 0));
     std::vector<Address> addresses;
-    for (const addrinfo* entry = list->get(); entry != nullptr; entry = entry->ai_next) {
+    for (const addrinfo* entry = list.get(); entry != nullptr; entry = entry->ai_next) {
       addresses.push_back(to_address(entry->ai_addr));
     }
     return addresses;
@@ -174,15 +172,13 @@ class SocketNetwork final : public Network {
   }
 
   Expected<std::unique_ptr<Stream>> dial(const Address& address) override {
-    const auto list = look_up(address, AI_NUMERICHOST);
-    RAILIO_TRY(list);
-    const addrinfo& entry = **list;
-    auto socket = open_socket(entry.ai_family);
-    RAILIO_TRY(socket);
-    if (connect(socket->get(), entry.ai_addr, entry.ai_addrlen) != 0 && errno != EINPROGRESS) {
+    RAILIO_TRY_GET(list, look_up(address, AI_NUMERICHOST));
+    const addrinfo& entry = *list;
+    RAILIO_TRY_GET(socket, open_socket(entry.ai_family));
+    if (connect(socket.get(), entry.ai_addr, entry.ai_addrlen) != 0 && errno != EINPROGRESS) {
       return system_fault(Reason::unreachable, "the connection failed");
     }
-    return std::make_unique<SocketStream>(std::move(*socket));
+    return std::make_unique<SocketStream>(std::move(socket));
   }
 };
 

@@ -1,8 +1,39 @@
 #pragma once
 
-#include "control/fork.h"
+#include <atomic>
+#include <functional>
 
 namespace railio::control {
+
+/// Counts up in the child at each fork() after the first CloseInChild.
+extern std::atomic<unsigned> forks;
+
+/// An object that was made in another generation belongs to a parent process.
+inline unsigned fork_generation() { return forks.load(std::memory_order_relaxed); }
+
+/// Has a forked child close a descriptor that something else owns. A child that kept a socket
+/// would hide its parent's death from the peer, and hold its port.
+class CloseInChild {
+ public:
+  CloseInChild() = default;
+  /// Forks wait until the result of `open` is recorded, so `open` must not block.
+  explicit CloseInChild(const std::function<int()>& open);
+  CloseInChild(CloseInChild&& other) noexcept { *this = std::move(other); }
+  CloseInChild& operator=(CloseInChild&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    std::swap(generation_, other.generation_);
+    return *this;
+  }
+  ~CloseInChild() { release(false); }
+
+  int fd() const { return fd_; }
+  /// Does nothing in a child, where the number may be another file's by now.
+  void release(bool close);
+
+ private:
+  int fd_ = -1;
+  unsigned generation_ = 0;
+};
 
 /// Owns a file descriptor, which a forked child does not keep.
 class UniqueFd {

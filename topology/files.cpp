@@ -7,7 +7,7 @@
 #include <memory>
 #include <system_error>
 
-#include "topology/sources.h"
+#include "topology/machine.h"
 #include "topology/xml.h"
 
 namespace railio::topology {

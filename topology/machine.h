@@ -76,4 +76,11 @@ Distance distance(const Place& a, const Place& b);
 /// Among places behind one switch, the nearer share more.
 std::size_t shared_bridges(const Place& a, const Place& b);
 
+/// This machine, whole, whatever the process's cpuset. hwloc is asked once in a process.
+const Expected<Machine>& this_machine();
+
+/// hwloc's XML, of version 1 to 3, or NCCL's. An error starts with the path.
+Expected<Machine> read_file(const std::string& path);
+Expected<Machine> read_xml(std::string_view text);
+
 }  // namespace railio::topology

@@ -4,7 +4,7 @@
 #include <memory>
 #include <system_error>
 
-#include "topology/sources.h"
+#include "topology/machine.h"
 
 namespace railio::topology {
 namespace {

@@ -49,17 +49,15 @@ EventCapturer::~EventCapturer() {
 }
 
 Result<std::unique_ptr<GpuEvent>> EventCapturer::capture(After after, std::span<const int> near) {
-  const auto devices = devices_for(after, near);
-  RAILIO_TRY(devices);
+  RAILIO_TRY_GET(devices, devices_for(after, near));
   auto events = std::make_unique<CapturedEvents>();
-  for (const int number : *devices) {
+  for (const int number : devices) {
     const DeviceObjects device(vendor_, number);
     const DeviceScope scope = device.enter();
     RAILIO_TRY(scope.entered());
-    auto event = after.kind == After::Kind::stream ? capture_stream(device, after.handle)
-                                                   : capture_event(device, after.handle);
-    RAILIO_TRY(event);
-    events->add(device, std::move(*event));
+    RAILIO_TRY_GET(event, after.kind == After::Kind::stream ? capture_stream(device, after.handle)
+                                                            : capture_event(device, after.handle));
+    events->add(device, std::move(event));
   }
   return events;
 }
@@ -114,12 +112,11 @@ Result<Object> EventCapturer::capture_event(const DeviceObjects& device, void* e
     return Object();
   }
   const detail::MutexLock lock(mutex_);
-  const auto waiter = free_waiter(device);
-  RAILIO_TRY(waiter);
-  void* const stream = (*waiter)->stream.get();
+  RAILIO_TRY_GET(waiter, free_waiter(device));
+  void* const stream = waiter->stream.get();
   RAILIO_TRY(vendor_->check_and_clear(calls.stream_wait_event(stream, event, 0),
                                       "waiting for the caller's event"));
-  return record_on(device, stream).map([&](const Object& own) { return (*waiter)->event = own; });
+  return record_on(device, stream).map([&](const Object& own) { return waiter->event = own; });
 }
 
 Result<EventCapturer::Waiter*> EventCapturer::free_waiter(const DeviceObjects& device) {
@@ -138,9 +135,8 @@ Result<EventCapturer::Waiter*> EventCapturer::free_waiter(const DeviceObjects& d
   }
   // HIP spreads the streams of each priority over four hardware queues, and a wait holds up all
   // of its queue. The model's streams are seldom of this priority.
-  auto stream = device.stream(Calls::least_priority);
-  RAILIO_TRY(stream);
-  return &waiters_.emplace_back(Waiter{device, std::move(*stream), nullptr});
+  RAILIO_TRY_GET(stream, device.stream(Calls::least_priority));
+  return &waiters_.emplace_back(Waiter{device, std::move(stream), nullptr});
 }
 
 }  // namespace railio::gpu

@@ -1,4 +1,4 @@
-#include "backends/gpu/copier.h"
+#include "backends/gpu/device_objects.h"
 
 #include <algorithm>
 #include <bit>
@@ -211,10 +211,9 @@ Result<std::vector<std::unique_ptr<GpuCopier>>> make_kernel_copiers(const Device
   spec.blocks =
       std::min(spec.blocks == 0 ? device.vendor().traits().blocks : spec.blocks, max_blocks);
   spec.bytes = std::min(spec.bytes, longest_copy);
-  const auto function = device.function(module, copy_kernel_name);
-  RAILIO_TRY(function);
+  RAILIO_TRY_GET(function, device.function(module, copy_kernel_name));
   const auto stream = std::make_shared<CopyStream>(CopyStream{
-      device, std::move(module), *function, spec, table_bytes_for(spec.segments, spec.indices)});
+      device, std::move(module), function, spec, table_bytes_for(spec.segments, spec.indices)});
   const auto keep = [](Object& place) {
     return [&place](Object made) { place = std::move(made); };
   };
@@ -225,14 +224,12 @@ Result<std::vector<std::unique_ptr<GpuCopier>>> make_kernel_copiers(const Device
   RAILIO_TRY(device.pinned_memory(all_tables).map(keep(stream->host_tables)));
   RAILIO_TRY(device.stream(Calls::greatest_priority).map(keep(stream->stream)));
 
-  auto batch_event = device.event();
-  RAILIO_TRY(batch_event);
-  const auto batcher = std::make_shared<Batcher>(stream, std::move(*batch_event));
+  RAILIO_TRY_GET(batch_event, device.event());
+  const auto batcher = std::make_shared<Batcher>(stream, std::move(batch_event));
   std::vector<std::unique_ptr<GpuCopier>> copiers;
   for (std::size_t i = 0; i < spec.count; ++i) {
-    auto event = device.event();
-    RAILIO_TRY(event);
-    copiers.push_back(std::make_unique<KernelCopier>(stream, batcher, i, std::move(*event)));
+    RAILIO_TRY_GET(event, device.event());
+    copiers.push_back(std::make_unique<KernelCopier>(stream, batcher, i, std::move(event)));
   }
   return copiers;
 }

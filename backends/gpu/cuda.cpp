@@ -63,9 +63,8 @@ class Cuda final : public Vendor {
   }
 
   Result<int> enter(int device) override {
-    const Result<void*> context = context_of(device);
-    RAILIO_TRY(context);
-    RAILIO_TRY(check(api_.push_context(*context), "cuCtxPushCurrent"));
+    RAILIO_TRY_GET(context, context_of(device));
+    RAILIO_TRY(check(api_.push_context(context), "cuCtxPushCurrent"));
     return 0;
   }
 

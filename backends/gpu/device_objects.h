@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include <vector>
 #include "backends/gpu/vendor.h"
 
 namespace railio::gpu {
@@ -46,15 +47,14 @@ class DeviceObjects {
     const auto load = [this](const void* image) {
       return make("loading the copy kernel", calls().module_unload, calls().module_load, image);
     };
-    const Result<std::string> target = vendor_->target_of(device_);
-    RAILIO_TRY(target);
+    RAILIO_TRY_GET(target, vendor_->target_of(device_));
     for (const KernelCode::Image& image : code.images) {
-      if (!target->starts_with(image.target)) continue;
+      if (!target.starts_with(image.target)) continue;
       // The image is copied to align it, and because HIP would open the file that it is mapped
       // from.
       if (auto loaded = load(std::string(image.code).data())) return loaded;
     }
-    return vendor_->compiler().compile(code, *target).and_then([&](const Bytes& compiled) {
+    return vendor_->compiler().compile(code, target).and_then([&](const Bytes& compiled) {
       return load(compiled.data());
     });
   }
@@ -100,5 +100,20 @@ class DeviceObjects {
   std::shared_ptr<Vendor> vendor_;
   int device_;
 };
+
+/// Copiers that share one stream and run the kernel in `module`. The caller has entered the device.
+Result<std::vector<std::unique_ptr<GpuCopier>>> make_kernel_copiers(const DeviceObjects& device,
+                                                                    Object module,
+                                                                    GpuCopierSpec spec);
+
+// GPU memory between processes. An ordinary allocation goes by an IPC handle. Virtual memory,
+// which PyTorch's expandable segments are, has none, and goes by a descriptor or a fabric handle
+// for each of its parts. The caller has entered the device.
+
+Result<GpuShare> share_allocation(Vendor& vendor, const void* start);
+std::unique_ptr<GpuMapping> make_mapping(const DeviceObjects& device, std::uint64_t bytes);
+
+/// GpuRuntime::reach().
+Status enable_access(const DeviceObjects& device, const void* address, std::size_t size);
 
 }  // namespace railio::gpu

@@ -191,11 +191,10 @@ class Hip final : public Vendor {
   }
 
   Result<std::uint64_t> host_memory_used(int device) override {
-    const Result<std::string> address = pci_address(device);
-    RAILIO_TRY(address);
+    RAILIO_TRY_GET(address, pci_address(device));
     // A partition of a GPU goes by a PCI function that the bus does not have.
     const std::string path = fmt::format("/sys/bus/pci/devices/{}.0/mem_info_gtt_used",
-                                         detail::lowered(address->substr(0, address->rfind('.'))));
+                                         detail::lowered(address.substr(0, address.rfind('.'))));
     if (const auto bytes = detail::read_size(read_file_(path).value_or(""))) return *bytes;
     return detail::fail(ErrorCode::unsupported, "{} cannot be read", path);
   }

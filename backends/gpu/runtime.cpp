@@ -3,9 +3,8 @@
 #include <map>
 
 #include "backends/gpu/capture.h"
-#include "backends/gpu/copier.h"
+#include "backends/gpu/device_objects.h"
 #include "backends/gpu/runtimes.h"
-#include "backends/gpu/sharing.h"
 #include "engine/base/checked.h"
 #include "engine/base/mutex.h"
 
@@ -57,10 +56,9 @@ class Runtime final : public GpuRuntime {
 
   Status copy(int device, void* to, const void* from, std::size_t size) override {
     return on_device(device, [&](const DeviceObjects& objects) -> Status {
-      const Result<Object> stream = stream_for(objects);
-      RAILIO_TRY(stream);
-      RAILIO_TRY(vendor_->check(vendor_->copy_async(to, from, size, stream->get()), "a copy"));
-      return vendor_->check(objects.calls().stream_synchronize(stream->get()), "a copy");
+      RAILIO_TRY_GET(stream, stream_for(objects));
+      RAILIO_TRY(vendor_->check(vendor_->copy_async(to, from, size, stream.get()), "a copy"));
+      return vendor_->check(objects.calls().stream_synchronize(stream.get()), "a copy");
     });
   }
 

@@ -1,4 +1,4 @@
-#include "backends/gpu/sharing.h"
+#include "backends/gpu/device_objects.h"
 
 #include <bit>
 #include <condition_variable>
@@ -122,17 +122,16 @@ class PeerMapping final : public GpuMapping {
       return detail::fail(ErrorCode::unsupported, "it lies in several separate allocations");
     }
     std::memcpy(&handle, share.handle.data(), sizeof handle);
-    auto opened = OpenHandles::of_process().open(device_, handle);
-    RAILIO_TRY(opened);
+    RAILIO_TRY_GET(opened, OpenHandles::of_process().open(device_, handle));
     // The peer's size is not trusted, since an out-of-bounds kernel ends all GPU work of the
     // process.
-    const auto start = std::bit_cast<std::uintptr_t>(opened->get());
+    const auto start = std::bit_cast<std::uintptr_t>(opened.get());
     const auto allocation = device_.vendor().allocation_at(start);
     if (!allocation || allocation->end < start || allocation->end - start < bytes_) {
       return detail::fail(ErrorCode::unsupported, "its IPC handle is not known to cover {} bytes",
                           bytes_);
     }
-    opened_ = std::move(*opened);
+    opened_ = std::move(opened);
     start_ = static_cast<std::byte*>(opened_.get());
     return {};
   }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "backends/rdma/quarantine.h"
-#include "control/fork.h"
+#include "control/unique_fd.h"
 #include "engine/base/mutex.h"
 #include "railio/backend.h"
 

@@ -1,4 +1,4 @@
-#include "backends/rdma/device_events.h"
+#include "backends/rdma/rail.h"
 
 #include <poll.h>
 #include <bit>

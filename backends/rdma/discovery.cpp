@@ -129,8 +129,7 @@ bool is_allowed(const std::string& rail, const Options& options) {
 
 Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
                                           const BackendContext& backend) {
-  const auto rules = GidRules::parse(backend.options);
-  RAILIO_TRY(rules);
+  RAILIO_TRY_GET(rules, GidRules::parse(backend.options));
   const Error excluded{ErrorCode::denied, "the option nics or exclude_nics keeps it out"};
   const std::optional<std::uint8_t> traffic_class = common_traffic_class(backend);
   std::vector<FoundPort> found;
@@ -147,7 +146,7 @@ Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
       const std::string name = ports > 1 ? fmt::format("{}:{}", entry->name, number) : entry->name;
       if (is_allowed(name, backend.options)) {
         const auto own_class = verbs->kernel_port(entry->name, number).traffic_class;
-        found.push_back({name, Port{*device, static_cast<std::uint8_t>(number), name, *rules,
+        found.push_back({name, Port{*device, static_cast<std::uint8_t>(number), name, rules,
                                     traffic_class.value_or(own_class.value_or(0))}});
       } else {
         backend.skip(name, excluded);
@@ -158,24 +157,22 @@ Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
 }
 
 Result<UsablePort> prepare_port(Port port) {
-  auto state = port.state();
-  RAILIO_TRY(state);
+  RAILIO_TRY_GET(state, port.state());
   // No attribute says whether a device has RC, or whether this process may use it.
   RAILIO_TRY(QueuePair::create(port, {.send_depth = 2, .receive_depth = 1}));
   limit_read_depth(port);
-  auto scratch = PinnedBuffer::create(*port.device, Port::scratch_bytes, IBV_ACCESS_REMOTE_WRITE);
-  RAILIO_TRY(scratch);
-  port.scratch = std::make_shared<PinnedBuffer>(std::move(*scratch));
-  return UsablePort{std::move(port), std::move(*state)};
+  RAILIO_TRY_GET(scratch,
+                 PinnedBuffer::create(*port.device, Port::scratch_bytes, IBV_ACCESS_REMOTE_WRITE));
+  port.scratch = std::make_shared<PinnedBuffer>(std::move(scratch));
+  return UsablePort{std::move(port), std::move(state)};
 }
 
 Result<std::vector<UsablePort>> discover_ports(const std::shared_ptr<Verbs>& verbs,
                                                const BackendContext& backend) {
-  const auto found = find_ports(verbs, backend);
-  RAILIO_TRY(found);
+  RAILIO_TRY_GET(found, find_ports(verbs, backend));
   std::vector<UsablePort> ports;
   std::vector<FoundPort> refused;
-  for (const auto& [name, port] : *found) {
+  for (const auto& [name, port] : found) {
     auto prepared = port.and_then(prepare_port);
     if (ports.size() == limits::rails) {
       prepared = fail(ErrorCode::exhausted, "an engine uses at most {} ports", limits::rails);

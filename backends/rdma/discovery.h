@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "backends/rdma/port.h"
+#include "backends/rdma/verbs.h"
+#include "railio/backend.h"
 
 namespace railio::rdma {
 
@@ -33,5 +35,9 @@ Result<UsablePort> prepare_port(Port port);
 /// unusable ports are skipped.
 Result<std::vector<UsablePort>> discover_ports(const std::shared_ptr<Verbs>& verbs,
                                                const BackendContext& backend);
+
+/// The RDMA backend's part of check_node(). `gpu` may be null.
+std::vector<Finding> examine(const Result<std::shared_ptr<Verbs>>& verbs,
+                             const BackendContext& backend, const std::shared_ptr<GpuRuntime>& gpu);
 
 }  // namespace railio::rdma

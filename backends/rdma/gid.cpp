@@ -97,9 +97,8 @@ Result<GidRules> GidRules::parse(const Options& options) {
   GidRules rules;
   rules.index_ = *options.gid_index;
   for (const std::string& text : *options.gid) {
-    auto rule = parse_rule(text);
-    RAILIO_TRY(rule);
-    rules.rules_.push_back(std::move(*rule));
+    RAILIO_TRY_GET(rule, parse_rule(text));
+    rules.rules_.push_back(std::move(rule));
   }
   return rules;
 }

@@ -7,7 +7,7 @@
 #include "backends/rdma/errors.h"
 #include "backends/rdma/loopback.h"
 #include "engine/base/bytes.h"
-#include "engine/base/process_mutex.h"
+#include "engine/base/mutex.h"
 #include "engine/base/rail_keys.h"
 #include "engine/base/time.h"
 
@@ -35,14 +35,12 @@ struct TrialBuffer {
 };
 
 Result<TrialBuffer> make_trial_buffer(const Port& port, const Memory::Gpu& gpu, GpuMethod method) {
-  auto block = gpu.runtime->allocate(gpu.device, trial_block_bytes);
-  RAILIO_TRY(block);
-  const Memory memory{static_cast<std::byte*>(block->get()) + trial_offset, pattern_bytes,
+  RAILIO_TRY_GET(block, gpu.runtime->allocate(gpu.device, trial_block_bytes));
+  const Memory memory{static_cast<std::byte*>(block.get()) + trial_offset, pattern_bytes,
                       Access::write, true, gpu};
   DmaBufs exported(memory);
-  auto keys = register_by(method, *port.device, memory, exported, false);
-  RAILIO_TRY(keys);
-  return TrialBuffer{std::move(*block), memory, std::move(*keys)};
+  RAILIO_TRY_GET(keys, register_by(method, *port.device, memory, exported, false));
+  return TrialBuffer{std::move(block), memory, std::move(keys)};
 }
 
 /// Memory that is evicted to the host keeps its bytes, but every kernel reads them over PCIe.
@@ -58,9 +56,8 @@ Status check_dmabuf_stays(const Port& port, const Memory::Gpu& gpu) {
   for (TrialBuffer& sample : samples) {
     const auto before = gpu.runtime->host_memory_used(gpu.device);
     if (!before) return unknown(before.error());
-    auto made = make_trial_buffer(port, gpu, GpuMethod::dmabuf);
-    RAILIO_TRY(made);
-    sample = std::move(*made);
+    RAILIO_TRY_GET(made, make_trial_buffer(port, gpu, GpuMethod::dmabuf));
+    sample = std::move(made);
     const auto after = gpu.runtime->host_memory_used(gpu.device);
     if (!after) return unknown(after.error());
     // A fall shows that others freed memory meanwhile, which could hide a rise.
@@ -78,14 +75,13 @@ Status check_pattern(const Port& port, TrialBuffer& sample) {
   Bytes pattern(pattern_bytes);
   RAILIO_TRY(gpu.runtime->copy(gpu.device, sample.memory.address, pattern.data(), pattern_bytes));
   std::ranges::generate(pattern, [next = 0]() mutable { return std::byte(++next % 251); });
-  const auto host = PinnedBuffer::create(*port.device, pattern_bytes);
-  RAILIO_TRY(host);
-  detail::copy_bytes(pattern, host->data());
+  RAILIO_TRY_GET(host, PinnedBuffer::create(*port.device, pattern_bytes));
+  detail::copy_bytes(pattern, host.data());
   auto loopback = Loopback::create(port);
   if (!loopback) return {};
   const Result<bool> ended =
       loopback
-          ->start_write_and_read(host->entry(0, pattern_bytes),
+          ->start_write_and_read(host.entry(0, pattern_bytes),
                                  detail::entry_at(sample.keys.remote, 0, pattern_bytes))
           .and_then([&] {
             return poll_until(loopback_timeout, [&] { return loopback->is_complete(); });
@@ -109,9 +105,8 @@ Status try_gpu_method(const Port& port, const Memory::Gpu& gpu, GpuMethod method
       return fail(ErrorCode::unsupported, "the option dmabuf is off");
     if (gpu.runtime->traits().dmabuf_may_evict) RAILIO_TRY(check_dmabuf_stays(port, gpu));
   }
-  auto sample = make_trial_buffer(port, gpu, method);
-  RAILIO_TRY(sample);
-  return check_pattern(port, *sample);
+  RAILIO_TRY_GET(sample, make_trial_buffer(port, gpu, method));
+  return check_pattern(port, sample);
 }
 
 Status TrialCache::once(unsigned key, const std::function<Status()>& trial) {

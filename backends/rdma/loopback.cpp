@@ -7,11 +7,11 @@
 namespace railio::rdma {
 
 Result<Loopback> Loopback::create(const Port& port) {
-  auto pair = QueuePair::create(
-      port, {.initiates = true, .serves = true, .send_depth = 2, .receive_depth = 1});
-  RAILIO_TRY(pair);
-  RAILIO_TRY((*pair)->connect(QpAddress((*pair)->address())));
-  return Loopback(std::move(*pair));
+  RAILIO_TRY_GET(
+      pair, QueuePair::create(
+                port, {.initiates = true, .serves = true, .send_depth = 2, .receive_depth = 1}));
+  RAILIO_TRY(pair->connect(QpAddress(pair->address())));
+  return Loopback(std::move(pair));
 }
 
 Status Loopback::start_write_and_read(ibv_sge local, const GatherEntry& remote) {

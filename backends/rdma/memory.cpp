@@ -75,11 +75,10 @@ Result<std::vector<DmaBufs::Part>> DmaBufs::export_all() const {
   const Memory::Gpu& gpu = *memory_.gpu;
   std::vector<Part> parts;
   for (std::uint64_t begin = 0; begin < memory_.size;) {
-    const auto next =
-        gpu.runtime->export_dmabuf(gpu.device, memory_.address + begin, memory_.size - begin);
-    RAILIO_TRY(next);
-    parts.push_back({control::UniqueFd([&] { return next->fd; }), begin, next->offset});
-    begin += next->size;
+    RAILIO_TRY_GET(next, gpu.runtime->export_dmabuf(gpu.device, memory_.address + begin,
+                                                    memory_.size - begin));
+    parts.push_back({control::UniqueFd([&] { return next.fd; }), begin, next.offset});
+    begin += next.size;
   }
   return parts;
 }

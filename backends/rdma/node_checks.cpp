@@ -1,4 +1,3 @@
-#include "backends/rdma/node_checks.h"
 
 #include <sys/resource.h>
 

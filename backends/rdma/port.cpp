@@ -73,9 +73,8 @@ Result<std::vector<Gid>> Port::gids() const {
 }
 
 Result<PortState> Port::state() const {
-  const auto now = attributes();
-  RAILIO_TRY(now);
-  return gids().map([&](std::vector<Gid> usable) { return PortState{*now, std::move(usable)}; });
+  RAILIO_TRY_GET(now, attributes());
+  return gids().map([&](std::vector<Gid> usable) { return PortState{now, std::move(usable)}; });
 }
 
 double Port::bytes_per_second(const Gid& gid) const {

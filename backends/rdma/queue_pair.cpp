@@ -59,9 +59,8 @@ Result<QpAddress> QpAddress::decode(ByteView bytes) {
 }
 
 Result<std::unique_ptr<QueuePair>> QueuePair::create(const Port& port, Request request) {
-  auto state = port.state();
-  RAILIO_TRY(state);
-  std::unique_ptr<QueuePair> pair(new QueuePair(port, std::move(*state), request));
+  RAILIO_TRY_GET(state, port.state());
+  std::unique_ptr<QueuePair> pair(new QueuePair(port, std::move(state), request));
   RAILIO_TRY(pair->start());
   return pair;
 }

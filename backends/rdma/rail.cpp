@@ -77,16 +77,13 @@ class LoopbackFlusher final : public SerialFlusher {
   static Result<std::unique_ptr<SerialFlusher>> create(const Port& port, GpuAccess& access,
                                                        const Memory::Gpu& gpu) {
     // A cache on the way could answer the read before the earlier writes have passed it.
-    auto word = gpu.runtime->allocate_uncached(gpu.device, word_bytes);
-    RAILIO_TRY(word);
-    const Memory memory{static_cast<std::byte*>(word->get()), word_bytes, Access::write, true, gpu};
+    RAILIO_TRY_GET(word, gpu.runtime->allocate_uncached(gpu.device, word_bytes));
+    const Memory memory{static_cast<std::byte*>(word.get()), word_bytes, Access::write, true, gpu};
     DmaBufs exported(memory);
-    auto keys = access.register_memory(memory, exported, false);
-    RAILIO_TRY(keys);
-    auto host = PinnedBuffer::create(*port.device, word_bytes);
-    RAILIO_TRY(host);
-    auto flusher = std::make_unique<LoopbackFlusher>(port, std::move(*word), std::move(*keys),
-                                                     std::move(*host));
+    RAILIO_TRY_GET(keys, access.register_memory(memory, exported, false));
+    RAILIO_TRY_GET(host, PinnedBuffer::create(*port.device, word_bytes));
+    auto flusher =
+        std::make_unique<LoopbackFlusher>(port, std::move(word), std::move(keys), std::move(host));
     RAILIO_TRY(flusher->reconnect());
     return flusher;
   }
@@ -162,12 +159,11 @@ Status Rail::prepare_flush(const Memory::Gpu& gpu) {
 
 Status Rail::make_flusher(const Memory::Gpu& gpu) {
   const std::optional<bool> forced = *port_.device->options().gpu_flush;
-  const auto needed = forced ? Result<GpuFlush>(*forced ? GpuFlush::nic_read : GpuFlush::none)
-                             : gpu.runtime->flush_needed(gpu.device);
-  RAILIO_TRY(needed);
-  if (*needed == GpuFlush::none) return {};
-  auto made = *needed == GpuFlush::nic_read ? LoopbackFlusher::create(port_, gpu_access_, gpu)
-                                            : std::make_unique<RuntimeFlusher>(gpu);
+  RAILIO_TRY_GET(needed, forced ? Result<GpuFlush>(*forced ? GpuFlush::nic_read : GpuFlush::none)
+                                : gpu.runtime->flush_needed(gpu.device));
+  if (needed == GpuFlush::none) return {};
+  auto made = needed == GpuFlush::nic_read ? LoopbackFlusher::create(port_, gpu_access_, gpu)
+                                           : std::make_unique<RuntimeFlusher>(gpu);
   // Flushes once now, so that a broken flush fails the registration, and not every transfer after
   // it.
   const Status works =

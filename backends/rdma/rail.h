@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 
+#include <deque>
 #include "backends/rdma/gpu_access.h"
 #include "railio/limits.h"
 
@@ -42,5 +43,20 @@ class Rail {
   /// Publishes each of `owned_`, which is set once, to the workers.
   std::array<std::atomic<GpuFlusher*>, limits::gpus> flushers_{};
 };
+
+/// Backend::register_memory(), on all the rails that can. Those that cannot have no keys.
+Result<std::unique_ptr<Registration>> register_on_rails(std::deque<Rail>& rails,
+                                                        const Memory& memory);
+
+// Turns completion and asynchronous events into BackendNews. Each call does bounded work, and
+// acknowledges at once, since destroying a queue waits for that.
+
+void take_completion_events(const Device& device, ibv_comp_channel* channel, BackendNews& news);
+void take_async_events(Device& device, const std::deque<Rail>& rails, BackendNews& news);
+
+/// A lane on one RC queue pair, with its receives posted. `rail` outlives it. The flow label and
+/// the peer's GIDs are for an initiator.
+Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const LaneSpec& spec, std::uint32_t flow_label,
+                                        std::span<const Gid> peer);
 
 }  // namespace railio::rdma

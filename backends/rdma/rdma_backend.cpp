@@ -4,12 +4,9 @@
 #include <deque>
 
 #include "backends/rdma/description.h"
-#include "backends/rdma/device_events.h"
 #include "backends/rdma/discovery.h"
 #include "backends/rdma/errors.h"
-#include "backends/rdma/node_checks.h"
-#include "backends/rdma/rdma_lane.h"
-#include "backends/rdma/registration.h"
+#include "backends/rdma/rail.h"
 #include "engine/base/mutex.h"
 
 namespace railio::rdma {
@@ -59,10 +56,9 @@ class RdmaBackend final : public Backend {
   }
 
   Result<std::vector<RailPair>> pairs(const PeerRails& peer) const override {
-    auto theirs = decode_rails(peer.description);
-    RAILIO_TRY(theirs);
-    theirs->resize(peer.names.size());
-    auto found = pair_rails({names_, descriptions()}, {peer.names, *theirs}, context_.options);
+    RAILIO_TRY_GET(theirs, decode_rails(peer.description));
+    theirs.resize(peer.names.size());
+    auto found = pair_rails({names_, descriptions()}, {peer.names, theirs}, context_.options);
     if (!found.empty()) return found;
     return fail(ErrorCode::unsupported,
                 "no two ports (with rail_affinity, none at one position) have GIDs of one kind: "
@@ -77,16 +73,15 @@ class RdmaBackend final : public Backend {
   Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) override {
     const Route& route = spec.route;
     if (!spec.initiator) return make_lane(rails_[route.rail], spec, 0, {});
-    auto theirs = decode_rails(spec.peer_description);
-    RAILIO_TRY(theirs);
-    theirs->resize(route.peer_rail + 1);
+    RAILIO_TRY_GET(theirs, decode_rails(spec.peer_description));
+    theirs.resize(route.peer_rail + 1);
     const bool bonded =
-        std::max(descriptions()[route.rail].bond_members, theirs->back().bond_members) > 1;
+        std::max(descriptions()[route.rail].bond_members, theirs.back().bond_members) > 1;
     // The label becomes the UDP source port, by which a bond picks its member. It changes with each
     // attempt, so that a retry can avoid a dead member.
     const auto label =
         static_cast<std::uint32_t>(bonded ? 1 + (first_label_ + spec.id) % 0x3fff : 0);
-    return make_lane(rails_[route.rail], spec, label, theirs->back().gids);
+    return make_lane(rails_[route.rail], spec, label, theirs.back().gids);
   }
 
   std::vector<int> event_fds(unsigned worker) const override {
@@ -140,11 +135,10 @@ BackendFactory backend_factory(std::function<Result<std::shared_ptr<Verbs>>()> l
       return fail(ErrorCode::invalid_argument, "option nics: {}", verbs.error().message);
     }
     RAILIO_TRY(verbs);
-    auto ports = discover_ports(*verbs, context);
-    RAILIO_TRY(ports);
+    RAILIO_TRY_GET(ports, discover_ports(*verbs, context));
     if ((*verbs)->is_fork_initialized() == IBV_FORK_DISABLED)
       context.log(LogLevel::warning, fork_error().message);
-    return std::make_unique<RdmaBackend>(std::move(*ports), **verbs, context);
+    return std::make_unique<RdmaBackend>(std::move(ports), **verbs, context);
   };
   return {"rdma", create,
           [load = std::move(load_verbs)](const BackendContext& context, const auto& gpu) {

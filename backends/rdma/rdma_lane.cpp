@@ -1,4 +1,4 @@
-#include "backends/rdma/rdma_lane.h"
+#include "backends/rdma/rail.h"
 
 #include <endian.h>
 
@@ -66,23 +66,22 @@ class RdmaLane final : public DirectLane {
   Bytes address() const override { return pair_->address().encode(); }
 
   Status connect(ByteView peer_address) override {
-    const auto peer = QpAddress::decode(peer_address);
-    RAILIO_TRY(peer);
-    RAILIO_TRY(pair_->connect(*peer));
+    RAILIO_TRY_GET(peer, QpAddress::decode(peer_address));
+    RAILIO_TRY(pair_->connect(peer));
     const ibv_qp_cap& granted = pair_->granted();
     const int read_entries = std::max(rail_.port().device->attributes().max_sge_rd, 1);
     limits_ = {granted.max_send_wr,
-               std::min(depth_, peer->receive_depth),
+               std::min(depth_, peer.receive_depth),
                granted.max_send_sge,
                std::min(granted.max_send_sge, static_cast<std::uint32_t>(read_entries)),
-               std::min({pair_->address().message_bytes, peer->message_bytes, max_request_bytes}),
+               std::min({pair_->address().message_bytes, peer.message_bytes, max_request_bytes}),
                old_values_.has_value(),
                pair_->reads()};
     const ibv_sge scratch = rail_.port().scratch->entry(
         0, std::min<std::size_t>(Port::scratch_bytes, limits_.request_bytes));
     scratch_ = {scratch.addr, scratch.length, scratch.lkey};
-    probe_ = {.remote_key = peer->scratch_key,
-              .remote_address = peer->scratch_address,
+    probe_ = {.remote_key = peer.scratch_key,
+              .remote_address = peer.scratch_address,
               .local = {&scratch_, 1}};
     return rings_ ? rings_->bind(*pair_) : Status();
   }
@@ -277,18 +276,16 @@ Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const LaneSpec& spec, std::u
   if (spec.rings) {
     request.send_depth = ring_send_depth;
     request.receive_depth = ring_receive_depth;
-    auto made = RingRegistration::create(device, *spec.rings);
-    RAILIO_TRY(made);
-    rings = std::move(*made);
+    RAILIO_TRY_GET(made, RingRegistration::create(device, *spec.rings));
+    rings = std::move(made);
   }
-  auto pair = QueuePair::create(rail.port(), request);
-  RAILIO_TRY(pair);
+  RAILIO_TRY_GET(pair, QueuePair::create(rail.port(), request));
   RAILIO_TRY(rail.recover_flushers());
-  if (spec.initiator) RAILIO_TRY((*pair)->select_gid(peer));
-  auto buffers = PinnedBuffer::create(device, 2 * buffer_bytes * (*pair)->granted().max_recv_wr);
-  RAILIO_TRY(buffers);
-  auto lane = std::make_unique<RdmaLane>(rail, spec.id, std::move(*buffers), std::move(rings),
-                                         std::move(*pair));
+  if (spec.initiator) RAILIO_TRY(pair->select_gid(peer));
+  RAILIO_TRY_GET(buffers,
+                 PinnedBuffer::create(device, 2 * buffer_bytes * pair->granted().max_recv_wr));
+  auto lane = std::make_unique<RdmaLane>(rail, spec.id, std::move(buffers), std::move(rings),
+                                         std::move(pair));
   if (request.initiates) RAILIO_TRY(lane->allocate_atomic_results());
   RAILIO_TRY(lane->post_all_receives());
   return lane;

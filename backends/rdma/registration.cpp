@@ -1,4 +1,4 @@
-#include "backends/rdma/registration.h"
+#include "backends/rdma/rail.h"
 
 #include <algorithm>
 

@@ -33,15 +33,14 @@ Result<RingRegistration> RingRegistration::create(Device& device, LaneSpec::Ring
         device.name() + " gives no memory window, so its rings have only their own MRs");
   }
   RingRegistration made;
-  auto outbound = register_with_flags(device, rings.outbound, 0);
-  RAILIO_TRY(outbound);
-  made.outbound_ = std::move(*outbound);
+  RAILIO_TRY_GET(outbound, register_with_flags(device, rings.outbound, 0));
+  made.outbound_ = std::move(outbound);
   // No relaxed ordering: the signal of one write must not pass an earlier one.
-  auto inbound = register_with_flags(
-      device, rings.inbound,
-      IBV_ACCESS_LOCAL_WRITE | (window ? IBV_ACCESS_MW_BIND : IBV_ACCESS_REMOTE_WRITE));
-  RAILIO_TRY(inbound);
-  made.inbound_ = std::move(*inbound);
+  RAILIO_TRY_GET(inbound,
+                 register_with_flags(device, rings.inbound,
+                                     IBV_ACCESS_LOCAL_WRITE |
+                                         (window ? IBV_ACCESS_MW_BIND : IBV_ACCESS_REMOTE_WRITE)));
+  made.inbound_ = std::move(inbound);
   if (!window) return made;
   made.windows_.push_back(std::move(window));
   while (made.windows_.size() < made.inbound_.mrs.size()) {

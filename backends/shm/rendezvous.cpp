@@ -115,15 +115,14 @@ std::vector<int> receive_with_fds(const UniqueFd& socket, std::span<std::byte> b
 Result<Acceptor> Acceptor::open(const ShmAddress& address, std::span<const std::string> folders) {
   Acceptor acceptor(address);
   for (std::size_t i = 0; i <= folders.size(); ++i) {
-    auto listener = make_socket();
-    RAILIO_TRY(listener);
+    RAILIO_TRY_GET(listener, make_socket());
     const std::string path = path_of(i == 0 ? "" : folders[i - 1], address);
     // The file takes its mode from the socket, so it is never open to others.
-    fchmod(listener->get(), S_IRUSR | S_IWUSR);
-    if (!at_path(bind, *listener, path)) continue;
+    fchmod(listener.get(), S_IRUSR | S_IWUSR);
+    if (!at_path(bind, listener, path)) continue;
     if (i > 0) acceptor.files_.push_back(path);
-    if (listen(listener->get(), listen_backlog) == 0)
-      acceptor.listeners_.push_back(std::move(*listener));
+    if (listen(listener.get(), listen_backlog) == 0)
+      acceptor.listeners_.push_back(std::move(listener));
   }
   return acceptor;
 }

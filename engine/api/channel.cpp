@@ -108,9 +108,8 @@ Message lend(const ChannelUse& use, const Inbox::Record& record) {
 
 [[gnu::noinline]] Received receive_one(const ChannelUse& use, Seconds timeout) {
   Inbox::Record record{};
-  const auto count = receive(use, std::span(&record, 1), timeout, &Inbox::take);
-  RAILIO_TRY(count);
-  if (*count == 0) return std::nullopt;
+  RAILIO_TRY_GET(count, receive(use, std::span(&record, 1), timeout, &Inbox::take));
+  if (count == 0) return std::nullopt;
   return lend(use, record);
 }
 

@@ -21,7 +21,7 @@ Status Completion::wait(Seconds timeout) const {
 void Completion::on_done(std::function<void()> wake) const {
   const auto watch = [&] {
     if (done()) return false;
-    core_->remember_watched(outcome_);
+    core_->watched->add(outcome_);
     outcome_->watch(std::move(wake));
     return true;
   };

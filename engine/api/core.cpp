@@ -17,12 +17,9 @@ Result<control::Address> address_option(std::string_view name, std::string_view 
 
 Result<std::shared_ptr<Core>> Core::create(std::string_view name, const Options& options,
                                            Platform platform) {
-  if (name.empty() || name.size() > limits::name_bytes)
-    return fail(ErrorCode::invalid_argument, "an engine's name must have 1 to {} bytes",
-                limits::name_bytes);
-  auto resolved = options.resolved();
-  RAILIO_TRY(resolved);
-  const std::shared_ptr<Core> core(new Core(name, std::move(*resolved), platform), [](Core* own) {
+  RAILIO_TRY(check_name("an engine's name", name));
+  RAILIO_TRY_GET(resolved, options.resolved());
+  const std::shared_ptr<Core> core(new Core(name, std::move(resolved), platform), [](Core* own) {
     if (own->is_inherited()) return;
     // Destroying what is half changed is not safe.
     own->has_failed() ? own->release() : delete own;
@@ -101,27 +98,24 @@ Status Core::start_backends(const Platform& platform) {
 }
 
 Status Core::listen() {
-  auto bind = address_option("host", *options.host);
-  RAILIO_TRY(bind);
-  if (bind->port != 0)
+  RAILIO_TRY_GET(bind, address_option("host", *options.host));
+  if (bind.port != 0)
     return fail(ErrorCode::invalid_argument, "option host: it takes no port; use the option port");
-  bind->port = static_cast<std::uint16_t>(*options.port);
+  bind.port = static_cast<std::uint16_t>(*options.port);
   self.incarnation = incarnation;
   self.key = options.secret->empty() ? control::make_key(random) : *options.secret;
   // libcrypto takes a millisecond to load its algorithms, which the first peer would wait for.
   if (control::hmac_sha256(self.key, {}).empty())
     return fail(ErrorCode::device, "libcrypto gives no HMAC with SHA-256");
   const Duration timeout = std::chrono::ceil<Duration>(*options.connect_timeout);
-  const auto address =
-      control_.listen(*bind, {introduce(), self.key, timeout}, inbound_.unchecked());
-  RAILIO_TRY(address);
+  RAILIO_TRY_GET(address,
+                 control_.listen(bind, {introduce(), self.key, timeout}, inbound_.unchecked()));
 
-  self.address = listening_at = *address;
+  self.address = listening_at = address;
   if (options.advertise->empty()) return {};
-  const auto advertised = address_option("advertise", *options.advertise);
-  RAILIO_TRY(advertised);
-  self.address.host = advertised->host;
-  if (advertised->port != 0) self.address.port = advertised->port;
+  RAILIO_TRY_GET(advertised, address_option("advertise", *options.advertise));
+  self.address.host = advertised.host;
+  if (advertised.port != 0) self.address.port = advertised.port;
   return {};
 }
 
@@ -222,9 +216,7 @@ void Core::stop_after_failure() noexcept {
     stopped_ = true;
     end_waits();
     events->close();
-    for (const auto& weak : *watched_) {
-      if (const auto outcome = weak.lock()) outcome->wake_watchers();
-    }
+    watched->for_each([](const auto& outcome) { outcome->wake_watchers(); });
     try {
       const Error why = stop_error();
       channels->fail_all(why);
@@ -232,17 +224,6 @@ void Core::stop_after_failure() noexcept {
     } catch (...) {  // NOLINT(bugprone-empty-catch): each later call gives the error
     }
   });
-}
-
-void Core::remember_watched(const std::shared_ptr<Outcome>& outcome) {
-  if (watched_->size() == watched_->capacity()) {
-    std::erase_if(*watched_, [](const auto& weak) {
-      const auto earlier = weak.lock();
-      return !earlier || earlier->done();
-    });
-    watched_->reserve(2 * watched_->size());
-  }
-  watched_->push_back(outcome);
 }
 
 }  // namespace railio::detail

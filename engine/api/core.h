@@ -20,8 +20,6 @@ class Core final : public Runtime {
   /// Without the lock.
   void close() noexcept;
   Stats snapshot() const;
-  /// Has the outcome's watchers woken too if the engine fails.
-  void remember_watched(const std::shared_ptr<Outcome>& outcome);
 
   // Fixed once the engine has started.
   /// With the key even where a secret is set: then that is the key.
@@ -53,6 +51,8 @@ class Core final : public Runtime {
 
  public:
   Guarded<OutboundPeers> peers;
+  /// Their watchers are woken too if the engine fails.
+  Guarded<WeakList<Outcome>> watched;
 
  private:
   Status start(const Platform& platform);
@@ -70,7 +70,7 @@ class Core final : public Runtime {
   /// Why backends passed over ports that are out of order.
   std::vector<std::string> faults_;
   Guarded<std::size_t> introductions_due_{0U};
-  Guarded<std::vector<std::weak_ptr<Outcome>>> watched_;
+
   Mutex close_mutex_;
 };
 

@@ -13,9 +13,9 @@ namespace {
 Result<Region> open_region(const CorePtr& core, void* address, std::size_t size, bool may_write,
                            const RegionOptions& options) {
   RAILIO_TRY(core->check_not_defunct());
-  auto region = core->registrar.open(static_cast<std::byte*>(address), size, may_write, options);
-  RAILIO_TRY(region);
-  return Handles::make<Region>(detail::take_hold<detail::RegionHandle>(core, *region));
+  RAILIO_TRY_GET(region,
+                 core->registrar.open(static_cast<std::byte*>(address), size, may_write, options));
+  return Handles::make<Region>(detail::take_hold<detail::RegionHandle>(core, region));
 }
 
 /// Takes over one hold on the session.
@@ -97,18 +97,16 @@ control::Endpoint detail::public_endpoint(const Core& core) {
 
 Result<IOEngine> detail::create_engine(std::string_view name, const Options& options,
                                        Platform platform) {
-  auto core = Core::create(name, options, std::move(platform));
-  RAILIO_TRY(core);
-  return Handles::make<IOEngine>(std::make_shared<EngineHandle>(std::move(*core)));
+  RAILIO_TRY_GET(core, Core::create(name, options, std::move(platform)));
+  return Handles::make<IOEngine>(std::make_shared<EngineHandle>(std::move(core)));
 }
 
 Result<IOEngine> IOEngine::create(std::string_view name, const Options& options,
                                   std::vector<BackendFactory> backends) {
-  auto platform = detail::system_platform();
-  RAILIO_TRY(platform);
-  backends.insert(backends.end(), platform->backends.begin(), platform->backends.end());
-  platform->backends = std::move(backends);
-  return create_engine(name, options, std::move(*platform));
+  RAILIO_TRY_GET(platform, detail::system_platform());
+  backends.insert(backends.end(), platform.backends.begin(), platform.backends.end());
+  platform.backends = std::move(backends);
+  return create_engine(name, options, std::move(platform));
 }
 
 const std::string& IOEngine::name() const { return handle_->core->name; }

@@ -25,22 +25,20 @@ Result<Plan> plan_scope(const Scope& scope, std::span<const PairBounds> bounds) 
 Status add_scope(const CorePtr& core, const Scope& scope, Slice& all) {
   std::vector<PairBounds> bounds;
   for (const Region& region : scope.regions) {
-    const auto own = own_region(core, region);
-    RAILIO_TRY(own);
-    const RegionState& state = **own;
+    RAILIO_TRY_GET(own, own_region(core, region));
+    const RegionState& state = *own;
     bounds.push_back({{state.memory.size, state.memory.size}, {state.name, state.name}});
   }
-  const Result<Plan> plan = plan_scope(scope, bounds);
-  RAILIO_TRY(plan);
-  if (plan->blocks.empty()) return {};
-  const std::vector<std::uint64_t>& indices = plan->indices[local_side];
+  RAILIO_TRY_GET(plan, plan_scope(scope, bounds));
+  if (plan.blocks.empty()) return {};
+  const std::vector<std::uint64_t>& indices = plan.indices[local_side];
   if (all.indices.size() + indices.size() > limits::scope_pages ||
-      all.segments.size() + plan->blocks.size() > limits::scope_regions) {
+      all.segments.size() + plan.blocks.size() > limits::scope_regions) {
     return fail(ErrorCode::exhausted, "a lease's scopes list at most {} pages and {} regions",
                 limits::scope_pages, limits::scope_regions);
   }
-  for (const Plan::Block& block : plan->blocks) {
-    Segment& segment = all.segments.emplace_back(shape_of(*plan, block, local_side, block.size));
+  for (const Plan::Block& block : plan.blocks) {
+    Segment& segment = all.segments.emplace_back(shape_of(plan, block, local_side, block.size));
     segment.region = Handles::of(scope.regions[block.pair]).state->id;
     segment.first = static_cast<unsigned>(all.indices.size());
     segment.count = block.count;
@@ -106,12 +104,11 @@ Result<Lease> IOEngine::lease(const LeaseOptions& options) const {
   lease->shared = options.shared;
   lease->terms.read_only = options.shared || options.access == Access::read;
   lease->tag = options.tag;
-  auto event = options.after ? core->gpus.capture(*options.after) : nullptr;
-  RAILIO_TRY(event);
+  RAILIO_TRY_GET(event, options.after ? core->gpus.capture(*options.after) : nullptr);
   detail::LeaseState::Progress& progress = lease->progress.unchecked();
   progress.expect = options.expect;
   progress.watched = options.tag.has_value();
-  progress.after = std::move(*event);
+  progress.after = std::move(event);
   RAILIO_TRY(core->attempt([&] { return core->leases->open(lease, options.ttl); }));
   return Handles::watch<Lease>(core, lease, detail::take_hold<detail::LeaseHandle>(core, lease));
 }

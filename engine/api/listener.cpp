@@ -27,14 +27,13 @@ Channel channel_for(const std::shared_ptr<detail::ChannelHandle>& handle) {
 Result<detail::ChannelPtr> open_channel(detail::Core& core, detail::OutboundPeer& peer,
                                         std::string_view name, const ChannelOptions& options) {
   RAILIO_TRY(core.check_not_defunct());
-  RAILIO_TRY(detail::check_channel_name(name));
-  const auto geometry = geometry_from(options);
-  RAILIO_TRY(geometry);
+  RAILIO_TRY(detail::check_name("a listener's name", name));
+  RAILIO_TRY_GET(geometry, geometry_from(options));
   const Seconds timeout = options.timeout.value_or(*core.options.connect_timeout);
   if (!(timeout.count() >= 0)) return fail(ErrorCode::invalid_argument, "the timeout is negative");
   return core.attempt([&]() -> Result<detail::ChannelPtr> {
     if (peer.ended()) return fail(*peer.ended());
-    return peer.channels->open(*peer.router, std::string(name), *geometry, timeout);
+    return peer.channels->open(*peer.router, std::string(name), geometry, timeout);
   });
 }
 

@@ -31,12 +31,8 @@ bool Peer::alive() const {
 Result<RemoteRegion> Peer::region(std::string_view name) const { return region_async(name).wait(); }
 
 Pending<RemoteRegion> Peer::region_async(std::string_view name) const {
-  if (name.empty() || name.size() > limits::name_bytes) {
-    return detail::refused<RemoteRegion>(
-        core_,
-        detail::make_error(ErrorCode::invalid_argument, "a region's name has 1 to {} bytes, not {}",
-                           limits::name_bytes, name.size()));
-  }
+  if (const Status valid = detail::check_name("a region's name", name); !valid)
+    return detail::refused<RemoteRegion>(core_, valid.error());
   const auto found = find(*core_, *state_, name);
   return Handles::watch<Pending<RemoteRegion>>(core_, found, [core = core_, found] {
     return Handles::make<RemoteRegion>(core, found->value.front());
@@ -72,9 +68,8 @@ Result<Transfer> Peer::renew(const std::vector<std::string>& tokens, Seconds ttl
   RAILIO_TRY(detail::check_ttl(ttl));
   std::vector<std::uint64_t> leases;
   for (const std::string& token : tokens) {
-    const auto lease = detail::lease_id(token);
-    RAILIO_TRY(lease);
-    leases.push_back(*lease);
+    RAILIO_TRY_GET(lease, detail::lease_id(token));
+    leases.push_back(lease);
   }
   const auto renewal =
       std::make_shared<detail::LeaseRenewal>(transfers_of(*state_), std::move(leases), ttl);

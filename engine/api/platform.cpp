@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "backends/builtin.h"
-#include "engine/base/process_mutex.h"
+#include "engine/base/mutex.h"
 #include "engine/runtime/threads.h"
+#include "topology/machine.h"
 #include "topology/numa.h"
-#include "topology/sources.h"
 
 namespace railio::detail {
 namespace {
@@ -46,11 +46,10 @@ std::shared_ptr<InProcessRegistry> registry_of_process() {
 }  // namespace
 
 Result<Platform> system_platform() {
-  auto helpers = make_helper_threads();
-  RAILIO_TRY(helpers);
+  RAILIO_TRY_GET(helpers, make_helper_threads());
   Platform platform;
   platform.clock = std::make_shared<SystemClock>();
-  platform.executor = std::move(*helpers);
+  platform.executor = std::move(helpers);
   platform.network = control::socket_network();
   platform.random = control::system_random();
   if (!platform.random) return fail(ErrorCode::device, "the kernel gives no random numbers");

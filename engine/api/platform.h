@@ -1,8 +1,8 @@
 #pragma once
 
-#include "backends/tracers.h"
+#include "backends/builtin.h"
 #include "control/network.h"
-#include "engine/paths/mapped/in_process_registry.h"
+#include "engine/paths/mapped/mapping_context.h"
 
 namespace railio {
 class IOEngine;

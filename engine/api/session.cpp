@@ -1,7 +1,7 @@
 #include <iterator>
 
 #include "engine/api/handles.h"
-#include "engine/plan/overlap.h"
+#include "engine/plan/planner.h"
 #include "engine/transfer/data_transfer.h"
 
 namespace railio {
@@ -39,9 +39,8 @@ Status apply(const How& how, Core& core, Operation& transfer, std::uint64_t loca
     transfer.options.notifies = true;
   }
   if (how.lease) {
-    const auto lease = lease_id(*how.lease);
-    RAILIO_TRY(lease);
-    transfer.job.lease = *lease;
+    RAILIO_TRY_GET(lease, lease_id(*how.lease));
+    transfer.job.lease = lease;
   }
   if (how.expect && (!how.notify || !how.lease || *how.expect == 0 ||
                      *how.expect > limits::lease_notifications)) {
@@ -51,9 +50,8 @@ Status apply(const How& how, Core& core, Operation& transfer, std::uint64_t loca
   }
   transfer.options.expect = how.expect.value_or(0);
   if (how.after) {
-    auto event = core.gpus.capture(*how.after, local_gpus);
-    RAILIO_TRY(event);
-    transfer.options.after = std::move(*event);
+    RAILIO_TRY_GET(event, core.gpus.capture(*how.after, local_gpus));
+    transfer.options.after = std::move(event);
   }
   transfer.options.tag = how.tag;
   return {};
@@ -98,10 +96,9 @@ Result<std::vector<RegionPair>> pair_up(const CorePtr& core, std::span<const Reg
   std::vector<RegionPair> pairs;
   pairs.reserve(local.size());
   for (std::size_t i = 0; i < local.size(); ++i) {
-    auto ours = own_region(core, local[i]);
-    RAILIO_TRY(ours);
+    RAILIO_TRY_GET(ours, own_region(core, local[i]));
     const RemotePtr& theirs = Handles::state(remote[i]);
-    pairs.push_back({std::move(*ours), theirs});
+    pairs.push_back({std::move(ours), theirs});
     if (Handles::core(remote[i]) != core) {
       return fail(ErrorCode::invalid_argument, "the remote {} was found by another engine",
                   theirs->label());

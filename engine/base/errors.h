@@ -83,3 +83,9 @@ std::optional<Error> peer_error(std::uint8_t code, std::string_view text);
       return tl::unexpected(railio_tried.error());                    \
     }                                                                 \
   } while (false)
+
+/// The same, and otherwise declares `name` as a reference to the value.
+#define RAILIO_TRY_GET(name, ...)   \
+  auto name##_result = __VA_ARGS__; \
+  RAILIO_TRY(name##_result);        \
+  auto& name = *name##_result  // NOLINT(bugprone-macro-parentheses): `name` is declared

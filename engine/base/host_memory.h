@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <memory>
 
+#include <sys/uio.h>
+#include <span>
 #include "railio/error.h"
 
 namespace railio::detail {
@@ -22,5 +24,18 @@ Result<HostMemory> inspect_host_memory(const void* address, std::size_t size);
 
 /// Whole pages of zeros, which cost nothing until they are used.
 Result<std::shared_ptr<std::byte>> allocate_pages(std::size_t size);
+
+// Touching a page of a mapped file that has shrunk, or whose disk is full or has failed, raises
+// SIGBUS. These have the kernel make the copy, which gives an error in its place.
+
+/// Whether the system lets this process make such copies.
+bool has_checked_copies();
+
+/// `pages` are at most IOV_MAX, and as long together as the buffer.
+Status checked_gather(std::span<const iovec> pages, std::span<std::byte> to);
+Status checked_scatter(std::span<const std::byte> from, std::span<const iovec> pages);
+
+/// For a word that the CPU is about to change.
+Status check_present(std::byte* word);
 
 }  // namespace railio::detail

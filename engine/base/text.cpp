@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "engine/base/checked.h"
+#include "railio/limits.h"
 
 namespace railio::detail {
 namespace {
@@ -108,6 +109,12 @@ bool names_rail(const std::string& pattern, const std::string& rail) {
 
 bool any_names_rail(const std::vector<std::string>& patterns, const std::string& rail) {
   return std::ranges::any_of(patterns, [&](auto& pattern) { return names_rail(pattern, rail); });
+}
+
+Status check_name(std::string_view what, std::string_view name) {
+  if (!name.empty() && name.size() <= limits::name_bytes) return {};
+  return fail(ErrorCode::invalid_argument, "{} must have 1 to {} bytes, not {}", what,
+              limits::name_bytes, name.size());
 }
 
 std::string joined(const std::vector<std::string>& items, std::string_view separator) {

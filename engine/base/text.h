@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/base/errors.h"
 #include "railio/types.h"
 
 /// Values as people type them. Blanks around a value, and case, do not matter.
@@ -26,6 +27,9 @@ std::string strip_blanks_around(std::string_view text, std::string_view signs);
 /// A device with several ports has the rails "device:1", "device:2" and so on.
 bool names_rail(const std::string& pattern, const std::string& rail);
 bool any_names_rail(const std::vector<std::string>& patterns, const std::string& rail);
+
+/// `what` is, for example, "a region's name".
+Status check_name(std::string_view what, std::string_view name);
 
 std::string joined(const std::vector<std::string>& items, std::string_view separator = ", ");
 

@@ -18,11 +18,16 @@ class WeakList {
     items_.push_back(item);
   }
 
+  /// Allocates nothing.
+  void for_each(auto visit) const {
+    for (const auto& weak : items_) {
+      if (const auto item = weak.lock()) visit(item);
+    }
+  }
+
   std::vector<std::shared_ptr<T>> alive() const {
     std::vector<std::shared_ptr<T>> alive;
-    for (const auto& weak : items_) {
-      if (auto item = weak.lock()) alive.push_back(std::move(item));
-    }
+    for_each([&](const auto& item) { alive.push_back(item); });
     return alive;
   }
 

@@ -48,8 +48,23 @@ std::unique_ptr<ChannelDriver> make_direct_driver(std::unique_ptr<DirectLane> la
                                                   RailKeys peer_keys, ChannelDriverSetting setting);
 std::unique_ptr<ChannelDriver> make_stream_driver(std::unique_ptr<StreamLane> lane, Relay relay,
                                                   ChannelDriverSetting setting);
+
 /// The rings are in the lane's memory, so the driver only listens for the peer's wake-ups.
-std::unique_ptr<ChannelDriver> make_shared_driver(std::unique_ptr<SharedLane> lane,
-                                                  ChannelDriverSetting setting);
+class SharedChannelDriver final : public ChannelDriver {
+ public:
+  SharedChannelDriver(std::unique_ptr<SharedLane> lane, ChannelDriverSetting setting)
+      : ChannelDriver(std::move(setting)), lane_(std::move(lane)) {}
+
+  Lane& lane() override { return *lane_; }
+
+  // Work makes the worker call settle(), which wakes the callers that wait.
+  Result<Activity> progress(TimePoint /*now*/) override {
+    return lane_->take_rings().map(
+        [](bool rung) { return rung ? Activity::worked : Activity::idle; });
+  }
+
+ private:
+  const std::unique_ptr<SharedLane> lane_;
+};
 
 }  // namespace railio::detail

@@ -52,10 +52,9 @@ void ChannelLink::connected() {
 
 void ChannelLink::send_token() {
   const auto& direct = end_->lane().direct;
-  channel_->send(control::RingToken{channel_->id(), spec_.generation, rings_.geometry.ring_bytes,
-                                    rings_.geometry.max_message,
-                                    to_table(direct ? direct->ring_keys()->inbound : RailKeys()),
-                                    rings_.inbound.counts->committed.get()});
+  channel_->send(control::RingToken{
+      channel_->id(), spec_.generation, rings_.geometry.ring_bytes, rings_.geometry.max_message,
+      direct ? direct->ring_keys()->inbound : RailKeys(), rings_.inbound.counts->committed.get()});
 }
 
 void ChannelLink::on(const control::RingToken& token) {
@@ -69,7 +68,7 @@ Result<Relay> ChannelLink::check(const control::RingToken& token) const {
     return protocol_error("its ring is not of the agreed geometry: ring_bytes {}, max_message {}",
                           token.ring_bytes, token.max_message);
   }
-  if (end_->lane().direct && !covers(to_keys(token.keys), rings_.geometry.capacity()))
+  if (end_->lane().direct && !covers(token.keys, rings_.geometry.capacity()))
     return protocol_error("RingToken.keys do not cover its ring of {} bytes", token.ring_bytes);
   return Relay::resume(rings_, token.arrived);
 }
@@ -91,15 +90,15 @@ std::unique_ptr<ChannelDriver> ChannelLink::make_driver(Relay relay) {
       spec_.transport->rate_limits(context_.runtime.options, channel_->stall_factor()),
       rail().counters, report_, [this] { channel_->counts_moved(); }};
   auto& [direct, stream, ring, shared] = end_->lane();
-  if (shared) return make_shared_driver(std::move(shared), std::move(setting));
+  if (shared) return std::make_unique<SharedChannelDriver>(std::move(shared), std::move(setting));
   if (stream) return make_stream_driver(std::move(stream), std::move(relay), std::move(setting));
-  return make_direct_driver(std::move(direct), std::move(relay), to_keys(peers_token_->keys),
+  return make_direct_driver(std::move(direct), std::move(relay), peers_token_->keys,
                             std::move(setting));
 }
 
 void ChannelLink::on(const control::LinkClosed& closed) {
   closed_by_peer_ = true;
-  const std::optional<Error> reason = error_of(closed.verdict);
+  const std::optional<Error> reason = error_of(closed.status);
   close(reason ? std::optional(about("the peer", *reason)) : std::nullopt);
 }
 

@@ -64,7 +64,7 @@ void ChannelState::answer(std::shared_ptr<ListenerState> listener, Seconds timeo
   ++listener_->opening;
   control::ChannelOpened answer{id_, geometry_.ring_bytes, geometry_.max_message, {}};
   for (const Transport& transport : table_.context.transports)
-    answer.costs.push_back(to_bytes(transport.default_costs));
+    answer.costs.push_back(transport.default_costs);
   send(answer);
 }
 
@@ -136,7 +136,7 @@ ChannelLink* ChannelState::link_of(std::uint32_t generation) const {
 void ChannelState::on(const control::LinkClosed& closed) {
   if (is_shared()) {
     return abort(about("the peer's end of the shared memory has failed",
-                       error_of(closed.verdict).value_or(Error{ErrorCode::device, "no reason"})));
+                       error_of(closed.status).value_or(Error{ErrorCode::device, "no reason"})));
   }
   if (closed.generation >= newest_generation_) requested_link_.reset();
   newest_generation_ = std::max(newest_generation_, closed.generation);
@@ -175,7 +175,7 @@ void ChannelState::link_closed() {
   // Shared memory fails only when the peer lets go of it, and the control link will say why.
   if (ended_ || is_shared()) return;
   if (!link->was_closed_by_peer()) {
-    send(control::LinkClosed{id_, link->spec().generation, to_verdict(link->failure())});
+    send(control::LinkClosed{id_, link->spec().generation, to_wire(link->failure())});
   }
   selector_ ? selector_->link_closed(*link) : open_requested_link();
 }
@@ -268,7 +268,7 @@ void ChannelState::end_if_drained() {
 }
 
 void ChannelState::on(const control::ChannelClosed& closed) {
-  const std::optional<Error> error = error_of(closed.verdict);
+  const std::optional<Error> error = error_of(closed.status);
   delivered_ = closed.arrived;
   if (!error && closed_) return end_cleanly(closed.arrived);
   const Error why =
@@ -285,7 +285,7 @@ void ChannelState::end_cleanly(std::uint64_t peer_arrived) {
 
 void ChannelState::abort(const Error& why) {
   if (ended_) return;
-  send(control::ChannelClosed{id_, to_verdict(why), arrived()});
+  send(control::ChannelClosed{id_, to_wire(why), arrived()});
   end(about(label_, why), about(label_, why));
 }
 

@@ -42,7 +42,7 @@ void ChannelTable::on(const control::OpenChannel& request) {
   // Numbers are never used twice, and a refusal would be taken for the end of the first.
   if (request.channel <= last_id_) return;
   if (const Status admitted = admit(request); !admitted) {
-    peer.send(control::ChannelClosed{request.channel, to_verdict(admitted.error()), 0});
+    peer.send(control::ChannelClosed{request.channel, to_wire(admitted.error()), 0});
   }
 }
 
@@ -50,14 +50,13 @@ Status ChannelTable::admit(const control::OpenChannel& request) {
   RAILIO_TRY(check_room());
   Geometry geometry{request.ring_bytes, request.max_message};
   RAILIO_TRY(geometry.check());
-  const auto listener = channels.find_room(request.name);
-  RAILIO_TRY(listener);
-  const ListenerOptions& most = (*listener)->options;
+  RAILIO_TRY_GET(listener, channels.find_room(request.name));
+  const ListenerOptions& most = listener->options;
   geometry.ring_bytes = std::min<std::uint64_t>(geometry.ring_bytes, most.ring_bytes);
   geometry.max_message =
       std::min<std::uint64_t>({geometry.max_message, most.max_message, geometry.ring_bytes / 2});
   add(request.channel, request.name, geometry)
-      .answer(*listener, Seconds(static_cast<double>(request.microseconds) / 1e6));
+      .answer(listener, Seconds(static_cast<double>(request.microseconds) / 1e6));
   return {};
 }
 

@@ -11,15 +11,9 @@ void reject(ChannelState& channel) {
 
 }  // namespace
 
-Status check_channel_name(std::string_view name) {
-  if (!name.empty() && name.size() <= limits::name_bytes) return {};
-  return fail(ErrorCode::invalid_argument, "a listener's name has 1 to {} bytes, not {}",
-              limits::name_bytes, name.size());
-}
-
 Result<ListenerPtr> Channels::listen(std::string_view name, const ListenerOptions& options) {
   RAILIO_TRY(runtime_.check_open());
-  RAILIO_TRY(check_channel_name(name));
+  RAILIO_TRY(check_name("a listener's name", name));
   RAILIO_TRY((
       Geometry{options.ring_bytes, std::min(options.max_message, options.ring_bytes / 2)}.check()));
   if (options.backlog == 0) return fail(ErrorCode::invalid_argument, "the backlog is 0");

@@ -50,6 +50,4 @@ class Channels {
   std::set<std::uint64_t> held_;
 };
 
-Status check_channel_name(std::string_view name);
-
 }  // namespace railio::detail

@@ -19,14 +19,14 @@ LaneSelector::~LaneSelector() {
   runtime_.timers.cancel(exclusion_timer_);
 }
 
-void LaneSelector::start(const std::vector<Bytes>& peer_costs) {
+void LaneSelector::start(const std::vector<topology::Costs>& peer_costs) {
   for (const Transport& transport : router_.lanes.context.transports) {
     auto& added = all_constraints_.emplace_back(
         RouteConstraints::unconstrained(router_.lanes.peer, transport));
     if (!added.refusal.empty()) continue;
-    added.add_costs(
-        {transport.default_costs,
-         to_costs(added.offer < peer_costs.size() ? peer_costs[added.offer] : Bytes())});
+    added.add_costs({transport.default_costs, added.offer < peer_costs.size()
+                                                  ? peer_costs[added.offer]
+                                                  : topology::Costs()});
   }
   constraints_ = all_constraints_;
   route();

@@ -14,7 +14,7 @@ class LaneSelector {
   ~LaneSelector();
 
   /// `peer_costs` has, for each of the peer's backends, what each rail costs the peer's rings.
-  void start(const std::vector<Bytes>& peer_costs);
+  void start(const std::vector<topology::Costs>& peer_costs);
   bool has_started() const { return !all_constraints_.empty(); }
   std::string explain() const;
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "engine/base/errors.h"
-#include "engine/base/light_mutex.h"
-#include "engine/runtime/ready_flag.h"
+#include "engine/base/mutex.h"
 #include "engine/ring/ring_ends.h"
+#include "engine/runtime/ready_flag.h"
 
 /// The two directions of a channel, as callers use them.
 namespace railio::detail {

@@ -19,20 +19,16 @@ Result<std::string> loop_back(const Options& options, const PlatformSource& plat
   Bytes near(2 * size);
   for (std::size_t i = 0; i < size; ++i) near[i] = static_cast<std::byte>(1 + i % 251);
   Bytes host(size);
-  const auto on_gpu = gpu ? gpu->allocate(device, size) : nullptr;
-  RAILIO_TRY(on_gpu);
+  RAILIO_TRY_GET(on_gpu, gpu ? gpu->allocate(device, size) : nullptr);
 
-  const auto engine = private_engine(options, platforms);
-  RAILIO_TRY(engine);
-  const auto local = engine->register_memory(near);
-  RAILIO_TRY(local);
-  const auto far = engine->register_address(gpu ? on_gpu->get() : host.data(), size);
-  RAILIO_TRY(far);
-  const auto session = engine->attach(far->descriptor()).and_then([&](const RemoteRegion& remote) {
-    return engine->session(*local, remote);
+  RAILIO_TRY_GET(engine, private_engine(options, platforms));
+  RAILIO_TRY_GET(local, engine.register_memory(near));
+  RAILIO_TRY_GET(far, engine.register_address(gpu ? on_gpu.get() : host.data(), size));
+  const auto session = engine.attach(far.descriptor()).and_then([&](const RemoteRegion& remote) {
+    return engine.session(local, remote);
   });
   RAILIO_TRY(session);
-  const How how{.deadline = *engine->options().connect_timeout};
+  const How how{.deadline = *engine.options().connect_timeout};
   const auto wait = [](const Transfer& transfer) { return transfer.wait(); };
   RAILIO_TRY(session->write(0, 0, size, how).and_then(wait));
   RAILIO_TRY(session->read(size, 0, size, how).and_then(wait));

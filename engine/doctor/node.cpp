@@ -18,9 +18,8 @@ class NodeCheck {
         gpu_(std::move(gpu)) {}
 
   Result<std::vector<Finding>> run() {
-    const auto factories = allowed_backends(platform_.backends, options_);
-    RAILIO_TRY(factories);
-    for (const BackendFactory& factory : *factories) check_backend(factory);
+    RAILIO_TRY_GET(factories, allowed_backends(platform_.backends, options_));
+    for (const BackendFactory& factory : factories) check_backend(factory);
     const Result<Topology> topology = inspect_topology(options_, platform_);
     check_topology(topology);
     check_gpu_runtime(topology ? topology->gpus.size() : 0);
@@ -150,11 +149,9 @@ class NodeCheck {
 
 Result<std::vector<Finding>> check_node(const Options& options, const PlatformSource& platforms,
                                         const Result<std::shared_ptr<GpuRuntime>>& gpu) {
-  auto resolved = options.resolved();
-  RAILIO_TRY(resolved);
-  auto platform = platforms();
-  RAILIO_TRY(platform);
-  return NodeCheck(std::move(*resolved), platforms, std::move(*platform), gpu).run();
+  RAILIO_TRY_GET(resolved, options.resolved());
+  RAILIO_TRY_GET(platform, platforms());
+  return NodeCheck(std::move(resolved), platforms, std::move(platform), gpu).run();
 }
 
 }  // namespace detail

@@ -39,12 +39,10 @@ class MatrixCheck {
     if (transport_.unavailable)
       return fail(about("this node cannot use it", *transport_.unavailable));
     RAILIO_TRY(to_status(peer_.ended()));
-    const auto position = peer_.offer_of(transport_);
-    RAILIO_TRY(position);
-    const control::BackendOffer& offer = peer_.introduction().backends[*position];
-    auto pairs = transport_.pairs(offer);
-    RAILIO_TRY(pairs);
-    pairs_ = std::move(*pairs);
+    RAILIO_TRY_GET(position, peer_.offer_of(transport_));
+    const control::BackendOffer& offer = peer_.introduction().backends[position];
+    RAILIO_TRY_GET(pairs, transport_.pairs(offer));
+    pairs_ = std::move(pairs);
     matrix_ = {transport_.name, transport_.rails.names(), offer.rails, {}};
     const RailMatrix::Cell unfit{
         Error{ErrorCode::unsupported,
@@ -137,10 +135,9 @@ class MatrixCheck {
 
 Result<PeerReport> check_peer(std::string_view endpoint, const Options& options,
                               const PlatformSource& platforms) {
-  const auto engine = private_engine(options, platforms);
-  RAILIO_TRY(engine);
+  RAILIO_TRY_GET(engine, private_engine(options, platforms));
   PeerReport report;
-  const auto peer = engine->connect(endpoint);
+  const auto peer = engine.connect(endpoint);
   if (!peer && peer.error().code == ErrorCode::invalid_argument) return fail(peer.error());
   if (!peer) {
     report.findings.push_back(finding_from(

@@ -1,7 +1,7 @@
 #include "engine/base/text.h"
 #include "engine/doctor/doctor.h"
 #include "engine/transport/transport.h"
-#include "topology/sources.h"
+#include "topology/machine.h"
 
 namespace railio {
 namespace detail {
@@ -17,11 +17,10 @@ std::string pci_of(const topology::Place& place) { return place.pci ? to_string(
 Result<Topology> survey(topology::Machine machine, const Options& options,
                         const std::vector<RailInfo>& rails, const std::vector<std::string>& names,
                         std::vector<Topology::Skipped> skipped) {
-  const auto locality = Locality::create(std::move(machine), options, names);
-  RAILIO_TRY(locality);
+  RAILIO_TRY_GET(locality, Locality::create(std::move(machine), options, names));
   std::vector<topology::Place> places;
   places.reserve(rails.size());
-  for (const RailInfo& rail : rails) places.push_back(locality->place_of(rail));
+  for (const RailInfo& rail : rails) places.push_back(locality.place_of(rail));
   const std::vector<bool> slow = topology::slow_nics(places);
 
   Topology result;
@@ -32,16 +31,16 @@ Result<Topology> survey(topology::Machine machine, const Options& options,
   }
   const auto row = [&](const topology::Place& place, const MemoryLocation& location) {
     Topology::Memory memory{pci_of(place), numa_of(place), {}};
-    const topology::Costs costs = locality->costs(location, rails);
+    const topology::Costs costs = locality.costs(location, rails);
     for (std::size_t i = 0; i < rails.size(); ++i) {
       memory.links.push_back({std::string(to_string(distance(place, places[i]))), costs[i] == 0});
     }
     return memory;
   };
-  for (const topology::Place& gpu : locality->machine().gpus) {
-    result.gpus.push_back(row(gpu, locality->locate(gpu.pci)));
+  for (const topology::Place& gpu : locality.machine().gpus) {
+    result.gpus.push_back(row(gpu, locality.locate(gpu.pci)));
   }
-  for (const topology::NumaNode& node : locality->machine().nodes) {
+  for (const topology::NumaNode& node : locality.machine().nodes) {
     result.numa_nodes.push_back(row(node.place, {.nodes = {node.place.numa}, .on_host = true}));
   }
   return result;
@@ -76,15 +75,13 @@ BackendContext bare_context(const Options& options, const Platform& platform) {
 }
 
 Result<Topology> inspect_topology(const Options& options, const Platform& platform) {
-  const auto resolved = options.resolved();
-  RAILIO_TRY(resolved);
+  RAILIO_TRY_GET(resolved, options.resolved());
   const auto seen = platform.machine();
-  if (!seen && resolved->topology->empty()) return fail(ErrorCode::device, "{}", seen.error());
-  auto machine = machine_for(*resolved, seen.value_or(topology::Machine()));
-  RAILIO_TRY(machine);
+  if (!seen && resolved.topology->empty()) return fail(ErrorCode::device, "{}", seen.error());
+  RAILIO_TRY_GET(machine, machine_for(resolved, seen.value_or(topology::Machine())));
 
   std::vector<Topology::Skipped> skipped;
-  BackendContext context = bare_context(*resolved, platform);
+  BackendContext context = bare_context(resolved, platform);
   context.skip = [&](const std::string& name, const Error& why) {
     skipped.push_back({name, why.message});
   };
@@ -98,7 +95,7 @@ Result<Topology> inspect_topology(const Options& options, const Platform& platfo
   }
   std::vector<std::string> names = rail_names(transports);
   for (const Topology::Skipped& port : skipped) names.push_back(port.name);
-  return survey(std::move(*machine), *resolved, rails, names, std::move(skipped));
+  return survey(std::move(machine), resolved, rails, names, std::move(skipped));
 }
 
 }  // namespace detail
@@ -111,37 +108,35 @@ Result<Topology> inspect_topology(const Options& options) {
 
 Result<Topology> inspect_topology_file(const std::string& path, const Options& options) {
   using namespace detail;
-  const auto resolved = options.resolved();
-  RAILIO_TRY(resolved);
+  RAILIO_TRY_GET(resolved, options.resolved());
   if (options.topology.given()) {
     return fail(ErrorCode::invalid_argument,
                 "option topology: it corrects this node, and cannot go with the file {}", path);
   }
   auto file = topology::read_file(path);
   if (!file) return fail(ErrorCode::invalid_argument, "{}", file.error());
-  auto machine = identify_devices(std::move(*file), path);
-  RAILIO_TRY(machine);
+  RAILIO_TRY_GET(machine, identify_devices(std::move(*file), path));
 
   std::vector<RailInfo> rails;
   std::vector<std::string> names;
   std::vector<Topology::Skipped> skipped;
-  for (const auto& [name, place] : machine->nics) {
-    if (!resolved->nics->empty() && !any_names_rail(*resolved->nics, name)) {
+  for (const auto& [name, place] : machine.nics) {
+    if (!resolved.nics->empty() && !any_names_rail(*resolved.nics, name)) {
       skipped.push_back({name, "the option nics does not list it"});
-    } else if (any_names_rail(*resolved->exclude_nics, name)) {
+    } else if (any_names_rail(*resolved.exclude_nics, name)) {
       skipped.push_back({name, "the option exclude_nics lists it"});
     } else {
       rails.push_back({name, pci_of(place), place.bytes_per_second});
     }
     names.push_back(name);
   }
-  for (const std::string& wanted : *resolved->nics) {
-    if (std::ranges::none_of(machine->nics,
+  for (const std::string& wanted : *resolved.nics) {
+    if (std::ranges::none_of(machine.nics,
                              [&](auto& nic) { return names_rail(wanted, nic.name); })) {
       return fail(ErrorCode::invalid_argument, "option nics: {} has no NIC {}", path, wanted);
     }
   }
-  return survey(std::move(*machine), *resolved, rails, names, std::move(skipped));
+  return survey(std::move(machine), resolved, rails, names, std::move(skipped));
 }
 
 }  // namespace railio

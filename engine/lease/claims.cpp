@@ -57,11 +57,11 @@ void Claims::remove(std::uint64_t lease, std::uint64_t id, bool succeeded) {
 void Claims::fail(std::uint64_t lease, const Error& cause) {
   failed_.insert({peer_.id(), lease});
   if (peer_.lost()) return;
-  if (!has_room_for(lease)) return peer_.send(control::FailLease{lease, to_verdict(cause)});
+  if (!has_room_for(lease)) return peer_.send(control::FailLease{lease, to_wire(cause)});
   Claim& claim = claims_[lease];
   if (std::exchange(claim.reported, true)) return;
   // Even to an owner that has ended the lease, which may have taken it for complete.
-  peer_.send(control::FailLease{lease, to_verdict(cause)});
+  peer_.send(control::FailLease{lease, to_wire(cause)});
   if (claim.ended) return;
   ++reports_;
   claim.failure = make_error(ErrorCode::revoked,

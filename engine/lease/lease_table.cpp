@@ -1,4 +1,5 @@
 #include "engine/lease/lease_table.h"
+#include "engine/lease/lease.h"
 
 namespace railio::detail {
 namespace {
@@ -240,6 +241,26 @@ void LeaseTable::finish(LeaseState& lease) {
 
 void LeaseTable::close_all(const Error& why) {
   for (const auto& [id, lease] : std::map(leases_)) revoke(lease, why);
+}
+
+Error reused_token() {
+  return {ErrorCode::invalid_argument,
+          "the token has been used for an earlier lease, whose holders could still act under it; "
+          "give each attempt a token of its own"};
+}
+
+Status check_ttl(Seconds ttl) {
+  if (ttl.count() > 0) return {};
+  return fail(ErrorCode::invalid_argument, "the ttl is {} s; it must be above 0", ttl.count());
+}
+
+Result<std::uint64_t> lease_id(std::string_view token) {
+  RAILIO_TRY(check_name("a lease's token", token));
+  const Bytes digest = control::sha256(as_bytes(token));
+  if (digest.empty()) return fail(ErrorCode::device, "libcrypto gives no SHA-256");
+  std::uint64_t id = 0;
+  std::memcpy(&id, digest.data(), sizeof id);
+  return std::max<std::uint64_t>(id, 1);
 }
 
 }  // namespace railio::detail

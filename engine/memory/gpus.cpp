@@ -6,9 +6,8 @@ namespace railio::detail {
 
 Result<std::optional<Memory::Gpu>> Gpus::locate(const void* address, std::size_t size) {
   for (const std::shared_ptr<GpuRuntime>& runtime : runtimes_()) {
-    const auto located = runtime->locate(address, size);
-    RAILIO_TRY(located);
-    const std::optional<int> device = *located;
+    RAILIO_TRY_GET(located, runtime->locate(address, size));
+    const std::optional<int> device = located;
     if (!device) continue;
     const MutexLock lock(list_mutex_);
     for (const Memory::Gpu& gpu : gpus_) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/base/errors.h"
-#include "engine/memory/gate.h"
+#include "engine/memory/revocation.h"
 #include "engine/plan/scope_set.h"
 
 namespace railio::detail {

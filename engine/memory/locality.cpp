@@ -4,7 +4,7 @@
 
 #include "engine/base/errors.h"
 #include "engine/base/text.h"
-#include "topology/sources.h"
+#include "topology/machine.h"
 
 namespace railio::detail {
 namespace {

@@ -36,9 +36,9 @@ MemoryLocation Placement::locate(const Memory& memory) const {
 void Placement::run_near(const Memory& memory, const Task& work) const {
   const std::vector<int> nodes = binds() ? locate(memory).nodes : std::vector<int>();
   if (nodes.empty()) return work();
-  SideThread(work, [&] {
+  run_on_threads({&work, 1}, [&] {
     topology::bind_thread(pthread_self(), cpus_near(locality_.machine(), nodes, allowed_));
-  }).join();
+  });
 }
 
 void Placement::count_region(const MemoryLocation& location, int change) {

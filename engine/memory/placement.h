@@ -29,7 +29,7 @@ class Placement {
   /// it.
   void run_near(const Memory& memory, const Task& work) const;
 
-  void add_worker(std::thread& thread) { workers_->push_back(thread.native_handle()); }
+  void add_worker(std::jthread& thread) { workers_->push_back(thread.native_handle()); }
   /// Workers follow the NUMA nodes of the open regions.
   void region_opened(const MemoryLocation& location) { count_region(location, 1); }
   void region_closed(const MemoryLocation& location) { count_region(location, -1); }

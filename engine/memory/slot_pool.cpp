@@ -20,9 +20,8 @@ Result<std::unique_ptr<SlotPool>> SlotPool::create(Backend& backend,
   const auto count = static_cast<std::uint32_t>(stages.size());
   const std::span<std::byte> first = stages.front().buffer;
   std::unique_ptr<SlotPool> pool(new SlotPool);
-  auto heads = allocate_pages(count * SlotKeys::head_bytes);
-  RAILIO_TRY(heads);
-  pool->heads_ = std::move(*heads);
+  RAILIO_TRY_GET(heads, allocate_pages(count * SlotKeys::head_bytes));
+  pool->heads_ = std::move(heads);
   for (std::uint32_t number = 0; number < count; ++number) {
     const std::span head(pool->heads_.get() + number * SlotKeys::head_bytes, SlotKeys::head_bytes);
     pool->slots_.push_back({number, head, std::move(stages[number])});
@@ -31,9 +30,8 @@ Result<std::unique_ptr<SlotPool>> SlotPool::create(Backend& backend,
        {Memory{first.data(), count * first.size(), access, true, gpu, {}, rail_costs},
         Memory{
             pool->heads_.get(), count * SlotKeys::head_bytes, access, true, {}, {}, rail_costs}}) {
-    auto registration = backend.register_memory(memory);
-    RAILIO_TRY(registration);
-    pool->registrations_.push_back(std::move(*registration));
+    RAILIO_TRY_GET(registration, backend.register_memory(memory));
+    pool->registrations_.push_back(std::move(registration));
   }
   const Registration& of_payloads = *pool->registrations_[0];
   const Registration& of_heads = *pool->registrations_[1];

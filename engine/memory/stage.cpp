@@ -27,14 +27,12 @@ Result<std::vector<StagingBuffer>> make_gpu_buffers(const Memory::Gpu& gpu, Stag
   const GpuCopierSpec spec{count, Slice::max_segments + 1, Slice::max_indices(SliceUse::frame) + 1,
                            bytes, static_cast<unsigned>(*options.gpu_blocks)};
   GpuRuntime& runtime = *gpu.runtime;
-  auto copiers = runtime.make_copiers(gpu.device, spec);
-  RAILIO_TRY(copiers);
-  const auto memory = where == StagingMemory::on_gpu
-                          ? runtime.allocate(gpu.device, count * bytes)
-                          : runtime.allocate_pinned(gpu.device, count * bytes);
-  RAILIO_TRY(memory);
-  std::vector<StagingBuffer> stages = buffers_in(*memory, count, bytes);
-  for (std::size_t i = 0; i < count; ++i) stages[i].copier = std::move((*copiers)[i]);
+  RAILIO_TRY_GET(copiers, runtime.make_copiers(gpu.device, spec));
+  RAILIO_TRY_GET(memory, where == StagingMemory::on_gpu
+                             ? runtime.allocate(gpu.device, count * bytes)
+                             : runtime.allocate_pinned(gpu.device, count * bytes));
+  std::vector<StagingBuffer> stages = buffers_in(memory, count, bytes);
+  for (std::size_t i = 0; i < count; ++i) stages[i].copier = std::move(copiers[i]);
   return stages;
 }
 

@@ -28,7 +28,7 @@ void ControlLink::open_link(ConnectionId connection, bool is_inbound) {
 }
 
 bool ControlLink::transmit(const control::Message& message) {
-  const Bytes* framed = transcript_.add(message);
+  const Bytes* framed = retransmit_.add(message);
   if (framed != nullptr && !resuming_) send_framed(*framed);
   return framed != nullptr;
 }
@@ -39,7 +39,7 @@ void ControlLink::send_framed(const Bytes& framed) {
 }
 
 void ControlLink::send_heartbeat(bool wants_answer) {
-  context_.control.send(connection_, control::Heartbeat{transcript_.tell_received(), wants_answer});
+  context_.control.send(connection_, control::Heartbeat{retransmit_.tell_received(), wants_answer});
 }
 
 void ControlLink::received(ConnectionId /*id*/, control::Message message) {
@@ -49,9 +49,7 @@ void ControlLink::received(ConnectionId /*id*/, control::Message message) {
   const auto handles = [&](const auto& path) { return path.second->handle(message); };
   if (*is_for_above && !dispatch(message) && std::ranges::none_of(paths, handles)) {
     const int type = std::visit([](const auto& body) -> int { return body.type; }, message);
-    lose(
-        protocol_error(fmt::format("it sent a message of type {}, which its end never sends", type))
-            .value());
+    lose(protocol_error("it sent a message of type {}, which its end never sends", type).value());
   }
   check_progress();
 }
@@ -65,14 +63,14 @@ Result<bool> ControlLink::count_received(const control::Message& message) {
     loss_reported_ = never;
   if (resuming_ != (resume != nullptr)) return protocol_error("it resumed out of turn");
   if (heartbeat == nullptr && resume == nullptr) {
-    if (transcript_.count(message)) send_heartbeat(false);
+    if (retransmit_.count(message)) send_heartbeat(false);
     return true;
   }
   const std::uint64_t count = resume != nullptr ? resume->received : heartbeat->received;
-  if (!transcript_.acknowledge(count))
-    return protocol_error(fmt::format("its count of our messages is wrong: {}", count));
+  if (!retransmit_.acknowledge(count))
+    return protocol_error("its count of our messages is wrong: {}", count);
   if (std::exchange(resuming_, false)) {
-    for (const Bytes& framed : transcript_.unacknowledged()) send_framed(framed);
+    for (const Bytes& framed : retransmit_.unacknowledged()) send_framed(framed);
   } else if (heartbeat->wants_answer) {
     send_heartbeat(false);
   }
@@ -83,7 +81,7 @@ void ControlLink::move_link_to(ConnectionId connection) {
   // First, so that nothing more arrives on the old one after we have stated our count.
   context_.control.close(std::exchange(connection_, connection));
   resuming_ = true;
-  context_.control.send(connection_, control::Resume{transcript_.tell_received()});
+  context_.control.send(connection_, control::Resume{retransmit_.tell_received()});
 }
 
 void ControlLink::close_link(const Error& why) {
@@ -91,7 +89,7 @@ void ControlLink::close_link(const Error& why) {
   *lost_ = why;
   runtime_.timers.cancel(timer_);
   context_.control.close(std::exchange(connection_, 0));
-  transcript_ = {};
+  retransmit_ = {};
   for (const auto& [id, path] : paths) path->abort(why);
   check_progress();
 }
@@ -119,7 +117,7 @@ void ControlLink::schedule_beat() {
 void ControlLink::beat() {
   schedule_beat();
   // Bytes, and not messages, so that a long one on a slow link is no silence.
-  const std::pair activity(connection_, context_.control.plane().signs_of_life(connection_));
+  const std::pair activity(connection_, context_.control.plane().activity_count(connection_));
   const bool heard = std::exchange(last_activity_, activity) != activity && connection_ != 0;
   silent_beats_ = heard ? 0 : silent_beats_ + 1;
   if (silent_beats_ == 0) return;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "control/transcript.h"
+#include "control/retransmit_buffer.h"
 #include "engine/transport/lane_end.h"
 #include "railio/events.h"
 
@@ -66,7 +66,7 @@ class ControlLink : public PeerContext, public Observer {
 
   /// 0 between connections.
   ConnectionId connection_ = 0;
-  control::Transcript transcript_;
+  control::RetransmitBuffer retransmit_;
   bool resuming_ = false;
   std::pair<ConnectionId, std::uint64_t> last_activity_;
   unsigned silent_beats_ = 0;

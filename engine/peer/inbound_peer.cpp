@@ -76,13 +76,8 @@ void InboundPeer::failed(ConnectionId /*id*/, control::Fault fault) {
 }
 
 bool InboundPeer::dispatch(const control::Message& message) {
-  return std::visit(
-      [this](const auto& body) {
-        constexpr bool has_handler = requires { this->on(body); };
-        if constexpr (has_handler) this->on(body);
-        return has_handler;
-      },
-      message);
+  return control::dispatch(message,
+                           [this](const auto& body) -> decltype(this->on(body)) { on(body); });
 }
 
 void InboundPeer::give_keys(const RegionPtr& region) {
@@ -106,7 +101,7 @@ void InboundPeer::on(const control::FindRegions& request) {
     found =
         fail(ErrorCode::exhausted, "its regions do not fit in one answer; ask for them by name");
   }
-  send(control::RegionList{request.request, to_verdict(found.error()), {}});
+  send(control::RegionList{request.request, to_wire(found.error()), {}});
 }
 
 void InboundPeer::release_region(std::uint64_t region, const Error& /*why*/, Task released) {
@@ -117,13 +112,13 @@ void InboundPeer::release_region(std::uint64_t region, const Error& /*why*/, Tas
 }
 
 void InboundPeer::answer(std::uint64_t transfer, const Status& outcome) {
-  send(control::Notified{transfer, to_verdict(error_of(outcome))});
+  send(control::Notified{transfer, to_wire(error_of(outcome))});
 }
 
 void InboundPeer::on(const control::Inquire& inquiry) {
   if (const auto outcome = notifications_.outcome_of(inquiry.number))
     return answer(inquiry.transfer, *outcome);
-  send(control::Notified{.transfer = inquiry.transfer, .verdict = {}, .is_missing = true});
+  send(control::Notified{.transfer = inquiry.transfer, .status = {}, .is_missing = true});
 }
 
 Status InboundPeer::deliver(const control::Notify& notify) {
@@ -131,7 +126,7 @@ Status InboundPeer::deliver(const control::Notify& notify) {
     if (notify.payload.size() > limits::notification_bytes)
       return fail(ErrorCode::exhausted, "the notification is too long: {} bytes",
                   notify.payload.size());
-    Notification notification{introduction().name, notify.payload, error_of(notify.verdict), id()};
+    Notification notification{introduction().name, notify.payload, error_of(notify.status), id()};
     if (notify.lease == 0) return engine_.events.deliver(std::move(notification));
     return engine_.leases.notify(holder_, notify.lease, notify.expect, std::move(notification));
   });
@@ -139,7 +134,7 @@ Status InboundPeer::deliver(const control::Notify& notify) {
 
 void InboundPeer::on(const control::FailLease& failure) {
   engine_.leases.fail_for(holder_, failure.lease,
-                          error_of(failure.verdict).value_or(unknown_lease()));
+                          error_of(failure.status).value_or(unknown_lease()));
 }
 
 void InboundPeer::on(const control::RenewLeases& renewal) {
@@ -154,7 +149,7 @@ void InboundPeer::on(const control::RenewLeases& renewal) {
 
 void InboundPeer::on(const control::RunAtomic& request) {
   const Result<std::uint64_t> old = run_atomic(engine_.regions, engine_.leases, holder_, request);
-  send(control::Notified{request.transfer, to_verdict(error_of(old)), old.value_or(0)});
+  send(control::Notified{request.transfer, to_wire(error_of(old)), old.value_or(0)});
 }
 
 void InboundPeer::close_channels_and_paths(const Error& why) {

@@ -45,7 +45,7 @@ class InboundPeer final : public ControlLink, public RegionUser {
  private:
   class Host;
 
-  void opened(ConnectionId /*id*/, control::Party /*party*/) override {}
+  void opened(ConnectionId /*id*/, control::PeerIdentity /*party*/) override {}
   void failed(ConnectionId id, control::Fault fault) override;
   bool dispatch(const control::Message& message) override;
   void on_heard() override { recalls_.heard_from_peer(); }

@@ -9,7 +9,7 @@ constexpr std::size_t most_arrivals = 1 << 14;
 
 }  // namespace
 
-control::Expected<void> InboundPeers::admit(const control::Party& party) {
+control::Expected<void> InboundPeers::admit(const control::PeerIdentity& party) {
   using enum control::Reason;
   if (const Status sound = check(party.introduction); !sound)
     return control::fault(malformed, sound.error().message);
@@ -32,13 +32,13 @@ InboundPeer* InboundPeers::find(std::uint64_t incarnation) const {
   return found == peers_.end() ? nullptr : found->second.get();
 }
 
-InboundPeer* InboundPeers::joined_by(const control::Party& party) const {
+InboundPeer* InboundPeers::joined_by(const control::PeerIdentity& party) const {
   InboundPeer* peer = find(party.introduction.incarnation);
   return peer != nullptr && !peer->lost() && peer->first_connection() == party.connection ? peer
                                                                                           : nullptr;
 }
 
-void InboundPeers::opened(ConnectionId id, control::Party party) {
+void InboundPeers::opened(ConnectionId id, control::PeerIdentity party) {
   arrivals_[id] = {std::move(party), runtime_.timers.add(*runtime_.options.connect_timeout,
                                                          [this, id] { reject(id); })};
 }

@@ -9,8 +9,8 @@ class InboundPeers final : public Observer {
  public:
   explicit InboundPeers(InboundPeer::Collaborators engine) : engine_(std::move(engine)) {}
 
-  control::Expected<void> admit(const control::Party& party) override;
-  void opened(ConnectionId id, control::Party party) override;
+  control::Expected<void> admit(const control::PeerIdentity& party) override;
+  void opened(ConnectionId id, control::PeerIdentity party) override;
   void received(ConnectionId id, control::Message message) override;
   void failed(ConnectionId id, control::Fault fault) override;
 
@@ -26,7 +26,7 @@ class InboundPeers final : public Observer {
  private:
   /// A connection that has proved the key, until it is in use.
   struct Arrival {
-    control::Party party;
+    control::PeerIdentity party;
     TimerId timer;
     /// Once it has asked for a conversation, while the earlier one is being fenced.
     std::optional<control::Begin> request{};
@@ -34,7 +34,7 @@ class InboundPeers final : public Observer {
 
   control::Expected<void> check_room(std::uint64_t incarnation) const;
   /// The one that a further connection says it belongs to, or null.
-  InboundPeer* joined_by(const control::Party& party) const;
+  InboundPeer* joined_by(const control::PeerIdentity& party) const;
   void begin(ConnectionId id);
   void ended(std::uint64_t incarnation);
   /// False if it was none.

@@ -24,7 +24,7 @@ OutboundPeer::OutboundPeer(const Collaborators& engine, Owner& owner, control::E
       owner_(owner),
       endpoint_(std::move(endpoint)) {}
 
-void OutboundPeer::begin(ConnectionId connection, const control::Party& party,
+void OutboundPeer::begin(ConnectionId connection, const control::PeerIdentity& party,
                          const control::Begun& answer) {
   joins_ = party.connection;
   reached_ = context_.control.plane().dialled(connection).value_or(endpoint_.address);
@@ -37,13 +37,8 @@ void OutboundPeer::begin(ConnectionId connection, const control::Party& party,
 }
 
 bool OutboundPeer::dispatch(const control::Message& message) {
-  return std::visit(
-      [this](const auto& body) {
-        constexpr bool has_handler = requires { this->on(body); };
-        if constexpr (has_handler) this->on(body);
-        return has_handler;
-      },
-      message);
+  return control::dispatch(message,
+                           [this](const auto& body) -> decltype(this->on(body)) { on(body); });
 }
 
 void OutboundPeer::on(const control::Goodbye& /*goodbye*/) {
@@ -62,7 +57,7 @@ void OutboundPeer::on(const control::Notified& answer) {
   const auto found = transfers->operations.find(answer.transfer);
   if (found == transfers->operations.end())
     return transfers->notifications.give_back(answer.transfer);
-  OperationPtr(found->second)->answered(error_of(answer.verdict), answer);
+  OperationPtr(found->second)->answered(error_of(answer.status), answer);
 }
 
 void OutboundPeer::on(const control::RailsChanged& change) {
@@ -81,7 +76,7 @@ void OutboundPeer::update_hold() {
   engine_.channels.hold(id(), transfers->abandoned.has_writes() || has_unfenced_writes_);
 }
 
-void OutboundPeer::opened(ConnectionId id, control::Party /*party*/) {
+void OutboundPeer::opened(ConnectionId id, control::PeerIdentity /*party*/) {
   std::erase(redials_, id);
   stop_redialling();
   move_link_to(id);

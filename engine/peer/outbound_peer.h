@@ -40,7 +40,8 @@ class OutboundPeer final : public ControlLink, public Outcome {
   }
 
   /// Starts its first conversation, or a further one once it has been lost.
-  void begin(ConnectionId connection, const control::Party& party, const control::Begun& answer);
+  void begin(ConnectionId connection, const control::PeerIdentity& party,
+             const control::Begun& answer);
   /// For good. Stops its transfers and channels, lets them end and notify, and then says goodbye.
   void close(const Error& why);
   /// Closes its lanes and fails its transfers. Its sessions wait for the next conversation.
@@ -65,7 +66,7 @@ class OutboundPeer final : public ControlLink, public Outcome {
   Guarded<ChannelTable> channels;
 
  private:
-  void opened(ConnectionId id, control::Party party) override;
+  void opened(ConnectionId id, control::PeerIdentity party) override;
   void failed(ConnectionId id, control::Fault fault) override;
   bool dispatch(const control::Message& message) override;
   void on_heard() override;

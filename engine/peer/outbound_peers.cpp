@@ -41,7 +41,7 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
     tell(fail(explain(error)));
   }
 
-  void opened(ConnectionId /*id*/, control::Party party) override {
+  void opened(ConnectionId /*id*/, control::PeerIdentity party) override {
     if (const Status sound = check(party.introduction); !sound) return abort(sound.error());
     party_ = std::move(party);
     step_ = Step::waiting;
@@ -139,7 +139,7 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
   const control::Endpoint endpoint_;
   const bool is_redial_;
   ConnectionId connection_ = 0;
-  control::Party party_;
+  control::PeerIdentity party_;
   Step step_ = Step::dialling;
   std::map<std::uint64_t, Caller> callers_;
   std::uint64_t last_caller_ = 0;

@@ -30,7 +30,7 @@ void RemoteRegions::find(control::FindRegions request, Found found) {
 }
 
 void RemoteRegions::on(const control::RegionList& list) {
-  if (const auto error = error_of(list.verdict)) return answer(list.request, fail(*error));
+  if (const auto error = error_of(list.status)) return answer(list.request, fail(*error));
   std::vector<RemotePtr> regions;
   for (const control::RegionInfo& info : list.regions) {
     auto region = learn(info);
@@ -40,8 +40,7 @@ void RemoteRegions::on(const control::RegionList& list) {
   const auto lookup = lookups_.find(list.request);
   if (lookup != lookups_.end() && lookup->second.wants_one && regions.size() != 1) {
     return peer_.lose(
-        protocol_error(fmt::format("it answered a request for one region with {}", regions.size()))
-            .value());
+        protocol_error("it answered a request for one region with {}", regions.size()).value());
   }
   answer(list.request, std::move(regions));
 }
@@ -49,7 +48,7 @@ void RemoteRegions::on(const control::RegionList& list) {
 Result<RemotePtr> RemoteRegions::learn(const control::RegionInfo& info) {
   if (const auto known = by_id_.find(info.id); known != by_id_.end()) return known->second;
   if (by_id_.size() >= limits::regions)
-    return protocol_error(fmt::format("it described over {} regions", limits::regions));
+    return protocol_error("it described over {} regions", limits::regions);
   auto region = read_description(info, peer_.shared_from_this());
   if (region) add(*region);
   return region;

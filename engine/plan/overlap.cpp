@@ -1,7 +1,7 @@
 // Most layouts nest: each step of an outer dimension passes all that the inner ones span. That
 // proves them free of overlap from their strides and one sort of their indices. Only the others
 // have their pieces listed and sorted, once for each group of blocks that lie among each other.
-#include "engine/plan/overlap.h"
+#include "engine/plan/planner.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "engine/plan/packing.h"
+#include "engine/plan/planner.h"
 
 #include "engine/plan/runs.h"
 

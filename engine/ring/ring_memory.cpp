@@ -3,6 +3,8 @@
 #include "engine/base/checked.h"
 #include "engine/base/errors.h"
 #include "engine/base/host_memory.h"
+#include "engine/ring/credit_ring.h"
+#include "railio/limits.h"
 
 namespace railio::detail {
 namespace {
@@ -37,6 +39,19 @@ Result<RingPair> RingPair::allocate(Geometry geometry) {
                 geometry.ring_bytes);
   }
   return over(std::move(*memory), geometry, true);
+}
+
+Status Geometry::check() const {
+  if (ring_bytes < limits::least_ring_bytes || ring_bytes > limits::most_ring_bytes) {
+    return fail(ErrorCode::invalid_argument, "ring_bytes is {}, and must be from 4 KiB to 1 GiB",
+                ring_bytes);
+  }
+  if (max_message == 0 || max_message > ring_bytes / 2) {
+    return fail(ErrorCode::invalid_argument,
+                "max_message is {}, and must be from 1 to half the ring, which is {}", max_message,
+                ring_bytes / 2);
+  }
+  return {};
 }
 
 }  // namespace railio::detail

@@ -59,11 +59,10 @@ Result<std::size_t> RingStream::send(std::span<const iovec> from) {
   for (const iovec& part : from) {
     for (ByteView rest(static_cast<const std::byte*>(part.iov_base), part.iov_len);
          !rest.empty();) {
-      const auto piece = room();
-      RAILIO_TRY(piece);
-      if (piece->empty()) return done;
-      const std::size_t count = std::min(piece->size(), rest.size());
-      copy_bytes(rest.first(count), piece->data());
+      RAILIO_TRY_GET(piece, room());
+      if (piece.empty()) return done;
+      const std::size_t count = std::min(piece.size(), rest.size());
+      copy_bytes(rest.first(count), piece.data());
       commit(count);
       rest = rest.subspan(count);
       done += count;

@@ -3,6 +3,8 @@
 #include <array>
 #include <cstddef>
 
+#include <algorithm>
+#include <utility>
 #include "engine/base/time.h"
 
 namespace railio::detail {
@@ -20,12 +22,31 @@ class StoreChoice {
   /// For the next copy.
   bool streams() const { return is_streaming_ != (is_trial() && copies_ >= samples); }
   /// After each such copy.
-  void observe(std::size_t bytes, TimePoint start, TimePoint end);
+  void observe(std::size_t bytes, TimePoint start, TimePoint end) {
+    const bool paused = start - std::exchange(last_end_, end) > long_pause;
+    if (!is_trial()) {
+      if (paused) period_ = shortest_period;
+      if (paused || ++copies_ >= period_) copies_ = 0;
+      return;
+    }
+    Seconds& cost = cost_[streams() ? 1 : 0];
+    cost = std::min(cost, Seconds(end - start) / static_cast<double>(bytes));
+    if (++copies_ < 2 * samples) return;
+    const auto [cached, streamed] = std::exchange(cost_, {forever, forever});
+    const bool gains = cached > least_gain * streamed;
+    period_ = gains == is_streaming_ ? std::min(2 * period_, longest_period) : shortest_period;
+    is_streaming_ = gains;
+  }
 
  private:
   /// A period starts with this many copies in the present way, and as many in the other.
   static constexpr unsigned samples = 2;
   static constexpr unsigned shortest_period = 16;
+  static constexpr unsigned longest_period = 256;
+  /// After this long, either thread may have slept, and woken on another core.
+  static constexpr Duration long_pause = std::chrono::milliseconds(1);
+  /// Streaming also costs the reader and the memory bus something, which the writer cannot time.
+  static constexpr double least_gain = 1.25;
 
   bool is_trial() const { return copies_ < 2 * samples; }
 

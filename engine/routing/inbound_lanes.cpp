@@ -19,7 +19,7 @@ Result<const Transport*> InboundLanes::check(const control::OpenLane& request,
 void InboundLanes::on(const control::OpenLane& request, ConnectionId connection) {
   const control::LaneName name = request.lane;
   const auto transport = check(request, connection);
-  const control::LaneOpened answer{name, to_verdict(error_of(transport)), {}};
+  const control::LaneOpened answer{name, to_wire(error_of(transport)), {}};
   std::unique_ptr<StreamLane> stream;
   if (connection != 0) {
     // A lane's own connection is answered at once, since nothing else may be sent on it after.
@@ -82,7 +82,7 @@ void InboundLanes::closed(control::LaneName name, const std::optional<Error>& fa
     context_.runtime.log(warns ? LogLevel::warning : LogLevel::info, "a lane of '{}' has ended: {}",
                          peer_.introduction().name, failure->message);
   }
-  peer_.send(control::LaneClosed{name, to_verdict(lane.closing ? lane.reason : failure)});
+  peer_.send(control::LaneClosed{name, to_wire(lane.closing ? lane.reason : failure)});
   fences_.remove_if([name](Fence& fence) {
     fence.open.erase(name);
     if (fence.open.empty()) fence.fenced();

@@ -116,7 +116,7 @@ void OutboundLane::open() {
 }
 
 void OutboundLane::on(const control::LaneOpened& answer) {
-  if (end_) end_->answered(error_of(answer.verdict), answer.address);
+  if (end_) end_->answered(error_of(answer.status), answer.address);
 }
 
 void OutboundLane::start_probing() {
@@ -180,7 +180,7 @@ void OutboundLane::close(const Error& why) {
 
 void OutboundLane::on(const control::LaneClosed& closed) {
   peers_end_closed_ = true;
-  const auto reason = error_of(closed.verdict);
+  const auto reason = error_of(closed.status);
   // All that we see of a stream is that it has ended. The peer knows why.
   if (reason && broke_ && !transport_.is_one_sided)
     error_.message += "; the peer says: " + reason->message;

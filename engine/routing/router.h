@@ -12,21 +12,56 @@ class Router {
   Router(const LaneContext& context, PeerContext& peer, std::function<void(bool)> rerouted)
       : lanes(context, peer, [this] { reroute_soon(); }), rerouted_(std::move(rerouted)) {}
 
-  std::shared_ptr<Routing> routing(Routing::Key key);
+  std::shared_ptr<Routing> routing(Routing::Key key) {
+    std::erase_if(routings_, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<Routing>& known = routings_[key];
+    std::shared_ptr<Routing> routing = known.lock();
+    if (!routing)
+      known = routing = std::make_shared<Routing>(lanes.peer.share(&lanes), std::move(key));
+    routing->refresh();
+    return routing;
+  }
+
   /// Has waiting transfers queued anew, even if the routings stay as they are.
   void redistribute() { must_redistribute_ = true, reroute_soon(); }
   /// For when rails at either end have come back: pairs them anew, and tries failed lanes at once.
-  void rails_changed();
+  void rails_changed() {
+    if (!lanes.peer.needs_lanes()) return;
+    for (const auto& [key, weak] : routings_) {
+      if (const auto routing = weak.lock()) routing->find_candidates();
+    }
+    for (const LanePtr& lane : lanes.all()) lane->end_backoff();
+    reroute_soon();
+  }
+
   /// For the end of a conversation.
-  void clear();
+  void clear() {
+    for (const auto& [key, weak] : routings_) {
+      if (const auto routing = weak.lock()) routing->forget_lanes();
+    }
+    lanes.clear();
+  }
 
   LaneTable lanes;
   /// Notified after each round.
   WaitQueue waiters;
 
  private:
-  void reroute_soon();
-  void reroute();
+  void reroute_soon() {
+    if (std::exchange(is_reroute_queued_, true)) return;
+    lanes.context.runtime.defer([self = lanes.peer.share(this)] { self->reroute(); });
+  }
+  void reroute() {
+    is_reroute_queued_ = false;
+    bool changed = std::exchange(must_redistribute_, false);
+    for (const auto& [key, weak] : routings_) {
+      if (const auto routing = weak.lock()) changed |= routing->update();
+    }
+    if (changed) std::ranges::for_each(lanes.all(), &OutboundLane::clear_queue);
+    rerouted_(changed);
+    waiters.notify();
+    lanes.peer.check_progress();
+  }
 
   const std::function<void(bool)> rerouted_;
   std::map<Routing::Key, std::weak_ptr<Routing>> routings_;

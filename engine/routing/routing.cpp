@@ -48,8 +48,7 @@ RouteConstraints RouteConstraints::refusing(const Transport& transport, const Un
 
 void RouteConstraints::add_costs(PairCosts pair) {
   // A peer's list may have any length, and ours was made before any rail that has come since.
-  pair.local.resize(std::max<std::size_t>(pair.local.size(), std::bit_width(rails[local_side])));
-  pair.remote.resize(std::max<std::size_t>(pair.remote.size(), std::bit_width(rails[remote_side])));
+  for (topology::Costs* side : {&pair.local, &pair.remote}) side->resize(limits::rails);
   if (std::ranges::count(costs, pair) == 0) costs.push_back(std::move(pair));
 }
 

@@ -4,7 +4,7 @@
 #include <spdlog/sinks/base_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
-#include "engine/base/process_mutex.h"
+#include "engine/base/mutex.h"
 
 namespace railio::detail {
 namespace {

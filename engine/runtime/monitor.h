@@ -82,22 +82,12 @@ class Monitor {
   template <class Call>
   auto locked(Call&& call) {
     acquire();
-    const auto failing = [&] {
-      try {
-        return call();
-      } catch (...) {
-        mark_failed(current_exception_text());
-        release();
-        throw;
-      }
-    };
-    if constexpr (std::is_void_v<decltype(call())>) {
-      failing();
-      release();
-    } else {
-      auto result = failing();
-      release();
-      return result;
+    const std::unique_ptr<Monitor, Release> guard(this);
+    try {
+      return call();
+    } catch (...) {
+      mark_failed(current_exception_text());
+      throw;
     }
   }
 
@@ -129,6 +119,10 @@ class Monitor {
 
  private:
   friend WaitQueue;
+
+  struct Release {
+    void operator()(Monitor* held) const { held->release(); }
+  };
 
   void acquire();
   void release() noexcept;
@@ -166,6 +160,23 @@ class WaitGroup {
  private:
   std::size_t count_ = 0;
   WaitQueue waiters_;
+};
+
+/// An object's state, under the engine's lock. The transitions that exist are listed once, in a
+/// function `can_enter(State next, State from)` beside the enum.
+template <class State>
+class StateMachine {
+ public:
+  explicit StateMachine(State initial) : state_(initial) {}
+
+  operator State() const { return assert_locked(), state_; }
+  void enter(State next) {
+    RAILIO_ASSERT(can_enter(next, *this));
+    state_ = next;
+  }
+
+ private:
+  State state_;
 };
 
 }  // namespace railio::detail

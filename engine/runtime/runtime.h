@@ -1,9 +1,9 @@
 #pragma once
 
 #include "control/crypto.h"
-#include "control/fork.h"
-#include "engine/runtime/executor.h"
+#include "control/unique_fd.h"
 #include "engine/runtime/logger.h"
+#include "engine/runtime/threads.h"
 #include "engine/runtime/timers.h"
 #include "railio/stats.h"
 

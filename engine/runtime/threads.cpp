@@ -22,8 +22,7 @@ class HelperThreads final : public Executor {
       stopping_ = true;
     }
     changed_.notify_all();
-    for (std::thread& thread : threads_) thread.join();
-    if (retired_.joinable()) retired_.join();
+    for (std::jthread& thread : threads_) thread.join();
   }
 
   Status start() {
@@ -45,10 +44,7 @@ class HelperThreads final : public Executor {
 
   // On threads of their own, so that a caller's registration does not queue behind other work.
   void run_all(std::span<const std::function<void()>> tasks) override {
-    std::deque<SideThread> others;
-    for (const auto& task : tasks)
-      &task != &tasks.back() ? void(others.emplace_back(task)) : task();
-    for (SideThread& other : others) other.join();
+    if (!tasks.empty()) run_on_threads(tasks.first(tasks.size() - 1), {}, tasks.back());
   }
 
  private:
@@ -65,19 +61,14 @@ class HelperThreads final : public Executor {
 
   Status add_thread() RAILIO_REQUIRES(mutex_) {
     threads_.reserve(threads_.size() + 1);
-    return start_thread("railio-helper", [this] { run(); }).map([this](std::thread thread) {
+    return start_thread("railio-helper", [this] { serve(); }).map([this](std::jthread thread) {
       threads_.push_back(std::move(thread));
     });
   }
 
-  void run() {
-    std::thread earlier = serve();
-    if (earlier.joinable()) earlier.join();
-  }
-
   /// Runs tasks until the pool stops, or this thread retires. A thread cannot join itself, so one
-  /// that retires is given the one that retired before it.
-  std::thread serve() {
+  /// that retires is given the one that retired before it, whose destructor joins.
+  std::jthread serve() {
     const MutexLock lock(mutex_);
     const auto is_needed = [this]() RAILIO_REQUIRES(mutex_) {
       return stopping_ || threads_.size() == 1 || std::ranges::any_of(queues_, &Queue::can_run);
@@ -94,8 +85,9 @@ class HelperThreads final : public Executor {
         break;
       }
     }
-    const auto self = std::ranges::find(threads_, std::this_thread::get_id(), &std::thread::get_id);
-    std::thread earlier = std::exchange(retired_, std::move(*self));
+    const auto self =
+        std::ranges::find(threads_, std::this_thread::get_id(), &std::jthread::get_id);
+    std::jthread earlier = std::exchange(retired_, std::move(*self));
     threads_.erase(self);
     return earlier;
   }
@@ -115,22 +107,22 @@ class HelperThreads final : public Executor {
   std::array<Queue, 3> queues_ RAILIO_GUARDED_BY(mutex_) = {
       Queue{.most_running = 32}, Queue{.most_running = 4}, Queue{.most_running = 64}};
   bool stopping_ RAILIO_GUARDED_BY(mutex_) = false;
-  std::vector<std::thread> threads_ RAILIO_GUARDED_BY(mutex_);
-  std::thread retired_ RAILIO_GUARDED_BY(mutex_);
+  std::vector<std::jthread> threads_ RAILIO_GUARDED_BY(mutex_);
+  std::jthread retired_ RAILIO_GUARDED_BY(mutex_);
 };
 
 }  // namespace
 
-Result<std::thread> start_thread(const char* name, std::function<void()> body) {
+Result<std::jthread> start_thread(const char* name, std::function<void()> body) {
   // A new thread inherits the mask, so it never has a moment without it.
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
   for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, fault);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  Result<std::thread> thread;
+  Result<std::jthread> thread;
   try {
-    thread = std::thread([name, body = std::move(body)] {
+    thread = std::jthread([name, body = std::move(body)] {
       pthread_setname_np(pthread_self(), name);
       body();
     });
@@ -142,29 +134,26 @@ Result<std::thread> start_thread(const char* name, std::function<void()> body) {
   return thread;
 }
 
-SideThread::SideThread(const std::function<void()>& work, const std::function<void()>& set_up) {
-  auto thread = start_thread("railio-helper", [this, work, set_up] {
-    try {
-      if (set_up) set_up();
-      work();
-    } catch (...) {
-      thrown_ = std::current_exception();
-    }
-  });
-  if (thread) {
-    thread_ = std::move(*thread);
-  } else {
-    work();
+void run_on_threads(std::span<const std::function<void()>> tasks,
+                    const std::function<void()>& set_up, const std::function<void()>& meanwhile) {
+  std::vector<std::exception_ptr> thrown(tasks.size());
+  std::vector<std::jthread> threads(tasks.size());
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    auto thread = start_thread("railio-helper", [&, i] {
+      try {
+        if (set_up) set_up();
+        tasks[i]();
+      } catch (...) {
+        thrown[i] = std::current_exception();
+      }
+    });
+    thread ? threads[i].swap(*thread) : tasks[i]();
   }
-}
-
-SideThread::~SideThread() {
-  if (thread_.joinable()) thread_.join();
-}
-
-void SideThread::join() {
-  if (thread_.joinable()) thread_.join();
-  if (thrown_) std::rethrow_exception(thrown_);
+  if (meanwhile) meanwhile();
+  threads.clear();
+  for (const std::exception_ptr& error : thrown) {
+    if (error) std::rethrow_exception(error);
+  }
 }
 
 Result<std::shared_ptr<Executor>> make_helper_threads() {

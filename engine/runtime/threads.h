@@ -4,30 +4,39 @@
 #include <memory>
 #include <thread>
 
-#include "engine/runtime/executor.h"
+#include <cstdint>
+#include <functional>
+#include <span>
 #include "railio/error.h"
 
 namespace railio::detail {
 
-/// A thread that takes none of the process's signals.
-Result<std::thread> start_thread(const char* name, std::function<void()> body);
-
-/// Does a caller's work on a thread of its own, after `set_up`. If no thread can be had, the
-/// constructor does the work, with no set-up.
-class SideThread {
+/// Runs what may block. Destroying it waits for the tasks that are running.
+class Executor {
  public:
-  explicit SideThread(const std::function<void()>& work, const std::function<void()>& set_up = {});
-  SideThread(const SideThread&) = delete;
-  SideThread& operator=(const SideThread&) = delete;
-  ~SideThread();
+  virtual ~Executor() = default;
 
-  /// Throws what the work threw.
-  void join();
+  /// Each has threads of its own. A fence must wait behind nothing, and connecting can block for
+  /// seconds on a pair of rails that do not reach each other.
+  enum class Kind : std::uint8_t { fencing, other, connecting };
 
- private:
-  std::exception_ptr thrown_;
-  std::thread thread_;
+  /// Never runs the task before it returns.
+  virtual void post(Kind kind, std::function<void()> task) = 0;
+  /// BackendContext::run_all.
+  virtual void run_all(std::span<const std::function<void()>> tasks) {
+    for (const auto& task : tasks) task();
+  }
 };
+
+/// A thread that takes none of the process's signals.
+Result<std::jthread> start_thread(const char* name, std::function<void()> body);
+
+/// Runs each task on a thread of its own, after `set_up`, then `meanwhile` on this thread, and
+/// waits for all. It throws what a task threw. A task that gets no thread runs here, with no
+/// set-up.
+void run_on_threads(std::span<const std::function<void()>> tasks,
+                    const std::function<void()>& set_up,
+                    const std::function<void()>& meanwhile = {});
 
 /// Adds threads when all are busy, so that one slow driver call or name look-up delays nothing
 /// else. All but one end after an idle second.

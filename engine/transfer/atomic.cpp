@@ -1,6 +1,6 @@
 #include "engine/transfer/atomic.h"
 
-#include "engine/base/mapped_files.h"
+#include "engine/base/host_memory.h"
 
 namespace railio::detail {
 
@@ -25,9 +25,8 @@ Status AtomicTarget::check(std::uint64_t offset, bool under_lease) const {
 
 Result<std::uint64_t> run_atomic(const RegionTable& regions, LeaseTable& leases,
                                  LeaseHolder& holder, const control::RunAtomic& request) {
-  const auto found = regions.find(request.region);
-  RAILIO_TRY(found);
-  const RegionState& region = **found;
+  RAILIO_TRY_GET(found, regions.find(request.region));
+  const RegionState& region = *found;
   const Memory& memory = region.memory;
   const AtomicTarget target{region.label(), memory.size, region.address(),
                             memory.access,  region.kind, region.leased};
@@ -35,9 +34,8 @@ Result<std::uint64_t> run_atomic(const RegionTable& regions, LeaseTable& leases,
   if (region.nic_atomics)
     return fail(ErrorCode::denied, "{} takes only its NIC's atomics", target.label);
   if (request.lease != 0) {
-    const auto lease = leases.enter(holder, request.lease);
-    RAILIO_TRY(lease);
-    RAILIO_TRY((*lease)->terms.check_atomic(region.id, request.offset, target.label));
+    RAILIO_TRY_GET(lease, leases.enter(holder, request.lease));
+    RAILIO_TRY(lease->terms.check_atomic(region.id, request.offset, target.label));
   }
   if (region.may_vanish) RAILIO_TRY(check_present(memory.address + request.offset));
 

@@ -159,10 +159,10 @@ bool Operation::send_notification(const std::optional<Error>& error) {
   std::uint64_t& last = table_->last_notification;
   // One that may have arrived on a lane keeps its number, so that the peer can tell.
   const std::uint64_t number = notification_number_ != 0 ? notification_number_ : last + 1;
-  control::Verdict verdict = to_verdict(error);
-  verdict.text.resize(std::min(verdict.text.size(), table_->notifications.error_text_bytes()));
+  control::WireStatus status = to_wire(error);
+  status.text.resize(std::min(status.text.size(), table_->notifications.error_text_bytes()));
   if (!peer().try_send(
-          control::Notify{job.id, job.lease, number, verdict, job.notification, options.expect}))
+          control::Notify{job.id, job.lease, number, status, job.notification, options.expect}))
     return false;
   last = std::max(last, number);
   return true;

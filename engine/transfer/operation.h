@@ -1,39 +1,10 @@
 #pragma once
 
-#include "engine/transfer/abandoned_transfers.h"
-#include "engine/transfer/notification_budget.h"
-#include "engine/transfer/transfer_registry.h"
+#include "engine/transfer/transfer_table.h"
 #include "engine/transport/chunk.h"
 #include "engine/transport/wire.h"
 
 namespace railio::detail {
-
-class Operation;
-using OperationPtr = std::shared_ptr<Operation>;
-
-/// One peer's operations, and what they share.
-struct TransferTable {
-  TransferTable(TransferRegistry& all, PeerContext& owner, std::function<void()> on_hold_changed)
-      : registry(all),
-        peer(owner),
-        claims(all.runtime, owner, all.failed_leases),
-        hold_changed(std::move(on_hold_changed)) {}
-
-  TransferRegistry& registry;
-  PeerContext& peer;
-  /// Those that are abandoned too.
-  std::map<std::uint64_t, OperationPtr> operations;
-  Claims claims;
-  AbandonedTransfers abandoned;
-  /// Called when the first write is abandoned, and when the last of those is fenced.
-  const Task hold_changed;
-  /// Deferred once nothing is abandoned.
-  std::vector<Task> on_fenced;
-  NotificationBudget notifications;
-  std::uint64_t last_notification = 0;
-  /// Where the next transfer starts among its session's lanes.
-  std::size_t rotation = 0;
-};
 
 enum class OperationState : std::uint8_t {
   created,

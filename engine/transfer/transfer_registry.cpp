@@ -26,7 +26,8 @@ std::uint64_t TransferRegistry::submitted(TransferRecord& record) {
   return ++last_id_;
 }
 
-void TransferRegistry::begin_moving(TransferRecord& record) {
+void TransferRegistry::moves(TransferRecord& record) {
+  if (record.started != never) return;
   record.started = runtime.now();
   --runtime.counters->transfers_queued;
   ++runtime.counters->transfers_moving;

@@ -30,9 +30,7 @@ class TransferRegistry {
   /// Gives the operation's id.
   std::uint64_t submitted(TransferRecord& record);
   /// Whenever some of it leaves.
-  void moves(TransferRecord& record) {
-    if (record.started == never) begin_moving(record);
-  }
+  void moves(TransferRecord& record);
   void ended(TransferRecord& record, const std::optional<Error>& failure);
   std::uint64_t last_id() const { return last_id_; }
 
@@ -46,8 +44,6 @@ class TransferRegistry {
   std::size_t session_turn = 0;
 
  private:
-  void begin_moving(TransferRecord& record);
-
   std::uint64_t last_id_ = 0;
   std::uint64_t unfinished_ = 0;
 };

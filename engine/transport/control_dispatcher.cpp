@@ -141,13 +141,13 @@ void ControlDispatcher::deliver(ConnectionId id, Call call) {
   });
 }
 
-control::Expected<void> ControlDispatcher::admit(const control::Party& party) {
+control::Expected<void> ControlDispatcher::admit(const control::PeerIdentity& party) {
   control::Expected<void> admitted;
   deliver(0, [&](Observer& observer) { admitted = observer.admit(party); });
   return admitted;
 }
 
-void ControlDispatcher::opened(ConnectionId id, control::Party party) {
+void ControlDispatcher::opened(ConnectionId id, control::PeerIdentity party) {
   deliver(id, [&](Observer& observer) { observer.opened(id, std::move(party)); });
 }
 

@@ -46,8 +46,8 @@ class ControlDispatcher final : Observer {
   void shut_down();
 
  private:
-  control::Expected<void> admit(const control::Party& party) override;
-  void opened(ConnectionId id, control::Party party) override;
+  control::Expected<void> admit(const control::PeerIdentity& party) override;
+  void opened(ConnectionId id, control::PeerIdentity party) override;
   void received(ConnectionId id, control::Message message) override;
   void failed(ConnectionId id, control::Fault fault) override;
   template <class Call>

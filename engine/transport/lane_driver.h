@@ -26,7 +26,7 @@ class LaneDriver {
   /// When progress() is needed even if the lane has no event.
   virtual TimePoint due() const { return never; }
 
-  /// With the lock: report the chunks that have ended, and take new ones.
+  /// The worker calls these under the engine's lock: they report ended chunks, and take new ones.
   virtual void settle() {}
   virtual void refill() {}
 };

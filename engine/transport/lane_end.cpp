@@ -52,7 +52,7 @@ void LaneEnd::on_helper(std::function<Status()> work, void (LaneEnd::*then)()) {
       Executor::Kind::connecting);
 }
 
-void LaneEnd::opened(ConnectionId /*id*/, control::Party /*party*/) { send_request(); }
+void LaneEnd::opened(ConnectionId /*id*/, control::PeerIdentity /*party*/) { send_request(); }
 
 void LaneEnd::send_request() {
   state_.enter(LaneEndState::requested);
@@ -69,7 +69,7 @@ void LaneEnd::answered(const std::optional<Error>& refusal, const Bytes& address
 
 void LaneEnd::received(ConnectionId /*id*/, control::Message message) {
   if (const auto* answer = std::get_if<control::LaneOpened>(&message)) {
-    if (const auto refusal = error_of(answer->verdict)) return give_up(about("the peer", *refusal));
+    if (const auto refusal = error_of(answer->status)) return give_up(about("the peer", *refusal));
   } else if (!std::holds_alternative<control::LinkOpened>(message)) {
     return give_up({ErrorCode::device, "the peer refused the connection"});
   }

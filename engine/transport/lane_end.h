@@ -63,7 +63,7 @@ class LaneEnd final : public Observer, public std::enable_shared_from_this<LaneE
   bool has_run() const { return has_run_; }
 
  private:
-  void opened(ConnectionId id, control::Party party) override;
+  void opened(ConnectionId id, control::PeerIdentity party) override;
   void received(ConnectionId id, control::Message message) override;
   void failed(ConnectionId id, control::Fault fault) override;
 

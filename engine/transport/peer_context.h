@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/runtime/state_machine.h"
+#include "engine/runtime/monitor.h"
 #include "engine/transport/control_dispatcher.h"
 #include "engine/transport/transport.h"
 
@@ -50,7 +50,13 @@ class PeerContext : public std::enable_shared_from_this<PeerContext> {
   std::uint64_t id() const { return introduction_.incarnation; }
   const std::string& label() const { return label_; }
   /// The position of a backend in the peer's list, or why the two cannot use it.
-  Available<std::size_t> offer_of(const Transport& transport) const;
+  Available<std::size_t> offer_of(const Transport& transport) const {
+    const auto& offers = introduction_.backends;
+    const auto offer = std::ranges::find(offers, transport.name, &control::BackendOffer::name);
+    if (offer == offers.end()) return fail(ErrorCode::unsupported, "the peer does not use it");
+    if (offer->unavailable.empty()) return static_cast<std::size_t>(offer - offers.begin());
+    return fail(ErrorCode::unsupported, "the peer cannot use it ({})", offer->unavailable);
+  }
 
   PeerState state() const { return state_; }
   /// Why it takes no work.
@@ -61,12 +67,25 @@ class PeerContext : public std::enable_shared_from_this<PeerContext> {
 
   bool try_send(const control::Message& message) { return !lost() && transmit(message); }
   /// Loses the peer if the message cannot even be queued.
-  void send(const control::Message& message);
+  void send(const control::Message& message) {
+    if (lost() || transmit(message)) return;
+    runtime_.defer([self = shared_from_this()] {
+      self->lose(make_error(ErrorCode::exhausted, "the control send backlog exceeded {} bytes",
+                            control::FramedStream::backlog_bytes));
+    });
+  }
+
   virtual void lose(const Error& cause) = 0;
   /// A further connection to an outbound peer, for a lane.
   virtual ConnectionId dial_again(const std::shared_ptr<Observer>& /*observer*/) { return 0; }
   /// For a part that has finished something which a peer on its way out may be waiting for.
-  void check_progress();
+  void check_progress() {
+    if (state_ == PeerState::connected || std::exchange(is_advance_queued_, true)) return;
+    runtime_.defer([self = shared_from_this()] {
+      self->is_advance_queued_ = false;
+      self->advance();
+    });
+  }
 
   template <class Part>
   std::shared_ptr<Part> share(Part* part) {

@@ -1,7 +1,6 @@
 #include "engine/transport/registrar.h"
 
 #include "engine/base/host_memory.h"
-#include "engine/base/mapped_files.h"
 #include "engine/base/text.h"
 #include "engine/transport/data_path.h"
 
@@ -90,27 +89,26 @@ Status Registrar::choose_backends(RegionState& region,
 
 Status Registrar::inspect(RegionState& region, bool may_write) {
   Memory& memory = region.memory;
-  auto gpu = gpus_.locate(memory.address, memory.size);
-  RAILIO_TRY(gpu);
-  memory.gpu = std::move(*gpu);
+  RAILIO_TRY_GET(gpu, gpus_.locate(memory.address, memory.size));
+  memory.gpu = std::move(gpu);
   region.kind = MemoryKind(memory.gpu);
   region.reached_by = region.kind.gpu_bit();
-  const auto host = memory.gpu ? HostMemory() : inspect_host_memory(memory.address, memory.size);
-  RAILIO_TRY(host);
-  if (host->from_gpu_driver && !gpus_.has_runtime()) {
+  RAILIO_TRY_GET(host,
+                 memory.gpu ? HostMemory() : inspect_host_memory(memory.address, memory.size));
+  if (host.from_gpu_driver && !gpus_.has_runtime()) {
     return fail(ErrorCode::unsupported,
                 "the memory is mapped from a GPU's driver, and this process has no runtime that "
                 "railio can use; it needs ROCm 6 or later");
   }
-  region.may_vanish = host->from_file && has_checked_copies();
-  if (host->from_file && !region.may_vanish) {
+  region.may_vanish = host.from_file && has_checked_copies();
+  if (host.from_file && !region.may_vanish) {
     runtime_.log(
         LogLevel::warning,
         "'{}' is a mapped file, and this process may not call process_vm_writev; it will get "
         "SIGBUS if the file shrinks",
         region.name);
   }
-  memory.writable = host->writable && may_write;
+  memory.writable = host.writable && may_write;
   if (!memory.writable && memory.access == Access::write) {
     return fail(ErrorCode::invalid_argument,
                 "the memory is read-only; register it with access read or local");

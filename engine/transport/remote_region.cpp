@@ -9,20 +9,14 @@ namespace {
 control::SlotTable to_table(const Available<SlotPools*>& slots) {
   if (!slots) return {.failure = slots.error().is_expected ? "" : slots.error().message};
   const SlotKeys& keys = (*slots)->lent->remote_keys();
-  control::SlotTable table{keys.count, keys.bytes};
-  for (const RailKeys& rail : keys.heads) table.heads.push_back(detail::to_table(rail));
-  for (const RailKeys& rail : keys.payloads) table.payloads.push_back(detail::to_table(rail));
-  return table;
+  return {keys.count, keys.bytes, keys.heads, keys.payloads};
 }
 
 Available<SlotKeys> read_slots(const control::SlotTable& table) {
   if (!table.failure.empty())
     return fail(ErrorCode::unsupported, "the peer: {:.512}", table.failure);
   if (table.count == 0) return as_expected("the peer has no slots for its regions");
-  SlotKeys keys{table.count, table.bytes};
-  for (const control::KeyTable& rail : table.heads) keys.heads.push_back(to_keys(rail));
-  for (const control::KeyTable& rail : table.payloads) keys.payloads.push_back(to_keys(rail));
-  return keys;
+  return SlotKeys{table.count, table.bytes, table.heads, table.payloads};
 }
 
 }  // namespace
@@ -41,12 +35,11 @@ control::RegionInfo describe(const RegionState& region) {
   for (const auto& [registration, slots, costs] : region.backends) {
     control::RegionKeys& keys = info.backends.emplace_back();
     keys.slots = to_table(slots);
-    if (registration || slots) keys.costs = to_bytes(costs);
+    if (registration || slots) keys.costs = costs;
     if (registration) {
-      for (const RailKeys& rail : (*registration)->remote)
-        keys.rails.push_back(detail::to_table(rail));
+      keys.rails = (*registration)->remote;
     } else {
-      keys.unavailable = to_verdict(registration.error());
+      keys.unavailable = to_wire(registration.error());
       keys.is_left_out = registration.error().is_expected;
     }
   }
@@ -56,7 +49,7 @@ control::RegionInfo describe(const RegionState& region) {
 Result<RemotePtr> read_description(const control::RegionInfo& info,
                                    std::shared_ptr<PeerContext> peer) {
   const auto wrong = [&](std::string_view field, std::uint64_t value) {
-    return protocol_error(fmt::format("region {} is described with {} {}", info.id, field, value));
+    return protocol_error("region {} is described with {} {}", info.id, field, value);
   };
   const std::optional<MemoryKind> kind = MemoryKind::from_code(info.memory_kind);
   if (info.id == 0) return wrong("the id", 0);
@@ -80,12 +73,13 @@ Result<RemotePtr> read_description(const control::RegionInfo& info,
   region->nic_atomics = info.nic_atomics;
   region->info = info.info;
   for (const control::RegionKeys& given : info.backends) {
+    if (given.costs.size() > limits::rails) return wrong("a cost count of", given.costs.size());
     auto& [keys, slots, costs] = region->backends.emplace_back();
     slots = read_slots(given.slots);
-    costs = to_costs(given.costs);
-    for (const control::KeyTable& rail : given.rails) {
-      keys->push_back(to_keys(rail));
-      if (!rail.keys.empty() && !covers(keys->back(), info.size))
+    costs = given.costs;
+    keys = given.rails;
+    for (const RailKeys& rail : given.rails) {
+      if (!rail.keys.empty() && !covers(rail, info.size))
         return wrong("keys that do not cover its size of", info.size);
     }
     if (const std::optional<Error> absent = error_of(given.unavailable))

@@ -30,20 +30,18 @@ void ResolvedSlice::guard(const std::shared_ptr<RegionState>& region) {
 ChunkResult<> ResolvedSlice::resolve(Op op, std::uint64_t lease, TargetHost& host) {
   const LeaseTerms* terms = nullptr;
   if (lease != 0) {
-    auto entry = host.enter_lease(lease);
-    RAILIO_TRY(entry);
-    terms = &(*entry)->terms;
-    guards_.push_back({{*entry, &(*entry)->gate}, nullptr, true});
+    RAILIO_TRY_GET(entry, host.enter_lease(lease));
+    terms = &entry->terms;
+    guards_.push_back({{entry, &entry->gate}, nullptr, true});
   }
   const std::size_t first_guard = guards_.size();
   const RegionState* region = nullptr;
   Slice::Reach reach(slice);
   for (const Segment& segment : slice.segments) {
     if (region == nullptr || region->id != segment.region) {
-      const auto found = host.find_region(segment.region);
-      RAILIO_TRY(found);
-      guard(*found);
-      region = found->get();
+      RAILIO_TRY_GET(found, host.find_region(segment.region));
+      guard(found);
+      region = found.get();
       if (first_region_ == nullptr) first_region_ = region;
       reached_by_ &= region->reached_by;
       may_vanish_ |= region->may_vanish;
@@ -76,10 +74,9 @@ ChunkResult<> ResolvedSlice::resolve(Op op, std::uint64_t lease, TargetHost& hos
 Status ResolvedSlice::resolve(const FindMapping& find) {
   Slice::Reach reach(slice);
   for (Segment& segment : slice.segments) {
-    const Result<MappingPtr> found = find(segment.region);
-    RAILIO_TRY(found);
-    Mapping& mapping = **found;
-    guards_.push_back({{*found, &mapping.gate}});
+    RAILIO_TRY_GET(found, find(segment.region));
+    Mapping& mapping = *found;
+    guards_.push_back({{found, &mapping.gate}});
     if (mapping.in_process_source) guard(mapping.in_process_source);
     reached_by_ &= std::uint64_t{1} << mapping.gpu;
     if (!reach(segment).at_most(mapping.size)) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "engine/base/errors.h"
 #include "engine/base/ring.h"
 #include "railio/error.h"
 
@@ -25,6 +26,7 @@ class SubmissionLedger {
     entries_.push({chunk, false});
     return entries_.tail() - 1;
   }
+
   /// The newest request will report its completion.
   void signal_newest() { entries_.back().signalled = true; }
   /// The newest `count` requests were refused at the post, and so never held their entries.
@@ -32,13 +34,31 @@ class SubmissionLedger {
 
   /// Settles the request and all before it. An id that is not outstanding and signalled is an
   /// error, and settles nothing.
-  Status complete(std::uint64_t id);
+  Status complete(std::uint64_t id) {
+    if (!chunk_of(id) || !entries_[id].signalled) {
+      return fail(ErrorCode::device,
+                  "a completion names work request {}, which is not awaiting one ({} to {} are "
+                  "outstanding); check the NIC's driver and firmware",
+                  id, entries_.head(), entries_.tail());
+    }
+    entries_.pop(id + 1 - entries_.head());
+    return {};
+  }
+
   /// Settles all that are left, and says how many they were.
-  std::uint32_t abandon();
+  std::uint32_t abandon() {
+    const std::uint32_t left = outstanding();
+    entries_.pop(left);
+    return left;
+  }
 
   /// All before this one are settled.
   std::uint64_t oldest_request() const { return entries_.head(); }
-  std::optional<std::uint64_t> chunk_of(std::uint64_t id) const;
+  std::optional<std::uint64_t> chunk_of(std::uint64_t id) const {
+    if (id < entries_.head() || id >= entries_.tail()) return std::nullopt;
+    return entries_[id].chunk;
+  }
+
   /// No earlier chunk has a request outstanding.
   std::optional<std::uint64_t> oldest_chunk() const { return chunk_of(entries_.head()); }
 

@@ -158,10 +158,9 @@ Result<std::vector<BackendFactory>> allowed_backends(const std::vector<BackendFa
 
 Status start_transports(const std::vector<BackendFactory>& factories, const BackendContext& context,
                         Transports& transports) {
-  const auto allowed = allowed_backends(factories, context.options);
-  RAILIO_TRY(allowed);
+  RAILIO_TRY_GET(allowed, allowed_backends(factories, context.options));
   std::vector<std::string> reasons;
-  for (const BackendFactory& factory : *allowed) {
+  for (const BackendFactory& factory : allowed) {
     Transport& transport = transports.emplace_back();
     transport.index = transports.size() - 1;
     transport.name = factory.name;

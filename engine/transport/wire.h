@@ -36,31 +36,13 @@ inline Error to_error(const control::Fault& fault) {
   return {ErrorCode::peer_lost, fault.text};
 }
 
-inline control::Verdict to_verdict(const std::optional<Error>& error) {
+inline control::WireStatus to_wire(const std::optional<Error>& error) {
   if (!error) return {};
   return {static_cast<std::uint8_t>(error->code), error->message.substr(0, 4096)};
 }
 
-inline std::optional<Error> error_of(const control::Verdict& verdict) {
-  return peer_error(verdict.code, verdict.text);
-}
-
-inline RailKeys to_keys(const control::KeyTable& table) {
-  return {table.address, table.phase, table.span, table.keys};
-}
-
-inline control::KeyTable to_table(const RailKeys& keys) {
-  return {keys.address, keys.phase, keys.span, keys.keys};
-}
-
-inline topology::Costs to_costs(const Bytes& bytes) {
-  const auto* costs = reinterpret_cast<const std::uint8_t*>(bytes.data());
-  return {costs, costs + std::min(bytes.size(), limits::rails)};
-}
-
-inline Bytes to_bytes(const topology::Costs& costs) {
-  const ByteView bytes = std::as_bytes(std::span(costs));
-  return {bytes.begin(), bytes.end()};
+inline std::optional<Error> error_of(const control::WireStatus& status) {
+  return peer_error(status.code, status.text);
 }
 
 inline control::RailsChanged descriptions_of(const control::Introduction& introduction) {

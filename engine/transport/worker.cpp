@@ -27,12 +27,9 @@ Duration spin_of(const Options& options) {
 Result<std::unique_ptr<Worker>> Worker::create(Runtime& runtime, unsigned index,
                                                const Transports& transports,
                                                ControlDispatcher* control, NewsHandler on_news) {
-  auto poller = control::Poller::create().map_error(to_error);
-  RAILIO_TRY(poller);
-  auto wake_fd = control::make_eventfd().map_error(to_error);
-  RAILIO_TRY(wake_fd);
-  std::unique_ptr<Worker> worker(
-      new Worker(runtime, index, std::move(*poller), std::move(*wake_fd)));
+  RAILIO_TRY_GET(poller, control::Poller::create().map_error(to_error));
+  RAILIO_TRY_GET(wake_fd, control::make_eventfd().map_error(to_error));
+  std::unique_ptr<Worker> worker(new Worker(runtime, index, std::move(poller), std::move(wake_fd)));
   worker->control_ = control;
   worker->on_news_ = std::move(on_news);
   const auto watch = [&](int fd, Interest interest, std::uint64_t token) {

@@ -18,10 +18,10 @@ void WorkerPool::drive(Worker& worker, Steps steps) noexcept {
 
 Status WorkerPool::start(const Transports& transports, ControlDispatcher& control) {
   for (unsigned index = 0; index < size_for(runtime_.options); ++index) {
-    auto worker = Worker::create(runtime_, index, transports, index == 0 ? &control : nullptr,
-                                 std::bind_front(&WorkerPool::spread, this));
-    RAILIO_TRY(worker);
-    workers_.push_back(std::move(*worker));
+    RAILIO_TRY_GET(worker,
+                   Worker::create(runtime_, index, transports, index == 0 ? &control : nullptr,
+                                  std::bind_front(&WorkerPool::spread, this)));
+    workers_.push_back(std::move(worker));
   }
   Worker& first = *workers_.front();
   Monitor::Driver driver{[this] { interrupt_all(); },
@@ -59,7 +59,7 @@ void WorkerPool::interrupt_all() const {
 void WorkerPool::stop() {
   stopping_ = true;
   interrupt_all();
-  for (std::thread& thread : threads_) thread.join();
+  for (std::jthread& thread : threads_) thread.join();
 }
 
 LaneSpec WorkerPool::place_lane(const Transport& transport, Route route, bool initiator) {

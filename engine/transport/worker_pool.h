@@ -45,7 +45,7 @@ class WorkerPool {
   Placement& placement_;
   const Events events_;
   std::vector<std::unique_ptr<Worker>> workers_;
-  std::vector<std::thread> threads_;
+  std::vector<std::jthread> threads_;
   std::atomic<bool> stopping_ = false;
   std::atomic<std::size_t> failed_workers_ = 0;
   Guarded<std::uint64_t> last_lane_{0U};

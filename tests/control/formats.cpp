@@ -203,8 +203,8 @@ TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[u
 
   SECTION("both hold it") {
     CHECK(!dialler.receive(step(listener, proof)).value());
-    CHECK(listener.party().value_or(Party()).introduction.name == "dialler");
-    CHECK(dialler.party().value_or(Party()).connection == 5);
+    CHECK(listener.party().value_or(PeerIdentity()).introduction.name == "dialler");
+    CHECK(dialler.party().value_or(PeerIdentity()).connection == 5);
   }
   SECTION("a listener that echoes the dialler's proof") {
     CHECK(dialler.receive(Welcome{std::get<Proof>(proof).mac, self, 5}).error().reason ==

@@ -1,11 +1,11 @@
 // The owner's ends of lanes, under a peer that sends anything.
 #include "engine/memory/lease_terms.h"
-#include "engine/memory/mapping.h"
 #include "engine/memory/region.h"
 #include "engine/memory/slot_pool.h"
 #include "engine/paths/direct/direct_path.h"
 #include "engine/paths/packed/packed_path.h"
 #include "engine/plan/runs.h"
+#include "engine/transport/resolved_slice.h"
 #include "tests/fuzz/parsers.h"
 #include "tests/fuzz/tape.h"
 

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <random>
 
-#include "engine/plan/overlap.h"
+#include "engine/plan/planner.h"
 #include "engine/plan/scope_set.h"
 #include "railio/railio.h"
 #include "tests/sim/figures.h"

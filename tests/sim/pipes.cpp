@@ -37,7 +37,7 @@ class Pipes::End final : public control::Stream {
   }
 
   Expected<std::size_t> read(std::span<const iovec> into) override {
-    control::Bytes& bytes = in_.bytes;
+    Bytes& bytes = in_.bytes;
     if (pipes_.now_ < connection_->resumes) return 0;
     if (bytes.empty() && in_.closed) return control::fault(Reason::ended, "the pipe is closed");
     if (connection_->silent || pipes_.now_ < in_.arrival) return 0;

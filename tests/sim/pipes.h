@@ -48,7 +48,7 @@ class Pipes {
 
   struct Connection {
     struct Direction {
-      control::Bytes bytes;
+      Bytes bytes;
       detail::TimePoint arrival{};
       bool closed = false;
     };

@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "backends/rdma/rdma_backend.h"
-#include "engine/paths/mapped/in_process_registry.h"
+#include "engine/paths/mapped/mapping_context.h"
 
 namespace railio::test {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "tests/sim/profile.h"
 #include "tests/support/source_root.h"
-#include "topology/sources.h"
+#include "topology/machine.h"
 
 namespace railio::test {
 

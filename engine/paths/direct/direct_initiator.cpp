@@ -142,9 +142,8 @@ class DirectInitiator final : public LaneDriver {
   Status post_probe() { return queue_.add_probe(posted_) > 0 ? queue_.post() : Status(); }
 
   Status move_slots(Activity& activity) {
-    const Result<Activity> moved = slots_.progress(posted_);
-    RAILIO_TRY(moved);
-    activity |= *moved;
+    RAILIO_TRY_GET(moved, slots_.progress(posted_));
+    activity |= moved;
     return queue_.chain_length() > 0 ? post_chain(activity) : Status();
   }
 
@@ -276,14 +275,13 @@ class DirectInitiator final : public LaneDriver {
   }
 
   Status on_answer(const LaneMessage& message) {
-    const auto answer = queue_.open_answer(message);
-    RAILIO_TRY(answer);
-    if (answer->header.kind != LaneHeader::Kind::done) return slots_.on_answer(*answer);
+    RAILIO_TRY_GET(answer, queue_.open_answer(message));
+    if (answer.header.kind != LaneHeader::Kind::done) return slots_.on_answer(answer);
     if (markers_.empty())
       return protocol_error("it answered a marker that was not sent: sequence {}",
-                            answer->header.sequence);
+                            answer.header.sequence);
     const std::uint64_t covered = markers_.front();
-    if (auto refusal = answer->header.error(answer->text)) {
+    if (auto refusal = answer.header.error(answer.text)) {
       if (covered <= ended_ || chunks_[covered - 1].chunk.notification == 0) return fail(*refusal);
       chunks_[covered - 1].refusal = std::move(refusal);
     }
@@ -320,9 +318,8 @@ class DirectInitiator final : public LaneDriver {
         if (ended_ >= confirmed_) break;
         continue;
       }
-      const auto visible = entry.barrier.passed();
-      RAILIO_TRY(visible);
-      if (!*visible) {
+      RAILIO_TRY_GET(visible, entry.barrier.passed());
+      if (!visible) {
         activity |= Activity::waiting;
         break;
       }

@@ -23,17 +23,15 @@ class DirectTarget final : public LaneDriver {
         harvest.completed.empty() && harvest.messages.empty() ? Activity::idle : Activity::worked;
     for (const LaneMessage& message : harvest.messages) RAILIO_TRY(admit(message));
     for (; !markers_.empty() && queue_.has_room(); markers_.pop()) {
-      const auto visible = markers_.front().barrier.passed();
-      RAILIO_TRY(visible);
-      if (!*visible) {
+      RAILIO_TRY_GET(visible, markers_.front().barrier.passed());
+      if (!visible) {
         activity |= Activity::waiting;
         break;
       }
       answer(markers_.front());
     }
-    const auto served = slots_.progress();
-    RAILIO_TRY(served);
-    if (queue_.chain_length() == 0) return activity |= *served;
+    RAILIO_TRY_GET(served, slots_.progress());
+    if (queue_.chain_length() == 0) return activity |= served;
     RAILIO_TRY(queue_.post());
     return Activity::worked;
   }
@@ -46,12 +44,11 @@ class DirectTarget final : public LaneDriver {
   };
 
   Status admit(const LaneMessage& message) {
-    const auto received = queue_.open_request(message);
-    RAILIO_TRY(received);
-    if (received->header.kind != LaneHeader::Kind::marker) return slots_.admit(*received);
+    RAILIO_TRY_GET(received, queue_.open_request(message));
+    if (received.header.kind != LaneHeader::Kind::marker) return slots_.admit(received);
     Marker& marker = markers_.claim();
-    marker.header = received->header;
-    marker.notification.assign(received->text.begin(), received->text.end());
+    marker.header = received.header;
+    marker.notification.assign(received.text.begin(), received.text.end());
     marker.barrier.start(queue_.lane(), marker.header.value);
     return {};
   }

@@ -23,20 +23,18 @@ Status list_shares(const Transports& transports, const Memory& memory,
                    const control::AskShares& ask, control::Shares& answer) {
   if (!memory.gpu) return fail(ErrorCode::unsupported, "it is host memory of another process");
   GpuRuntime& runtime = *memory.gpu->runtime;
-  const Result<ByteView> whole = runtime.allocations_under(memory.address, memory.size);
-  RAILIO_TRY(whole);
+  RAILIO_TRY_GET(whole, runtime.allocations_under(memory.address, memory.size));
   answer.runtime = runtime.name();
   answer.size = memory.size;
-  answer.lead = static_cast<std::uint64_t>(memory.address - whole->data());
-  answer.bytes = whole->size();
+  answer.lead = static_cast<std::uint64_t>(memory.address - whole.data());
+  answer.bytes = whole.size();
   std::vector<control::UniqueFd> descriptors;
   for (std::uint64_t at = ask.offset;
-       at < whole->size() && answer.shares.size() < control::Shares::most;) {
-    Result<GpuShare> share = runtime.share(memory.gpu->device, whole->data() + at);
-    RAILIO_TRY(share);
-    if (share->fd >= 0) descriptors.emplace_back([&] { return share->fd; });
-    answer.shares.push_back({share->size, std::move(share->handle)});
-    at += share->size;
+       at < whole.size() && answer.shares.size() < control::Shares::most;) {
+    RAILIO_TRY_GET(share, runtime.share(memory.gpu->device, whole.data() + at));
+    if (share.fd >= 0) descriptors.emplace_back([&] { return share.fd; });
+    answer.shares.push_back({share.size, std::move(share.handle)});
+    at += share.size;
   }
   return descriptors.empty() ? Status() : hand_over(transports, ask, descriptors);
 }
@@ -63,7 +61,7 @@ void Exporter::offer(const std::vector<MapRequest>& requests, Mapped answered) {
 void Exporter::on(const control::RegionsMapped& answer) {
   const auto node = offers_.extract(answer.request);
   if (node.empty()) return;
-  const std::optional<Error> refusal = error_of(answer.verdict);
+  const std::optional<Error> refusal = error_of(answer.status);
   refusal ? node.mapped()(fail(*refusal)) : node.mapped()({});
 }
 
@@ -89,14 +87,14 @@ void Exporter::on(const control::AskShares& ask) {
   const auto answer = std::make_shared<control::Shares>();
   answer->region = ask.region;
   const Result<RegionPtr> found = find(ask.region);
-  answer->verdict = to_verdict(error_of(found));
+  answer->status = to_wire(error_of(found));
   if (!found || (context_.in_process && context_.in_process->deliver(ask.mailbox, *found)))
     return peer_->send(*answer);
   is_sharing_ = true;
   context_.runtime.offload(
       [this, region = *found, ask, answer] {
         const bool is_open = region->gate.enter();
-        answer->verdict = to_verdict(
+        answer->status = to_wire(
             is_open ? error_of(list_shares(context_.transports, region->memory, ask, *answer))
                     : region->closed_error());
         if (is_open) region->gate.leave();

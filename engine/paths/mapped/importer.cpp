@@ -54,7 +54,7 @@ Result<MappingPtr> Importer::find(std::uint64_t source, MemoryKind destination) 
 
 void Importer::on(const control::MapRegions& request) {
   const auto answer = [self = shared_from_this(), number = request.request](const auto& result) {
-    self->peer_->send(control::RegionsMapped{number, to_verdict(error_of(result))});
+    self->peer_->send(control::RegionsMapped{number, to_wire(error_of(result))});
   };
   std::vector<MapRequest> requests;
   for (std::size_t i = 0; i < std::min(request.sources.size(), request.destinations.size()); ++i) {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "engine/memory/mapping.h"
 #include "engine/paths/mapped/mapping_context.h"
 #include "engine/transport/peer_context.h"
+#include "engine/transport/resolved_slice.h"
 
 namespace railio::detail {
 

@@ -1,6 +1,6 @@
 #include "engine/paths/mapped/mapped_binding.h"
 
-#include "engine/paths/mapped/peer_mappings.h"
+#include "engine/paths/mapped/mapped_path.h"
 
 namespace railio::detail {
 

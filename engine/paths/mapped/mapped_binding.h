@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/memory/mapping.h"
 #include "engine/transport/data_path.h"
+#include "engine/transport/resolved_slice.h"
 
 namespace railio::detail {
 

@@ -25,9 +25,8 @@ ChunkResult<> check_sources(ByteView layout, std::uint64_t lease, TargetHost& ho
   if (lease != 0) RAILIO_TRY(host.enter_lease(lease));
   for (std::uint64_t id = 0; layout.size() >= sizeof id; layout = layout.subspan(sizeof id)) {
     std::memcpy(&id, layout.data(), sizeof id);
-    const auto region = host.find_region(id);
-    RAILIO_TRY(region);
-    RAILIO_TRY(check_access(**region, Op::read, lease));
+    RAILIO_TRY_GET(region, host.find_region(id));
+    RAILIO_TRY(check_access(*region, Op::read, lease));
   }
   return {};
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/memory/gpu_run.h"
+#include "engine/memory/stage.h"
 #include "engine/transport/resolved_slice.h"
 
 namespace railio::detail {

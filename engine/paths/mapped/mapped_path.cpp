@@ -1,7 +1,6 @@
 #include "engine/paths/mapped/mapped_path.h"
 
 #include "engine/paths/mapped/mapped_binding.h"
-#include "engine/paths/mapped/peer_mappings.h"
 
 namespace railio::detail {
 
@@ -12,18 +11,15 @@ std::shared_ptr<PeerMappings> PeerMappings::of(const PeerContext& peer) {
 }
 
 bool PeerMappings::handle(const control::Message& message) {
-  const auto give = [&]<class Body>(std::type_identity<Body> /*type*/, auto& receiver) {
-    const Body* body = std::get_if<Body>(&message);
-    if (body != nullptr) receiver->on(*body);
-    return body != nullptr;
-  };
-  using std::type_identity;
-  return give(type_identity<control::Shares>(), importer) ||
-         give(type_identity<control::Unmap>(), importer) ||
-         give(type_identity<control::AskShares>(), exporter) ||
-         give(type_identity<control::Unmapped>(), exporter) ||
-         (is_inbound_ ? give(type_identity<control::MapRegions>(), importer)
-                      : give(type_identity<control::RegionsMapped>(), exporter));
+  // Only the end that dialled offers regions.
+  if (is_inbound_ ? holds_alternative<control::RegionsMapped>(message)
+                  : holds_alternative<control::MapRegions>(message))
+    return false;
+  return dispatch(
+             message,
+             [this](const auto& body) -> decltype(importer->on(body)) { importer->on(body); }) ||
+         dispatch(message,
+                  [this](const auto& body) -> decltype(exporter->on(body)) { exporter->on(body); });
 }
 
 // A session that needs the copiers tries again, and reports the failure as its fallback.

@@ -26,15 +26,14 @@ Status MappingAttempt::expect_descriptors(const Transport& transport, const Byte
 
 Status MappingAttempt::add(const control::Shares& answer) {
   const std::unique_ptr<SharedLane> lane = std::move(descriptor_lane_);
-  if (const auto refusal = error_of(answer.verdict)) return fail(about("its owner", *refusal));
+  if (const auto refusal = error_of(answer.status)) return fail(about("its owner", *refusal));
   const std::optional<Memory::Gpu>& gpu = destination_->memory.gpu;
   if (!gpu || gpu->runtime->name() != answer.runtime) {
     return fail(ErrorCode::unsupported, "the two regions are not of one GPU runtime");
   }
   if (!partial_) {
-    auto started = gpu->runtime->start_mapping(gpu->device, answer.bytes);
-    RAILIO_TRY(started);
-    partial_ = std::move(*started);
+    RAILIO_TRY_GET(started, gpu->runtime->start_mapping(gpu->device, answer.bytes));
+    partial_ = std::move(started);
     total_bytes_ = answer.bytes;
   }
   if (answer.shares.empty() || !(Checked(answer.lead) + answer.size).at_most(total_bytes_)) {
@@ -78,14 +77,13 @@ Status MappingAttempt::adopt(const RegionPtr& source, bool is_own) {
 
 Status MappingAttempt::complete(const Memory::Gpu& gpu, const std::byte* address,
                                 std::uint64_t size) {
-  const auto copiers = context_.gpus.copiers(gpu);
-  RAILIO_TRY(copiers);
+  RAILIO_TRY_GET(copiers, context_.gpus.copiers(gpu));
   destination_->reached_by |= std::uint64_t{1} << gpu.number;
   mapping_ = std::make_shared<Mapping>();
   mapping_->address = reinterpret_cast<std::uintptr_t>(address);
   mapping_->size = size;
   mapping_->gpu = gpu.number;
-  mapping_->copiers = *copiers;
+  mapping_->copiers = copiers;
   mapping_->hold = std::move(partial_);
   return {};
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/memory/mapping.h"
 #include "engine/paths/mapped/mapping_context.h"
+#include "engine/transport/resolved_slice.h"
 
 namespace railio::detail {
 

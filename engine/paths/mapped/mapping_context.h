@@ -1,11 +1,41 @@
 #pragma once
 
 #include "engine/memory/gpus.h"
+#include "engine/memory/region.h"
 #include "engine/memory/region_table.h"
-#include "engine/paths/mapped/in_process_registry.h"
 #include "engine/transport/transport.h"
 
 namespace railio::detail {
+
+/// How the engines of one process hand each other regions, since a process cannot open its own IPC
+/// handles. A mailbox goes by a random number that only the sender is told, so an engine elsewhere
+/// simply finds none. Safe from any thread.
+class InProcessRegistry {
+ public:
+  void open(std::uint64_t mailbox) {
+    const MutexLock lock(mutex_);
+    mailboxes_[mailbox] = nullptr;
+  }
+
+  /// False if this process has no such mailbox.
+  bool deliver(std::uint64_t mailbox, RegionPtr region) {
+    const MutexLock lock(mutex_);
+    const auto found = mailboxes_.find(mailbox);
+    if (found != mailboxes_.end()) found->second = std::move(region);
+    return found != mailboxes_.end();
+  }
+
+  /// Gives what was delivered, or null.
+  RegionPtr close(std::uint64_t mailbox) {
+    const MutexLock lock(mutex_);
+    const auto node = mailboxes_.extract(mailbox);
+    return node.empty() ? nullptr : node.mapped();
+  }
+
+ private:
+  Mutex mutex_;
+  std::map<std::uint64_t, RegionPtr> mailboxes_ RAILIO_GUARDED_BY(mutex_);
+};
 
 struct MappingContext {
   Runtime& runtime;

@@ -20,9 +20,8 @@ Result<Activity> FrameReader::pump(Handler& handler) {
     if (i == (ring_ != nullptr ? pieces_in_a_round : receives_in_a_round) ||
         pending_bytes() >= most_pending_bytes)
       break;
-    const auto more = receive();
-    RAILIO_TRY(more);
-    if (!*more) break;
+    RAILIO_TRY_GET(more, receive());
+    if (!more) break;
     activity |= Activity::worked;
   }
   buffer_.reset();

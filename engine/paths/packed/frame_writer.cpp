@@ -19,9 +19,8 @@ Result<Activity> FrameWriter::flush() {
   const int rounds = ring_ != nullptr ? ring_pieces_in_a_round : sends_in_a_round;
   for (int i = 0; i < rounds && (!frames_.empty() || buffer_); ++i) {
     stage_ahead(activity);
-    const auto more = ring_ != nullptr ? fill_ring(activity) : fill_socket(activity);
-    RAILIO_TRY(more);
-    if (*more) continue;
+    RAILIO_TRY_GET(more, ring_ != nullptr ? fill_ring(activity) : fill_socket(activity));
+    if (more) continue;
     for (std::size_t ahead = 0; ahead < std::min(frames_.size(), gpu_lookahead); ++ahead) {
       frames_[frames_.head() + ahead]->payload.move_to_heap();
     }
@@ -62,15 +61,13 @@ void FrameWriter::end_first() {
 }
 
 Result<bool> FrameWriter::fill_ring(Activity& activity) {
-  const auto piece = ring_->room();
-  RAILIO_TRY(piece);
-  std::span<std::byte> room = *piece;
+  RAILIO_TRY_GET(piece, ring_->room());
+  std::span<std::byte> room = piece;
   while (!frames_.empty() && !room.empty()) {
     Frame& frame = *frames_.front();
     if (head_bytes_packed_ == 0) {
-      const auto ready = may_start(activity);
-      RAILIO_TRY(ready);
-      if (!*ready) break;
+      RAILIO_TRY_GET(ready, may_start(activity));
+      if (!ready) break;
     }
     std::size_t skip = head_bytes_packed_;
     for (ByteView part : {frame.header.bytes(), ByteView(frame.body)}) {
@@ -86,8 +83,8 @@ Result<bool> FrameWriter::fill_ring(Activity& activity) {
     room = room.subspan(bytes);
     if (is_head_packed() && frame.payload.left() == 0) end_first();
   }
-  if (room.size() == piece->size()) return false;
-  ring_->commit(piece->size() - room.size());
+  if (room.size() == piece.size()) return false;
+  ring_->commit(piece.size() - room.size());
   activity |= Activity::worked;
   return true;
 }
@@ -107,9 +104,8 @@ Status FrameWriter::pack(Activity& activity) {
   while (!frames_.empty()) {
     Payload& payload = frames_.front()->payload;
     if (!is_head_packed()) {
-      const auto ready = may_start(activity);
-      RAILIO_TRY(ready);
-      if (!*ready || !pack_head(*frames_.front())) break;
+      RAILIO_TRY_GET(ready, may_start(activity));
+      if (!ready || !pack_head(*frames_.front())) break;
     }
     if (payload.left() > 0 && !payload.in_place()) {
       if (!buffer_) buffer_ = buffers_.borrow_or_make();

@@ -48,13 +48,6 @@ std::unique_ptr<PathBinding> PackedPath::bind(BindRequest& request) {
       *runtime_.options.frame_bytes, request.peer.introduction().frame_bytes));
 }
 
-std::unique_ptr<LaneDriver> PackedPath::make_target(AnyLane lane, const DriverSetting& setting,
-                                                    std::unique_ptr<TargetHost> host) {
-  return make_packed_target(std::move(lane), setting.generation, setting.buffers,
-                            *runtime_.options.frame_bytes, std::move(host),
-                            mapped_.mappings_of(setting.peer));
-}
-
 Available<SlotPools*> PackedPath::slots_for(const Transport& transport, const Memory& memory,
                                             bool registered) {
   if (*runtime_.options.packing == false) return as_expected("packing is off");
@@ -86,14 +79,13 @@ Result<SlotPools> PackedPath::make_slots(Backend& backend, const Memory& memory,
   SlotPools pools;
   for (const auto& [pool, access] :
        {std::pair(&pools.own, Access::local), std::pair(&pools.lent, Access::write)}) {
-    auto stages = memory.gpu ? make_gpu_buffers(*memory.gpu, where, count, bytes, options)
-                             : make_host_buffers(count, std::min(bytes, host_slot_bytes));
-    RAILIO_TRY(stages);
-    auto made = SlotPool::create(backend, std::move(*stages),
-                                 where == StagingMemory::on_gpu ? memory.gpu : std::nullopt, access,
-                                 *options.slots_per_peer, memory.rail_costs);
-    RAILIO_TRY(made);
-    *pool = std::move(*made);
+    RAILIO_TRY_GET(stages, memory.gpu ? make_gpu_buffers(*memory.gpu, where, count, bytes, options)
+                                      : make_host_buffers(count, std::min(bytes, host_slot_bytes)));
+    RAILIO_TRY_GET(
+        made, SlotPool::create(backend, std::move(stages),
+                               where == StagingMemory::on_gpu ? memory.gpu : std::nullopt, access,
+                               *options.slots_per_peer, memory.rail_costs));
+    *pool = std::move(made);
   }
   return pools;
 }
@@ -120,6 +112,13 @@ void PackedPath::release() {
   decltype(slots_) ending;
   const MutexLock lock(mutex_);
   ending.swap(slots_);
+}
+
+std::unique_ptr<LaneDriver> PackedPath::make_target(AnyLane lane, const DriverSetting& setting,
+                                                    std::unique_ptr<TargetHost> host) {
+  return make_packed_target(std::move(lane), setting.generation, setting.buffers,
+                            *runtime_.options.frame_bytes, std::move(host),
+                            mapped_.mappings_of(setting.peer));
 }
 
 }  // namespace railio::detail

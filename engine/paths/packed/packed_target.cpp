@@ -23,11 +23,9 @@ class PackedTarget final : public LaneDriver, FrameReader::Handler {
   Lane& lane() override { return *lane_; }
 
   Result<Activity> progress(TimePoint /*now*/) override {
-    auto activity = reader_.pump(*this);
-    RAILIO_TRY(activity);
-    const auto wrote = writer_.flush();
-    RAILIO_TRY(wrote);
-    return *activity |= *wrote;
+    RAILIO_TRY_GET(activity, reader_.pump(*this));
+    RAILIO_TRY_GET(wrote, writer_.flush());
+    return activity |= wrote;
   }
 
  private:

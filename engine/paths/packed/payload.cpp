@@ -1,6 +1,6 @@
 #include "engine/paths/packed/payload.h"
 
-#include "engine/base/mapped_files.h"
+#include "engine/base/host_memory.h"
 #include "engine/ring/non_temporal_writer.h"
 
 namespace railio::detail {

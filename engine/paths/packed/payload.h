@@ -2,7 +2,7 @@
 
 #include <sys/uio.h>
 
-#include "engine/memory/gpu_run.h"
+#include "engine/memory/stage.h"
 #include "engine/transport/resolved_slice.h"
 
 namespace railio::detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/plan/packing.h"
+#include "engine/plan/planner.h"
 #include "engine/transport/data_path.h"
 
 namespace railio::detail {

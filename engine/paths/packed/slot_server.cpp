@@ -54,10 +54,9 @@ Result<Activity> SlotServer::progress() {
   // Each is polled, since that is also what starts its GPU copy.
   for (std::uint64_t i = frames_.head(); i < frames_.tail(); ++i) {
     Frame& frame = *frames_[i];
-    const Result<bool> copied = copy(frame);
-    RAILIO_TRY(copied);
-    if (!*copied) activity |= Activity::waiting;
-    if (!*copied || i > frames_.head() || !queue_.has_room()) continue;
+    RAILIO_TRY_GET(copied, copy(frame));
+    if (!copied) activity |= Activity::waiting;
+    if (!copied || i > frames_.head() || !queue_.has_room()) continue;
     answer(frame);
     frames_.pop();
     if (!frame.for_kind.is_gpu()) break;

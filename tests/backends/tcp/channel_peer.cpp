@@ -31,8 +31,8 @@ struct RawChannel {
   }
 
   /// Why the listener has closed it.
-  std::string verdict() {
-    const std::string text = std::get<ChannelClosed>(control_link.receive()).verdict.text;
+  std::string status() {
+    const std::string text = std::get<ChannelClosed>(control_link.receive()).status.text;
     REQUIRE_OK(j.near.send(as_bytes("still here")));
     CHECK(next_text(j.far) == "still here");
     CHECK(std::holds_alternative<ChannelOpened>(
@@ -51,7 +51,7 @@ TEST_CASE("a peer's impossible geometry or token closes that channel", "[tcp]") 
   RawChannel raw;
   SECTION("a request") {
     raw.control_link.write(RawClient::framed(OpenChannel{1, "tokens", 4096, 4096}));
-    CHECK_THAT(raw.verdict(), ContainsText("max_message"));
+    CHECK_THAT(raw.status(), ContainsText("max_message"));
   }
   SECTION("a token") {
     RingToken token = raw.connect_lane();
@@ -59,7 +59,7 @@ TEST_CASE("a peer's impossible geometry or token closes that channel", "[tcp]") 
     if (wrong == "geometry") token.ring_bytes = 8192;
     if (wrong == "offset") token.arrived = 8;
     raw.control_link.write(RawClient::framed(token));
-    CHECK_THAT(raw.verdict(), ContainsText(wrong));
+    CHECK_THAT(raw.status(), ContainsText(wrong));
     CHECK_ERROR(timeout, "", raw.j.listener.accept(Seconds(0)));
   }
 }
@@ -77,7 +77,7 @@ TEST_CASE("a peer's impossible length, offset or credit closes that channel", "[
       std::pair(Words{8, 0, 0, 0, 0, 0}, "not where"));
   raw.write_words(words);
   CHECK_ERROR(device, complaint, channel.recv(patience));
-  CHECK_THAT(raw.verdict(), ContainsText(complaint));
+  CHECK_THAT(raw.status(), ContainsText(complaint));
   CHECK_ERROR(device, complaint, channel.send({}));
 }
 
@@ -87,7 +87,7 @@ TEST_CASE("a peer whose messages end where they cannot loses that channel", "[tc
   raw.write_words({12, 0, 0, 0, 8, 0, 0});
   raw.control_link.write(RawClient::framed(EndChannel{1, GENERATE(12U, 1U << 20U), false, 0}));
   CHECK_ERROR(device, "end", channel.recv(patience));
-  CHECK_THAT(raw.verdict(), ContainsText("end"));
+  CHECK_THAT(raw.status(), ContainsText("end"));
 }
 
 TEST_CASE("a channel whose peer stays silent does not open for ever", "[tcp]") {
@@ -108,7 +108,7 @@ TEST_CASE("a dialler that stops halfway does not keep its place in the backlog",
   RawClient raw(engine);
   raw.log_in();
   REQUIRE(std::holds_alternative<ChannelOpened>(raw.ask(OpenChannel{1, "tokens", 4096, 100})));
-  CHECK_THAT(std::get<ChannelClosed>(raw.receive()).verdict.text, ContainsText("did not open"));
+  CHECK_THAT(std::get<ChannelClosed>(raw.receive()).status.text, ContainsText("did not open"));
   CHECK(std::holds_alternative<ChannelOpened>(raw.ask(OpenChannel{2, "tokens", 4096, 100})));
 }
 
@@ -122,7 +122,7 @@ TEST_CASE("the owner checks an atomic too", "[tcp]") {
   raw.log_in();
   const auto answer = [&](std::uint64_t lease, std::uint64_t region, std::uint64_t offset) {
     return std::get<Notified>(raw.ask(RunAtomic{1, lease, region, offset, false, 1, 0}))
-        .verdict.text;
+        .status.text;
   };
   CHECK_THAT(answer(0, 1, 16), ContainsText("out of range"));
   CHECK_THAT(answer(0, 1, 1), ContainsText("not aligned"));

@@ -27,7 +27,7 @@ struct HandLane {
         lane(target) {
     lane.log_in(control.log_in());
     const auto opened = lane.ask(control::OpenLane{{0, generation}, "tcp", 0, 0, 0, {}});
-    REQUIRE(std::get<control::LaneOpened>(opened).verdict.code == 0);
+    REQUIRE(std::get<control::LaneOpened>(opened).status.code == 0);
   }
 
   /// A request for one piece, without its payload.
@@ -106,7 +106,7 @@ TEST_CASE("a malformed frame ends its lane, and nothing else", "[tcp]") {
   CHECK(h.lane.is_hung_up());
   CHECK_SAME(h.memory.read(), h.before);
   const auto closed = std::get<control::LaneClosed>(h.control.ask(control::RegionReleased{1}));
-  CHECK(has(closed.verdict.text, "broke the protocol"));
+  CHECK(has(closed.status.text, "broke the protocol"));
   const Pairing p(bed, {.bytes = 8}, bed.engine(Bed::Role::initiator), h.target);
   CHECK_OK(finish(p.session.write(0, 0, 8)));
 }

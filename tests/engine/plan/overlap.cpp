@@ -1,5 +1,5 @@
 // The checks for overlap and for scopes, against models that mark each byte.
-#include "engine/plan/overlap.h"
+#include "engine/plan/planner.h"
 
 #include "engine/lease/token_history.h"
 #include "engine/plan/scope_set.h"

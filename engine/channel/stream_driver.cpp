@@ -57,11 +57,10 @@ class StreamChannelDriver final : public ChannelDriver {
     for (int i = 0; i < calls_in_a_round && (is_sending() || start_piece(now)); ++i) {
       const std::array parts = {iovec{header_out_.data(), header_out_.size()},
                                 iovec{bytes_out_.data(), bytes_out_.size()}};
-      const auto sent = lane_->send(parts);
-      RAILIO_TRY(sent);
-      if (*sent == 0) break;
-      written_ += static_cast<std::uint32_t>(*sent);
-      bytes_out_ = bytes_out_.subspan(*sent - consume(header_out_, *sent));
+      RAILIO_TRY_GET(sent, lane_->send(parts));
+      if (sent == 0) break;
+      written_ += static_cast<std::uint32_t>(sent);
+      bytes_out_ = bytes_out_.subspan(sent - consume(header_out_, sent));
     }
     return {};
   }
@@ -89,17 +88,16 @@ class StreamChannelDriver final : public ChannelDriver {
     for (int i = 0; i < calls_in_a_round; ++i) {
       const std::array parts = {iovec{bytes_in_.data(), bytes_in_.size()},
                                 iovec{header_in_.data(), header_in_.size()}};
-      const auto got = lane_->receive(parts);
-      RAILIO_TRY(got);
-      if (*got == 0) break;
-      received_ += static_cast<std::uint32_t>(*got);
-      const std::size_t placed = consume(bytes_in_, *got);
+      RAILIO_TRY_GET(got, lane_->receive(parts));
+      if (got == 0) break;
+      received_ += static_cast<std::uint32_t>(got);
+      const std::size_t placed = consume(bytes_in_, got);
       if (placed > 0) {
         relay_.arrive(static_cast<std::uint32_t>(placed), skips_ && bytes_in_.empty());
         setting_.report.moved_bytes = true;
         schedule_ack(now);
       }
-      consume(header_in_, *got - placed);
+      consume(header_in_, got - placed);
       if (header_in_.empty()) RAILIO_TRY(checked(take_header(now)));
     }
     return {};

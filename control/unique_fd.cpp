@@ -1,4 +1,4 @@
-#include "control/fork.h"
+#include "control/unique_fd.h"
 
 #include <pthread.h>
 #include <unistd.h>

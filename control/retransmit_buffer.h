@@ -9,7 +9,7 @@ namespace railio::control {
 
 /// The retransmit buffer and sequence counts of one end of a control link. Messages are kept until
 /// acknowledged, so that each arrives once and in order across reconnections. Pure.
-class Transcript {
+class RetransmitBuffer {
  public:
   /// Keeps the message, and gives it as it goes on the wire. Null if it is too long, or too much is
   /// unacknowledged.
