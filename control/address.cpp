@@ -113,9 +113,8 @@ Expected<Endpoint> parse_endpoint(std::string_view text) {
 
   const std::string_view digits = take_field(text);
   const auto incarnation = parse_number<std::uint64_t>(digits, 16);
-  if (digits.size() != incarnation_digits || !incarnation || *incarnation == 0) {
+  if (digits.size() != incarnation_digits || !incarnation || *incarnation == 0)
     return bad_endpoint("its incarnation is cut or damaged");
-  }
   if (!text.empty() && !is_key(text)) return bad_endpoint("its key is cut or damaged");
   return Endpoint{std::move(*address), *incarnation, std::string(text)};
 }

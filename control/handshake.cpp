@@ -80,9 +80,8 @@ Expected<std::optional<Message>> Handshake::on_hello(const Hello& hello) {
 }
 
 Expected<std::optional<Message>> Handshake::on_challenge(const Challenge& challenge) {
-  if (challenge.version != protocol_version || challenge.nonce.size() != nonce_bytes) {
+  if (challenge.version != protocol_version || challenge.nonce.size() != nonce_bytes)
     return not_railio();
-  }
   challenge_ = challenge;
   awaiting_ = Welcome::type;
   return Proof{mac("dialler"), self_, connection_};
@@ -99,12 +98,10 @@ Expected<std::optional<Message>> Handshake::on_proof(const Proof& proof) {
 }
 
 Expected<std::optional<Message>> Handshake::on_welcome(const Welcome& welcome) {
-  if (!same_proof(welcome.mac, mac("listener"))) {
+  if (!same_proof(welcome.mac, mac("listener")))
     return fault(Reason::denied, "the listener does not hold the key");
-  }
-  if (hello_.incarnation != 0 && hello_.incarnation != welcome.listener.incarnation) {
+  if (hello_.incarnation != 0 && hello_.incarnation != welcome.listener.incarnation)
     return not_railio();
-  }
   party_ = PeerIdentity{welcome.listener, welcome.connection};
   return std::nullopt;
 }

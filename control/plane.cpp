@@ -21,9 +21,8 @@ Expected<std::unique_ptr<Plane>> Plane::create(std::shared_ptr<Network> network,
                                                const Address& address, Identity identity) {
   RAILIO_TRY_GET(poller, Poller::create());
   RAILIO_TRY_GET(listener, network->listen(address));
-  if (const int fd = listener->fd(); fd >= 0) {
+  if (const int fd = listener->fd(); fd >= 0)
     RAILIO_TRY(poller.watch(fd, Poller::Interest::read_edges, listener_token));
-  }
   return std::unique_ptr<Plane>(new Plane(std::move(network), std::move(random),
                                           std::move(identity), std::move(poller),
                                           std::move(listener)));
@@ -137,9 +136,8 @@ void Plane::accept(TimePoint now, Observer& observer) {
     Connection& connection = connections_[id];
     connection.handshake = Handshake::listener(identity_.key, identity_.introduction, id, random_);
     unauthenticated_[id] = now + identity_.handshake_timeout;
-    if (auto attached = attach(id, connection, std::move(*stream)); !attached) {
+    if (auto attached = attach(id, connection, std::move(*stream)); !attached)
       fail(id, attached.error(), observer);
-    }
   }
 }
 
@@ -155,9 +153,8 @@ Expected<void> Plane::attach(ConnectionId id, Connection& connection,
 
 Expected<void> Plane::dial_next(ConnectionId id, Connection& connection) {
   const Dial& dial = *connection.dial;
-  if (connection.next_address == dial.addresses.size()) {
+  if (connection.next_address == dial.addresses.size())
     return fault(Reason::unreachable, "the host has no address");
-  }
   RAILIO_TRY_GET(stream, network_->dial(dial.addresses[connection.next_address++]));
   connection.handshake =
       Handshake::dialler(dial.key, identity_.introduction, dial.incarnation, dial.joins, random_);
@@ -198,9 +195,8 @@ Expected<void> Plane::deliver(ConnectionId id, Connection& connection, Message m
     return {};
   }
   RAILIO_TRY_GET(answer, connection.handshake->receive(message));
-  if (const auto& party = connection.handshake->party(); party && !connection.dial) {
+  if (const auto& party = connection.handshake->party(); party && !connection.dial)
     RAILIO_TRY(observer.admit(*party));
-  }
   if (answer && !connection.stream->send(*answer)) {
     return fault(Reason::exhausted, fmt::format("the handshake message exceeds {} bytes",
                                                 FramedStream::message_bytes));

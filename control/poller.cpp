@@ -12,9 +12,8 @@ namespace railio::control {
 tl::unexpected<Fault> system_fault(Reason reason, const std::string& what) {
   const int code = errno;
   const std::string text = what + ": " + std::generic_category().message(code);
-  if (code == EMFILE || code == ENFILE) {
+  if (code == EMFILE || code == ENFILE)
     return fault(Reason::exhausted, text + "; raise the limit on open files (ulimit -n)");
-  }
   return fault(code == ECONNREFUSED ? Reason::refused : reason, text);
 }
 
@@ -34,9 +33,8 @@ Expected<void> Poller::watch(int fd, Interest interest, std::uint64_t token) {
   epoll_event event{.events = EPOLLIN, .data = {.u64 = token}};
   if (interest != Interest::readable) event.events |= EPOLLET;
   if (interest == Interest::read_and_write_edges) event.events |= EPOLLOUT;
-  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0)
     return system_fault(Reason::exhausted, "epoll_ctl");
-  }
   return {};
 }
 

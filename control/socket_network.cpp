@@ -161,9 +161,8 @@ class SocketNetwork final : public Network {
   Expected<std::vector<Address>> resolve(const Address& address) override {
     RAILIO_TRY_GET(list, look_up(address, 0));
     std::vector<Address> addresses;
-    for (const addrinfo* entry = list.get(); entry != nullptr; entry = entry->ai_next) {
+    for (const addrinfo* entry = list.get(); entry != nullptr; entry = entry->ai_next)
       addresses.push_back(to_address(entry->ai_addr));
-    }
     return addresses;
   }
 
@@ -175,9 +174,8 @@ class SocketNetwork final : public Network {
     RAILIO_TRY_GET(list, look_up(address, AI_NUMERICHOST));
     const addrinfo& entry = *list;
     RAILIO_TRY_GET(socket, open_socket(entry.ai_family));
-    if (connect(socket.get(), entry.ai_addr, entry.ai_addrlen) != 0 && errno != EINPROGRESS) {
+    if (connect(socket.get(), entry.ai_addr, entry.ai_addrlen) != 0 && errno != EINPROGRESS)
       return system_fault(Reason::unreachable, "the connection failed");
-    }
     return std::make_unique<SocketStream>(std::move(socket));
   }
 };

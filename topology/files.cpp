@@ -31,18 +31,16 @@ Expected<std::string> contents_of(const std::string& path) {
   std::string text;
   std::array<char, 16 << 10> block;
   while (const std::size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
-    if (text.append(block.data(), count).size() > max_file_bytes) {
+    if (text.append(block.data(), count).size() > max_file_bytes)
       return tl::unexpected(fmt::format("it has over {} MiB", max_file_bytes >> 20U));
-    }
   }
   if (std::ferror(file.get()) != 0) return reason();
   return text;
 }
 
 Expected<Machine> read_document(pugi::xml_document& document) {
-  if (NestingCheck check; !document.traverse(check)) {
+  if (NestingCheck check; !document.traverse(check))
     return tl::unexpected(fmt::format("its elements nest over {} deep", max_nesting));
-  }
   const pugi::xml_node root = document.document_element();
   const std::string_view name = root.name();
   if (root.next_sibling(root.name()))
@@ -73,9 +71,8 @@ Expected<Machine> read_xml(std::string_view text) {
   pugi::xml_document document;
   const pugi::xml_parse_result parsed = document.load_buffer(
       text.data(), text.size(), pugi::parse_default | pugi::parse_wnorm_attribute);
-  if (parsed.status == pugi::status_no_document_element) {
+  if (parsed.status == pugi::status_no_document_element)
     return tl::unexpected(fmt::format("it is not XML; {}", known_formats));
-  }
   if (!parsed) {
     const auto line =
         1 + std::ranges::count(text.substr(0, static_cast<std::size_t>(parsed.offset)), '\n');

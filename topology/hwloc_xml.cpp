@@ -32,9 +32,8 @@ std::vector<unsigned> cpus_of(pugi::xml_node object) {
   const bool plain = text.starts_with("0x") && !text.ends_with(',') &&
                      text.find_first_not_of("0123456789abcdefx,") == std::string_view::npos;
   if (!plain || !set || hwloc_bitmap_sscanf(set.get(), std::string(text).c_str()) != 0) return cpus;
-  for (int cpu = -1; (cpu = hwloc_bitmap_next(set.get(), cpu)) >= 0;) {
+  for (int cpu = -1; (cpu = hwloc_bitmap_next(set.get(), cpu)) >= 0;)
     cpus.push_back(static_cast<unsigned>(cpu));
-  }
   return cpus;
 }
 
@@ -62,9 +61,8 @@ class HwlocReader {
       if (is_open_fabrics(object))
         machine.nics.push_back({object.attribute("name").value(), place});
     } else {
-      if (type == "Package" || type == "Socket") {
+      if (type == "Package" || type == "Socket")
         place.package = object.attribute("os_index").as_int(packages_++);
-      }
       if (place.numa == unknown) place.numa = only_node(object);
       if (type == "NUMANode") {
         const int number = object.attribute("os_index").as_int(0);

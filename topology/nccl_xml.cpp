@@ -53,9 +53,8 @@ Expected<Machine> read_nccl(pugi::xml_node root) {
   Machine machine;
   for (const pugi::xml_node cpu : root.children("cpu")) {
     const Place place{.numa = std::max(cpu.attribute("numaid").as_int(unknown), unknown)};
-    if (place.numa != unknown && machine.node(place.numa) == nullptr) {
+    if (place.numa != unknown && machine.node(place.numa) == nullptr)
       machine.nodes.push_back({place, {}});
-    }
     for (const pugi::xml_node nic : cpu.children("nic")) add_nets(nic, place, machine);
     for (const pugi::xml_node pci : cpu.children("pci")) {
       if (auto done = read_pci(pci, place, machine); !done) return tl::unexpected(done.error());

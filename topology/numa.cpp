@@ -28,9 +28,8 @@ std::vector<int> nodes_of_pages(const void* address, std::size_t size) {
   std::array<int, max_samples> found{};
   // Samples are jittered, or they could alias with the stride of interleaved memory.
   std::minstd_rand random;  // Unseeded, so that each call takes the same sample.
-  for (std::size_t i = 0; i < count; ++i) {
+  for (std::size_t i = 0; i < count; ++i)
     samples[i] = (first + i * pages / count + random() % (pages / count)) * page_bytes;
-  }
   if (syscall(SYS_move_pages, 0, count, samples.data(), nullptr, found.data(), 0) != 0) return {};
 
   std::map<int, std::size_t> shares;

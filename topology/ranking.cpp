@@ -25,9 +25,8 @@ struct Nearest {
 Nearest nearest_nics(const Place& place, std::span<const Place> nics,
                      const std::vector<bool>& slow) {
   std::map<decltype(Nearest::rank), Indices> by_rank;
-  for (std::size_t i = 0; i < nics.size(); ++i) {
+  for (std::size_t i = 0; i < nics.size(); ++i)
     by_rank[{slow[i], distance(place, nics[i]), ~shared_bridges(place, nics[i])}].push_back(i);
-  }
   if (by_rank.empty()) return {};
   auto& [rank, best] = *by_rank.begin();
   double fastest = 0;
@@ -87,9 +86,8 @@ std::vector<bool> slow_nics(std::span<const Place> nics) {
   double fastest = 0;
   for (const Place& nic : nics) fastest = std::max(fastest, nic.bytes_per_second);
   std::vector<bool> slow;
-  for (const Place& nic : nics) {
+  for (const Place& nic : nics)
     slow.push_back(nic.bytes_per_second > 0 && nic.bytes_per_second * 3 < fastest);
-  }
   return slow;
 }
 

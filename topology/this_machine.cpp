@@ -20,9 +20,8 @@ Expected<Machine> ask_hwloc() {
                                                                           hwloc_topology_destroy);
   // sysfs has all that we need. These would start GPU runtimes, open X displays, or move the
   // calling thread from core to core.
-  for (const char* part : {"x86", "pci", "cuda", "nvml", "rsmi", "opencl", "levelzero", "gl"}) {
+  for (const char* part : {"x86", "pci", "cuda", "nvml", "rsmi", "opencl", "levelzero", "gl"})
     hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, part);
-  }
   hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
   hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
   hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_ALL);

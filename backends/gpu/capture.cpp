@@ -108,9 +108,8 @@ Result<Object> EventCapturer::capture_stream(const DeviceObjects& device, void* 
 
 Result<Object> EventCapturer::capture_event(const DeviceObjects& device, void* event) {
   const Calls& calls = device.calls();
-  if (!vendor_->queries_disturb_captures() && vendor_->clear_error(calls.event_query(event)) == 0) {
+  if (!vendor_->queries_disturb_captures() && vendor_->clear_error(calls.event_query(event)) == 0)
     return Object();
-  }
   const detail::MutexLock lock(mutex_);
   RAILIO_TRY_GET(waiter, free_waiter(device));
   void* const stream = waiter->stream.get();

@@ -55,9 +55,8 @@ struct CopyStream {
   }
 
   void synchronize() const {
-    if (const DeviceScope scope = device.enter(); scope.entered()) {
+    if (const DeviceScope scope = device.enter(); scope.entered())
       device.calls().stream_synchronize(stream.get());
-    }
   }
 
  private:
@@ -218,9 +217,8 @@ Result<std::vector<std::unique_ptr<GpuCopier>>> make_kernel_copiers(const Device
     return [&place](Object made) { place = std::move(made); };
   };
   const std::size_t all_tables = spec.count * stream->table_bytes;
-  if (spec.bytes > max_batched_bytes) {
+  if (spec.bytes > max_batched_bytes)
     RAILIO_TRY(device.device_memory(all_tables).map(keep(stream->device_tables)));
-  }
   RAILIO_TRY(device.pinned_memory(all_tables).map(keep(stream->host_tables)));
   RAILIO_TRY(device.stream(Calls::greatest_priority).map(keep(stream->stream)));
 

@@ -27,14 +27,12 @@ RAILIO_DEVICE void locate(const SpanSide& side, const SpanSide::Dimension* dimen
   for (unsigned d = 0; HasRows && d < side.dimensions; ++d) {
     const SpanSide::Dimension dimension = dimensions[d];
     RAILIO_UNROLL
-    for (unsigned k = 0; k < Count; ++k) {
+    for (unsigned k = 0; k < Count; ++k)
       addresses[k] += take_digit(positions[k], dimension.rows) * dimension.stride;
-    }
   }
   RAILIO_UNROLL
-  for (unsigned k = 0; k < Count; ++k) {
+  for (unsigned k = 0; k < Count; ++k)
     addresses[k] += at<Address>(side.indices + positions[k] * sizeof(Address)) * side.page_stride;
-  }
 }
 
 // This thread's part of the span's own tiles from `tile` to `end`. Each run of `Run` of its words
@@ -65,13 +63,11 @@ RAILIO_DEVICE void copy_tiles(const Span& span, unsigned tile, unsigned end) {
     locate<Word, HasRows>(holds_sides ? to : span.to, span.to.dimension, words, targets);
     Word held[words_per_thread];
     RAILIO_UNROLL
-    for (unsigned k = 0; k < words_per_thread; ++k) {
+    for (unsigned k = 0; k < words_per_thread; ++k)
       held[k] = at<Word>(sources[k / Run] + sizeof(Word) * (k % Run) * word_step);
-    }
     RAILIO_UNROLL
-    for (unsigned k = 0; k < words_per_thread; ++k) {
+    for (unsigned k = 0; k < words_per_thread; ++k)
       at<Word>(targets[k / Run] + sizeof(Word) * (k % Run) * word_step) = held[k];
-    }
   }
 }
 

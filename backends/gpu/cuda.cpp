@@ -49,9 +49,8 @@ class Cuda final : public Vendor {
 
   std::optional<int> device_of(void* stream) override {
     void* context = nullptr;
-    if (api_.stream_context(stream, &context) != 0 || api_.push_context(context) != 0) {
+    if (api_.stream_context(stream, &context) != 0 || api_.push_context(context) != 0)
       return std::nullopt;
-    }
     const std::optional<CurrentDevice> current = current_device();
     api_.pop_context(&context);
     return current ? std::optional(current->device) : std::nullopt;
@@ -147,9 +146,8 @@ class Cuda final : public Vendor {
   // The range itself is exported, not the allocation around it: virtual memory, as PyTorch's
   // expandable segments use it, has many allocations under one tensor.
   Result<DmaBuf> export_dmabuf(std::uintptr_t address, std::size_t size) override {
-    if (api_.export_range == nullptr) {
+    if (api_.export_range == nullptr)
       return detail::fail(ErrorCode::unsupported, "the CUDA driver is too old to export a dma-buf");
-    }
     DmaBuf exported{.size = size};
     RAILIO_TRY(check(api_.export_range(&exported.fd, std::bit_cast<void*>(address), size,
                                        cuda::handle_type_dmabuf, 0),
@@ -171,9 +169,8 @@ class Cuda final : public Vendor {
   }
 
   Status flush_writes() override {
-    if (api_.flush_writes == nullptr) {
+    if (api_.flush_writes == nullptr)
       return detail::fail(ErrorCode::unsupported, "the CUDA driver has no call to flush writes");
-    }
     return check(api_.flush_writes(cuda::flush_current_context, cuda::flush_to_owner),
                  "cuFlushGPUDirectRDMAWrites");
   }

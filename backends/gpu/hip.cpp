@@ -77,9 +77,8 @@ class Hip final : public Vendor {
       return clear_error(api_.context_state(device, &flags, &active)) == 0 && active != 0;
     };
     if (!is_active(0)) return std::nullopt;
-    for (int other = device_count().value_or(0) - 1; other > 0 && current.is_certain; --other) {
+    for (int other = device_count().value_or(0) - 1; other > 0 && current.is_certain; --other)
       current.is_certain = !is_active(other);
-    }
     return current;
   }
 
@@ -179,9 +178,8 @@ class Hip final : public Vendor {
       RAILIO_TRY(export_part(std::bit_cast<void*>(part.start), share));
       return DmaBuf{share.fd, address - part.start, std::min(size, part.end - address)};
     }
-    if (api_.export_dmabuf == nullptr) {
+    if (api_.export_dmabuf == nullptr)
       return detail::fail(ErrorCode::unsupported, "the HSA runtime is too old to export a dma-buf");
-    }
     DmaBuf exported{.size = size};
     const int code =
         api_.export_dmabuf(std::bit_cast<void*>(address), size, &exported.fd, &exported.offset);

@@ -24,9 +24,8 @@ Files cuda_files() { return {"libcuda.so.1"}; }
 Files with_toolkit_paths(Files files, const char* variable, const char* usual,
                          std::string_view folder) {
   const char* root = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): only reads
-  for (const std::string& file : Files(files)) {
+  for (const std::string& file : Files(files))
     files.push_back(fmt::format("{}/{}/{}", root != nullptr ? root : usual, folder, file));
-  }
   return files;
 }
 
@@ -107,9 +106,8 @@ Result<detail::Symbols> load_nvrtc() {
   // A driver cannot load what a compiler of a later major version has made.
   const auto driver = detail::loaded_library(cuda_files());
   int (*driver_version)(int*) = detail::Symbol{driver ? (*driver)("cuDriverGetVersion") : nullptr};
-  if (int version = 0; driver_version != nullptr && driver_version(&version) == 0) {
+  if (int version = 0; driver_version != nullptr && driver_version(&version) == 0)
     files.erase(files.begin(), files.begin() + std::clamp(13 - version / 1000, 0, 2));
-  }
   auto compiler =
       load_compiler(with_toolkit_paths(files, "CUDA_HOME", "/usr/local/cuda", "lib64"), "NVRTC");
   if (compiler) load_nvrtc_builtins(*compiler);

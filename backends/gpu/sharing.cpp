@@ -118,9 +118,8 @@ class PeerMapping final : public GpuMapping {
  private:
   Status open_whole(const GpuShare& share) {
     AllocationHandle handle{};
-    if (share.size != bytes_) {
+    if (share.size != bytes_)
       return detail::fail(ErrorCode::unsupported, "it lies in several separate allocations");
-    }
     std::memcpy(&handle, share.handle.data(), sizeof handle);
     RAILIO_TRY_GET(opened, OpenHandles::of_process().open(device_, handle));
     // The peer's size is not trusted, since an out-of-bounds kernel ends all GPU work of the
@@ -139,9 +138,8 @@ class PeerMapping final : public GpuMapping {
   Status add_part(const GpuShare& share) {
     Vendor& vendor = device_.vendor();
     const Calls& calls = vendor.calls();
-    if (!calls.has_virtual_memory()) {
+    if (!calls.has_virtual_memory())
       return detail::fail(ErrorCode::unsupported, "{} here has no virtual memory", vendor.name());
-    }
     if (start_ == nullptr) {
       void* reserved = nullptr;
       RAILIO_TRY(vendor.check_and_clear(calls.reserve_addresses(&reserved, bytes_, 0, nullptr, 0),
@@ -210,9 +208,8 @@ Status enable_access(const DeviceObjects& device, const void* address, std::size
   const auto begin = std::bit_cast<std::uintptr_t>(address);
   if (const auto allocation = vendor.allocation_at(begin)) {
     if (allocation->device == device.number()) return {};
-    if (vendor.is_virtual(std::bit_cast<void*>(allocation->start))) {
+    if (vendor.is_virtual(std::bit_cast<void*>(allocation->start)))
       return detail::fail(ErrorCode::unsupported, "peer access does not cover virtual memory");
-    }
     const int code = vendor.clear_error(vendor.enable_peer_access(allocation->device));
     RAILIO_TRY(vendor.check(code == Calls::peer_access_was_on ? 0 : code, "enabling peer access"));
     if (vendor.is_accessible(begin)) return {};

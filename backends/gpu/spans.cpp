@@ -74,9 +74,8 @@ class Cursor {
     if (shape.stride % 16 == 0) return bits;
     // A batch has a stride of 1, and its offsets for indices.
     const std::uint64_t count = detail::divide_up(extent.skip + bytes, shape.page_bytes);
-    for (const std::uint64_t index : pages_.indices.subspan(shape.first, count)) {
+    for (const std::uint64_t index : pages_.indices.subspan(shape.first, count))
       bits |= index * shape.stride;
-    }
     return bits;
   }
 
@@ -89,9 +88,8 @@ class Cursor {
                   shape.dimensions,
                   divisor_for(shape.size / word_bytes),
                   {}};
-    for (unsigned d = 0; d < shape.dimensions; ++d) {
+    for (unsigned d = 0; d < shape.dimensions; ++d)
       side.dimension[d] = {shape.row_stride[d], divisor_for(shape.rows[d])};
-    }
     return side;
   }
 

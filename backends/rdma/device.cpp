@@ -59,9 +59,8 @@ void Device::correct_limits() {
   }
   if (const auto fault = firmware_bug()) {
     backend_.log(LogLevel::warning, detail::about(name_, *fault).message);
-    if (!options().read_depth.given()) {
+    if (!options().read_depth.given())
       attributes_.max_qp_rd_atom = attributes_.max_qp_init_rd_atom = 1;
-    }
   }
 }
 

@@ -62,9 +62,8 @@ Error explain_unmatched(const std::string& wanted, const std::vector<FoundPort>&
   for (const KernelDevice& device : verbs.kernel_devices()) {
     names.push_back(device.name);
     if (!names_rail(wanted.substr(0, wanted.rfind(':')), device.name)) continue;
-    if (std::ranges::none_of(listed, [&](auto& d) { return d->name == device.name; })) {
+    if (std::ranges::none_of(listed, [&](auto& d) { return d->name == device.name; }))
       return unlisted_error(device);
-    }
     return {ErrorCode::not_found, "it has no such port, or exclude_nics lists it too"};
   }
   return detail::make_error(ErrorCode::not_found, "there is no such device; this node has {}",
@@ -174,9 +173,8 @@ Result<std::vector<UsablePort>> discover_ports(const std::shared_ptr<Verbs>& ver
   std::vector<FoundPort> refused;
   for (const auto& [name, port] : found) {
     auto prepared = port.and_then(prepare_port);
-    if (ports.size() == limits::rails) {
+    if (ports.size() == limits::rails)
       prepared = fail(ErrorCode::exhausted, "an engine uses at most {} ports", limits::rails);
-    }
     if (prepared) {
       ports.push_back(std::move(*prepared));
     } else {

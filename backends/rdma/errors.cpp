@@ -93,9 +93,8 @@ Error unlisted_error(const KernelDevice& device) {
     return Error{device.access_error != 0 ? ErrorCode::denied : ErrorCode::device,
                  "it is in sysfs, but " + cause};
   };
-  if (device.device_file.empty()) {
+  if (device.device_file.empty())
     return because("it has no device file under /dev/infiniband; load the module ib_uverbs");
-  }
   if (device.access_error == ENOENT) {
     return because(fmt::format("{} is missing; give a container --device /dev/infiniband",
                                device.device_file));

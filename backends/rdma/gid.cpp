@@ -136,9 +136,8 @@ Result<std::vector<Gid>> GidRules::select(const std::string& rail,
   std::vector<Rule> rules;
   std::ranges::copy_if(rules_, std::back_inserter(rules),
                        [&](const Rule& rule) { return detail::names_rail(rule.rail, rail); });
-  if (rules.empty()) {
+  if (rules.empty())
     std::ranges::copy_if(rules_, std::back_inserter(rules), [](auto& r) { return r.rail.empty(); });
-  }
   std::vector<Gid> usable;
   std::ranges::copy_if(table, std::back_inserter(usable), [&](const Gid& gid) {
     if (rules.empty()) return !index_ || gid.index == *index_;

@@ -62,9 +62,8 @@ Status check_dmabuf_stays(const Port& port, const Memory::Gpu& gpu) {
     if (!after) return unknown(after.error());
     // A fall shows that others freed memory meanwhile, which could hide a rise.
     if (*after >= *before && *after < *before + trial_block_bytes / 4 && ++stayed == 2) return {};
-    if (*after >= *before + trial_block_bytes && ++moved == 2) {
+    if (*after >= *before + trial_block_bytes && ++moved == 2)
       return fail(ErrorCode::unsupported, "it moves the memory from the GPU to the host");
-    }
   }
   return unknown({ErrorCode::unsupported, "the GPU's use of host memory keeps changing"});
 }
@@ -112,9 +111,8 @@ Status try_gpu_method(const Port& port, const Memory::Gpu& gpu, GpuMethod method
 Status TrialCache::once(unsigned key, const std::function<Status()>& trial) {
   const detail::MutexLock lock(mutex_);
   const auto known = outcomes_.find(key);
-  if (known != outcomes_.end() && backend_.now() < known->second.expires) {
+  if (known != outcomes_.end() && backend_.now() < known->second.expires)
     return detail::copy_of(known->second.status);
-  }
   Status status = trial();
   outcomes_[key] = {detail::copy_of(status),
                     status ? detail::never : backend_.now() + std::chrono::minutes(1)};

@@ -90,12 +90,10 @@ class NodeChecker {
     if (!check_gids(port, *attributes)) return;
     check_mtu(port, *attributes);
     if (roce && !port.device->is_soft_roce()) check_traffic_class(port);
-    if (const auto fault = port.device->firmware_bug()) {
+    if (const auto fault = port.device->firmware_bug())
       report(Health::warning, "device", port.name, *fault);
-    }
-    if (const auto prepared = prepare_port(port); !prepared) {
+    if (const auto prepared = prepare_port(port); !prepared)
       return report_unusable(port.name, prepared.error());
-    }
     if (gpu_) check_gpu_memory(port);
   }
 
@@ -170,17 +168,15 @@ class NodeChecker {
   void check_memlock(const Device& device) {
     constexpr rlim_t largest_trial = 256 << 20;
     rlimit limit{};
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) {
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
       return findings.push_back({Health::ok, "memlock", "", "locked memory is unlimited"});
-    }
     const std::string text =
         fmt::format("the locked-memory limit is {} KiB", limit.rlim_cur / 1024);
     // Only trying tells whether the limit binds this process: root in a container may not be
     // exempt.
     const bool small = limit.rlim_cur <= largest_trial;
-    if (small && PinnedBuffer::create(device, limit.rlim_cur + Port::scratch_bytes)) {
+    if (small && PinnedBuffer::create(device, limit.rlim_cur + Port::scratch_bytes))
       return findings.push_back({Health::ok, "memlock", "", text + ", but this process is exempt"});
-    }
     findings.push_back({small ? Health::broken : Health::warning, "memlock", "",
                         text + ", and host memory counts against it once for each NIC",
                         std::string(raise_memlock)});

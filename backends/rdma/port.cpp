@@ -11,9 +11,8 @@ namespace {
 
 Result<ibv_port_attr> query_port(const Device* device, std::uint8_t number) {
   ibv_port_attr found{};
-  if (const int code = device->verbs().query_port(device->context(), number, &found); code != 0) {
+  if (const int code = device->verbs().query_port(device->context(), number, &found); code != 0)
     return fail(device->is_removed() ? removed_error() : call_error("ibv_query_port", code));
-  }
   return found;
 }
 

@@ -95,9 +95,8 @@ Status QueuePair::start() {
     log_if_lowered("send_queue_depth", options_.send_queue_depth, granted_.max_send_wr);
     log_if_lowered("max_sge", options_.max_sge, granted_.max_send_sge);
   }
-  if (request_.tag != 0 && !request_.carries_rings && *options_.notifications) {
+  if (request_.tag != 0 && !request_.carries_rings && *options_.notifications)
     log_if_lowered("notification_depth", options_.notification_depth, granted_.max_recv_wr);
-  }
   log_if_lowered("inline_bytes", options_.inline_bytes, granted_.max_inline_data);
   set_gid(state_.gids.front());
   return {};
@@ -149,9 +148,8 @@ Status QueuePair::create_queues() {
         continue;
       }
       // Running out of memory says nothing about the device's limits.
-      if (!first_refusal && first_refusal.error().code != ErrorCode::exhausted) {
+      if (!first_refusal && first_refusal.error().code != ErrorCode::exhausted)
         device_.lower_qp_limits({depth < deepest ? depth : known.depth, inline_bytes});
-      }
       return {};
     }
   }
@@ -186,9 +184,8 @@ Status QueuePair::try_create(std::uint32_t depth, std::uint32_t inline_bytes) {
   // With 1, mlx5 would copy small READs into place with the CPU, which cannot reach GPU memory.
   attributes.sq_sig_all = 0;
   queues->qp = verbs_.create_qp(device_.pd(), &attributes);
-  if (queues->qp == nullptr) {
+  if (queues->qp == nullptr)
     return fail(errno == EOPNOTSUPP ? no_rc_error() : pinning_error("ibv_create_qp", errno));
-  }
 
   const ibv_qp_cap& got = attributes.cap;
   granted_ = {std::min(wanted.max_send_wr, got.max_send_wr),
@@ -214,9 +211,8 @@ Status QueuePair::to_init() {
   // Only the MRs of regions that ask for it have this right too. Some devices refuse it in both.
   const bool with_atomics = request_.serves && device_.has_atomics();
   int code = move_with(with_atomics ? rights | IBV_ACCESS_REMOTE_ATOMIC : rights);
-  if (with_atomics && (std::abs(code) == EINVAL || std::abs(code) == EOPNOTSUPP)) {
+  if (with_atomics && (std::abs(code) == EINVAL || std::abs(code) == EOPNOTSUPP))
     code = move_with(rights);
-  }
   return check_call("moving a queue pair to INIT", code);
 }
 

@@ -131,9 +131,8 @@ BackendFactory backend_factory(std::function<Result<std::shared_ptr<Verbs>>()> l
   const auto create =
       [load = load_verbs](const BackendContext& context) -> Result<std::unique_ptr<Backend>> {
     const auto verbs = load();
-    if (!verbs && !context.options.nics->empty()) {
+    if (!verbs && !context.options.nics->empty())
       return fail(ErrorCode::invalid_argument, "option nics: {}", verbs.error().message);
-    }
     RAILIO_TRY(verbs);
     RAILIO_TRY_GET(ports, discover_ports(*verbs, context));
     if ((*verbs)->is_fork_initialized() == IBV_FORK_DISABLED)

@@ -24,9 +24,8 @@ class RegistrationBuilder {
     for (std::uint32_t rail = 0; rail < rails.size(); ++rail) {
       if (memory.atomic_rail.value_or(rail) != rail) continue;
       // Ports of one device follow each other, and share its MRs.
-      if (devices_.empty() || &device_of(devices_.back().front()) != &device_of(rail)) {
+      if (devices_.empty() || &device_of(devices_.back().front()) != &device_of(rail))
         devices_.emplace_back();
-      }
       devices_.back().push_back(rail);
     }
     registration_->devices.resize(devices_.size());

@@ -86,9 +86,8 @@ IpAddress ip_of(const sockaddr& socket) {
 
 Subnet subnet_of(const ifaddrs& entry) {
   Subnet subnet{ip_of(*entry.ifa_addr), entry.ifa_addr->sa_family == AF_INET ? 80U : 0U};
-  for (const std::uint8_t bits : ip_of(*entry.ifa_netmask)) {
+  for (const std::uint8_t bits : ip_of(*entry.ifa_netmask))
     subnet.prefix += static_cast<unsigned>(std::popcount(bits));
-  }
   return subnet;
 }
 
@@ -106,9 +105,8 @@ std::vector<KernelDevice> read_kernel_devices() {
                                         [](auto& entry) { return read_words(entry / "ibdev"); });
     if (file == files.end()) continue;
     device.device_file = "/dev/infiniband" / file->filename();
-    if (faccessat(AT_FDCWD, device.device_file.c_str(), R_OK | W_OK, AT_EACCESS) != 0) {
+    if (faccessat(AT_FDCWD, device.device_file.c_str(), R_OK | W_OK, AT_EACCESS) != 0)
       device.access_error = errno;
-    }
   }
   return devices;
 }

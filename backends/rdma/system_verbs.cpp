@@ -134,9 +134,8 @@ class SystemVerbs final : public Verbs {
 
 Result<std::shared_ptr<Verbs>> load_system_verbs() {
   const auto symbols = detail::load_library({"libibverbs.so.1"});
-  if (!symbols && read_kernel_devices().empty()) {
+  if (!symbols && read_kernel_devices().empty())
     return detail::fail(ErrorCode::not_found, "this node has no RDMA device");
-  }
   if (!symbols) {
     return detail::fail(ErrorCode::unsupported,
                         "this node has RDMA devices, but no libibverbs ({}); install rdma-core (on "

@@ -102,9 +102,8 @@ std::vector<int> receive_with_fds(const UniqueFd& socket, std::span<std::byte> b
   FdMessage fds(bytes, most);
   if (recvmsg(socket.get(), &fds.message, MSG_CMSG_CLOEXEC) <= 0) return {};
   const cmsghdr* header = CMSG_FIRSTHDR(&fds.message);
-  if (header == nullptr || header->cmsg_type != SCM_RIGHTS || header->cmsg_len <= CMSG_LEN(0)) {
+  if (header == nullptr || header->cmsg_type != SCM_RIGHTS || header->cmsg_len <= CMSG_LEN(0))
     return {};
-  }
   std::vector<int> descriptors((header->cmsg_len - CMSG_LEN(0)) / sizeof(int));
   std::memcpy(descriptors.data(), CMSG_DATA(header), descriptors.size() * sizeof(int));
   return descriptors;

@@ -24,9 +24,8 @@ Status check_atomic(const detail::SessionState& session, std::size_t pair, std::
 Result<Atomic> submit_atomic(const detail::SessionHandle& handle, std::size_t pair, AtomicOp op,
                              const How& how) {
   const auto& [core, session] = handle;
-  if (const Status allowed = check_atomic(*session, pair, op.offset, how); !allowed) {
+  if (const Status allowed = check_atomic(*session, pair, op.offset, how); !allowed)
     return refuse(core, *session->transfers(), how, allowed.error());
-  }
   op.pair = static_cast<std::uint32_t>(pair);
   return submit(core, std::make_shared<detail::AtomicOperation>(session, op), how,
                 session->local_gpus)

@@ -38,9 +38,8 @@ std::optional<std::size_t> Integers::copy_to(std::span<std::uint64_t> out) const
   }
   const auto is_negative = [](std::uint64_t value) { return value >> 63U != 0; };
   // This pass has no branch, and is several times faster than the search.
-  if (!signed_ || !is_negative(std::reduce(out.begin(), out.end(), 0UL, std::bit_or()))) {
+  if (!signed_ || !is_negative(std::reduce(out.begin(), out.end(), 0UL, std::bit_or())))
     return std::nullopt;
-  }
   return std::ranges::find_if(out, is_negative) - out.begin();
 }
 

@@ -11,9 +11,8 @@ namespace {
 Result<Plan> plan_scope(const Scope& scope, std::span<const PairBounds> bounds) {
   std::array<std::uint64_t, 1> rows{};
   if (scope.rows.size() == 1) std::ignore = scope.rows.copy_to(rows);
-  if (scope.size ? !scope.pages : rows[0] != 1) {
+  if (scope.size ? !scope.pages : rows[0] != 1)
     return fail(ErrorCode::invalid_argument, "rows goes with size, and size with pages");
-  }
   if (const std::optional<Pages>& pages = scope.pages)
     return plan_pages(bounds, *pages, *pages, scope.size.value_or(pages->stride), scope.rows, {});
   std::vector<std::uint64_t> sizes;

@@ -61,9 +61,8 @@ class MetricsPage {
   void states(const char* name, std::initializer_list<const char*> all, const Labelled<Of>& parts) {
     declare(name, "gauge", "1 for the present state");
     for (const auto& [labels, part] : parts) {
-      for (const char* state : all) {
+      for (const char* state : all)
         sample(labels + ',' + metric_label("state", state), part->state == state ? 1 : 0);
-      }
     }
   }
 
@@ -114,9 +113,8 @@ std::string IOEngine::metrics() const {
     const std::string labels = fmt::format(
         "{},{},{}", engine, metric_label("backend", rail.backend), metric_label("rail", rail.name));
     rails.emplace_back(labels, &rail);
-    for (const PathStats& path : rail.paths) {
+    for (const PathStats& path : rail.paths)
       paths.emplace_back(labels + ',' + metric_label("path", to_string(path.path)), &path);
-    }
   }
   const Labelled<PeerStats> peers = label_peers(engine, now);
 

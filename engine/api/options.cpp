@@ -156,9 +156,8 @@ Status check(const Entry& entry, std::string_view label, const T& value) {
       return fail(ErrorCode::invalid_argument, "option {}: {} is not between {} and {}", label,
                   value, least, most);
     }
-    if (entry.name == "mtu" && !std::has_single_bit(value)) {
+    if (entry.name == "mtu" && !std::has_single_bit(value))
       return fail(ErrorCode::invalid_argument, "option {}: {} is not a power of two", label, value);
-    }
   }
   return {};
 }

@@ -45,9 +45,8 @@ Pending<Peer::Regions> Peer::regions_async() const {
   const auto found = find(*core_, *state_, "");
   return Handles::watch<Pending<Regions>>(core_, found, [core = core_, found] {
     Regions regions;
-    for (const detail::RemotePtr& region : found->value) {
+    for (const detail::RemotePtr& region : found->value)
       regions.emplace(region->name, Handles::make<RemoteRegion>(core, region));
-    }
     return regions;
   });
 }

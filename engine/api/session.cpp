@@ -21,9 +21,8 @@ Status check_rights(const SessionState& session, Op op, const Plan& plan, const 
       return fail(ErrorCode::denied, "{} lets its {} be used only under a lease",
                   session.peer().label(), remote->label());
     }
-    if (op == Op::read && !local->memory.writable) {
+    if (op == Op::read && !local->memory.writable)
       return fail(ErrorCode::denied, "the local {} is read-only memory", local->label());
-    }
   }
   return {};
 }

@@ -40,9 +40,8 @@ Error detail::current_exception_error() {
 std::optional<Error> detail::peer_error(std::uint8_t code, std::string_view text) {
   if (code == 0) return std::nullopt;
   // `timeout` would tell the caller that the work goes on.
-  if (code == static_cast<std::uint8_t>(ErrorCode::timeout)) {
+  if (code == static_cast<std::uint8_t>(ErrorCode::timeout))
     code = static_cast<std::uint8_t>(ErrorCode::deadline);
-  }
   const bool known = code < static_cast<std::uint8_t>(ErrorCode::timeout);
   return Error{known ? static_cast<ErrorCode>(code) : ErrorCode::device,
                std::string(text.substr(0, 4096))};

@@ -37,9 +37,8 @@ class Ring {
  private:
   [[gnu::noinline]] void grow() {
     std::vector<T> wider(std::max<std::size_t>(8, items_.size() * 2));
-    for (std::uint64_t i = head_; i != tail_; ++i) {
+    for (std::uint64_t i = head_; i != tail_; ++i)
       wider[i & (wider.size() - 1)] = std::move((*this)[i]);
-    }
     items_ = std::move(wider);
     mask_ = items_.size() - 1;
   }

@@ -59,9 +59,8 @@ std::optional<std::uint64_t> read_size(std::string_view text) {
   const auto unit = fraction ? unit_size(fraction->second) : std::nullopt;
   if (!fraction || !unit) return std::nullopt;
   const double size = fraction->first * static_cast<double>(*unit);
-  if (size >= 0 && size < 0x1p63 && size == std::floor(size)) {
+  if (size >= 0 && size < 0x1p63 && size == std::floor(size))
     return static_cast<std::uint64_t>(size);
-  }
   return std::nullopt;
 }
 

@@ -118,9 +118,8 @@ void ChannelState::on(const control::OpenLink& request, ConnectionId connection)
 }
 
 void ChannelState::open_requested_link() {
-  if (auto request = std::exchange(requested_link_, std::nullopt)) {
+  if (auto request = std::exchange(requested_link_, std::nullopt))
     make_link(request->spec).accept(std::move(request->address), std::move(request->connection));
-  }
 }
 
 ChannelLink& ChannelState::make_link(ChannelLink::Spec spec) {
@@ -174,9 +173,8 @@ void ChannelState::link_closed() {
   if (is_open()) await_link(*link);
   // Shared memory fails only when the peer lets go of it, and the control link will say why.
   if (ended_ || is_shared()) return;
-  if (!link->was_closed_by_peer()) {
+  if (!link->was_closed_by_peer())
     send(control::LinkClosed{id_, link->spec().generation, to_wire(link->failure())});
-  }
   selector_ ? selector_->link_closed(*link) : open_requested_link();
 }
 
@@ -247,9 +245,8 @@ void ChannelState::close(const Error& why) {
 void ChannelState::on(const control::EndChannel& end) {
   if (ended_) return;
   const std::uint64_t released = is_open() ? rings_.inbound.counts->released.get() : 0;
-  if (end.end > released + geometry_.capacity() || (peers_end_ && peers_end_->end != end.end)) {
+  if (end.end > released + geometry_.capacity() || (peers_end_ && peers_end_->end != end.end))
     return abort(protocol_error("EndChannel.end is an impossible offset: {}", end.end).value());
-  }
   peers_end_ = end;
   if (!is_open()) return;
   // First, so that whoever reads the end finds sending closed too.
@@ -260,9 +257,8 @@ void ChannelState::on(const control::EndChannel& end) {
 }
 
 void ChannelState::end_if_drained() {
-  if (ended_ || !peers_end_ || !peers_end_->closes || (!closed_ && arrived() < peers_end_->end)) {
+  if (ended_ || !peers_end_ || !peers_end_->closes || (!closed_ && arrived() < peers_end_->end))
     return;
-  }
   send(control::ChannelClosed{id_, {}, arrived()});
   end_cleanly(peers_end_->arrived);
 }

@@ -41,9 +41,8 @@ Result<ChannelPtr> ChannelTable::open(Router& router, std::string name, Geometry
 void ChannelTable::on(const control::OpenChannel& request) {
   // Numbers are never used twice, and a refusal would be taken for the end of the first.
   if (request.channel <= last_id_) return;
-  if (const Status admitted = admit(request); !admitted) {
+  if (const Status admitted = admit(request); !admitted)
     peer.send(control::ChannelClosed{request.channel, to_wire(admitted.error()), 0});
-  }
 }
 
 Status ChannelTable::admit(const control::OpenChannel& request) {

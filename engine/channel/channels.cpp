@@ -17,12 +17,10 @@ Result<ListenerPtr> Channels::listen(std::string_view name, const ListenerOption
   RAILIO_TRY((
       Geometry{options.ring_bytes, std::min(options.max_message, options.ring_bytes / 2)}.check()));
   if (options.backlog == 0) return fail(ErrorCode::invalid_argument, "the backlog is 0");
-  if (listeners_.contains(name)) {
+  if (listeners_.contains(name))
     return fail(ErrorCode::invalid_argument, "there is a listener '{}' already", name);
-  }
-  if (listeners_.size() >= limits::listeners) {
+  if (listeners_.size() >= limits::listeners)
     return fail(ErrorCode::exhausted, "an engine has at most {} listeners", limits::listeners);
-  }
   return listeners_[std::string(name)] =
              std::make_shared<ListenerState>(ListenerState{std::string(name), options});
 }

@@ -125,9 +125,8 @@ class DirectChannelDriver final : public ChannelDriver {
     }
     const bool owes_receives = reaped_ - reported_reaped_ > window_ / 2 &&
                                sent_ - peer_reaped_ < window_ && queue_.ledger().free_entries() > 0;
-    if ((relay_.owes_credit(now) && has_room()) || owes_receives) {
+    if ((relay_.owes_credit(now) && has_room()) || owes_receives)
       add_message(make_signal({}), posted_bytes_);
-    }
     return queue_.chain_length() > 0 ? flush() : Status();
   }
 

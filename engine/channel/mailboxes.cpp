@@ -115,9 +115,8 @@ Result<Inbox::Taken> Inbox::result_of(std::size_t count, PostUnlockActions& afte
   if (consumer_.ready()) return Taken{};
   if (end_ == consumer_.taken()) return Taken{.is_end = true};
   after.fault = consumer_.fault();
-  if (after.fault == nullptr && end_ && consumer_.arrived() >= *end_) {
+  if (after.fault == nullptr && end_ && consumer_.arrived() >= *end_)
     after.fault = "EndChannel.end is not the end of a message";
-  }
   if (after.fault != nullptr) return protocol_error(after.fault);
   return to_status(failure_).map([] { return Taken{}; });
 }

@@ -32,17 +32,14 @@ Result<Topology> survey(topology::Machine machine, const Options& options,
   const auto row = [&](const topology::Place& place, const MemoryLocation& location) {
     Topology::Memory memory{pci_of(place), numa_of(place), {}};
     const topology::Costs costs = locality.costs(location, rails);
-    for (std::size_t i = 0; i < rails.size(); ++i) {
+    for (std::size_t i = 0; i < rails.size(); ++i)
       memory.links.push_back({std::string(to_string(distance(place, places[i]))), costs[i] == 0});
-    }
     return memory;
   };
-  for (const topology::Place& gpu : locality.machine().gpus) {
+  for (const topology::Place& gpu : locality.machine().gpus)
     result.gpus.push_back(row(gpu, locality.locate(gpu.pci)));
-  }
-  for (const topology::NumaNode& node : locality.machine().nodes) {
+  for (const topology::NumaNode& node : locality.machine().nodes)
     result.numa_nodes.push_back(row(node.place, {.nodes = {node.place.numa}, .on_host = true}));
-  }
   return result;
 }
 
@@ -50,9 +47,8 @@ Result<Topology> survey(topology::Machine machine, const Options& options,
 Result<topology::Machine> identify_devices(topology::Machine file, const std::string& path) {
   if (file.others.empty() || (!file.gpus.empty() && !file.nics.empty())) return file;
   const topology::Machine seen = topology::this_machine().value_or(topology::Machine());
-  if (std::ranges::any_of(file.others, [&](auto& device) { return seen.find(*device.pci); })) {
+  if (std::ranges::any_of(file.others, [&](auto& device) { return seen.find(*device.pci); }))
     return corrected(seen, file);
-  }
   if (!file.gpus.empty() || !file.nics.empty()) return file;
   return fail(ErrorCode::invalid_argument,
               "{}: it gives no class for its devices, and they are not this node's, so GPUs cannot "

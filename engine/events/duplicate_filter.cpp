@@ -39,9 +39,8 @@ std::optional<Status> DuplicateFilter::outcome_of(std::uint64_t number) const {
 
 Status DuplicateFilter::once(std::uint64_t number, const std::function<Status()>& deliver) {
   if (auto earlier = outcome_of(number)) return std::move(*earlier);
-  if (seen_.ranges() >= most_number_ranges) {
+  if (seen_.ranges() >= most_number_ranges)
     return fail(ErrorCode::exhausted, "too many notifications are out of order");
-  }
   seen_.insert(number);
   Status outcome = deliver();
   if (outcome) return outcome;

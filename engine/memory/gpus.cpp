@@ -13,9 +13,8 @@ Result<std::optional<Memory::Gpu>> Gpus::locate(const void* address, std::size_t
     for (const Memory::Gpu& gpu : gpus_) {
       if (gpu.runtime == runtime && gpu.device == *device) return gpu;
     }
-    if (gpus_.size() == limits::gpus) {
+    if (gpus_.size() == limits::gpus)
       return fail(ErrorCode::exhausted, "an engine serves at most {} GPUs", limits::gpus);
-    }
     return gpus_.emplace_back(Memory::Gpu{runtime, *device, static_cast<unsigned>(gpus_.size())});
   }
   return std::nullopt;
@@ -64,9 +63,8 @@ bool Gpus::knows(const Memory::Gpu& gpu) {
 }
 
 Result<std::unique_ptr<GpuEvent>> Gpus::capture(After after, std::uint64_t near) {
-  if (after.kind == After::Kind::event && after.handle == nullptr) {
+  if (after.kind == After::Kind::event && after.handle == nullptr)
     return fail(ErrorCode::invalid_argument, "after: the event is null");
-  }
   std::shared_ptr<GpuRuntime> own;
   std::vector<int> devices;
   {

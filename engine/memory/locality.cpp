@@ -23,9 +23,8 @@ Status check_is_rail(const std::string& nic, const std::vector<std::string>& nam
 template <class IsChosen>
 topology::Costs only(const std::vector<RailInfo>& rails, IsChosen is_chosen) {
   topology::Costs costs;
-  for (std::size_t rail = 0; rail < rails.size(); ++rail) {
+  for (std::size_t rail = 0; rail < rails.size(); ++rail)
     costs.push_back(is_chosen(rail) ? 0 : forbidden);
-  }
   return std::ranges::count(costs, 0) > 0 ? costs : topology::Costs();
 }
 
@@ -49,9 +48,8 @@ Result<Locality> Locality::create(topology::Machine machine, const Options& opti
   Locality locality;
   locality.machine_ = std::move(machine);
   for (const std::string& entry : *options.gpu_nics) {
-    if (const Status added = locality.add_mapping(entry, names); !added) {
+    if (const Status added = locality.add_mapping(entry, names); !added)
       return fail(about(fmt::format("option gpu_nics: {}", entry), added.error()));
-    }
   }
   locality.host_nics_ = *options.host_nics;
   for (const std::string& nic : locality.host_nics_) {
@@ -83,9 +81,8 @@ Status Locality::add_mapping(std::string_view entry, const std::vector<std::stri
 
 MemoryLocation Locality::locate(const std::optional<topology::PciAddress>& gpu) const {
   // A partition of a GPU goes by a PCI function that the bus does not have.
-  if (gpu && gpu->function != 0 && machine_.find(*gpu) == nullptr) {
+  if (gpu && gpu->function != 0 && machine_.find(*gpu) == nullptr)
     return locate(topology::PciAddress{gpu->domain, gpu->bus, gpu->device, 0});
-  }
   const topology::Place* place = gpu ? machine_.find(*gpu) : nullptr;
   if (place == nullptr || place->numa == topology::unknown) return {gpu};
   return {gpu, {place->numa}};
@@ -99,9 +96,8 @@ topology::Place Locality::place_of(const RailInfo& rail) const {
   }
   topology::Place place = known != nullptr ? *known : topology::Place{.pci = pci};
   double& speed = place.bytes_per_second;
-  if (rail.bytes_per_second > 0 && (speed == 0 || rail.bytes_per_second < speed)) {
+  if (rail.bytes_per_second > 0 && (speed == 0 || rail.bytes_per_second < speed))
     speed = rail.bytes_per_second;
-  }
   return place;
 }
 

@@ -59,9 +59,8 @@ Slot* SlotPool::lend(Borrower& borrower) {
   const MutexLock lock(mutex_);
   Account& account = accounts_[borrower.peer_];
   std::size_t& own = account.lanes[&borrower];
-  if (own == 0 && std::exchange(borrower.awaited_, this) != this) {
+  if (own == 0 && std::exchange(borrower.awaited_, this) != this)
     queue_.emplace_back(&borrower, &account);
-  }
   // Counts the idle slots as if the borrowers ahead of this one in the queue had been served.
   std::size_t idle = idle_.size();
   auto place = queue_.begin();

@@ -24,9 +24,8 @@ bool is_faster_packed(const Plan& plan, const PackingRates& rates, std::uint64_t
       std::max(packing_requests, (bytes / rates.packed() + packing_seconds) * rates.posting);
   double pieces = 0;
   for (const Plan::Block& block : plan.blocks) pieces += block.count;
-  if (!plan.dense[local_side] || !plan.dense[remote_side]) {
+  if (!plan.dense[local_side] || !plan.dense[remote_side])
     pieces *= static_cast<double>(plan.rows_per_page);
-  }
   if (pieces <= least_requests) return false;
 
   // Pieces that touch make fewer requests. A few samples tell that, at a cost that has a bound.

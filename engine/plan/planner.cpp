@@ -73,9 +73,8 @@ tl::unexpected<Error> out_of_range(std::string_view what, const PairBounds& pair
 }
 
 Status append(Plan& plan, Plan::Block block, Checked bytes) {
-  if (!(bytes + plan.bytes).at_most(most_bytes)) {
+  if (!(bytes + plan.bytes).at_most(most_bytes))
     return fail(ErrorCode::invalid_argument, "the transfer's total size overflows");
-  }
   if (bytes.value() == 0) return {};
   block.begin = plan.bytes;
   plan.blocks.push_back(block);
@@ -92,9 +91,8 @@ Status check_pieces(std::span<const PairBounds> bounds, const Plan& plan, const 
     for (std::size_t i = 0; i < sizes.size(); ++i) {
       const PairBounds& pair = pairs.empty() ? smallest : bounds[pairs[i]];
       const Checked end = Checked(plan.indices[side][i]) + sizes[i];
-      if (!end.at_most(pair.size[side])) {
+      if (!end.at_most(pair.size[side]))
         return out_of_range(fmt::format("piece {}", i), pair, side, end);
-      }
     }
   }
   return {};
@@ -191,9 +189,8 @@ Result<Plan> plan_batch(std::span<const PairBounds> bounds, const Integers& loca
   const auto count = static_cast<std::uint32_t>(size_of.size());
   const auto [least, most] = std::ranges::minmax(size_of);
   plan.largest_page = most;
-  if (std::accumulate(size_of.begin(), size_of.end(), Checked(0)).overflowed()) {
+  if (std::accumulate(size_of.begin(), size_of.end(), Checked(0)).overflowed())
     return fail(ErrorCode::invalid_argument, "the transfer's total size overflows");
-  }
   if (least != most) {
     plan.starts.resize(count + 1);
     std::partial_sum(size_of.begin(), size_of.end(), plan.starts.begin() + 1);
@@ -260,9 +257,8 @@ Result<Plan> plan_pages(std::span<const PairBounds> bounds, const Pages& local, 
       block.stride[side] = stride_of[side][pair];
       const Checked end = Checked(highest[side]) * block.stride[side] + block.offset[side] +
                           plan.page_extent(side, block.size);
-      if (!end.at_most(bounds[pair].size[side])) {
+      if (!end.at_most(bounds[pair].size[side]))
         return out_of_range(fmt::format("page index {}", highest[side]), bounds[pair], side, end);
-      }
     }
     const Checked page_bytes = Checked(block.size) * plan.rows_per_page;
     RAILIO_TRY(append(plan, block, page_bytes * block.count));

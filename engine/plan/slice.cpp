@@ -111,18 +111,15 @@ void Slice::encode(Bytes& out) const {
   const std::size_t start = out.size();
   out.resize(start + 10 * (3 + indices.size() + 15 * segments.size()));
   std::byte* next = out.data() + start;
-  for (const std::uint64_t value : {skip, indices.size(), segments.size()}) {
+  for (const std::uint64_t value : {skip, indices.size(), segments.size()})
     next = put_number(next, value);
-  }
   for (const std::uint64_t index : indices) next = put_number(next, index);
   for (const Segment& s : segments) {
-    for (const std::uint64_t value : {s.region, s.base, s.stride, s.size}) {
+    for (const std::uint64_t value : {s.region, s.base, s.stride, s.size})
       next = put_number(next, value);
-    }
     for (const unsigned value : {s.first, s.count, s.dimensions}) next = put_number(next, value);
-    for (unsigned d = 0; d < s.dimensions; ++d) {
+    for (unsigned d = 0; d < s.dimensions; ++d)
       next = put_number(put_number(next, s.rows[d]), s.row_stride[d]);
-    }
   }
   out.resize(static_cast<std::size_t>(next - out.data()));
 }

@@ -25,9 +25,8 @@ Relay::Relay(RingPair rings, std::uint64_t sent)
 
 Result<Relay> Relay::resume(RingPair rings, std::uint64_t peer_arrived) {
   const RingCounts& counts = *rings.outbound.counts;
-  if (peer_arrived < counts.released.get() || peer_arrived > counts.committed.get()) {
+  if (peer_arrived < counts.released.get() || peer_arrived > counts.committed.get())
     return protocol_error("RingToken.arrived is an impossible offset: {}", peer_arrived);
-  }
   return Relay(std::move(rings), peer_arrived);
 }
 

@@ -47,9 +47,8 @@ LaneQueue::LargeQueues::value_type* LaneQueue::next_large(bool lane_is_dry) {
     if (next == large_.end()) next = large_.begin();
     if (next->second.empty()) continue;
     Share& share = next->second.front();
-    if (share.bytes_left == 0 && (lane_is_dry || in_flight_.head() >= share.taken_until)) {
+    if (share.bytes_left == 0 && (lane_is_dry || in_flight_.head() >= share.taken_until))
       share.bytes_left = share_of(*share.work, share.lanes);
-    }
     if (share.bytes_left > 0) return &*next;
   }
   return nullptr;
@@ -57,9 +56,8 @@ LaneQueue::LargeQueues::value_type* LaneQueue::next_large(bool lane_is_dry) {
 
 bool LaneQueue::drop_spent(Queue& queue) {
   const std::size_t before = queue.size();
-  for (; !queue.empty() && !queue.front().work->may_be_pulled(); queue.pop_front()) {
+  for (; !queue.empty() && !queue.front().work->may_be_pulled(); queue.pop_front())
     backlog_bytes_ -= queue.front().weight;
-  }
   return queue.size() != before;
 }
 

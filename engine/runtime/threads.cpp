@@ -34,9 +34,8 @@ class HelperThreads final : public Executor {
     const MutexLock lock(mutex_);
     queues_[static_cast<std::size_t>(kind)].tasks.push_back(std::move(task));
     std::size_t wanted = 0;
-    for (const Queue& queue : queues_) {
+    for (const Queue& queue : queues_)
       wanted += std::min(queue.running + queue.tasks.size(), queue.most_running);
-    }
     // If no thread can be had, those that we have will get to it.
     if (wanted > threads_.size()) std::ignore = add_thread();
     changed_.notify_one();

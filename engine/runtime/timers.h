@@ -52,9 +52,8 @@ class Timers {
 
   bool run(TimePoint now) {
     bool ran = false;
-    for (; !tasks_.empty() && tasks_.begin()->first.first <= now; ran = true) {
+    for (; !tasks_.empty() && tasks_.begin()->first.first <= now; ran = true)
       tasks_.extract(tasks_.begin()).mapped()();
-    }
     next_due_ = tasks_.empty() ? never : tasks_.begin()->first.first;
     return ran;
   }

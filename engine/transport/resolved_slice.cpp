@@ -7,9 +7,8 @@ Status check_access(const RegionState& region, Op op, std::uint64_t lease) {
     return fail(ErrorCode::denied, "{} does not let peers {} it", region.label(),
                 op == Op::write ? "write" : "read");
   }
-  if (region.leased && lease == 0) {
+  if (region.leased && lease == 0)
     return fail(ErrorCode::denied, "{} takes only transfers under a lease", region.label());
-  }
   return {};
 }
 

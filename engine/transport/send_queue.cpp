@@ -67,9 +67,8 @@ const Harvest& SendQueue::reap() {
   harvest_.messages.clear();
   lane_->reap(harvest_);
   for (const std::uint64_t id : harvest_.completed) {
-    if (const Status settled = ledger_.complete(id); !settled && !harvest_.failure) {
+    if (const Status settled = ledger_.complete(id); !settled && !harvest_.failure)
       harvest_.failure = settled.error();
-    }
   }
   return harvest_;
 }
@@ -87,9 +86,8 @@ Result<SendQueue::Received> SendQueue::open_answer(const LaneMessage& message) {
 }
 
 Result<SendQueue::Received> SendQueue::open(const LaneMessage& message) {
-  if (message.size < sizeof(LaneHeader) || message.size > LaneMessage::capacity) {
+  if (message.size < sizeof(LaneHeader) || message.size > LaneMessage::capacity)
     return protocol_error("a lane message has an impossible length: {} bytes", message.size);
-  }
   const ByteView bytes = ByteView(message.bytes).first(message.size);
   const Received received{LaneHeader::from(bytes), bytes.subspan(sizeof(LaneHeader))};
   const LaneHeader& header = received.header;
@@ -105,9 +103,8 @@ Result<SendQueue::Received> SendQueue::open(const LaneMessage& message) {
 void GpuBarrier::start(DirectLane& lane, std::uint64_t gpus) {
   tickets_.clear();
   for (; gpus != 0; gpus &= gpus - 1) {
-    if (GpuFlusher* flusher = lane.flusher(static_cast<unsigned>(std::countr_zero(gpus)))) {
+    if (GpuFlusher* flusher = lane.flusher(static_cast<unsigned>(std::countr_zero(gpus))))
       tickets_.emplace_back(flusher, flusher->request());
-    }
   }
 }
 

@@ -250,9 +250,8 @@ class DirectInitiator final : public LaneDriver {
     notification_due_ = chunk.notification != 0;
     marker_due_ |= chunk.last || notification_due_;
     unmarked_ |= !chunk.is_read();
-    if (!chunk.is_read() && chunk.range.size() > 0) {
+    if (!chunk.is_read() && chunk.range.size() > 0)
       unmarked_gpus_ |= chunk.regions().remote->kind.gpu_bit();
-    }
   }
 
   /// Covers the chunks posted so far. False if it has to wait.

@@ -55,9 +55,8 @@ class DirectTarget final : public LaneDriver {
 
   void answer(const Marker& marker) {
     std::optional<Error> refusal;
-    if (const LaneHeader& header = marker.header; header.notification != 0) {
+    if (const LaneHeader& header = marker.header; header.notification != 0)
       refusal = error_of(host_->deliver(header.notification, header.lease, marker.notification));
-    }
     queue_.add_answer(marker.header.answer(refusal),
                       refusal ? as_bytes(refusal->message) : ByteView());
   }

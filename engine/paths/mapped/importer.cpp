@@ -38,9 +38,8 @@ void Importer::map(const std::vector<MapRequest>& requests, Mapped mapped) {
   if (!*runtime_.options.gpu_mapping)
     return mapped(fail(ErrorCode::unsupported, "gpu_mapping is off"));
   if (requests.empty()) return mapped({});
-  if (steps_.size() + requests.size() > most_steps || mappings_.size() >= most_mappings) {
+  if (steps_.size() + requests.size() > most_steps || mappings_.size() >= most_mappings)
     return mapped(fail(ErrorCode::exhausted, "too many regions are mapped, or wait for that"));
-  }
   const auto batch = std::make_shared<Batch>(Batch{requests.size(), {}, std::move(mapped)});
   for (const MapRequest& request : requests) steps_.push_back({request, batch});
   proceed();
@@ -169,9 +168,8 @@ void Importer::finish(const Result<MappingPtr>& result) {
     if (is_new) ++runtime_.counters->mappings, runtime_.resources.add();
     kept = entry->second;
   }
-  if (attempt->work && (!result || *kept != *result)) {
+  if (attempt->work && (!result || *kept != *result))
     runtime_.offload([attempt] { attempt->work.reset(); });
-  }
   busy_ = false;
   attempt->step.batch->add(kept);
   proceed();
@@ -213,9 +211,8 @@ void Importer::close(const Error& why) {
   closed_ = why;
   steps_.emplace_back();
   if (!std::exchange(awaits_shares_, false)) return proceed();
-  if (const std::uint64_t mailbox = attempt_->request.mailbox; mailbox != 0) {
+  if (const std::uint64_t mailbox = attempt_->request.mailbox; mailbox != 0)
     context_.in_process->close(mailbox);
-  }
   finish(fail(why));
 }
 

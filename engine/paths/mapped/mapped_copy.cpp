@@ -16,9 +16,8 @@ void encode_both_sides(const Chunk& chunk, Slice& scratch, Bytes& out) {
 void encode_sources(const Chunk& chunk, Bytes& out) {
   const Job& job = *chunk.job;
   const Plan::Block* const last = job.plan.block_at(chunk.range.end - 1);
-  for (const Plan::Block* block = job.plan.block_at(chunk.range.begin); block <= last; ++block) {
+  for (const Plan::Block* block = job.plan.block_at(chunk.range.begin); block <= last; ++block)
     append_bytes(out, job.pairs[block->pair].remote->id);
-  }
 }
 
 ChunkResult<> check_sources(ByteView layout, std::uint64_t lease, TargetHost& host) {

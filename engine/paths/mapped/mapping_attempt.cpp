@@ -28,9 +28,8 @@ Status MappingAttempt::add(const control::Shares& answer) {
   const std::unique_ptr<SharedLane> lane = std::move(descriptor_lane_);
   if (const auto refusal = error_of(answer.status)) return fail(about("its owner", *refusal));
   const std::optional<Memory::Gpu>& gpu = destination_->memory.gpu;
-  if (!gpu || gpu->runtime->name() != answer.runtime) {
+  if (!gpu || gpu->runtime->name() != answer.runtime)
     return fail(ErrorCode::unsupported, "the two regions are not of one GPU runtime");
-  }
   if (!partial_) {
     RAILIO_TRY_GET(started, gpu->runtime->start_mapping(gpu->device, answer.bytes));
     partial_ = std::move(started);
@@ -64,9 +63,8 @@ Status MappingAttempt::adopt(const RegionPtr& source, bool is_own) {
   descriptor_lane_.reset();
   const Memory& memory = destination_->memory.gpu ? destination_->memory : source->memory;
   // Another engine has its own numbers for the GPUs.
-  if (!memory.gpu || !context_.gpus.knows(*memory.gpu)) {
+  if (!memory.gpu || !context_.gpus.knows(*memory.gpu))
     return fail(ErrorCode::unsupported, "this engine has no GPU to run the copy");
-  }
   RAILIO_TRY(reach_region(*memory.gpu, *source));
   RAILIO_TRY(reach_region(*memory.gpu, *destination_));
   RAILIO_TRY(complete(*memory.gpu, source->memory.address, source->memory.size));

@@ -92,9 +92,8 @@ Status FrameReader::start_body() {
 }
 
 Result<bool> FrameReader::receive() {
-  if (ring_ != nullptr) {
+  if (ring_ != nullptr)
     return ring_->next().map([this](ByteView bytes) { return !(unread_ = bytes).empty(); });
-  }
   if (!buffer_) buffer_ = buffers_.borrow_or_make();
   std::array<iovec, Payload::most_vectors + 1> vectors;
   std::size_t count = 0;

@@ -21,9 +21,8 @@ Result<Activity> FrameWriter::flush() {
     stage_ahead(activity);
     RAILIO_TRY_GET(more, ring_ != nullptr ? fill_ring(activity) : fill_socket(activity));
     if (more) continue;
-    for (std::size_t ahead = 0; ahead < std::min(frames_.size(), gpu_lookahead); ++ahead) {
+    for (std::size_t ahead = 0; ahead < std::min(frames_.size(), gpu_lookahead); ++ahead)
       frames_[frames_.head() + ahead]->payload.move_to_heap();
-    }
     break;
   }
   return activity;
@@ -53,9 +52,8 @@ Result<bool> FrameWriter::may_start(Activity& activity) {
 
 void FrameWriter::end_first() {
   head_bytes_packed_ = 0;
-  if (Frame& frame = *frames_.front(); frame.header.kind == LaneHeader::Kind::data) {
+  if (Frame& frame = *frames_.front(); frame.header.kind == LaneHeader::Kind::data)
     return frame.become_answer(frame.payload.lost());
-  }
   spare_.give(std::move(frames_.front()));
   frames_.pop();
 }
@@ -91,9 +89,8 @@ Result<bool> FrameWriter::fill_ring(Activity& activity) {
 
 void FrameWriter::gather_into_ring(Payload& payload, std::span<std::byte> room) {
   static_assert(RingStream::piece_bytes <= capacity);
-  if (!NonTemporalWriter::is_supported || room.size() < StoreChoice::least_bytes) {
+  if (!NonTemporalWriter::is_supported || room.size() < StoreChoice::least_bytes)
     return payload.gather(room);
-  }
   // Not the engine's clock: this times the processor, and changes no outcome.
   const TimePoint start = std::chrono::steady_clock::now();
   stores_.streams() ? payload.gather_non_temporal(room, buffers_) : payload.gather(room);

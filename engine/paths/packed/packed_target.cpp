@@ -33,9 +33,8 @@ class PackedTarget final : public LaneDriver, FrameReader::Handler {
     const LaneHeader& header = frame.header;
     if (header.sequence != admitted_++)
       return protocol_error("a request is out of turn: sequence {}", header.sequence);
-    if (reader_.size() + writer_.unsent() >= frames_in_flight) {
+    if (reader_.size() + writer_.unsent() >= frames_in_flight)
       return protocol_error("it has over {} requests unanswered", frames_in_flight);
-    }
     const Status bound = bind(frame);
     return bound ? Status() : protocol_error(bound.error().message);
   }
@@ -72,9 +71,8 @@ class PackedTarget final : public LaneDriver, FrameReader::Handler {
       header.value = bytes;
       frame->body.clear();
     } else {
-      if (!error && header.notification != 0) {
+      if (!error && header.notification != 0)
         error = error_of(host_->deliver(header.notification, header.lease, frame->text()));
-      }
       frame->become_answer(std::move(error));
     }
     writer_.push(std::move(frame));

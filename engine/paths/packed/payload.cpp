@@ -25,9 +25,8 @@ bool has_long_runs(Runs runs) {
   constexpr std::uint64_t samples = 4;
   const std::uint64_t bytes = std::min(runs.left(), samples * vector_bytes);
   std::uint64_t count = 0;
-  for (std::uint64_t seen = 0; seen < bytes && count <= samples + 1; ++count) {
+  for (std::uint64_t seen = 0; seen < bytes && count <= samples + 1; ++count)
     seen += runs.next(bytes - seen).length;
-  }
   // The sample may start and end inside a run.
   return bytes >= vector_bytes && (count - 1) * vector_bytes <= bytes;
 }
@@ -39,9 +38,8 @@ inline void copy_run(std::byte* to, const std::byte* from, std::uint64_t bytes) 
     std::memcpy(to, from, bytes);
     return;
   }
-  for (std::uint64_t at = 0; at < bytes; at += cache_line_bytes) {
+  for (std::uint64_t at = 0; at < bytes; at += cache_line_bytes)
     std::memcpy(to + at, from + at, cache_line_bytes);
-  }
 }
 
 /// Calls `copy` on the address and length of each run of the next `bytes`.
@@ -214,9 +212,8 @@ void Payload::copy_checked(std::span<std::byte> buffer, Direction direction) {
 StagePools* Payload::pools() {
   if (!on_gpu() || lost_) return nullptr;
   const RegionState& region = *pages_.first_region();
-  if (region.stages == nullptr) {
+  if (region.stages == nullptr)
     lose(make_error(ErrorCode::unsupported, "{} cannot be served on a stream", region.label()));
-  }
   return region.stages;
 }
 

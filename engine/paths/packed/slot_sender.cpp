@@ -220,15 +220,13 @@ Status SlotSender::on_answer(const SendQueue::Received& answer) {
 
 Status SlotSender::on_lent(ByteView numbers) {
   const std::size_t count = numbers.size() / sizeof(std::uint32_t);
-  if (count == 0 || count > std::exchange(asked_, 0)) {
+  if (count == 0 || count > std::exchange(asked_, 0))
     return protocol_error("it lent {} slots, which is not what was asked for", count);
-  }
   for (std::size_t i = 0; i < count; ++i) {
     StagedChunk& staged = at(granted_++);
     std::memcpy(&staged.remote_slot, &numbers[i * sizeof(std::uint32_t)], sizeof(std::uint32_t));
-    if (staged.remote_slot >= staged.remote_keys().count) {
+    if (staged.remote_slot >= staged.remote_keys().count)
       return protocol_error("it lent a slot that it does not have: {}", staged.remote_slot);
-    }
   }
   return {};
 }

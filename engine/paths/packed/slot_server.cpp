@@ -45,9 +45,8 @@ Status SlotServer::admit_frame(const SendQueue::Received& request) {
 
 Result<Activity> SlotServer::progress() {
   Activity activity = Activity::idle;
-  for (; releases_unanswered_ > 0 && queue_.has_room(); --releases_unanswered_) {
+  for (; releases_unanswered_ > 0 && queue_.has_room(); --releases_unanswered_)
     queue_.add_answer({.kind = LaneHeader::Kind::released}, {});
-  }
   lend(activity);
   // Copying takes long, so the peer gets its answers first.
   if (queue_.chain_length() > 0) return Activity::worked;
