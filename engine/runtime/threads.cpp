@@ -60,9 +60,9 @@ class HelperThreads final : public Executor {
 
   Status add_thread() RAILIO_REQUIRES(mutex_) {
     threads_.reserve(threads_.size() + 1);
-    return start_thread("railio-helper", [this] { serve(); }).map([this](std::jthread thread) {
-      threads_.push_back(std::move(thread));
-    });
+    RAILIO_TRY_GET(thread, start_thread("railio-helper", [this] { serve(); }));
+    threads_.push_back(std::move(thread));
+    return {};
   }
 
   /// Runs tasks until the pool stops, or this thread retires. A thread cannot join itself, so one

@@ -1,4 +1,4 @@
-// How channels open, are refused and end, on every carrier.
+// How channels open, are refused and end, on every backend.
 #include <future>
 
 #include "tests/support/channels.h"

@@ -1,4 +1,4 @@
-// What a channel does with messages, on every carrier.
+// What a channel does with messages, on every backend.
 #include "tests/support/channels.h"
 
 #include <future>

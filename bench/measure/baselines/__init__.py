@@ -26,9 +26,9 @@ def bench(build: Path, arguments: str) -> Any:
     return run
 
 
-def host_ceiling(build: Path, carrier: str, *sizes: int) -> float:
+def host_ceiling(build: Path, medium: str, *sizes: int) -> float:
     """In GB/s. host_ceiling.cpp has the arguments."""
-    return float(max(json.loads(output_of(build / "bench/host-ceiling", carrier, *sizes)).values()))
+    return float(max(json.loads(output_of(build / "bench/host-ceiling", medium, *sizes)).values()))
 
 
 def gpu(build: Path, *arguments: object) -> dict[str, float]:

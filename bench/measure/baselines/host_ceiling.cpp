@@ -168,7 +168,7 @@ double time_apart(const auto& send, const auto& receive) {
   return took.count();
 }
 
-void report(const std::string& carrier, const Sizes& sizes) {
+void report(const std::string& medium, const Sizes& sizes) {
   require(std::has_single_bit(sizes.page) && sizes.page >= 256,
           "PAGE_BYTES is a power of two from 256");
   require(sizes.round % std::max(frame_bytes, sizes.page) == 0 && sizes.round > 0 &&
@@ -195,7 +195,7 @@ void report(const std::string& carrier, const Sizes& sizes) {
     if (seconds.size() > 2) std::ranges::sort(seconds);
     return static_cast<double>(sizes.round) / 1e9 / seconds[seconds.size() / 2];
   };
-  if (carrier == "ring") {
+  if (medium == "ring") {
     const auto ring = std::make_unique<Ring>();
     const auto over_ring = [&](Way way) {
       return rate(
@@ -205,7 +205,7 @@ void report(const std::string& carrier, const Sizes& sizes) {
     std::printf("{\"cached\": %.4f, \"streamed\": %.4f}\n", cached, over_ring(Way::stream));
     return;
   }
-  require(carrier == "tcp", "the carrier is tcp or ring");
+  require(medium == "tcp", "the medium is tcp or ring");
   const std::pair sockets = connected_pair();
   const auto over_socket = [&](bool packed) {
     return rate([&](Pages pages, bool sending) {

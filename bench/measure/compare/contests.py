@@ -167,9 +167,9 @@ class ContestRunner:
         if self.path.name == "rdma":
             run = partial(baselines.perftest, op, shape.pages, shape.piece, nics=self.path.nics)
             return {"perftest": lambda: run() / 1000}
-        carrier = "tcp" if self.path.name == "tcp" else "ring"
+        medium = "tcp" if self.path.name == "tcp" else "ring"
         sizes = shape.piece, shape.bytes, pool_bytes, 2
-        return {"ceiling": partial(baselines.host_ceiling, self.build, carrier, *sizes)}
+        return {"ceiling": partial(baselines.host_ceiling, self.build, medium, *sizes)}
 
     def _ping_pong(self) -> Contest:
         def one_way(pair: Pair, apart: bool) -> float:

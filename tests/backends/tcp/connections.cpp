@@ -119,7 +119,7 @@ TEST_CASE("silent, slow and malformed clients delay nobody", "[tcp]") {
   CHECK(target.poll().empty());
 }
 
-TEST_CASE("strangers are bounded in time and in number", "[tcp]") {
+TEST_CASE("unauthenticated connections are bounded in time and in number", "[tcp]") {
   Bed bed("tcp");
   const IOEngine impatient =
       bed.engine(Role::target, {.connect_timeout = std::chrono::milliseconds(20)});
