@@ -27,7 +27,7 @@ ALLOWED |= {"engine/include": PUBLIC, "engine/base": BASE}
 # The one place that is told which backends there are.
 ALLOWED["engine/api"].add("backends")
 ALLOWED |= {folder: BASE | {folder} for folder in LEAVES}
-ALLOWED["backends"] = BASE | LEAVES | {"backends"}
+ALLOWED["backends"] = BASE | {"backends"}
 ALLOWED |= {folder: PUBLIC | {folder} for folder in ("bench", "python", "examples")}
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)

@@ -2,9 +2,9 @@
 
 #include <functional>
 #include <memory>
+#include <string_view>
 #include <vector>
 
-#include <string_view>
 #include "engine/base/tracer.h"
 #include "railio/backend.h"
 #include "railio/error.h"

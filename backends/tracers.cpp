@@ -1,5 +1,4 @@
 #include "backends/builtin.h"
-
 #include "backends/library.h"
 #include "engine/base/errors.h"
 #include "engine/base/text.h"

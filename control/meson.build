@@ -1,7 +1,6 @@
 library_sources += files(
   'address.cpp',
   'crypto.cpp',
-  'unique_fd.cpp',
   'framing.cpp',
   'handshake.cpp',
   'messages.cpp',

@@ -149,8 +149,8 @@ void encode(const Message& message, Bytes& out) {
 
 Expected<Message> decode(ByteView bytes) {
   // The parser allocates for a container as soon as it reads its length, so lengths are capped.
-  const std::size_t most_items = std::min<std::size_t>(bytes.size(), 1 << 18);
-  const msgpack::unpack_limit limit(most_items, 0, bytes.size(), bytes.size(), 0, 16);
+  const std::size_t max_items = std::min<std::size_t>(bytes.size(), 1 << 18);
+  const msgpack::unpack_limit limit(max_items, 0, bytes.size(), bytes.size(), 0, 16);
   std::optional<Type> type;
   try {
     std::size_t used = 0;

@@ -417,7 +417,7 @@ struct AskShares {
   std::uint64_t region = 0;
   std::uint64_t offset = 0;
   /// The key under which an engine in the same process hands over the region directly, or 0.
-  std::uint64_t mailbox = 0;
+  std::uint64_t handoff = 0;
   /// The lane over which file descriptors are to be passed.
   std::string backend{};
   Bytes address{};

@@ -4,9 +4,11 @@
 #include <vector>
 
 #include "control/fault.h"
-#include "control/unique_fd.h"
+#include "engine/base/unique_fd.h"
 
 namespace railio::control {
+
+using detail::UniqueFd;
 
 /// An epoll set. Its own descriptor is readable while collect() would find something.
 class Poller {

@@ -67,10 +67,10 @@ class NicAssigner {
   void share(const Indices& gpus, const Indices& nics) {
     Indices picks(gpus.size());
     for (std::size_t& pick : picks) {
-      const auto least_used =
+      const auto min_used =
           std::ranges::min_element(nics, {}, [this](auto i) { return users_[i]; });
-      ++users_[*least_used];
-      pick = static_cast<std::size_t>(least_used - nics.begin());
+      ++users_[*min_used];
+      pick = static_cast<std::size_t>(min_used - nics.begin());
     }
     std::ranges::sort(picks);
     for (std::size_t i = 0; i < gpus.size(); ++i) shares[gpus[i]] = {nics[picks[i]]};

@@ -1,8 +1,7 @@
-#include "backends/gpu/device_objects.h"
-
 #include <algorithm>
 #include <bit>
 
+#include "backends/gpu/device_objects.h"
 #include "backends/gpu/spans.h"
 #include "engine/base/checked.h"
 #include "engine/base/mutex.h"

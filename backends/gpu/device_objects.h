@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-
 #include <vector>
+
 #include "backends/gpu/vendor.h"
 
 namespace railio::gpu {

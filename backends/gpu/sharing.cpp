@@ -1,11 +1,10 @@
-#include "backends/gpu/device_objects.h"
-
 #include <bit>
 #include <condition_variable>
 #include <cstring>
 #include <map>
 #include <tuple>
 
+#include "backends/gpu/device_objects.h"
 #include "engine/base/bytes.h"
 #include "engine/base/mutex.h"
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "backends/rdma/quarantine.h"
-#include "control/unique_fd.h"
 #include "engine/base/mutex.h"
+#include "engine/base/unique_fd.h"
 #include "railio/backend.h"
 
 namespace railio::rdma {
@@ -81,7 +81,7 @@ class Device {
   ibv_context* context_ = nullptr;
   OwnedPd pd_;
   std::vector<OwnedChannel> channels_;
-  std::vector<control::CloseInChild> descriptors_;
+  std::vector<detail::CloseInChild> descriptors_;
 };
 
 }  // namespace railio::rdma

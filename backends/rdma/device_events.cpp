@@ -1,10 +1,10 @@
-#include "backends/rdma/rail.h"
-
 #include <poll.h>
+
 #include <bit>
 #include <cerrno>
 
 #include "backends/rdma/errors.h"
+#include "backends/rdma/rail.h"
 
 namespace railio::rdma {
 namespace {

@@ -77,7 +77,7 @@ Result<std::vector<DmaBufs::Part>> DmaBufs::export_all() const {
   for (std::uint64_t begin = 0; begin < memory_.size;) {
     RAILIO_TRY_GET(next, gpu.runtime->export_dmabuf(gpu.device, memory_.address + begin,
                                                     memory_.size - begin));
-    parts.push_back({control::UniqueFd([&] { return next.fd; }), begin, next.offset});
+    parts.push_back({detail::UniqueFd([&] { return next.fd; }), begin, next.offset});
     begin += next.size;
   }
   return parts;

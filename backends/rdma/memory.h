@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backends/rdma/device.h"
-#include "control/unique_fd.h"
+#include "engine/base/unique_fd.h"
 
 namespace railio::rdma {
 
@@ -23,7 +23,7 @@ struct DeviceMemory {
 class DmaBufs {
  public:
   struct Part {
-    control::UniqueFd fd;
+    detail::UniqueFd fd;
     /// The offset of the part's first byte in the range, and in the dma-buf.
     std::uint64_t begin = 0;
     std::uint64_t offset = 0;

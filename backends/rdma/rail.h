@@ -2,9 +2,9 @@
 
 #include <array>
 #include <atomic>
+#include <deque>
 #include <memory>
 
-#include <deque>
 #include "backends/rdma/gpu_access.h"
 #include "railio/limits.h"
 

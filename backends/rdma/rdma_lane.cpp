@@ -1,5 +1,3 @@
-#include "backends/rdma/rail.h"
-
 #include <endian.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include "backends/rdma/errors.h"
 #include "backends/rdma/memory.h"
 #include "backends/rdma/queue_pair.h"
+#include "backends/rdma/rail.h"
 #include "backends/rdma/ring_registration.h"
 #include "engine/base/bytes.h"
 

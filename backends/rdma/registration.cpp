@@ -1,8 +1,7 @@
-#include "backends/rdma/rail.h"
-
 #include <algorithm>
 
 #include "backends/rdma/errors.h"
+#include "backends/rdma/rail.h"
 
 namespace railio::rdma {
 namespace {

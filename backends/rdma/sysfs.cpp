@@ -1,6 +1,7 @@
 #include "backends/rdma/sysfs.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
@@ -17,7 +18,6 @@
 
 #include "engine/base/folders.h"
 #include "engine/base/text.h"
-#include "topology/machine.h"
 
 namespace railio::rdma {
 namespace {
@@ -54,7 +54,7 @@ std::string pci_above(const fs::path& device) {
   std::string address;
   std::error_code error;
   for (const fs::path& part : fs::canonical(device, error)) {
-    if (topology::PciAddress::parse(part.native())) address = part;
+    if (fnmatch("[0-9a-f]*:??:??.[0-7]", part.c_str(), 0) == 0) address = part;
   }
   return address;
 }

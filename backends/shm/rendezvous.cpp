@@ -17,8 +17,8 @@
 namespace railio::shm {
 namespace {
 
-using control::UniqueFd;
 using detail::fail;
+using detail::UniqueFd;
 
 constexpr std::string_view name_prefix = ".railio-";
 /// Any process may connect, and the peer must still find room in the queue.

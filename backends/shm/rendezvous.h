@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "control/unique_fd.h"
+#include "engine/base/unique_fd.h"
 #include "railio/error.h"
 
 /// Two engines can share memory if one can connect to the other's Unix socket, in the abstract
@@ -23,8 +23,8 @@ struct ShmAddress {
 
 /// A socket between two processes of one user, and the memory that they share.
 struct Connection {
-  control::UniqueFd socket;
-  control::UniqueFd memory;
+  detail::UniqueFd socket;
+  detail::UniqueFd memory;
 };
 
 /// Listens for one connection. Its destructor removes its socket files.
@@ -42,17 +42,17 @@ class Acceptor {
   explicit Acceptor(const ShmAddress& address) : address_(address) {}
 
   ShmAddress address_;
-  std::vector<control::UniqueFd> listeners_;
+  std::vector<detail::UniqueFd> listeners_;
   std::vector<std::string> files_;
 };
 
 /// Sends `memory` to the Acceptor. The error is `not_found` if it is out of reach. Never waits.
 Result<Connection> connect(const ShmAddress& address, std::span<const std::string> folders,
-                           control::UniqueFd memory);
+                           detail::UniqueFd memory);
 
 /// These pass up to 64 descriptors over a Connection's socket. Neither waits.
-Status send_descriptors(const control::UniqueFd& socket, std::span<const int> descriptors);
-std::vector<int> take_descriptors(const control::UniqueFd& socket);
+Status send_descriptors(const detail::UniqueFd& socket, std::span<const int> descriptors);
+std::vector<int> take_descriptors(const detail::UniqueFd& socket);
 
 /// An error if a socket's path in this folder would be too long.
 Status check_folder(const std::string& folder);

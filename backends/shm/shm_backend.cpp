@@ -18,8 +18,8 @@
 namespace railio::shm {
 namespace {
 
-using control::UniqueFd;
 using detail::fail;
+using detail::UniqueFd;
 
 /// With these, the peer cannot take pages away from under a mapping.
 constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;

@@ -19,7 +19,7 @@ Settings at_any_port(const Settings& settings) {
 class TargetController {
  public:
   explicit TargetController(const Series& series)
-      : engine_(must(IOEngine::create("bench-director", options_for(series)))),
+      : engine_(must(IOEngine::create("bench-controller", options_for(series)))),
         client_(engine_, series.endpoint) {}
 
   std::pair<Node, Node> nodes() {

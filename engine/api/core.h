@@ -8,7 +8,7 @@
 namespace railio::detail {
 
 /// One engine: it owns the parts, wires them together, and starts and ends them. Only the handles
-/// use it; each part is given the others that it needs.
+/// and the doctor use it; each part is given the others that it needs.
 class Core final : public Runtime {
  public:
   static Result<std::shared_ptr<Core>> create(std::string_view name, const Options& options,
@@ -22,7 +22,7 @@ class Core final : public Runtime {
   Stats snapshot() const;
 
   // Fixed once the engine has started.
-  /// With the key even where a secret is set: then that is the key.
+  /// The engine's endpoint. If the option `secret` is set, its key is that secret.
   control::Endpoint self;
   /// As `self` would be with nothing advertised.
   control::Address listening_at;
@@ -58,7 +58,7 @@ class Core final : public Runtime {
   Status start(const Platform& platform);
   Status start_backends(const Platform& platform);
   Status listen();
-  /// It may block.
+  /// Builds the engine's introduction, which may block.
   control::Introduction introduce() const;
   void introduce_anew();
   void report_loss(PeerLost event);

@@ -139,7 +139,9 @@ Pending<Peer> IOEngine::connect_async(std::string_view endpoint,
   if (!parsed) return detail::refused<Peer>(core, detail::to_error(parsed.error()));
   const Seconds time = timeout.value_or(*core->options.connect_timeout);
   if (!(time.count() >= 0))
-    return detail::refused<Peer>(core, {ErrorCode::invalid_argument, "the timeout is negative"});
+    return detail::refused<Peer>(
+        core, detail::make_error(ErrorCode::invalid_argument,
+                                 "the timeout is {} s; it must be 0 or more", time.count()));
   auto answer = std::make_shared<detail::Answer<detail::PeerPtr>>();
   core->enter([&] {
     core->peers->connect(std::move(*parsed), time,

@@ -1,5 +1,6 @@
 // Opening channels to a peer, and accepting them at a listener.
 #include "engine/api/handles.h"
+#include "engine/base/text.h"
 
 namespace railio {
 
@@ -30,7 +31,9 @@ Result<detail::ChannelPtr> open_channel(detail::Core& core, detail::OutboundPeer
   RAILIO_TRY(detail::check_name("a listener's name", name));
   RAILIO_TRY_GET(geometry, geometry_from(options));
   const Seconds timeout = options.timeout.value_or(*core.options.connect_timeout);
-  if (!(timeout.count() >= 0)) return fail(ErrorCode::invalid_argument, "the timeout is negative");
+  if (!(timeout.count() >= 0))
+    return fail(ErrorCode::invalid_argument, "the timeout is {} s; it must be 0 or more",
+                timeout.count());
   return core.attempt([&]() -> Result<detail::ChannelPtr> {
     if (peer.ended()) return fail(*peer.ended());
     return peer.channels->open(*peer.router, std::string(name), geometry, timeout);

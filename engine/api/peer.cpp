@@ -1,4 +1,5 @@
 #include "engine/api/handles.h"
+#include "engine/base/text.h"
 
 namespace railio {
 namespace {

@@ -1,7 +1,10 @@
 #include "engine/base/host_memory.h"
 
+#include <linux/futex.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,9 +16,6 @@
 #include <memory>
 #include <optional>
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 #include "engine/base/errors.h"
 
 namespace railio::detail {

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <sys/uio.h>
+
 #include <cstddef>
 #include <memory>
-
-#include <sys/uio.h>
 #include <span>
+
 #include "railio/error.h"
 
 namespace railio::detail {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pthread.h>
+
 #include <atomic>
 #include <chrono>
 #include <mutex>

@@ -35,7 +35,7 @@ class RadixSorter {
     const unsigned bits = end_bit - first_bit;
     // Each digit's value writes to a page of its own, and many keys would miss the TLB.
     const unsigned widest =
-        keys_.size() > 1 << 18 ? 8 : std::min(most_digit_bits, bits_of(keys_.size()));
+        keys_.size() > 1 << 18 ? 8 : std::min(max_digit_bits, bits_of(keys_.size()));
     const std::uint64_t passes = divide_up(bits, widest);
     const auto digit_bits = static_cast<unsigned>(divide_up(bits, passes));
     for (unsigned shift = first_bit; shift < end_bit; shift += digit_bits)
@@ -44,13 +44,13 @@ class RadixSorter {
 
  private:
   /// The counts of a digit stay in the first-level cache.
-  static constexpr unsigned most_digit_bits = 11;
+  static constexpr unsigned max_digit_bits = 11;
 
   void sort_by_digit(unsigned shift, std::uint32_t digits) {
     const auto digit_of = [=](Key key) {
       return static_cast<std::uint32_t>(key >> shift) & (digits - 1);
     };
-    std::array<std::uint32_t, 1U << most_digit_bits> places;
+    std::array<std::uint32_t, 1U << max_digit_bits> places;
     std::fill_n(places.begin(), digits, 0);
     for (const Key key : keys_) ++places[digit_of(key)];
     for (std::uint32_t digit = 0, sum = 0; digit < digits; ++digit)

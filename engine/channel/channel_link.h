@@ -34,7 +34,7 @@ class ChannelLink final : public std::enable_shared_from_this<ChannelLink> {
   const ChannelDriverReport& report() const { return report_; }
   bool was_closed_by_peer() const { return closed_by_peer_; }
 
-  // One of these starts it.
+  // The dialler calls the first of these, and the listener the second.
   void dial(PeerContext& peer);
   void accept(Bytes address, std::unique_ptr<StreamLane> connection);
 

@@ -12,7 +12,7 @@ constexpr Duration longest_outage = std::chrono::seconds(60);
 /// A link that has lasted this long counts as stable, even if it moved nothing.
 constexpr Duration stable_after = std::chrono::seconds(30);
 constexpr Duration longest_set_up = std::chrono::minutes(10);
-constexpr unsigned most_ring_stall_factor = 8;
+constexpr unsigned max_ring_stall_factor = 8;
 
 }  // namespace
 
@@ -183,7 +183,7 @@ void ChannelState::await_link(const ChannelLink& last) {
   const bool lasted = last.has_run() && now - link_started_ >= stable_after;
   if (lasted || last.report().moved_bytes) failing_since_ = never;
   if (lasted) stall_factor_ = 1;
-  if (last.report().stalled) stall_factor_ = std::min(2 * stall_factor_, most_ring_stall_factor);
+  if (last.report().stalled) stall_factor_ = std::min(2 * stall_factor_, max_ring_stall_factor);
   // Time in which the link was idle and healthy does not count towards the outage.
   if (last.has_run() && !last.report().stalled && failing_since_ != never)
     failing_since_ += now - link_started_;

@@ -18,7 +18,7 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   ChannelState(ChannelTable& table, std::uint64_t id, std::string name, Geometry geometry);
   ~ChannelState();
 
-  // One of these starts it.
+  // The dialler calls the first of these, and the listener the second.
   void dial(Router& router, Seconds timeout);
   void answer(std::shared_ptr<ListenerState> listener, Seconds timeout);
 
@@ -75,7 +75,7 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   void counts_moved();
 
   Outcome opening;
-  /// Those that wait for a message or for credit.
+  /// Threads that wait for a message or for credit.
   WaitQueue callers;
 
  private:

@@ -1,5 +1,7 @@
 #include "engine/channel/channels.h"
 
+#include "engine/base/text.h"
+
 namespace railio::detail {
 namespace {
 

@@ -10,7 +10,7 @@ struct Signal {
   static constexpr unsigned skips_bit = Relay::credit_bits;
   static constexpr unsigned reaped_shift = skips_bit + 1;
   /// As many as the bits that are left can count.
-  static constexpr std::uint32_t most_unreaped = (1U << (32 - reaped_shift)) - 1;
+  static constexpr std::uint32_t max_unreaped = (1U << (32 - reaped_shift)) - 1;
 
   /// Credit, Piece::skips, and the count of the peer's signals that have been reaped.
   std::uint32_t immediate = 0;
@@ -19,7 +19,7 @@ struct Signal {
 
 /// One for data, one reserved for returning receive credit, and one so that two ends do not answer
 /// each other's credit for ever.
-constexpr std::uint32_t least_signals = 3;
+constexpr std::uint32_t min_signals = 3;
 /// A write and its message, on a NIC that has no immediates.
 constexpr std::uint32_t entries_for_a_piece = 2;
 
@@ -33,9 +33,9 @@ class DirectChannelDriver final : public ChannelDriver {
         relay_(std::move(relay)),
         own_keys_(lane->ring_keys()->outbound),
         peer_keys_(std::move(peer_keys)),
-        window_(std::min(lane->limits().messages, Signal::most_unreaped)),
+        window_(std::min(lane->limits().messages, Signal::max_unreaped)),
         rate_(setting_.limits),
-        queue_(std::move(lane), 0, entries_for_a_piece * Signal::most_unreaped) {}
+        queue_(std::move(lane), 0, entries_for_a_piece * Signal::max_unreaped) {}
 
   Lane& lane() override { return queue_.lane(); }
 
@@ -85,7 +85,7 @@ class DirectChannelDriver final : public ChannelDriver {
       return protocol_error("a signal has an impossible length: {} bytes", message.size);
     std::memcpy(&signal, message.bytes.data(), sizeof signal);
     const std::uint32_t newly_reaped =
-        ((signal.immediate >> Signal::reaped_shift) - peer_reaped_) & Signal::most_unreaped;
+        ((signal.immediate >> Signal::reaped_shift) - peer_reaped_) & Signal::max_unreaped;
     if (newly_reaped > sent_ - peer_reaped_)
       return protocol_error("it reaped {} signals, of {} outstanding", newly_reaped,
                             sent_ - peer_reaped_);
@@ -184,7 +184,7 @@ class DirectChannelDriver final : public ChannelDriver {
   SendQueue queue_;
   Support immediates_ = Support::unknown;
 
-  std::array<Write, Signal::most_unreaped - 1> writes_;
+  std::array<Write, Signal::max_unreaped - 1> writes_;
   std::uint64_t posted_bytes_ = 0;
   std::uint64_t moved_bytes_ = 0;
 
@@ -200,10 +200,10 @@ class DirectChannelDriver final : public ChannelDriver {
 Status check_for_rings(const DirectLane& lane) {
   if (!lane.ring_keys()) return fail(ErrorCode::unsupported, "this backend carries no channels");
   const DirectLimits limits = lane.limits();
-  if (limits.messages < least_signals || limits.send_slots < entries_for_a_piece) {
+  if (limits.messages < min_signals || limits.send_slots < entries_for_a_piece) {
     return fail(ErrorCode::unsupported,
                 "a channel needs {} receives at each end; raise completion_queue_depth",
-                least_signals);
+                min_signals);
   }
   return {};
 }

@@ -8,7 +8,7 @@ namespace {
 constexpr Duration first_retry_delay = std::chrono::milliseconds(5);
 constexpr Duration longest_retry_delay = std::chrono::seconds(1);
 /// A link that fails to open counts 1 if the cause may be transient, and otherwise 3.
-constexpr unsigned most_refusals = 9;
+constexpr unsigned max_refusals = 9;
 /// For a backend that could not carry the channel.
 constexpr Duration exclusion_time = std::chrono::minutes(1);
 
@@ -110,7 +110,7 @@ void LaneSelector::report(const ChannelLink& link) {
   if (link.report().stalled) count(link.rail().counters.stalls);
   if (link.has_run()) return;
   refusals_ += failure.code == ErrorCode::device || failure.code == ErrorCode::deadline ? 1 : 3;
-  if (refusals_ < most_refusals) return;
+  if (refusals_ < max_refusals) return;
   refusals_ = 0;
   runtime_.timers.set(exclusion_timer_, exclusion_time, [this] { retry_excluded_backends(); });
   constraints_[transport.index] = {"it cannot carry the channel: " + failure.message, failure.code,

@@ -17,7 +17,7 @@ struct PieceHeader {
 static_assert(sizeof(PieceHeader) == 16 && std::has_unique_object_representations_v<PieceHeader>);
 
 /// Credit for the other direction waits behind no more than this.
-constexpr std::uint64_t most_piece_bytes = 512 << 10;
+constexpr std::uint64_t max_piece_bytes = 512 << 10;
 constexpr int calls_in_a_round = 4;
 
 /// Pieces go from one ring to the socket, and from the socket to their place in the other.
@@ -66,7 +66,7 @@ class StreamChannelDriver final : public ChannelDriver {
   }
 
   bool start_piece(TimePoint now) {
-    const Relay::Piece piece = relay_.next_piece(most_piece_bytes);
+    const Relay::Piece piece = relay_.next_piece(max_piece_bytes);
     const bool has_update = relay_.owes_credit(now) || piece.bytes > 0;
     if (!has_update && now < ack_due_) return false;
     if (has_update) {

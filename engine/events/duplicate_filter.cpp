@@ -6,7 +6,7 @@ namespace railio::detail {
 namespace {
 
 /// A sender has fewer notifications than this under way, and asks about no others.
-constexpr std::size_t most_number_ranges = 1 << 18;
+constexpr std::size_t max_number_ranges = 1 << 18;
 
 }  // namespace
 
@@ -39,12 +39,12 @@ std::optional<Status> DuplicateFilter::outcome_of(std::uint64_t number) const {
 
 Status DuplicateFilter::once(std::uint64_t number, const std::function<Status()>& deliver) {
   if (auto earlier = outcome_of(number)) return std::move(*earlier);
-  if (seen_.ranges() >= most_number_ranges)
-    return fail(ErrorCode::exhausted, "too many notifications are out of order");
+  if (seen_.ranges() >= max_number_ranges)
+    return fail(ErrorCode::exhausted, "over {} notifications are out of order", max_number_ranges);
   seen_.insert(number);
   Status outcome = deliver();
   if (outcome) return outcome;
-  if (refused_.ranges() == most_number_ranges) refused_.forget_lowest_range();
+  if (refused_.ranges() == max_number_ranges) refused_.forget_lowest_range();
   refused_.insert(number);
   last_refusal_ = outcome.error().code;
   return outcome;

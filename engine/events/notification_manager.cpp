@@ -3,7 +3,7 @@
 namespace railio::detail {
 namespace {
 
-constexpr std::size_t most_unread_bytes = 64 << 20;
+constexpr std::size_t max_unread_bytes = 64 << 20;
 
 }  // namespace
 
@@ -35,7 +35,7 @@ Status NotificationManager::deliver(Notification notification) {
 
 Status NotificationManager::check_room(std::size_t bytes) const {
   const std::size_t count = events_.size() + tags_.size();
-  if (count < *runtime_.options.max_events && bytes_ + bytes <= most_unread_bytes) return {};
+  if (count < *runtime_.options.max_events && bytes_ + bytes <= max_unread_bytes) return {};
   return fail(ErrorCode::exhausted,
               "{} events of {} bytes in all are unread, or due from tags; call poll(), or raise "
               "max_events",
@@ -59,7 +59,7 @@ void NotificationManager::finish_all(const Error& error) {
 void NotificationManager::peer_lost(PeerLost event) {
   if (!runtime_.is_open()) return;
   ++runtime_.counters->peers_lost;
-  // Nobody can be refused here, so a full queue has room left for every present peer.
+  // A loss cannot be refused, so a full queue keeps room for every present peer.
   if (events_.size() < *runtime_.options.max_events + 2 * *runtime_.options.max_peers)
     return push(std::move(event));
   runtime_.log(LogLevel::error, "no room to report the loss of '{}'; call poll()", event.name);

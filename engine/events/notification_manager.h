@@ -40,7 +40,7 @@ class NotificationManager {
   Runtime& runtime_;
   std::vector<Event> events_;
   std::size_t bytes_ = 0;
-  /// Of the work that is not final.
+  /// The tags of unfinished work.
   std::unordered_multiset<std::uint64_t> tags_;
   bool warned_ = false;
   ReadyFlag flag_;

@@ -35,7 +35,7 @@ bool Claims::may_move(std::uint64_t lease, std::uint64_t id, bool needs_claim) {
   return false;
 }
 
-// It must not overtake a request for the claim that it ends.
+// A notification must not overtake the ClaimLease of the claim that it ends.
 bool Claims::may_notify(std::uint64_t lease, std::uint64_t id) const {
   const Claim& claim = claims_.at(lease);
   return claim.work.begin()->first == id && claim.state != Claim::State::asked && !claim.failure;
@@ -60,7 +60,7 @@ void Claims::fail(std::uint64_t lease, const Error& cause) {
   if (!has_room_for(lease)) return peer_.send(control::FailLease{lease, to_wire(cause)});
   Claim& claim = claims_[lease];
   if (std::exchange(claim.reported, true)) return;
-  // Even to an owner that has ended the lease, which may have taken it for complete.
+  // Sent even if the lease has ended, since its owner may think that it succeeded.
   peer_.send(control::FailLease{lease, to_wire(cause)});
   if (claim.ended) return;
   ++reports_;

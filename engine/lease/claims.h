@@ -15,7 +15,7 @@ using FailedLeases = RecentSet<std::pair<std::uint64_t, std::uint64_t>>;
 class LeasedWork {
  public:
   virtual ~LeasedWork() = default;
-  /// What it was waiting for may have come.
+  /// Retries the operation, since what it waits for may have happened.
   virtual void proceed() = 0;
   virtual void lease_ended(const Error& why) = 0;
 };
@@ -37,22 +37,22 @@ class Claims {
                            bool notifies);
   /// Whether it may start to move. If it `needs_claim` and there is none, this asks for one.
   bool may_move(std::uint64_t lease, std::uint64_t id, bool needs_claim);
-  /// Those that came with the claim, if any did.
+  /// The terms that came with the claim, if any.
   const std::optional<LeaseTerms>& terms(std::uint64_t lease) const {
     return claims_.at(lease).terms;
   }
   bool may_notify(std::uint64_t lease, std::uint64_t id) const;
   /// The owner will take no frames until the lease has been claimed by a message.
   void require_claim(std::uint64_t lease) { claims_.at(lease).must_ask = true; }
-  /// For one that is final and fenced. A failure has been given to fail() by then.
+  /// Removes a final, fenced operation. If it failed, fail() has been called already.
   void remove(std::uint64_t lease, std::uint64_t id, bool succeeded);
 
-  /// Something under the lease has failed or been refused, so that it must not end well.
+  /// Reports a failed or refused operation, so that the lease cannot succeed.
   void fail(std::uint64_t lease, const Error& cause);
   void on(const control::LeaseClaimed& claimed);
   void on(const control::LeaseEnded& ended);
   void on(const control::LeaseStands& answer);
-  /// For when all its operations are being stopped: another connection may be made before they end.
+  /// Marks all leases in use as failed, since a new connection may come before their work ends.
   void mark_all_failed();
   bool awaits_owner() const { return reports_ > 0; }
   void clear() { claims_.clear(), reports_ = 0; }
@@ -64,7 +64,7 @@ class Claims {
     State state = State::none;
     bool must_ask = false;
     std::optional<LeaseTerms> terms;
-    /// Those that are not final, and those of them that notify.
+    /// The unfinished operations, and the ids of those that notify.
     std::map<std::uint64_t, std::shared_ptr<LeasedWork>> work;
     std::set<std::uint64_t> notifiers;
     /// It is kept until the owner has answered its report. Until then a notification on a
@@ -75,7 +75,7 @@ class Claims {
   };
 
   bool has_room_for(std::uint64_t lease) const;
-  /// Lets those go on that may have been waiting, up to the first that notifies.
+  /// Resumes waiting operations, up to the first that notifies.
   void resume(std::uint64_t lease);
   void forget_if_idle(std::uint64_t lease);
 

@@ -36,11 +36,11 @@ constexpr bool can_enter(LeasePhase next, LeasePhase from) {
 /// A lease of this engine. Its outcome is its end, once that is fenced.
 struct LeaseState : Outcome, LeaseEntry {
   enum class Claim : std::uint8_t {
-    /// Through frames, which the gate can stop with no message to their sender.
+    /// The holder sends frames, which the gate can stop without a message.
     implicit,
-    /// It has asked, and the owner's GPU work has not ended.
+    /// The holder has asked, and the owner's GPU work has not finished.
     waiting,
-    /// Its NIC may be at work.
+    /// The holder's NIC may be accessing the memory.
     granted,
   };
 
@@ -55,10 +55,10 @@ struct LeaseState : Outcome, LeaseEntry {
     std::size_t notification_bytes = 0;
     /// By their peers' ids.
     std::map<std::uint64_t, Claimant> claimants;
-    /// Once it has ended: why it did not end well.
+    /// Why the lease failed, once it has ended.
     std::optional<Error> failure;
     TimerId expiry;
-    /// The caller has a way of its own to hear of the end.
+    /// The caller learns of the end by a tag or a Completion, so no destructor waits.
     bool watched = false;
   };
 

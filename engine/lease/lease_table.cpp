@@ -1,4 +1,6 @@
 #include "engine/lease/lease_table.h"
+
+#include "engine/base/text.h"
 #include "engine/lease/lease.h"
 
 namespace railio::detail {
@@ -7,7 +9,7 @@ namespace {
 using ClaimKind = LeaseState::Claim;
 
 /// Of the notifications of all leases that have not ended, each counting this much more.
-constexpr std::size_t most_lease_notification_bytes = 256 << 20;
+constexpr std::size_t max_lease_notification_bytes = 256 << 20;
 constexpr std::size_t notification_overhead = 256;
 
 Error failed_by(const LeaseHolder& holder, const Error& cause) {
@@ -112,7 +114,7 @@ Status LeaseTable::notify(const LeaseHolder& holder, std::uint64_t id, std::uint
   const LeasePtr lease = standing(id);
   if (!lease) return fail(unknown_lease());
   if (lease->shared) return events_.deliver(std::move(notification));
-  // It follows all that its sender had under the lease.
+  // A notification comes after all of its sender's transfers under the lease.
   remove_claim(lease, holder.peer.id());
   if (notification.error) {
     end(lease, failed_by(holder, *notification.error));
@@ -144,7 +146,7 @@ Status LeaseTable::count_notification(LeaseState& lease, std::uint32_t expect,
     return fail(ErrorCode::exhausted, "a lease takes at most {} notifications",
                 limits::lease_notifications);
   const std::size_t bytes = notification.payload.size() + notification_overhead;
-  if (notification_bytes_ + bytes > most_lease_notification_bytes) {
+  if (notification_bytes_ + bytes > max_lease_notification_bytes) {
     ++runtime_.counters->notifications_refused;
     return fail(ErrorCode::exhausted, "the open leases hold {} MiB of notifications",
                 notification_bytes_ >> 20U);
@@ -171,7 +173,7 @@ void LeaseTable::revoke(const LeasePtr& lease, const Error& why) {
 
 void LeaseTable::end(const LeasePtr& lease, const std::optional<Error>& failure) {
   LeaseState::Progress& progress = *lease->progress;
-  // Until it is fenced, a good end may turn out to have cut another holder's transfer short.
+  // Until the fence, a success can still become a failure, if it cut off another holder.
   if (!progress.failure && !lease->done()) progress.failure = failure;
   if (lease->has_ended()) return;
   lease->phase.enter(LeasePhase::recalling);

@@ -18,7 +18,7 @@ class LeaseTable {
   // The owner's side.
   Status open(const LeasePtr& lease, Seconds ttl);
   Status renew(std::uint64_t id, Seconds ttl);
-  /// Does nothing to one that has ended already.
+  /// Does nothing if the lease has ended.
   void revoke(const LeasePtr& lease, const Error& why);
   void close_all(const Error& why);
 
@@ -30,7 +30,7 @@ class LeaseTable {
   Status notify(const LeaseHolder& holder, std::uint64_t id, std::uint32_t expect,
                 Notification notification);
   void fail_for(const LeaseHolder& holder, std::uint64_t id, const Error& cause);
-  /// When a holder has gone, and later, when its lanes are closed.
+  /// Called when a holder disconnects, and then when its lanes are closed.
   void holder_left(const LeaseHolder& holder, const Error& why);
   void holder_fenced(const LeaseHolder& holder);
 
@@ -45,7 +45,7 @@ class LeaseTable {
   void expire_after(const LeasePtr& lease, Seconds ttl);
   void grant_waiting(LeaseState& lease);
   Status count_notification(LeaseState& lease, std::uint32_t expect, Notification notification);
-  /// With no `failure`, it ends well. The first failure stands.
+  /// The lease succeeds if no `failure` is given. Only the first failure is kept.
   void end(const LeasePtr& lease, const std::optional<Error>& failure);
   void recall(const LeasePtr& lease, LeaseHolder& holder);
   void drain_if_released(const LeasePtr& lease);

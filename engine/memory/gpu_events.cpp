@@ -42,7 +42,7 @@ void GpuEvents::apply(std::vector<Waiting>& polled) {
     each.then(each.fired ? Status() : fail(about("after", each.fired.error())));
   }
   if (waiting_.empty()) return;
-  // All have their turn about as often as one alone would.
+  // Each event is polled about as often as it would be alone.
   const auto polls = static_cast<int>(divide_up(waiting_.size(), events_in_a_poll));
   runtime_.timers.set(timer_, now + poll_interval((now - changed_) / polls), [this] { poll(); });
 }

@@ -24,7 +24,7 @@ struct RegionState : Outcome {
   };
 
   struct Use {
-    /// The caller asked for the closing, and so has its own way to hear of the end.
+    /// The caller closed it and has a Completion, so no destructor waits.
     bool closed_by_caller = false;
     /// The caller's handle, and each session that has a handle or a transfer.
     std::size_t holds = 0;

@@ -23,7 +23,7 @@ class RegionTable {
 
   /// Drops a hold, and closes the region if that was the last.
   void release(const RegionPtr& region);
-  /// Starts closing it. Its outcome tells when that is through.
+  /// Starts closing the region. Its outcome is set when that has finished.
   void close(const RegionPtr& region);
   void close_all();
   /// For an engine that has failed, and then for one whose threads have ended too.

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+
 #include "engine/base/weak_list.h"
 #include "engine/runtime/runtime.h"
 
@@ -36,7 +37,7 @@ class RegionUser {
   virtual void release_region(std::uint64_t region, const Error& why, Task released) = 0;
 };
 
-/// Has all the users let go, and defers `then` once they have.
+/// Asks all users to release the region, and defers `then` once they have.
 void release_from_users(Monitor& monitor, const WeakList<RegionUser>& users, std::uint64_t region,
                         const Error& why, Task then);
 
@@ -66,7 +67,7 @@ class Recalls {
   Recalls(Runtime& runtime, Fence fence) : runtime_(runtime), fence_(std::move(fence)) {}
 
   void start(Key key, Recall recall);
-  /// Does nothing for one that was not started.
+  /// Does nothing for a recall that was not started.
   void complete(Key key);
   /// For a peer that is gone. It must be called before this is destroyed.
   void complete_all();

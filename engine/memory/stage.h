@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <tuple>
+
 #include "engine/base/pool.h"
 #include "railio/backend.h"
 #include "railio/gpu.h"

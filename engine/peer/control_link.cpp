@@ -58,10 +58,12 @@ Result<bool> ControlLink::count_received(const control::Message& message) {
   const auto* heartbeat = std::get_if<control::Heartbeat>(&message);
   const auto* resume = std::get_if<control::Resume>(&message);
   if (std::holds_alternative<control::Refusal>(message)) return true;
-  // What comes at first may have been on its way when the peer died.
+  // Early messages may have been in flight when the peer died, so they prove nothing.
   if (is_loss_reported() && runtime_.now() > later(loss_reported_, *runtime_.options.fence_timeout))
     loss_reported_ = never;
-  if (resuming_ != (resume != nullptr)) return protocol_error("it resumed out of turn");
+  if (resuming_ != (resume != nullptr))
+    return protocol_error(resuming_ ? "a new connection did not start with Resume"
+                                    : "it sent Resume on an established connection");
   if (heartbeat == nullptr && resume == nullptr) {
     if (retransmit_.count(message)) send_heartbeat(false);
     return true;
@@ -102,7 +104,7 @@ bool ControlLink::are_paths_idle() const {
   return std::ranges::all_of(paths, [](const auto& path) { return path.second->is_idle(); });
 }
 
-// They hold the peer, which should last no longer than its handles.
+// The paths hold the peer, which should last no longer than its handles.
 bool ControlLink::drop_idle_paths() {
   if (are_paths_idle()) paths.clear();
   return paths.empty();

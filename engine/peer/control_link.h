@@ -40,7 +40,7 @@ class ControlLink : public PeerContext, public Observer {
   /// Ends the conversation.
   void close_link(const Error& why);
   void close_paths(const Error& why);
-  /// For one that is disconnected. Says whether they are gone.
+  /// Frees a disconnected peer's path state if it is idle. Says whether none is left.
   bool drop_idle_paths();
   bool is_loss_reported() const { return loss_reported_ != never; }
   std::shared_ptr<Observer> observer() { return share<Observer>(this); }

@@ -98,8 +98,8 @@ void InboundPeer::on(const control::FindRegions& request) {
       for (const RegionPtr& region : *found) give_keys(region);
       return;
     }
-    found =
-        fail(ErrorCode::exhausted, "its regions do not fit in one answer; ask for them by name");
+    found = fail(ErrorCode::exhausted,
+                 "its {} regions do not fit in one answer; ask for them by name", found->size());
   }
   send(control::RegionList{request.request, to_wire(found.error()), {}});
 }
@@ -168,7 +168,7 @@ void InboundPeer::disconnect(const std::optional<Error>& cause) {
     return loss_.value_or(make_error(ErrorCode::peer_lost, "{} {}", label(), how));
   };
   if (cause) loss_ = gone("is lost: " + cause->message);
-  // One that was only slow should learn that it was dropped, and not think that we have closed.
+  // A peer that was only slow must learn that it was dropped, and that we have not closed.
   try_send(loss_ ? control::Message(control::Refusal{0, loss_->message}) : control::Goodbye{});
   const Error why = ended_->emplace(gone("has disconnected"));
   close_link(why);

@@ -35,7 +35,7 @@ class InboundPeer final : public ControlLink, public RegionUser {
   void close_channels_and_paths(const Error& why);
   void hang_up() { disconnect(std::nullopt); }
   void lose(const Error& cause) override { disconnect(cause); }
-  /// The same, for one that has begun a new conversation, and so is not reported as lost.
+  /// Disconnects a peer that has begun a new conversation. It is not reported as lost.
   void supersede();
 
   ConnectionId first_connection() const { return first_connection_; }
@@ -82,7 +82,7 @@ class InboundPeer final : public ControlLink, public RegionUser {
   ConnectionId newest_connection_ = 0;
   /// While the link has no connection.
   TimerId grace_timer_;
-  /// Set if it has not left by agreement.
+  /// Set if the peer left without a Goodbye.
   std::optional<Error> loss_;
   bool is_superseded_ = false;
 

@@ -5,7 +5,7 @@
 namespace railio::detail {
 namespace {
 
-constexpr std::size_t most_arrivals = 1 << 14;
+constexpr std::size_t max_arrivals = 1 << 14;
 
 }  // namespace
 
@@ -13,7 +13,7 @@ control::Expected<void> InboundPeers::admit(const control::PeerIdentity& party) 
   using enum control::Reason;
   if (const Status sound = check(party.introduction); !sound)
     return control::fault(malformed, sound.error().message);
-  if (arrivals_.size() >= most_arrivals)
+  if (arrivals_.size() >= max_arrivals)
     return control::fault(exhausted, "too many connections are opening");
   if (party.connection == 0) return check_room(party.introduction.incarnation);
   if (joined_by(party) == nullptr) return control::fault(stale, "it has given up on this engine");

@@ -37,7 +37,7 @@ class InboundPeers final : public Observer {
   InboundPeer* joined_by(const control::PeerIdentity& party) const;
   void begin(ConnectionId id);
   void ended(std::uint64_t incarnation);
-  /// False if it was none.
+  /// False if `id` is not an arrival.
   bool forget_arrival(ConnectionId id);
   void reject(ConnectionId id);
 

@@ -112,8 +112,8 @@ void OutboundPeer::on_silence() {
 
 // Attempts overlap, since TCP would wait a whole second for a lost SYN.
 void OutboundPeer::redial() {
-  constexpr std::size_t most_at_once = 6;
-  if (redials_.size() == most_at_once) {
+  constexpr std::size_t max_at_once = 6;
+  if (redials_.size() == max_at_once) {
     context_.control.close(redials_.front());
     redials_.pop_front();
   }
@@ -206,7 +206,7 @@ void OutboundPeer::advance() {
   conclude_conversation();
 }
 
-// All that points back to the peer goes, so that it lasts no longer than its handles.
+// Drops every reference back to the peer, so that it lasts no longer than its handles.
 void OutboundPeer::conclude_conversation() {
   const PeerPtr self = share(this);
   sessions->clear_cache();

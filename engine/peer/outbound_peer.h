@@ -51,7 +51,7 @@ class OutboundPeer final : public ControlLink, public Outcome {
   const control::Endpoint& endpoint() const { return endpoint_; }
   /// Where it last answered, for that incarnation alone.
   control::Endpoint reached() const { return {reached_, id(), endpoint_.key}; }
-  /// Some were under way when it was lost, and only the next conversation fences those.
+  /// Writes were in flight when the peer was lost, and only the next conversation fences them.
   bool has_unfenced_writes() const { return has_unfenced_writes_; }
   /// A closing peer's channels may need new lanes to deliver what they have.
   bool needs_lanes() const override { return !ended() || (!lost() && !channels->empty()); }

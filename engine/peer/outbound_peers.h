@@ -18,7 +18,7 @@ class OutboundPeers final : OutboundPeer::Owner {
   void connect(control::Endpoint endpoint, Seconds timeout, Connected connected);
   void close_all(const Error& why);
 
-  /// Those whose conversations are not over, by incarnation.
+  /// The peers whose conversations are not over, by incarnation.
   const std::map<std::uint64_t, PeerPtr>& all() const { return peers_; }
 
  private:
@@ -27,7 +27,7 @@ class OutboundPeers final : OutboundPeer::Owner {
   struct Lost {
     std::weak_ptr<OutboundPeer> peer;
     control::Endpoint endpoint;
-    /// With these, it is remembered though it has been closed or dropped.
+    /// A peer with unfenced writes stays listed even after it is closed or its handles are gone.
     bool has_unfenced_writes = false;
     TimePoint since;
     TimerId timer{};
@@ -44,7 +44,7 @@ class OutboundPeers final : OutboundPeer::Owner {
   bool is_busy(std::uint64_t id) const;
   void redial_later(std::uint64_t id);
   void redial(std::uint64_t id);
-  /// For a lost one that is fenced, or is taken for dead.
+  /// Stops dialling a lost peer that is fenced or presumed dead, and releases its channels.
   void give_up_on(std::uint64_t id);
 
   const OutboundPeer::Collaborators engine_;
@@ -52,12 +52,12 @@ class OutboundPeers final : OutboundPeer::Owner {
   const InboundPeers& inbound_;
   std::map<std::uint64_t, PeerPtr> peers_;
   std::map<std::uint64_t, Lost> lost_;
-  /// Those that have been sent Begin, and have not answered.
+  /// The peers that have been sent Begin, and have not answered.
   std::set<std::uint64_t> beginning_;
   std::uint64_t last_conversation_ = 0;
   /// By endpoint, so that callers who ask for the same one share a connection.
   std::map<std::string, std::shared_ptr<Dial>> dials_;
-  /// Those that are connected, and wait for their turn to send Begin.
+  /// Connected dials that wait for their turn to send Begin.
   WeakList<Dial> waiting_;
 };
 

@@ -3,7 +3,7 @@
 namespace railio::detail {
 namespace {
 
-constexpr std::size_t most_lookups = 2 * limits::regions;
+constexpr std::size_t max_lookups = 2 * limits::regions;
 
 }  // namespace
 
@@ -17,7 +17,7 @@ void RemoteRegions::find(control::FindRegions request, Found found) {
   if (const auto& ended = peer_.ended()) return found(fail(*ended));
   if (RemotePtr region = cached(request)) return found(std::vector{std::move(region)});
   const std::uint64_t number = request.request = ++last_request_;
-  if (lookups_.size() >= most_lookups || !peer_.try_send(request))
+  if (lookups_.size() >= max_lookups || !peer_.try_send(request))
     return found(fail(ErrorCode::exhausted, "too many requests to {} are waiting", peer_.label()));
   const Seconds timeout = *runtime_.options.connect_timeout;
   const auto give_up = [this, number, timeout] {

@@ -1,12 +1,11 @@
 // Most layouts nest: each step of an outer dimension passes all that the inner ones span. That
 // proves them free of overlap from their strides and one sort of their indices. Only the others
 // have their pieces listed and sorted, once for each group of blocks that lie among each other.
-#include "engine/plan/planner.h"
-
 #include <algorithm>
 
 #include "engine/base/errors.h"
 #include "engine/base/radix_sort.h"
+#include "engine/plan/planner.h"
 #include "railio/limits.h"
 
 namespace railio::detail {
@@ -41,7 +40,7 @@ struct Extent {
 /// size, and whether it is written.
 struct KeyFormat {
   std::size_t count = 0;
-  std::uint64_t least_start = 0;
+  std::uint64_t min_start = 0;
   /// Low bits that are the same in all starts and 0 in all sizes, and are left out.
   unsigned alignment = 0;
   unsigned start_shift = 0;
@@ -142,7 +141,7 @@ class OverlapCheck {
     }
     if (plan_.indices[side].size() > 1) {
       dimensions.push_back(
-          {least_gap() * stride, (indices_[side].second - indices_[side].first) * stride});
+          {min_gap() * stride, (indices_[side].second - indices_[side].first) * stride});
     }
     std::ranges::sort(dimensions, {}, &Dimension::step);
     return std::ranges::all_of(dimensions, [&](const Dimension& dimension) {
@@ -151,8 +150,8 @@ class OverlapCheck {
   }
 
   /// The least difference between two of the destination's indices.
-  std::uint64_t least_gap() {
-    if (least_gap_) return *least_gap_;
+  std::uint64_t min_gap() {
+    if (min_gap_) return *min_gap_;
     const std::vector<std::uint64_t>& indices = plan_.indices[destination_];
     RadixSorter<std::uint64_t> sorter(indices.size());
     std::ranges::copy(indices, sorter.keys().begin());
@@ -160,7 +159,7 @@ class OverlapCheck {
     const std::span sorted = sorter.keys();
     std::uint64_t gap = ~std::uint64_t{0};
     for (std::size_t i = 1; i < sorted.size(); ++i) gap = std::min(gap, sorted[i] - sorted[i - 1]);
-    return least_gap_.emplace(gap);
+    return min_gap_.emplace(gap);
   }
 
   Status check_pieces(Areas areas) const {
@@ -170,7 +169,7 @@ class OverlapCheck {
         : format.bits < 64 ? find_shared_byte<std::uint64_t>(areas, format)
                            : find_shared_byte<WideKey>(areas, format);
     if (shared) return refusal(areas, *shared);
-    if (format.count < most_extents()) return {};
+    if (format.count < max_extents()) return {};
     return fail(ErrorCode::exhausted,
                 "over {} of its pieces lie among each other in no regular way, which is too many "
                 "to check for overlap; split the transfer, or set allow_overlap",
@@ -179,28 +178,28 @@ class OverlapCheck {
 
   KeyFormat format_for(Areas areas) const {
     std::size_t count = 0;
-    std::uint64_t least_start = ~std::uint64_t{0};
-    std::uint64_t least_size = least_start;
+    std::uint64_t min_start = ~std::uint64_t{0};
+    std::uint64_t min_size = min_start;
     std::uint64_t first_start = 0;
     std::uint64_t last_start = 0;
     std::uint64_t start_bits = 0;
     std::uint64_t size_bits = 0;
     for_each_extent(areas, [&](const Extent& extent) {
       if (count++ == 0) first_start = extent.start;
-      least_start = std::min(least_start, extent.start);
+      min_start = std::min(min_start, extent.start);
       last_start = std::max(last_start, extent.start);
-      least_size = std::min(least_size, extent.size);
+      min_size = std::min(min_size, extent.size);
       start_bits |= extent.start ^ first_start;
       size_bits |= extent.size;
     });
     const auto alignment = static_cast<unsigned>(std::countr_zero(start_bits | size_bits));
     const unsigned shift = bits_of(size_bits >> alignment) + 1;
     return {count,
-            least_start,
+            min_start,
             alignment,
             shift,
-            shift + bits_of(least_size >> alignment) - 1,
-            shift + bits_of((last_start - least_start) >> alignment)};
+            shift + bits_of(min_size >> alignment) - 1,
+            shift + bits_of((last_start - min_start) >> alignment)};
   }
 
   /// The address of a byte that is written, and also read or written again.
@@ -209,7 +208,7 @@ class OverlapCheck {
     RadixSorter<Key> sorter(format.count);
     for_each_extent(areas, [format, next = sorter.keys().data(),
                             to = destination_](const Extent& extent) mutable {
-      const auto start = static_cast<Key>((extent.start - format.least_start) >> format.alignment);
+      const auto start = static_cast<Key>((extent.start - format.min_start) >> format.alignment);
       const auto size = static_cast<Key>(extent.size >> format.alignment);
       *next++ = start << format.start_shift | size << 1U | (extent.area->side == to ? 1U : 0U);
     });
@@ -225,21 +224,21 @@ class OverlapCheck {
       const std::uint64_t end = start + static_cast<std::uint64_t>(key >> 1U & size_mask);
       const bool is_written = (key & 1U) != 0;
       if (const Farthest rival = is_written ? any : written; start < rival.end)
-        return format.least_start + (std::max(start, rival.start) << format.alignment);
+        return format.min_start + (std::max(start, rival.start) << format.alignment);
       if (end > any.end) any = {start, end};
       if (is_written) written = {start, end};
     }
     return std::nullopt;
   }
 
-  std::size_t most_extents() const {
+  std::size_t max_extents() const {
     return std::max(limits::irregular_pieces, 2 * plan_.indices[0].size()) + 1;
   }
 
-  /// Those that are written come first. It stops at most_extents().
+  /// Those that are written come first. It stops at max_extents().
   template <class Visit>
   void for_each_extent(Areas areas, Visit visit) const {
-    std::size_t left = most_extents();
+    std::size_t left = max_extents();
     for (const bool is_written : {true, false}) {
       for (const Area& area : areas) {
         if ((area.side == destination_) == is_written) left = visit_area(area, left, visit);
@@ -305,7 +304,7 @@ class OverlapCheck {
   const Side destination_;
   /// The least and the greatest index.
   BothSides<std::pair<std::uint64_t, std::uint64_t>> indices_{};
-  std::optional<std::uint64_t> least_gap_;
+  std::optional<std::uint64_t> min_gap_;
 };
 
 }  // namespace

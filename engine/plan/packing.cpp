@@ -1,5 +1,4 @@
 #include "engine/plan/planner.h"
-
 #include "engine/plan/runs.h"
 
 namespace railio::detail {
@@ -20,18 +19,18 @@ double count_runs(const Plan& plan, Range range, Side side, Slice& scratch) {
 
 bool is_faster_packed(const Plan& plan, const PackingRates& rates, std::uint64_t gather_entries) {
   const auto bytes = static_cast<double>(plan.bytes);
-  const double least_requests =
+  const double min_requests =
       std::max(packing_requests, (bytes / rates.packed() + packing_seconds) * rates.posting);
   double pieces = 0;
   for (const Plan::Block& block : plan.blocks) pieces += block.count;
   if (!plan.dense[local_side] || !plan.dense[remote_side])
     pieces *= static_cast<double>(plan.rows_per_page);
-  if (pieces <= least_requests) return false;
+  if (pieces <= min_requests) return false;
 
   // Pieces that touch make fewer requests. A few samples tell that, at a cost that has a bound.
-  constexpr std::uint64_t most_samples = 4;
+  constexpr std::uint64_t max_samples = 4;
   constexpr double pieces_in_a_sample = 256;
-  const std::uint64_t samples = pieces > most_samples * pieces_in_a_sample ? most_samples : 1;
+  const std::uint64_t samples = pieces > max_samples * pieces_in_a_sample ? max_samples : 1;
   const double share = samples == 1 ? 1 : pieces_in_a_sample / pieces;
   Slice scratch;
   double requests = 0;
@@ -44,7 +43,7 @@ bool is_faster_packed(const Plan& plan, const PackingRates& rates, std::uint64_t
         count_runs(plan, range, local_side, scratch) / static_cast<double>(gather_entries));
     sampled += static_cast<double>(range.size());
   }
-  return requests * bytes > least_requests * sampled;
+  return requests * bytes > min_requests * sampled;
 }
 
 }  // namespace railio::detail

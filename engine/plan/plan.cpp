@@ -32,9 +32,9 @@ Checked Plan::page_extent(Side side, std::uint64_t size) const {
   return extent;
 }
 
-Range cut(const Plan& plan, std::uint64_t begin, std::uint64_t most_bytes, SliceUse use) {
+Range cut(const Plan& plan, std::uint64_t begin, std::uint64_t max_bytes, SliceUse use) {
   if (begin >= plan.bytes) return {begin, begin};
-  const std::uint64_t limit = begin + std::min(most_bytes, plan.bytes - begin);
+  const std::uint64_t limit = begin + std::min(max_bytes, plan.bytes - begin);
   const Plan::Block* const first = plan.block_at(begin);
   // Each uneven page may need a segment of its own.
   std::uint32_t pages_left = plan.starts.empty() ? Slice::max_indices(use) : Slice::max_segments;

@@ -71,9 +71,9 @@ struct Plan {
 /// What a slice is for, which decides how many pages it may have.
 enum class SliceUse : std::uint8_t { frame, mapped, scope };
 
-/// The chunk that starts at `begin`: at most `most_bytes`, few enough pages for one slice, and
+/// The chunk that starts at `begin`: at most `max_bytes`, few enough pages for one slice, and
 /// ending between pages if a whole one fits.
-Range cut(const Plan& plan, std::uint64_t begin, std::uint64_t most_bytes,
+Range cut(const Plan& plan, std::uint64_t begin, std::uint64_t max_bytes,
           SliceUse use = SliceUse::frame);
 
 }  // namespace railio::detail

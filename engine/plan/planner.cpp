@@ -14,7 +14,7 @@ using Values = std::vector<std::uint64_t>;
 
 constexpr BothSides<Side> sides = {local_side, remote_side};
 constexpr BothSides<std::string_view> side_name = {"local", "remote"};
-constexpr std::uint64_t most_bytes = std::uint64_t{1} << 62U;
+constexpr std::uint64_t max_bytes = std::uint64_t{1} << 62U;
 static_assert(limits::row_dimensions == Segment::max_dimensions);
 
 Status load(const Integers& from, std::string_view what, Values& to) {
@@ -73,7 +73,7 @@ tl::unexpected<Error> out_of_range(std::string_view what, const PairBounds& pair
 }
 
 Status append(Plan& plan, Plan::Block block, Checked bytes) {
-  if (!(bytes + plan.bytes).at_most(most_bytes))
+  if (!(bytes + plan.bytes).at_most(max_bytes))
     return fail(ErrorCode::invalid_argument, "the transfer's total size overflows");
   if (bytes.value() == 0) return {};
   block.begin = plan.bytes;

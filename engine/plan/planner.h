@@ -1,10 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <string_view>
 
-#include <algorithm>
 #include "engine/plan/plan.h"
 #include "railio/error.h"
 #include "railio/layout.h"

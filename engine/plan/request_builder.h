@@ -16,7 +16,7 @@ struct PairKeys {
 /// local runs that match it; none crosses from one key's span to the next, or passes a limit. Pure.
 class RequestBuilder {
  public:
-  void start(const Plan& plan, Range range, BothSides<PairKeys> keys, std::uint32_t most_bytes) {
+  void start(const Plan& plan, Range range, BothSides<PairKeys> keys, std::uint32_t max_bytes) {
     for (const Side side : {local_side, remote_side}) {
       Cursor& cursor = cursors_[side];
       cursor.slice.assign(plan, range, side);
@@ -25,7 +25,7 @@ class RequestBuilder {
       cursor.held = 0;
       cursor.table = nullptr;
     }
-    most_bytes_ = most_bytes;
+    max_bytes_ = max_bytes;
     left_ = range.size();
   }
 
@@ -33,7 +33,7 @@ class RequestBuilder {
 
   /// Fills in the request's memory, using a prefix of `entries`. Returns its bytes.
   [[gnu::flatten]] std::uint32_t next(WorkRequest& request, std::span<GatherEntry> entries) {
-    const GatherEntry remote = cursors_[remote_side].peek(most_bytes_);
+    const GatherEntry remote = cursors_[remote_side].peek(max_bytes_);
     std::uint32_t bytes = 0;
     std::size_t used = 0;
     while (bytes < remote.length && used < entries.size()) {
@@ -80,7 +80,7 @@ class RequestBuilder {
   };
 
   BothSides<Cursor> cursors_;
-  std::uint32_t most_bytes_ = 0;
+  std::uint32_t max_bytes_ = 0;
   std::uint64_t left_ = 0;
 };
 

@@ -8,7 +8,7 @@ namespace railio::detail {
 namespace {
 
 /// Only rows that overlap or interleave need more than one try for each axis.
-constexpr int most_tries = 1 << 16;
+constexpr int max_tries = 1 << 16;
 
 }  // namespace
 
@@ -17,9 +17,9 @@ ScopeSet::PageList::PageList(std::span<const std::uint64_t> indices)
   std::ranges::sort(sorted);
   sorted.erase(std::unique(sorted.begin(), sorted.end()), sorted.end());
   for (std::size_t i = 1; i < sorted.size(); ++i)
-    least_gap = i == 1 ? sorted[1] - sorted[0] : std::min(least_gap, sorted[i] - sorted[i - 1]);
-  constexpr std::uint64_t most_bits_for_a_page = 256;
-  if (sorted.back() / most_bits_for_a_page > sorted.size()) return;
+    min_gap = i == 1 ? sorted[1] - sorted[0] : std::min(min_gap, sorted[i] - sorted[i - 1]);
+  constexpr std::uint64_t max_bits_for_a_page = 256;
+  if (sorted.back() / max_bits_for_a_page > sorted.size()) return;
   bitmap.resize(sorted.back() + 1);
   for (const std::uint64_t index : sorted) bitmap[index] = true;
 }
@@ -36,7 +36,7 @@ ScopeSet::Part::Part(const Segment& segment, std::shared_ptr<const PageList> lis
     if (shape.row_stride[d] > 0) axes.push_back({shape.row_stride[d], shape.rows[d]});
   }
   std::ranges::sort(axes, std::greater(), [this](const Axis& axis) {
-    return axis.stride * (axis.rows == 0 ? pages->least_gap : 1);
+    return axis.stride * (axis.rows == 0 ? pages->min_gap : 1);
   });
   std::uint64_t bytes = shape.size;
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
@@ -106,7 +106,7 @@ bool ScopeSet::covers(Run run) const {
   const std::span<const Part> parts = parts_in(run.region);
   for (const std::uint64_t end = run.start + run.length; run.start < end;) {
     std::uint64_t bytes = 0;
-    int tries = most_tries;
+    int tries = max_tries;
     for (auto part = parts.begin(); part != parts.end() && bytes == 0; ++part) {
       if (run.start >= part->begin) bytes = part->bytes_from(run.start - part->begin, ++tries);
     }

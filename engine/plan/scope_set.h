@@ -26,7 +26,7 @@ class ScopeSet {
 
     /// Without duplicates.
     std::vector<std::uint64_t> sorted;
-    std::uint64_t least_gap = 1;
+    std::uint64_t min_gap = 1;
     /// By index, unless they lie too far apart for that.
     std::vector<bool> bitmap;
   };

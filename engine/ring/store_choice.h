@@ -1,10 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
-
-#include <algorithm>
 #include <utility>
+
 #include "engine/base/time.h"
 
 namespace railio::detail {
@@ -17,7 +17,7 @@ namespace railio::detail {
 class StoreChoice {
  public:
   /// Smaller copies are not timed, and always go through the caches.
-  static constexpr std::size_t least_bytes = 16 << 10;
+  static constexpr std::size_t min_bytes = 16 << 10;
 
   /// For the next copy.
   bool streams() const { return is_streaming_ != (is_trial() && copies_ >= samples); }
@@ -33,7 +33,7 @@ class StoreChoice {
     cost = std::min(cost, Seconds(end - start) / static_cast<double>(bytes));
     if (++copies_ < 2 * samples) return;
     const auto [cached, streamed] = std::exchange(cost_, {forever, forever});
-    const bool gains = cached > least_gain * streamed;
+    const bool gains = cached > min_gain * streamed;
     period_ = gains == is_streaming_ ? std::min(2 * period_, longest_period) : shortest_period;
     is_streaming_ = gains;
   }
@@ -46,7 +46,7 @@ class StoreChoice {
   /// After this long, either thread may have slept, and woken on another core.
   static constexpr Duration long_pause = std::chrono::milliseconds(1);
   /// Streaming also costs the reader and the memory bus something, which the writer cannot time.
-  static constexpr double least_gain = 1.25;
+  static constexpr double min_gain = 1.25;
 
   bool is_trial() const { return copies_ < 2 * samples; }
 

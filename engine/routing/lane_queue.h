@@ -10,15 +10,15 @@ class LaneWork {
   virtual ~LaneWork() = default;
 
   virtual std::uint64_t bytes_left() const = 0;
-  /// Without this, queues drop it.
+  /// Queues drop work for which this is false.
   virtual bool may_be_pulled() const = 0;
   virtual bool is_final() const = 0;
   virtual Chunk take_chunk() = 0;
 
-  /// The target has answered it. `stats` are those of its rail and path.
+  /// The target has answered the chunk. `stats` are those of its rail and path.
   virtual void chunk_ended(const Chunk& chunk, const std::optional<ChunkError>& error,
                            PathStats* stats) = 0;
-  /// Its lane has closed here, and one of the next two follows.
+  /// A chunk's lane has closed locally. chunk_lost() or chunk_abandoned() follows.
   virtual void chunk_cut_off() = 0;
   /// Its lane has closed at both ends. It is `blamed` if the lane failed on this very chunk.
   virtual void chunk_lost(const Chunk& chunk, const Error& cause, bool blamed) = 0;
@@ -54,7 +54,7 @@ class LaneQueue final : public ChunkSource {
 
   /// Forgets the transfers that wait. Its chunks stay.
   void clear();
-  /// For when our end of the lane has closed, before one of the next two.
+  /// Called when the local end has closed, before give_back_chunks() or abandon_chunks().
   void cut_off_chunks();
   /// For a lane that has closed: at both ends, for `cause`, or here alone, with its peer lost.
   void give_back_chunks(const Error& cause);

@@ -15,7 +15,7 @@ constexpr Duration longest_backoff = 5s;
 constexpr Duration longest_flapping_backoff = 1s;
 /// A lane that has lasted this long is tried again at once.
 constexpr Duration steady_after = 2s;
-constexpr unsigned most_stall_factor = 16;
+constexpr unsigned max_stall_factor = 16;
 constexpr Duration stall_factor_halves_after = 1min;
 
 std::string name_rails(const PeerContext& peer, const Transport& transport, Route route) {
@@ -30,7 +30,7 @@ std::string name_rails(const PeerContext& peer, const Transport& transport, Rout
 void LaneBackoff::became_ready(TimePoint now) {
   ready_since_ = now;
   if (std::exchange(follows_stall_, false))
-    stall_factor_ = std::min(4 * stall_factor_, most_stall_factor);
+    stall_factor_ = std::min(4 * stall_factor_, max_stall_factor);
 }
 
 void LaneBackoff::failed(TimePoint now, std::uint64_t random) {
@@ -144,7 +144,7 @@ void OutboundLane::give_up(const Error& error) {
   if (error_.code == ErrorCode::peer_lost) error_.code = ErrorCode::device;
   if (!rules_out) error_ = about(label_ + ": cannot open a lane", error_);
   if (peer_->lost()) error_ = *peer_->lost();
-  // One lane speaks for its pair of rails, and only once.
+  // Only the first lane of a pair of rails warns, and only at its first failure.
   const bool warns = !failed_ && route_.index == 0 && !peer_->ended() && !rules_out;
   runtime_.log(warns ? LogLevel::warning : LogLevel::debug, "{}", error_.message);
   record_failure();

@@ -58,7 +58,7 @@ class OutboundLane final : public std::enable_shared_from_this<OutboundLane> {
    public:
     virtual ~Owner() = default;
     virtual void lanes_changed() = 0;
-    /// For when a lane between these rails has failed. Idle ones cannot have noticed, and work
+    /// Called when a lane between these rails fails. Idle lanes cannot have noticed, and work
     /// would only be lost on them a second time.
     virtual void fail_idle_lanes(const Transport& transport, Route route) = 0;
   };
@@ -95,7 +95,7 @@ class OutboundLane final : public std::enable_shared_from_this<OutboundLane> {
   void open();
   /// Forgets a failure whose backoff is over.
   void forget_old_failure();
-  /// For when whatever was wrong may have been mended.
+  /// Allows an immediate retry, after a change that may have fixed the lane.
   void end_backoff();
   void close(const Error& why);
   void fail_if_idle();

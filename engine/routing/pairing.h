@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/memory/locality.h"
 #include "railio/backend.h"
 #include "topology/ranking.h"
 

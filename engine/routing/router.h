@@ -24,7 +24,7 @@ class Router {
 
   /// Has waiting transfers queued anew, even if the routings stay as they are.
   void redistribute() { must_redistribute_ = true, reroute_soon(); }
-  /// For when rails at either end have come back: pairs them anew, and tries failed lanes at once.
+  /// Pairs the rails again after a change at either end, and retries failed lanes at once.
   void rails_changed() {
     if (!lanes.peer.needs_lanes()) return;
     for (const auto& [key, weak] : routings_) {

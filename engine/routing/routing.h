@@ -23,7 +23,7 @@ struct RouteConstraints {
 
   /// The transport's position in the peer's list.
   std::size_t offer = 0;
-  /// Those that can reach all the memory, at each end.
+  /// The rails that can reach all the memory, at each end.
   BothSides<RailSet> rails{};
   std::vector<PairCosts> costs{};
 
@@ -55,9 +55,9 @@ class Routing : public std::enable_shared_from_this<Routing> {
   /// Defers `task` once it is set up or at a dead end, unless the conversation ends first.
   void when_settled(Task task);
 
-  /// Those that can take work, with the pairs of rails in turn.
+  /// The lanes that can take work, alternating between pairs of rails.
   const std::vector<OutboundLane*>& ready_lanes() const { return ready_; }
-  /// The one in use, or the last that was.
+  /// The transport in use, or the last that was.
   const Transport& transport() const { return *transport_; }
   bool falls_back() const { return falls_back_; }
   /// Whether it has lanes, and has waited long enough for any that are still opening; or has only

@@ -13,7 +13,7 @@ class ReadyFlag {
  public:
   /// -1 once it is closed, or if the process has no descriptor to spare.
   int open() {
-    if (!fd_ && !closed_) fd_ = control::make_eventfd().value_or(control::UniqueFd());
+    if (!fd_ && !closed_) fd_ = control::make_eventfd().value_or(UniqueFd());
     return fd_.get();
   }
   bool is_open() const { return static_cast<bool>(fd_); }
@@ -32,7 +32,7 @@ class ReadyFlag {
   }
 
  private:
-  control::UniqueFd fd_;
+  UniqueFd fd_;
   bool raised_ = false;
   bool closed_ = false;
 };

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "control/crypto.h"
-#include "control/unique_fd.h"
+#include "engine/base/unique_fd.h"
 #include "engine/runtime/logger.h"
 #include "engine/runtime/threads.h"
 #include "engine/runtime/timers.h"
@@ -31,7 +31,7 @@ class Runtime : public Monitor {
 
   /// In a forked child, the engine is its parent's. Its lock may be held for ever and its devices
   /// are in use, so nothing there may go past one of these.
-  bool is_inherited() const { return fork_generation_ != control::fork_generation(); }
+  bool is_inherited() const { return fork_generation_ != fork_generation(); }
   /// Likewise, and for an engine that an exception has left half changed. Then this first waits
   /// until the engine has stopped, so its caller may free memory.
   bool is_defunct() { return is_inherited() || (has_failed() && await_stop()); }
@@ -104,7 +104,7 @@ class Runtime : public Monitor {
   bool await_stop() noexcept;
   void nap() const noexcept { clock->sleep(-1, now() + std::chrono::microseconds(100)); }
 
-  const unsigned fork_generation_ = control::fork_generation();
+  const unsigned fork_generation_ = fork_generation();
   /// Each task that is with the executor holds a copy.
   const std::shared_ptr<int> task_token_ = std::make_shared<int>();
 };

@@ -35,7 +35,7 @@ class HelperThreads final : public Executor {
     queues_[static_cast<std::size_t>(kind)].tasks.push_back(std::move(task));
     std::size_t wanted = 0;
     for (const Queue& queue : queues_)
-      wanted += std::min(queue.running + queue.tasks.size(), queue.most_running);
+      wanted += std::min(queue.running + queue.tasks.size(), queue.max_running);
     // If no thread can be had, those that we have will get to it.
     if (wanted > threads_.size()) std::ignore = add_thread();
     changed_.notify_one();
@@ -50,12 +50,12 @@ class HelperThreads final : public Executor {
   static constexpr std::chrono::seconds longest_idle{1};
 
   struct Queue {
-    std::size_t most_running = 0;
+    std::size_t max_running = 0;
     std::size_t running = 0;
     /// Each task belongs to a lane, a region or a dial, and those are bounded.
     std::deque<std::function<void()>> tasks{};
 
-    bool can_run() const { return !tasks.empty() && running < most_running; }
+    bool can_run() const { return !tasks.empty() && running < max_running; }
   };
 
   Status add_thread() RAILIO_REQUIRES(mutex_) {
@@ -104,7 +104,7 @@ class HelperThreads final : public Executor {
   Mutex mutex_;
   std::condition_variable_any changed_;
   std::array<Queue, 3> queues_ RAILIO_GUARDED_BY(mutex_) = {
-      Queue{.most_running = 32}, Queue{.most_running = 4}, Queue{.most_running = 64}};
+      Queue{.max_running = 32}, Queue{.max_running = 4}, Queue{.max_running = 64}};
   bool stopping_ RAILIO_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_ RAILIO_GUARDED_BY(mutex_);
   std::jthread retired_ RAILIO_GUARDED_BY(mutex_);

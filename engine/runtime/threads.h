@@ -1,12 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
+#include <span>
 #include <thread>
 
-#include <cstdint>
-#include <functional>
-#include <span>
 #include "railio/error.h"
 
 namespace railio::detail {

@@ -52,8 +52,10 @@ void AtomicOperation::dispatch() {
   if (region().nic_atomics) {
     if (ready_lanes().empty()) return;
     binding_ = &session_->lane_binding();
-    if (binding_->path == Path::direct) return queue_on_one_lane();
-    return fail_with(protocol_error("it offers a NIC's atomics with no NIC").value());
+    if (session_->routing().transport().is_one_sided) return queue_on_one_lane();
+    return fail_with(protocol_error("{} has nic_atomics on backend {}, which has no NIC",
+                                    region().label(), session_->routing().transport().name)
+                         .value());
   }
   // The control link delivers each message exactly once, even across a break.
   if (!peer().try_send(control::RunAtomic{job.id, job.lease, region().id, atomic_.offset,
@@ -67,7 +69,7 @@ void AtomicOperation::dispatch() {
 
 Chunk AtomicOperation::cut_next() {
   step_ = Step::on_lane;
-  return {&job, {}, Path::direct, binding_};
+  return {&job, {}, binding_->path, binding_};
 }
 
 void AtomicOperation::answered(const std::optional<Error>& error, const control::Notified& answer) {

@@ -34,7 +34,7 @@ class AtomicOperation final : public LaneOperation {
   /// Once it has succeeded.
   std::uint64_t old_value() const { return atomic_.old; }
 
-  // One that is executed must not seem to have been refused.
+  // An executed atomic must not be reported as refused.
   void lease_ended(const Error& why) override { stop(why); }
   void answered(const std::optional<Error>& error, const control::Notified& answer) override;
 
@@ -60,7 +60,7 @@ class AtomicOperation final : public LaneOperation {
 
   AtomicOp atomic_;
   Step step_ = Step::due;
-  /// That of the lanes that it is queued on.
+  /// The binding of the lanes that it is queued on.
   const PathBinding* binding_ = nullptr;
 };
 

@@ -28,7 +28,7 @@ bool DataTransfer::notify_on_lane() {
 void DataTransfer::dispatch() {
   if (is_queued_) return;
   if (notice_ == Notice::with_next && (unsent_.size() > 0 || !fits_on_lane())) {
-    // It was meant for other lanes.
+    // The lanes have changed, and the notification no longer fits on them.
     notice_ = Notice::due;
     if (!wants_dispatch()) return proceed();
   }
@@ -51,8 +51,12 @@ Chunk DataTransfer::cut_from(Range rest) const {
   const std::uint32_t pair = job.plan.block_at(rest.begin)->pair;
   const ChunkRule& rule =
       rules_[rules_[0].is_partial && !rules_[0].binding->carries(job.op, pair) ? 1 : 0];
-  return {&job, cut(job.plan, rest.begin, std::min(rest.size(), rule.most_bytes), rule.use),
-          rule.binding->path, rule.binding, pair};
+  return {&job,
+          cut(job.plan, rest.begin, std::min(rest.size(), rule.max_bytes), rule.use),
+          rule.binding->path,
+          rule.binding,
+          pair,
+          rule.load_shift};
 }
 
 Chunk DataTransfer::cut_next() {
@@ -110,7 +114,7 @@ void DataTransfer::chunk_lost(const Chunk& chunk, const Error& cause, bool blame
   }
   if (!may_retry()) return;
   unsent_.give_back(chunk.range);
-  // So that it keeps its place among the peer's transfers.
+  // Requeueing all of the peer's transfers keeps their order.
   session_->router().redistribute();
 }
 

@@ -70,7 +70,7 @@ void LaneOperation::chunk_abandoned(const Error& loss) {
 }
 
 void LaneOperation::count_lane_failure(const Chunk& chunk, const Error& cause) {
-  // One that breaks this many in a row is itself at fault. Lanes that break together count once.
+  // A transfer that breaks this many lanes in a row is stopped. Simultaneous failures count once.
   constexpr unsigned most = 6;
   if (chunk.lane_failures != lane_failures_ || ++lane_failures_ < most ||
       state_ != OperationState::active)

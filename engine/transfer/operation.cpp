@@ -142,7 +142,7 @@ void Operation::give_up_waiting() {
 
 void Operation::notify() {
   if (!may_notify()) {
-    // One that is stopped cannot wait for those before it.
+    // A stopped operation cannot wait for earlier ones under its lease.
     if (stopped_) fail_with(*stopped_);
     return;
   }
@@ -157,7 +157,7 @@ void Operation::notify() {
 
 bool Operation::send_notification(const std::optional<Error>& error) {
   std::uint64_t& last = table_->last_notification;
-  // One that may have arrived on a lane keeps its number, so that the peer can tell.
+  // A notification that may have arrived keeps its number, so the peer can drop a duplicate.
   const std::uint64_t number = notification_number_ != 0 ? notification_number_ : last + 1;
   control::WireStatus status = to_wire(error);
   status.text.resize(std::min(status.text.size(), table_->notifications.error_text_bytes()));

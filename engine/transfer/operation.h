@@ -10,8 +10,8 @@ enum class OperationState : std::uint8_t {
   created,
   active,     ///< It waits for its GPU event, its lease and a lane, and then moves and notifies.
   draining,   ///< It was told to stop. What is under way may still make it succeed.
-  fencing,    ///< That took too long, and its lanes are being closed.
-  overdue,    ///< So did that. It ends as soon as our own ends of those lanes are closed.
+  fencing,    ///< Draining timed out, and its lanes are being closed.
+  overdue,    ///< The fence timed out. It ends once the local lane ends are closed.
   abandoned,  ///< Final for its caller. What its end would tell the peer waits for the fence.
   finished,
 };
@@ -25,7 +25,7 @@ constexpr bool can_enter(OperationState next, OperationState from) {
 /// What the caller has asked for beside the operation itself.
 struct OperationOptions {
   std::optional<std::uint64_t> tag;
-  /// Until it has fired.
+  /// The GPU event, until it has fired.
   std::shared_ptr<GpuEvent> after;
   bool notifies = false;
   /// The count that its notification states for the lease, or 0.
@@ -44,7 +44,7 @@ class Operation : public Outcome,
       : table_(std::move(table)), report_(std::move(report)) {}
 
   Status submit(Seconds deadline);
-  /// Takes whatever next step nothing holds it back from. Whoever lifts a hold calls this.
+  /// Advances the operation as far as it can. Called whenever it may be unblocked.
   void proceed() final;
   /// The same, after the lanes' queues have been emptied.
   virtual void requeue() { proceed(); }
@@ -79,7 +79,7 @@ class Operation : public Outcome,
   /// For a profiler.
   virtual std::string describe() const;
   virtual void on_submitted() {}
-  /// Whether it has more to send before its notification, and sending that.
+  /// Whether work remains before the notification. dispatch() sends that work.
   virtual bool has_unsent_work() const { return false; }
   virtual void dispatch() {}
   virtual bool awaits_answer() const { return notice_ >= Notice::in_doubt; }
@@ -91,9 +91,9 @@ class Operation : public Outcome,
   virtual bool send_notification(const std::optional<Error>& error);
   virtual std::size_t notification_bytes() const { return job.notification.size(); }
   virtual void close_lanes() {}
-  /// The error that its caller gets, from the one that has ended it.
+  /// Turns the failure into the error that the caller gets.
   virtual Error final_error(const Error& failure) const { return failure; }
-  /// Once it is final. Its handle may last long, and should hold nothing but the outcome.
+  /// Called once it is final: a long-lived handle should hold only the outcome.
   virtual void release() {}
 
   Runtime& runtime() const { return table_->registry.runtime; }

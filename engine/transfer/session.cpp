@@ -3,7 +3,7 @@
 namespace railio::detail {
 namespace {
 
-constexpr std::size_t most_cached_sessions = 4096;
+constexpr std::size_t max_cached_sessions = 4096;
 
 std::vector<std::uint64_t> cache_key(const std::vector<RegionPair>& pairs) {
   std::vector<std::uint64_t> key;
@@ -28,7 +28,7 @@ Result<SessionPtr> SessionTable::cached(std::vector<RegionPair> pairs) {
   auto session = open(std::move(pairs));
   RAILIO_TRY(session);
   // A session is cheap to make again, since the lanes and keys stay with the peer.
-  if (cache_.size() == most_cached_sessions) cache_.clear();
+  if (cache_.size() == max_cached_sessions) cache_.clear();
   cache_.emplace(std::move(key), *session);
   return session;
 }
@@ -62,13 +62,13 @@ Status SessionState::start(SessionTable& table, std::vector<RegionPair> region_p
   for (const RegionPtr& region : own_regions) local_gpus |= region->kind.gpu_bit();
 
   Routing::Key key;
-  std::size_t most_rails = 1;
+  std::size_t max_rails = 1;
   for (const Transport& transport : router().lanes.context.transports) {
     key.constraints.push_back(bind(transport));
-    most_rails = std::max<std::size_t>(most_rails, transport.rails.size());
+    max_rails = std::max<std::size_t>(max_rails, transport.rails.size());
   }
   if (*registry.runtime.options.nics_per_session != 0)
-    key.turn = registry.session_turn++ % most_rails;
+    key.turn = registry.session_turn++ % max_rails;
   ++registry.runtime.counters->sessions;
   routing_ = router().routing(std::move(key));
   routing_->when_settled([self] { self->routed(); });

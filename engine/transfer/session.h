@@ -28,16 +28,16 @@ class SessionState final : public Outcome,
   const Routing& routing() const { return *routing_; }
   /// Why it takes no more transfers.
   const std::optional<Error>& ended() const { return *ended_; }
-  /// That of its largest pieces, on the best of its pairs.
+  /// The path of its largest pieces, on the best of its pairs.
   Path path() const;
   /// The routing's explanation, with the paths that it takes and why.
   std::string explain() const;
 
   /// Whether its paths on the present transport are set up. If not, this starts that.
   bool prepare_paths();
-  /// For a new conversation.
+  /// Discards the paths' set-up, for a new conversation.
   void reset_paths();
-  /// That of the best path that takes the job, and that for the pairs which this one leaves out.
+  /// The rule of the best path for the job, and the rule for pairs which that path leaves out.
   std::array<ChunkRule, 2> rules_for(const Job& job) const;
   const PathBinding& lane_binding() const { return *bindings().front(); }
 

@@ -29,7 +29,7 @@ class TransferRegistry {
   Status check_room() const;
   /// Gives the operation's id.
   std::uint64_t submitted(TransferRecord& record);
-  /// Whenever some of it leaves.
+  /// Called whenever part of the operation is sent.
   void moves(TransferRecord& record);
   void ended(TransferRecord& record, const std::optional<Error>& failure);
   std::uint64_t last_id() const { return last_id_; }

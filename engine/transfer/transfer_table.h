@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+
 #include "control/framing.h"
 #include "engine/transfer/transfer_registry.h"
 
@@ -39,7 +40,7 @@ class NotificationBudget {
  public:
   bool has_room(std::size_t payload_bytes) const { return total_ + cost(payload_bytes) <= most; }
   bool empty() const { return costs_.empty(); }
-  /// What an error may have now. Only a few can be allowed more than they were counted with.
+  /// The limit on an error's text. It shrinks when many are pending, to stay within the budget.
   std::size_t error_text_bytes() const { return costs_.size() <= 1024 ? 4096 : 200; }
 
   void take(std::uint64_t transfer, std::size_t payload_bytes) {
@@ -73,7 +74,7 @@ struct TransferTable {
 
   TransferRegistry& registry;
   PeerContext& peer;
-  /// Those that are abandoned too.
+  /// By id. It includes abandoned operations.
   std::map<std::uint64_t, OperationPtr> operations;
   Claims claims;
   AbandonedTransfers abandoned;

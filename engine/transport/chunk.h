@@ -29,7 +29,7 @@ struct Job {
   std::uint64_t id = 0;
   Op op = Op::write;
   Plan plan;
-  /// Those of its session.
+  /// The session's pairs.
   std::span<const RegionPair> pairs;
   /// 0 for none.
   std::uint64_t lease = 0;
@@ -47,6 +47,8 @@ struct Chunk {
   const PathBinding* binding = nullptr;
   /// Its first pair. The others have the same kinds of memory.
   std::uint32_t pair = 0;
+  /// From ChunkRule.
+  unsigned load_shift = 0;
   /// The number of the notification that follows its bytes, or 0.
   std::uint64_t notification = 0;
   /// Nothing more of its transfer is due on this lane, so the lane should see it confirmed.
@@ -61,10 +63,8 @@ struct Chunk {
   }
   const RegionPair& regions() const { return job->pairs[pair]; }
 
-  /// What it counts for in a lane's window. A GPU copies hundreds of times faster than a lane.
-  std::uint64_t load() const {
-    return path == Path::mapped ? divide_up(range.size(), 256) : range.size();
-  }
+  /// What it counts for in a lane's window.
+  std::uint64_t load() const { return (range.size() + (1U << load_shift) - 1) >> load_shift; }
 
   /// An empty chunk counts as a write, since the target must answer it. An atomic's own completion
   /// ends it, as a read's does.

@@ -68,8 +68,8 @@ void ControlDispatcher::start(ConnectionId id, control::Plane::Dial dial) {
 
 void ControlDispatcher::resolve_next() {
   // A name service can take seconds, and fences and closes need helper threads too.
-  constexpr std::size_t most_at_once = 2;
-  if (*resolving_ == most_at_once || unresolved_->empty()) return;
+  constexpr std::size_t max_at_once = 2;
+  if (*resolving_ == max_at_once || unresolved_->empty()) return;
   ++*resolving_;
   auto next = unresolved_->extract(unresolved_->begin());
   auto found = std::make_shared<control::Expected<std::vector<control::Address>>>();

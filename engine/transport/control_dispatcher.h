@@ -69,7 +69,7 @@ class ControlDispatcher final : Observer {
   Guarded<std::map<ConnectionId, control::Plane::Dial>> unresolved_;
   Guarded<std::size_t> resolving_{0U};
   Mutex mutex_;
-  /// Those that the plane has yet to close.
+  /// Connections that the plane has yet to close.
   std::set<ConnectionId> closing_ RAILIO_GUARDED_BY(mutex_);
 };
 

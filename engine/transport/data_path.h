@@ -9,14 +9,14 @@ namespace railio::detail {
 struct RailSpeed {
   double bytes_per_second = 0;
   double requests_per_second = 0;
-  /// Those that all its lanes execute at once.
+  /// The READs that all its lanes can have outstanding.
   unsigned reads = 0;
 };
 
 /// How one path cuts a transfer into chunks.
 struct ChunkRule {
   const PathBinding* binding = nullptr;
-  std::uint64_t most_bytes = 0;
+  std::uint64_t max_bytes = 0;
   SliceUse use = SliceUse::frame;
   /// The owner does not see the bytes start to move, so a lease has to be claimed first.
   bool needs_claim = false;
@@ -24,6 +24,8 @@ struct ChunkRule {
   bool carries_notification = true;
   /// It takes only the pairs for which PathBinding::carries() holds.
   bool is_partial = false;
+  /// It moves bytes 2^n times as fast as a lane, so they take less of the lane's window.
+  unsigned load_shift = 0;
 };
 
 /// One session's use of one path on one transport. The chunks that it cuts point back to it.
@@ -62,7 +64,7 @@ struct BindRequest {
   std::span<const RegionPair> pairs;
   /// The rails that the bindings so far can use, at each end.
   BothSides<RailSet> rails;
-  /// Why none of those serves the session.
+  /// Why none of the bindings so far serves the session.
   std::optional<Unavailable> obstacle{};
 
   /// The error says which region the backend does not have.
@@ -104,7 +106,7 @@ struct DriverSetting {
   const Transport& transport;
   Route route;
   std::uint32_t generation = 0;
-  /// Those of the worker that will run it.
+  /// The buffers of the worker that will run the lane.
   BufferPool& buffers;
 };
 

@@ -125,7 +125,7 @@ void LaneEnd::destroy() {
       Executor::Kind::fencing);
 }
 
-// All that points back to its owner goes.
+// Drops every reference to the owner, which breaks the cycle.
 void LaneEnd::report_closed(std::optional<Error> failure) {
   if (state_ != LaneEndState::closing) state_.enter(LaneEndState::closing);
   connected_ = nullptr;

@@ -46,7 +46,7 @@ class LaneEnd final : public Observer, public std::enable_shared_from_this<LaneE
 
   /// Until it is started.
   LaneSpec& spec() { return spec_; }
-  // One of these starts it.
+  // The dialler calls the first of these, and the listener the second.
   void dial(PeerContext& peer, Request request);
   void accept(Bytes address, std::unique_ptr<StreamLane> connection);
   /// The peer's answer, as it came on the control link.
@@ -86,7 +86,7 @@ class LaneEnd final : public Observer, public std::enable_shared_from_this<LaneE
   Worker::Closed closed_;
 
   StateMachine<LaneEndState> state_{LaneEndState::idle};
-  /// Spares helper threads the work that was given up while it waited for one.
+  /// Lets a helper thread skip work that was cancelled while it was queued.
   std::atomic<bool> is_cancelled_ = false;
   std::shared_ptr<PeerContext> peer_;
   Request request_;

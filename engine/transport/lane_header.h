@@ -92,7 +92,7 @@ static_assert(std::endian::native == std::endian::little, "the wire is little-en
 /// The longest text that goes down a lane. A longer notification takes the control connection.
 inline constexpr std::size_t direct_text_bytes = LaneMessage::capacity - sizeof(LaneHeader);
 inline constexpr std::size_t packed_text_bytes = 4096;
-inline constexpr std::uint64_t most_slots_in_a_loan = direct_text_bytes / sizeof(std::uint32_t);
+inline constexpr std::uint64_t max_slots_in_a_loan = direct_text_bytes / sizeof(std::uint32_t);
 
 inline tl::unexpected<Error> stall_error(Seconds silence) {
   return fail(

@@ -59,7 +59,7 @@ class PeerContext : public std::enable_shared_from_this<PeerContext> {
   }
 
   PeerState state() const { return state_; }
-  /// Why it takes no work.
+  /// Why the peer takes no more work.
   const std::optional<Error>& ended() const { return *ended_; }
   /// Set once the control link is given up, so that no fence can be had.
   const std::optional<Error>& lost() const { return *lost_; }
@@ -78,7 +78,7 @@ class PeerContext : public std::enable_shared_from_this<PeerContext> {
   virtual void lose(const Error& cause) = 0;
   /// A further connection to an outbound peer, for a lane.
   virtual ConnectionId dial_again(const std::shared_ptr<Observer>& /*observer*/) { return 0; }
-  /// For a part that has finished something which a peer on its way out may be waiting for.
+  /// Called by a part that has finished work which a closing peer may be waiting for.
   void check_progress() {
     if (state_ == PeerState::connected || std::exchange(is_advance_queued_, true)) return;
     runtime_.defer([self = shared_from_this()] {
@@ -97,7 +97,7 @@ class PeerContext : public std::enable_shared_from_this<PeerContext> {
 
  protected:
   virtual bool transmit(const control::Message& message) = 0;
-  /// Takes the next step on the way out, if nothing holds it back.
+  /// Moves a closing or disconnecting peer to its next state, if it is ready.
   virtual void advance() = 0;
 
   Runtime& runtime_;

@@ -10,7 +10,7 @@ namespace {
 constexpr Seconds window_time{0.125};
 constexpr Seconds remembered_time{0.5};
 /// Less than this tells the latency, and not the rate.
-constexpr std::uint64_t least_sample = 16 << 10;
+constexpr std::uint64_t min_sample = 16 << 10;
 /// Assumed until something has been measured.
 constexpr double slow_bytes_per_second = 1e6;
 
@@ -32,7 +32,7 @@ void RateEstimator::observe(TimePoint now, bool waiting, bool heard, std::uint64
   if (bytes == 0) return;
   const Duration took = now - std::exchange(sample_start_, now);
   if (std::exchange(starting_, false)) round_trip_ = std::min<Seconds>(round_trip_, took);
-  if (bytes >= least_sample) add_sample(bytes, took);
+  if (bytes >= min_sample) add_sample(bytes, took);
 }
 
 void RateEstimator::seed(std::uint64_t bytes, Duration took) {
@@ -52,7 +52,7 @@ void RateEstimator::add_sample(std::uint64_t bytes, Duration took) {
 
 std::uint64_t RateEstimator::window() const {
   // The window starts small and doubles, since a shaper lets a first burst through at any speed.
-  std::uint64_t window = limits_.least_window + total_bytes_;
+  std::uint64_t window = limits_.min_window + total_bytes_;
   if (seconds_ > 0) {
     // On a long path, it must hold more than a round trip.
     const Seconds time =
@@ -60,7 +60,7 @@ std::uint64_t RateEstimator::window() const {
     window = static_cast<std::uint64_t>(
         std::min(static_cast<double>(window), bytes_per_second() * time.count()));
   }
-  return std::min(std::max(window, limits_.least_window), limits_.most_window);
+  return std::min(std::max(window, limits_.min_window), limits_.max_window);
 }
 
 TimePoint RateEstimator::due(std::uint64_t moving_bytes) const {

@@ -11,8 +11,8 @@ namespace railio::detail {
 class RateEstimator {
  public:
   struct Limits {
-    std::uint64_t least_window = 0;
-    std::uint64_t most_window = 0;
+    std::uint64_t min_window = 0;
+    std::uint64_t max_window = 0;
     /// The least silence that is a stall. With 0, none is.
     Duration stall_timeout{};
     /// Between suspecting a stall and declaring it.

@@ -58,7 +58,8 @@ Status SendQueue::post() {
   messages_.clear();
   // What was accepted ends in no signalled request, so only closing the lane can settle it.
   if (posted.refusal) return fail(*posted.refusal);
-  if (refused > 0) return fail(ErrorCode::device, "the lane took part of a chain, with no reason");
+  if (refused > 0)
+    return fail(ErrorCode::device, "the lane refused {} work requests with no error", refused);
   return {};
 }
 

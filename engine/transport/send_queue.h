@@ -37,9 +37,9 @@ class SendQueue {
   /// For the request just added. It is signalled if much has gone since the last that was, so a
   /// slow lane still shows its progress, and is not taken for stalled.
   void count_bytes(std::uint64_t bytes) {
-    constexpr std::uint64_t most_unsignalled = 256 << 10;
+    constexpr std::uint64_t max_unsignalled = 256 << 10;
     unsignalled_bytes_ += bytes;
-    if (unsignalled_bytes_ >= most_unsignalled) signal_last();
+    if (unsignalled_bytes_ >= max_unsignalled) signal_last();
   }
   /// The initiator sends requests, and the target answers each. No more are unanswered than either
   /// end has receives, so none ever finds a queue empty.

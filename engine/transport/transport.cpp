@@ -105,8 +105,8 @@ Result<AnyLane> Transport::open_lane(LaneSpec spec) const {
 Result<std::unique_ptr<SharedLane>> Transport::open_for_descriptors(bool initiator,
                                                                     Bytes peer_description) const {
   if (!shares_memory) return fail(ErrorCode::unsupported, "backend {} shares no memory", name);
-  constexpr std::size_t least_bytes = 4096;
-  return open_lane({{}, initiator, 0, 0, nullptr, std::move(peer_description), least_bytes})
+  constexpr std::size_t min_bytes = 4096;
+  return open_lane({{}, initiator, 0, 0, nullptr, std::move(peer_description), min_bytes})
       .map([](AnyLane lane) { return std::move(lane.shared); });
 }
 

@@ -79,7 +79,7 @@ class Worker {
 
   using Wakeup = std::pair<TimePoint, std::uint64_t>;
 
-  Worker(Runtime& runtime, unsigned index, control::Poller poller, control::UniqueFd wake_fd)
+  Worker(Runtime& runtime, unsigned index, control::Poller poller, UniqueFd wake_fd)
       : runtime_(runtime),
         index_(index),
         poller_(std::move(poller)),
@@ -105,7 +105,7 @@ class Worker {
   const unsigned index_;
   const Duration spin_ = spin_of(runtime_.options);
   control::Poller poller_;
-  control::UniqueFd wake_fd_;
+  UniqueFd wake_fd_;
   ControlDispatcher* control_ = nullptr;
   NewsHandler on_news_;
   std::vector<std::pair<const Transport*, int>> event_fds_;

@@ -1,7 +1,7 @@
 // GPU memory moves as host memory does. These run on the stand-in, and on a GPU where there is one.
 #include <unistd.h>
 
-#include "control/unique_fd.h"
+#include "engine/base/unique_fd.h"
 #include "tests/backends/gpu/application.h"
 #include "tests/support/bed.h"
 #include "tests/support/layouts.h"
@@ -126,7 +126,7 @@ TEST_CASE("dma-bufs hold all of a range, in either kind of allocation", "[gpu-dm
   for (std::size_t at = 0; at < buffer.size();) {
     const std::byte* const start = static_cast<std::byte*>(buffer.data()) + at;
     const DmaBuf part = must(bed.gpu()->export_dmabuf(0, start, buffer.size() - at));
-    const control::UniqueFd fd([&] { return part.fd; });
+    const detail::UniqueFd fd([&] { return part.fd; });
     REQUIRE((part.size > 0 && part.size <= buffer.size() - at));
     // A NIC takes no other.
     CHECK(part.offset % 4096 == reinterpret_cast<std::uintptr_t>(start) % 4096);

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "control/unique_fd.h"
+#include "engine/base/unique_fd.h"
 #include "tests/support/bed.h"
 
 namespace railio::test {
@@ -25,7 +25,7 @@ struct MappedFile {
     return {static_cast<std::byte*>(buffer.data()), bytes};
   }
 
-  control::UniqueFd fd{[] { return memfd_create("cache", MFD_CLOEXEC); }};
+  detail::UniqueFd fd{[] { return memfd_create("cache", MFD_CLOEXEC); }};
   Buffer buffer;
 };
 

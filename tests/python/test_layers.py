@@ -17,15 +17,16 @@ CHECK = Path(__file__).resolve().parents[2] / ".ci/check_layers.py"
         ("engine/lease/a.h", "../peer/b.h", False),
         ("backends/tcp/a.h", "engine/base/b.h", True),
         ("backends/tcp/a.h", "engine/runtime/b.h", False),
+        ("backends/tcp/a.h", "control/b.h", False),
         ("control/a.h", "engine/runtime/b.h", False),
         ("bench/a.h", "engine/base/b.h", False),
         ("engine/unlisted/a.h", "engine/base/b.h", False),
     ],
 )
 def test_includes_point_one_way(tmp_path, file, included, passes):
-    for folder in ("base", "runtime", "lease", "peer"):
-        (tmp_path / "engine" / folder).mkdir(parents=True)
-        (tmp_path / "engine" / folder / "b.h").touch()
+    for folder in ("engine/base", "engine/runtime", "engine/lease", "engine/peer", "control"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "b.h").touch()
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).write_text(f'#include "{included}"\n')
     result = subprocess.run([sys.executable, CHECK, tmp_path], capture_output=True, text=True)

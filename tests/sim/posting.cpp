@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "control/unique_fd.h"
+#include "engine/base/unique_fd.h"
 #include "tests/sim/figures.h"
 #include "tests/sim/world.h"
 #include "tests/support/must.h"
@@ -35,7 +35,7 @@ class InstructionCounter {
   }
 
  private:
-  control::UniqueFd fd_;
+  detail::UniqueFd fd_;
 };
 
 /// For `valgrind --tool=callgrind --toggle-collect`, where there are no counters.

@@ -5,7 +5,7 @@
 namespace railio::detail {
 namespace {
 
-constexpr std::size_t most_chunks = 1024;
+constexpr std::size_t max_chunks = 1024;
 constexpr int chains_in_a_round = 8;
 
 /// The lane starts with a probe. Chunks then pass through in order. Each cursor is the number of
@@ -61,13 +61,12 @@ class DirectInitiator final : public LaneDriver {
   void refill() override {
     pulled_.clear();
     const std::uint64_t earlier = chunks_.tail();
-    if (source_->pull(rate_, moving_bytes_ + packed_bytes_, most_chunks - chunks_.size(),
-                      pulled_)) {
+    if (source_->pull(rate_, moving_bytes_ + packed_bytes_, max_chunks - chunks_.size(), pulled_)) {
       (posted_ == earlier ? marker_due_ : chunks_.back().chunk.last) = true;
     }
     for (const Chunk& chunk : pulled_) {
       // Unconfirmed chunks must never fill the ring.
-      const bool mark = chunks_.tail() % (most_chunks / 4) == most_chunks / 4 - 1;
+      const bool mark = chunks_.tail() % (max_chunks / 4) == max_chunks / 4 - 1;
       if (chunk.path == Path::packed) slots_.push(chunk, chunks_.tail());
       Entry& entry = chunks_.claim();
       entry.chunk = chunk;

@@ -28,7 +28,7 @@ std::optional<ChunkRule> DirectBinding::rule_for(const Job& job, const RailSpeed
   const std::uint64_t least =
       *options.max_chunks == 0 ? 0 : divide_up(job.plan.largest_page, *options.max_chunks);
   return ChunkRule{
-      .binding = this, .most_bytes = std::max(*options.chunk_bytes, least), .needs_claim = true};
+      .binding = this, .max_bytes = std::max(*options.chunk_bytes, least), .needs_claim = true};
 }
 
 std::unique_ptr<LaneDriver> DirectPath::make_target(AnyLane lane, const DriverSetting& setting,

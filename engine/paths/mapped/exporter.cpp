@@ -6,7 +6,7 @@ namespace railio::detail {
 namespace {
 
 Status hand_over(const Transports& transports, const control::AskShares& ask,
-                 const std::vector<control::UniqueFd>& descriptors) {
+                 const std::vector<UniqueFd>& descriptors) {
   const auto lane =
       find_transport(transports, ask.backend).and_then([](const Transport* transport) {
         return transport->open_for_descriptors(false, {});
@@ -14,7 +14,7 @@ Status hand_over(const Transports& transports, const control::AskShares& ask,
   RAILIO_TRY(lane);
   RAILIO_TRY((*lane)->connect(ask.address));
   std::vector<int> numbers(descriptors.size());
-  std::ranges::transform(descriptors, numbers.begin(), &control::UniqueFd::get);
+  std::ranges::transform(descriptors, numbers.begin(), &UniqueFd::get);
   return (*lane)->send_descriptors(numbers);
 }
 
@@ -28,7 +28,7 @@ Status list_shares(const Transports& transports, const Memory& memory,
   answer.size = memory.size;
   answer.lead = static_cast<std::uint64_t>(memory.address - whole.data());
   answer.bytes = whole.size();
-  std::vector<control::UniqueFd> descriptors;
+  std::vector<UniqueFd> descriptors;
   for (std::uint64_t at = ask.offset;
        at < whole.size() && answer.shares.size() < control::Shares::most;) {
     RAILIO_TRY_GET(share, runtime.share(memory.gpu->device, whole.data() + at));
@@ -88,7 +88,7 @@ void Exporter::on(const control::AskShares& ask) {
   answer->region = ask.region;
   const Result<RegionPtr> found = find(ask.region);
   answer->status = to_wire(error_of(found));
-  if (!found || (context_.in_process && context_.in_process->deliver(ask.mailbox, *found)))
+  if (!found || (context_.in_process && context_.in_process->deliver(ask.handoff, *found)))
     return peer_->send(*answer);
   is_sharing_ = true;
   context_.runtime.offload(

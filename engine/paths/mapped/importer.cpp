@@ -6,8 +6,8 @@
 namespace railio::detail {
 namespace {
 
-constexpr std::size_t most_steps = 4 * limits::pairs;
-constexpr std::size_t most_mappings = 4 * limits::regions;
+constexpr std::size_t max_steps = 4 * limits::pairs;
+constexpr std::size_t max_mappings = 4 * limits::regions;
 
 }  // namespace
 
@@ -38,7 +38,7 @@ void Importer::map(const std::vector<MapRequest>& requests, Mapped mapped) {
   if (!*runtime_.options.gpu_mapping)
     return mapped(fail(ErrorCode::unsupported, "gpu_mapping is off"));
   if (requests.empty()) return mapped({});
-  if (steps_.size() + requests.size() > most_steps || mappings_.size() >= most_mappings)
+  if (steps_.size() + requests.size() > max_steps || mappings_.size() >= max_mappings)
     return mapped(fail(ErrorCode::exhausted, "too many regions are mapped, or wait for that"));
   const auto batch = std::make_shared<Batch>(Batch{requests.size(), {}, std::move(mapped)});
   for (const MapRequest& request : requests) steps_.push_back({request, batch});
@@ -65,7 +65,7 @@ void Importer::on(const control::MapRegions& request) {
 }
 
 void Importer::on(const control::Unmap& recall) {
-  if (recall.region == 0 || steps_.size() >= 2 * most_steps) return;
+  if (recall.region == 0 || steps_.size() >= 2 * max_steps) return;
   // First in line: the region's owner is waiting, and refuses any later attempt to map it.
   steps_.push_front({{recall.region, nullptr}});
   proceed();
@@ -114,8 +114,8 @@ void Importer::ask() {
 
 void Importer::send_request() {
   if (context_.in_process && attempt_->out_of_reach.empty()) {
-    attempt_->request.mailbox = runtime_.random() | 1U;
-    context_.in_process->open(attempt_->request.mailbox);
+    attempt_->request.handoff = runtime_.random() | 1U;
+    context_.in_process->open(attempt_->request.handoff);
   }
   awaits_shares_ = true;
   peer_->send(attempt_->request);
@@ -125,8 +125,8 @@ void Importer::on(const control::Shares& answer) {
   if (!awaits_shares_ || answer.region != attempt_->request.region) return;
   awaits_shares_ = false;
   Attempt& attempt = *attempt_;
-  const std::uint64_t mailbox = attempt.request.mailbox;
-  const RegionPtr source = mailbox != 0 ? context_.in_process->close(mailbox) : nullptr;
+  const std::uint64_t handoff = attempt.request.handoff;
+  const RegionPtr source = handoff != 0 ? context_.in_process->close(handoff) : nullptr;
   if (!source)
     return offload([&attempt, answer] { return attempt.work->add(answer); }, &Importer::ask);
   const auto adopt = [&attempt, source, is_own = peer_->id() == runtime_.incarnation] {
@@ -211,8 +211,8 @@ void Importer::close(const Error& why) {
   closed_ = why;
   steps_.emplace_back();
   if (!std::exchange(awaits_shares_, false)) return proceed();
-  if (const std::uint64_t mailbox = attempt_->request.mailbox; mailbox != 0)
-    context_.in_process->close(mailbox);
+  if (const std::uint64_t handoff = attempt_->request.handoff; handoff != 0)
+    context_.in_process->close(handoff);
   finish(fail(why));
 }
 

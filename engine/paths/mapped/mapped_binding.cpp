@@ -20,11 +20,12 @@ std::optional<ChunkRule> MappedBinding::rule_for(const Job& job, const RailSpeed
   // A write is valid only if its source stayed open throughout, which only this engine knows. So
   // the notification is sent afterwards.
   return ChunkRule{.binding = this,
-                   .most_bytes = Slice::max_mapped_bytes,
+                   .max_bytes = Slice::max_mapped_bytes,
                    .use = SliceUse::mapped,
                    .needs_claim = job.op == Op::read,
                    .carries_notification = false,
-                   .is_partial = true};
+                   .is_partial = true,
+                   .load_shift = 8};
 }
 
 std::string MappedBinding::remark(const RailSpeed& /*speed*/) const {

@@ -1,6 +1,6 @@
 #include "engine/paths/mapped/mapping_attempt.h"
 
-#include "control/unique_fd.h"
+#include "engine/base/unique_fd.h"
 #include "engine/transport/wire.h"
 
 namespace railio::detail {
@@ -40,7 +40,7 @@ Status MappingAttempt::add(const control::Shares& answer) {
                           answer.size, answer.lead, answer.shares.size(), total_bytes_);
   }
 
-  std::vector<control::UniqueFd> descriptors;
+  std::vector<UniqueFd> descriptors;
   if (std::ranges::any_of(answer.shares, [](auto& share) { return share.handle.empty(); })) {
     RAILIO_TRY(lane->connect({}));
     for (const int fd : lane->take_descriptors()) descriptors.emplace_back([fd] { return fd; });

@@ -8,33 +8,33 @@
 namespace railio::detail {
 
 /// How the engines of one process hand each other regions, since a process cannot open its own IPC
-/// handles. A mailbox goes by a random number that only the sender is told, so an engine elsewhere
+/// handles. A handoff goes by a random number that only the sender is told, so an engine elsewhere
 /// simply finds none. Safe from any thread.
 class InProcessRegistry {
  public:
-  void open(std::uint64_t mailbox) {
+  void open(std::uint64_t handoff) {
     const MutexLock lock(mutex_);
-    mailboxes_[mailbox] = nullptr;
+    handoffs_[handoff] = nullptr;
   }
 
-  /// False if this process has no such mailbox.
-  bool deliver(std::uint64_t mailbox, RegionPtr region) {
+  /// False if this process has no such handoff.
+  bool deliver(std::uint64_t handoff, RegionPtr region) {
     const MutexLock lock(mutex_);
-    const auto found = mailboxes_.find(mailbox);
-    if (found != mailboxes_.end()) found->second = std::move(region);
-    return found != mailboxes_.end();
+    const auto found = handoffs_.find(handoff);
+    if (found != handoffs_.end()) found->second = std::move(region);
+    return found != handoffs_.end();
   }
 
   /// Gives what was delivered, or null.
-  RegionPtr close(std::uint64_t mailbox) {
+  RegionPtr close(std::uint64_t handoff) {
     const MutexLock lock(mutex_);
-    const auto node = mailboxes_.extract(mailbox);
+    const auto node = handoffs_.extract(handoff);
     return node.empty() ? nullptr : node.mapped();
   }
 
  private:
   Mutex mutex_;
-  std::map<std::uint64_t, RegionPtr> mailboxes_ RAILIO_GUARDED_BY(mutex_);
+  std::map<std::uint64_t, RegionPtr> handoffs_ RAILIO_GUARDED_BY(mutex_);
 };
 
 struct MappingContext {

@@ -8,7 +8,7 @@ constexpr int pieces_in_a_round = 16;
 /// Enough for the next header and a short layout, without taking much of its payload.
 constexpr std::size_t peek_bytes = 1024;
 /// With this much waiting for a GPU, the rest stays in the stream.
-constexpr std::uint64_t most_pending_bytes = 4 << 20;
+constexpr std::uint64_t max_pending_bytes = 4 << 20;
 
 }  // namespace
 
@@ -18,7 +18,7 @@ Result<Activity> FrameReader::pump(Handler& handler) {
     RAILIO_TRY(parse(handler));
     RAILIO_TRY(finish_received(handler, activity));
     if (i == (ring_ != nullptr ? pieces_in_a_round : receives_in_a_round) ||
-        pending_bytes() >= most_pending_bytes)
+        pending_bytes() >= max_pending_bytes)
       break;
     RAILIO_TRY_GET(more, receive());
     if (!more) break;
@@ -95,12 +95,12 @@ Result<bool> FrameReader::receive() {
   if (ring_ != nullptr)
     return ring_->next().map([this](ByteView bytes) { return !(unread_ = bytes).empty(); });
   if (!buffer_) buffer_ = buffers_.borrow_or_make();
-  std::array<iovec, Payload::most_vectors + 1> vectors;
+  std::array<iovec, Payload::max_vectors + 1> vectors;
   std::size_t count = 0;
   std::size_t placed = 0;
   Payload& payload = frame_->payload;
   if (receives_payload() && payload.in_place()) {
-    count = payload.expose(std::span(vectors).first(Payload::most_vectors));
+    count = payload.expose(std::span(vectors).first(Payload::max_vectors));
     for (const iovec& vector : std::span(vectors).first(count)) placed += vector.iov_len;
   }
   // Whatever comes after the exposed bytes goes into the buffer, and parse() deals with it.

@@ -89,7 +89,7 @@ Result<bool> FrameWriter::fill_ring(Activity& activity) {
 
 void FrameWriter::gather_into_ring(Payload& payload, std::span<std::byte> room) {
   static_assert(RingStream::piece_bytes <= capacity);
-  if (!NonTemporalWriter::is_supported || room.size() < StoreChoice::least_bytes)
+  if (!NonTemporalWriter::is_supported || room.size() < StoreChoice::min_bytes)
     return payload.gather(room);
   // Not the engine's clock: this times the processor, and changes no outcome.
   const TimePoint start = std::chrono::steady_clock::now();
@@ -130,7 +130,7 @@ bool FrameWriter::pack_head(const Frame& frame) {
 
 Result<bool> FrameWriter::fill_socket(Activity& activity) {
   RAILIO_TRY(pack(activity));
-  std::array<iovec, 1 + Payload::most_vectors> vectors;
+  std::array<iovec, 1 + Payload::max_vectors> vectors;
   std::size_t count = 0;
   const std::size_t buffered = packed_ - sent_;
   if (buffered > 0) vectors[count++] = {buffer_->data() + sent_, buffered};

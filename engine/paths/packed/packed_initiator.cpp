@@ -147,7 +147,7 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
       ++answered_;
     } else {
       return protocol_error("an answer does not fit its request: kind {}, value {}",
-                            fmt::underlying(header.kind), header.value);
+                            static_cast<int>(header.kind), header.value);
     }
     return {};
   }

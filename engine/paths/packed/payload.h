@@ -17,7 +17,7 @@ class Payload {
   enum class Direction : std::uint8_t { gather, scatter };
 
   /// Past this many vectors, a system call gains nothing from more.
-  static constexpr std::size_t most_vectors = 256;
+  static constexpr std::size_t max_vectors = 256;
 
   /// The initiator's side of a chunk.
   void bind(const Chunk& chunk);

@@ -65,7 +65,7 @@ void SlotSender::borrow(std::uint64_t position) {
   const auto kind_of = [this](std::uint64_t cursor) {
     return at(cursor).chunk.regions().remote->kind;
   };
-  while (granted_ + asked_ < slotted_ && asked_ < most_slots_in_a_loan &&
+  while (granted_ + asked_ < slotted_ && asked_ < max_slots_in_a_loan &&
          kind_of(granted_ + asked_) == kind_of(granted_)) {
     ++asked_;
   }
@@ -213,7 +213,7 @@ Status SlotSender::on_answer(const SendQueue::Received& answer) {
   } else if (header.kind == SlotKind::released && releases_unanswered_ > 0) {
     --releases_unanswered_;
   } else {
-    return protocol_error("an answer of kind {} fits no request", fmt::underlying(header.kind));
+    return protocol_error("an answer of kind {} fits no request", static_cast<int>(header.kind));
   }
   return {};
 }

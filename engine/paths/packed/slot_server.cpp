@@ -19,7 +19,7 @@ Status SlotServer::admit(const SendQueue::Received& request) {
   }
   return protocol_error(
       "a request for slots is malformed or out of turn: kind {}, code {}, value {}",
-      fmt::underlying(header.kind), header.code, header.value);
+      static_cast<int>(header.kind), header.code, header.value);
 }
 
 Status SlotServer::admit_frame(const SendQueue::Received& request) {
@@ -68,7 +68,7 @@ void SlotServer::lend(Activity& activity) {
   // A full send queue waits for the peer's NIC, and must not hold up other lanes meanwhile.
   if (!queue_.has_room()) return borrower_.leave_queue();
   Bytes numbers;
-  for (std::uint64_t i = 0; i < std::min(asked_count_, most_slots_in_a_loan); ++i) {
+  for (std::uint64_t i = 0; i < std::min(asked_count_, max_slots_in_a_loan); ++i) {
     SlotPool::Loan slot = borrower_.borrow(*asked_pool_);
     if (!slot) break;
     append_bytes(numbers, slot->number);

@@ -115,7 +115,7 @@ TEST_CASE("only the peer with the password is let in, and no file stays", "[shm]
   const auto random = control::system_random();
   const shm::ShmAddress address{.name = {random(), random()}, .password = {3, 4}};
   const auto memory = [] {
-    return control::UniqueFd([] { return memfd_create("test", MFD_CLOEXEC); });
+    return detail::UniqueFd([] { return memfd_create("test", MFD_CLOEXEC); });
   };
   {
     shm::Acceptor acceptor = must(shm::Acceptor::open(address, folders));
@@ -158,7 +158,7 @@ TEST_CASE("memory that its peer could shrink is refused", "[shm]") {
   const auto backend = must(shm::backend_factory().create(context));
   const auto lane = must(backend->open_lane(
       {.route = {}, .initiator = true, .connection = nullptr, .shared_bytes = 4096}));
-  control::UniqueFd unsealed([] { return memfd_create("test", MFD_CLOEXEC); });
+  detail::UniqueFd unsealed([] { return memfd_create("test", MFD_CLOEXEC); });
   REQUIRE(ftruncate(unsealed.get(), 4096) == 0);
   shm::ShmAddress address;
   std::memcpy(&address, lane->address().data(), sizeof address);

@@ -107,11 +107,11 @@ TEST_CASE("work requests cover the pieces exactly, within every limit and key", 
                (keys.phase + start + entry.length - 1) / keys.span == entry.key;
       walked[side].add(entry.address >> 32U, start, entry.length);
     };
-    const auto most_bytes = static_cast<std::uint32_t>(256 + random() % 100'000);
+    const auto max_bytes = static_cast<std::uint32_t>(256 + random() % 100'000);
     std::vector<GatherEntry> entries(1 + random() % 5);
     RequestBuilder builder;
     for (const Range chunk : chunks_of(plan, 1024 + random() % 200'000)) {
-      builder.start(plan, chunk, {PairKeys{pointers[0], 0}, PairKeys{pointers[1], 0}}, most_bytes);
+      builder.start(plan, chunk, {PairKeys{pointers[0], 0}, PairKeys{pointers[1], 0}}, max_bytes);
       while (!builder.done()) {
         WorkRequest request;
         const std::uint32_t bytes = builder.next(request, entries);
@@ -121,7 +121,7 @@ TEST_CASE("work requests cover the pieces exactly, within every limit and key", 
           add(local_side, entry);
           gathered += entry.length;
         }
-        sound &= gathered == bytes && bytes <= most_bytes;
+        sound &= gathered == bytes && bytes <= max_bytes;
       }
     }
     REQUIRE(sound);

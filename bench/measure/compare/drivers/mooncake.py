@@ -45,7 +45,7 @@ class Mooncake(Driver):
 
     def ping_calls(self) -> tuple[Callable[[], object], Callable[[], object]]:
         call = self._peer, self.pool.address, self._base + PING_OFFSET, PING_BYTES
-        how = engine.TransferOpcode.Write, engine.TransferNotify("compare", "ping_calls")
+        how = engine.TransferOpcode.Write, engine.TransferNotify("compare", "ping")
 
         def receive() -> None:
             while not self._engine.get_notifies():

@@ -60,7 +60,7 @@ class Nixl(Driver):
     def ping_calls(self) -> tuple[Callable[[], object], Callable[[], object]]:
         agent = self._agent
         ours, theirs = self._prepared(np.array([0]), np.array([PING_OFFSET]), PING_BYTES)
-        handle = agent.make_prepped_xfer("WRITE", ours, [0], theirs, [0], b"ping_calls")
+        handle = agent.make_prepped_xfer("WRITE", ours, [0], theirs, [0], b"ping")
         self._lists += ours, theirs, handle
 
         def send() -> None:

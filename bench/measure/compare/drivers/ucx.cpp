@@ -120,7 +120,7 @@ std::int64_t map_region(Word address, Word size) {
   });
 }
 
-std::int64_t meet(const ucp_address_t* address, Word base, Word region_bytes) {
+std::int64_t connect_peer(const ucp_address_t* address, Word base, Word region_bytes) {
   return guarded([&] {
     ucx.remote_base = base;
     ucx.region_bytes = region_bytes;

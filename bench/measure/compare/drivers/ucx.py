@@ -42,7 +42,7 @@ class Ucx(Driver):
 
     def connect(self, metadata: tuple[list[bytes], int, int]) -> None:
         (address, *keys), base, region_bytes = metadata
-        self._call("connect", address, base, region_bytes)
+        self._call("connect_peer", address, base, region_bytes)
         for key in keys:
             self._call("add_key", key)
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <functional>
 
-namespace railio::control {
+namespace railio::detail {
 
 /// Counts up in the child at each fork() after the first CloseInChild.
 extern std::atomic<unsigned> forks;
@@ -52,4 +52,4 @@ class UniqueFd {
   CloseInChild held_;
 };
 
-}  // namespace railio::control
+}  // namespace railio::detail

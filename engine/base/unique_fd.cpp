@@ -1,4 +1,4 @@
-#include "control/unique_fd.h"
+#include "engine/base/unique_fd.h"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-namespace railio::control {
+namespace railio::detail {
 namespace {
 
 struct Descriptors {
@@ -60,4 +60,4 @@ void CloseInChild::release(bool close) {
   if (close) ::close(fd);
 }
 
-}  // namespace railio::control
+}  // namespace railio::detail
