@@ -77,7 +77,7 @@ Status Core::start_backends(const Platform& platform) {
                   faults_.push_back(about(device, why).message.substr(0, 256));
               },
               [this](auto tasks) { executor_->run_all(tasks); }};
-  RAILIO_TRY(start_transports(platform.backends, context_, transports_));
+  RAILIO_TRY(start_transports(factories_ = platform.backends, context_, transports_));
   std::vector<std::string> rails = rail_names(transports_);
   rails.insert(rails.end(), skipped->begin(), skipped->end());
   RAILIO_TRY(placement_.start(platform.machine(), rails));
@@ -202,17 +202,19 @@ void Core::release() {
   for (DataPath* path : paths_.all) path->release();
   // Each ends outside the lock, which its destructor may take.
   for (Transport& transport : transports_) locked([&] { return std::move(transport.backend); });
+  factories_.clear();
   gpus.release();
 }
 
 // None of the bookkeeping can be trusted to wind down by itself, so the lanes and connections are
 // destroyed, and only then does all work count as final. Nothing here needs to allocate.
 void Core::stop_after_failure() noexcept {
-  // A helper's task may hold a lane.
+  // A helper's task may be using a lane.
   await_helpers();
   regions.seal_all();
   control_.shut_down();
   locked([this] {
+    workers.ends->for_each(std::mem_fn(&LaneEnd::drop_lane));
     stopped_ = true;
     end_waits();
     events->close();

@@ -28,6 +28,8 @@ class Core final : public Runtime {
   control::Address listening_at;
 
  private:
+  /// A backend may use what its factory holds.
+  std::vector<BackendFactory> factories_;
   BackendContext context_;
   Transports transports_;
   Placement placement_;

@@ -74,13 +74,13 @@ const std::string& Listener::name() const { return handle_->state->name; }
 Result<Channel> Listener::accept(Seconds timeout) const {
   const detail::CorePtr& core = handle_->core;
   detail::ListenerState& listener = *handle_->state;
+  RAILIO_TRY(core->check_not_defunct());
   const detail::TimePoint deadline = detail::later(core->now(), timeout);
   const auto is_ready = [&] { return !listener.waiting.empty() || listener.closed; };
   // Of several callers, those that find the channel taken go on waiting.
   while (core->wait(listener.acceptors, is_ready, deadline)) {
-    const auto channel = core->attempt([&] { return listener.accept(); });
-    RAILIO_TRY(channel);
-    if (*channel) return channel_for(std::make_shared<detail::ChannelHandle>(core, *channel));
+    RAILIO_TRY_GET(channel, core->locked([&] { return listener.accept(); }));
+    if (channel) return channel_for(std::make_shared<detail::ChannelHandle>(core, channel));
   }
   RAILIO_TRY(core->check_not_defunct());
   return fail(ErrorCode::timeout, "no channel came to '{}' in {} s", listener.name,

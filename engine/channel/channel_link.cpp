@@ -109,6 +109,8 @@ void ChannelLink::close(std::optional<Error> failure) {
 }
 
 void ChannelLink::closed(std::optional<Error> failure) {
+  // The selector takes this code for a fault that may pass.
+  if (failure && end_->has_connection_failed()) failure->code = ErrorCode::device;
   if (!std::exchange(closing_, true) || (report_.protocol_error && failure))
     failure_ = std::move(failure);
   channel_->link_closed();

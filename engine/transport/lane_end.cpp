@@ -39,6 +39,7 @@ Status LaneEnd::make_lane() {
 
 void LaneEnd::on_helper(std::function<Status()> work, void (LaneEnd::*then)()) {
   state_.enter(LaneEndState::on_helper);
+  context_.workers.ends->add(shared_from_this());
   const auto status = std::make_shared<Status>();
   context_.runtime.offload(
       [this, status, work = std::move(work)] {
@@ -79,7 +80,10 @@ void LaneEnd::received(ConnectionId /*id*/, control::Message message) {
   on_helper([this] { return make_lane(); }, &LaneEnd::become_connected);
 }
 
-void LaneEnd::failed(ConnectionId /*id*/, control::Fault fault) { give_up(to_error(fault)); }
+void LaneEnd::failed(ConnectionId /*id*/, control::Fault fault) {
+  has_connection_failed_ = true;
+  give_up(to_error(fault));
+}
 
 void LaneEnd::become_connected() {
   state_.enter(LaneEndState::connected);
@@ -116,13 +120,9 @@ void LaneEnd::close() {
 }
 
 void LaneEnd::destroy() {
-  context_.runtime.offload(
-      [this] {
-        lane_ = {};
-        spec_.connection.reset();
-      },
-      [self = shared_from_this()] { self->report_closed(self->failure_); },
-      Executor::Kind::fencing);
+  context_.runtime.offload([this] { drop_lane(); },
+                           [self = shared_from_this()] { self->report_closed(self->failure_); },
+                           Executor::Kind::fencing);
 }
 
 // Drops every reference to the owner, which breaks the cycle.

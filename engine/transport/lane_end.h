@@ -59,6 +59,10 @@ class LaneEnd final : public Observer, public std::enable_shared_from_this<LaneE
   void wake();
   void close();
 
+  /// For a helper thread, or an engine that has failed.
+  void drop_lane() { lane_ = {}, spec_.connection.reset(); }
+
+  bool has_connection_failed() const { return has_connection_failed_; }
   bool has_requested() const { return has_requested_; }
   bool has_run() const { return has_run_; }
 
@@ -93,6 +97,7 @@ class LaneEnd final : public Observer, public std::enable_shared_from_this<LaneE
   ConnectionId connection_ = 0;
   bool has_requested_ = false;
   bool has_run_ = false;
+  bool has_connection_failed_ = false;
   std::optional<Error> failure_;
   AnyLane lane_;
 };

@@ -1,9 +1,12 @@
 #pragma once
 
+#include "engine/base/weak_list.h"
 #include "engine/memory/placement.h"
 #include "engine/transport/worker.h"
 
 namespace railio::detail {
+
+class LaneEnd;
 
 /// The engine's workers, and their threads. With the option `workers` at 0 there is one worker, and
 /// the callers that wait run it.
@@ -33,6 +36,9 @@ class WorkerPool {
   /// With no worker threads: when a step is needed even if nothing happens.
   TimePoint next_due() const { return workers_.empty() ? never : workers_.front()->next_due(); }
   Worker& operator[](unsigned index) const { return *workers_[index]; }
+
+  /// They hold lanes that no worker has yet, which a failed engine has to destroy too.
+  Guarded<WeakList<LaneEnd>> ends;
 
  private:
   void interrupt_all() const;

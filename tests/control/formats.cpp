@@ -92,8 +92,8 @@ TEST_CASE("each control message is written and read", "[unit]") {
                     true,
                     2,
                     true}}},
-       "920793019202a178919a03a16e0401ffc4010991949209a17591940506079108c40109"
-       "95010291940304059090a178c302c3"},
+       "920793019202a178919a03a16e040100c4010991959209a17591940506079108c40109"
+       "95010291940304059090a178c2c302c3"},
       {RegionClosed{1}, "92089101"},
       {RegionReleased{1}, "92099101"},
       {OpenLane{{1, 2}, "t", 3, 4, 5, b}, "920a96920102a174030405c40109"},
@@ -101,7 +101,7 @@ TEST_CASE("each control message is written and read", "[unit]") {
       {CloseLane{{1, 2}}, "920c91920102"},
       {LaneClosed{{1, 2}, {3, "x"}}, "920d929201029203a178"},
       {Notify{1, 2, 3, {}, b, 4}, "920e960102039200a0c4010904"},
-      {Notified{1, {}, 2}, "920f93019200a002"},
+      {Notified{1, {}, 2}, "920f94019200a002c2"},
       {Inquire{1, 2}, "9210920102"},
       {Heartbeat{1, true}, "92119201c3"},
       {Resume{1}, "92129101"},

@@ -2,6 +2,7 @@
 // memory, so each case runs in a child, which also shows a std::terminate as a result.
 #include <thread>
 
+#include "engine/api/handles.h"
 #include "tests/process/other_process.h"
 #include "tests/support/allocator.h"
 #include "tests/support/channels.h"
@@ -154,6 +155,9 @@ TEST_CASE("an allocation that fails costs its work, or at worst its engine", "[e
 class ThrowingBackend final : public Backend {
  public:
   static inline std::atomic<const char*> throwing = "";
+  /// If it is set, that call has it fail its engine instead.
+  static inline detail::Core* victim = nullptr;
+  static inline std::atomic<int> open_lanes = 0;
 
   explicit ThrowingBackend(std::unique_ptr<Backend> inner) : inner_(std::move(inner)) {}
 
@@ -172,7 +176,8 @@ class ThrowingBackend final : public Backend {
 
  private:
   struct ThrowingLane final : DirectLane {
-    explicit ThrowingLane(std::unique_ptr<Lane> lane) : inner(std::move(lane)) {}
+    explicit ThrowingLane(std::unique_ptr<Lane> lane) : inner(std::move(lane)) { ++open_lanes; }
+    ~ThrowingLane() override { --open_lanes; }
     DirectLane& enter(std::string_view call) const {
       throw_in(call);
       return dynamic_cast<DirectLane&>(*inner);
@@ -187,7 +192,9 @@ class ThrowingBackend final : public Backend {
   };
 
   static void throw_in(std::string_view call) {
-    if (call == throwing.load()) throw std::runtime_error("the plug-in is broken");
+    if (call != throwing.load()) return;
+    if (victim == nullptr) throw std::runtime_error("the plug-in is broken");
+    victim->mark_failed("a test");
   }
   Backend& enter(std::string_view call) const {
     throw_in(call);
@@ -197,15 +204,17 @@ class ThrowingBackend final : public Backend {
   std::unique_ptr<Backend> inner_;
 };
 
+BackendFactory throwing_backend() {
+  return {"plugin", [](const BackendContext& context) {
+            return plugin_backend().create(context).map([](auto inner) -> std::unique_ptr<Backend> {
+              return std::make_unique<ThrowingBackend>(std::move(inner));
+            });
+          }};
+}
+
 Ending run_with_throwing_backend(const char* call) {
-  const BackendFactory factory{
-      "plugin", [](const BackendContext& context) {
-        return plugin_backend().create(context).map([](auto inner) -> std::unique_ptr<Backend> {
-          return std::make_unique<ThrowingBackend>(std::move(inner));
-        });
-      }};
   const Options options{.backends = {"plugin"}, .log_level = LogLevel::off};
-  const IOEngine a = must(IOEngine::create("a", options, {factory}));
+  const IOEngine a = must(IOEngine::create("a", options, {throwing_backend()}));
   const IOEngine b = must(IOEngine::create("b", options, {plugin_backend()}));
   const Buffer local(4096, 1);
   const Buffer remote(4096, 2);
@@ -229,6 +238,48 @@ TEST_CASE("a plug-in that throws fails the work, whose error has its text", "[ex
                                     "limits", "post", "reap");
   INFO(call);
   CHECK(in_child([&] { return run_with_throwing_backend(call); }) == sound);
+}
+
+TEST_CASE("an engine that fails destroys the lanes that it was opening", "[exceptions]") {
+  CHECK(in_child([] {
+          const Options options{.backends = {"plugin"}, .log_level = LogLevel::off};
+          const IOEngine a = must(IOEngine::create("a", options, {plugin_backend()}));
+          const IOEngine b = must(IOEngine::create("b", options, {throwing_backend()}));
+          const Buffer local(4096, 1);
+          const Buffer remote(4096, 2);
+          const Region pool = remote.register_with(b);
+          ThrowingBackend::victim = detail::Handles::core(b).get();
+          ThrowingBackend::throwing = "connect";
+          std::ignore = a.session(local.register_with(a), must(a.attach(pool.descriptor())));
+          return b.closed() && ThrowingBackend::open_lanes == 0 ? sound : wrong_error;
+        }) == sound);
+}
+
+TEST_CASE("an accept that waits while its engine fails ends with peer_lost", "[exceptions]") {
+  CHECK(in_child([] {
+          const IOEngine engine =
+              must(IOEngine::create("a", {.log_level = LogLevel::off, .workers = 0}));
+          const Listener listener = must(engine.listen("door"));
+          // With no worker, the timer runs only once the call below waits.
+          detail::Core& core = *detail::Handles::core(engine);
+          core.locked(
+              [&] { core.timers.add(Seconds(0), [] { throw std::runtime_error("a test"); }); });
+          return listener.accept(patience).error().code == ErrorCode::peer_lost ? sound
+                                                                                : wrong_error;
+        }) == sound);
+}
+
+TEST_CASE("what a plug-in's factory holds lasts until its backend is destroyed", "[exceptions]") {
+  auto state = std::make_shared<int>();
+  const std::weak_ptr<int> watched = state;
+  const IOEngine engine =
+      must(IOEngine::create("a", {.backends = {"plugin"}},
+                            {{"plugin", [state = std::move(state)](const BackendContext& context) {
+                                return plugin_backend().create(context);
+                              }}}));
+  CHECK_FALSE(watched.expired());
+  engine.close();
+  CHECK(watched.expired());
 }
 
 TEST_CASE("a log sink that throws costs only its lines", "[exceptions]") {
@@ -268,7 +319,8 @@ TEST_CASE("a child that is forked while another thread logs can log too", "[exce
   set_log_sink({});
 }
 
-TEST_CASE("a child does not use its parent's mailboxes, whose lock may be held", "[exceptions]") {
+TEST_CASE("a child does not use its parent's in-process registry, whose lock may be held",
+          "[exceptions]") {
   const auto neighbours = [] { return must(detail::system_platform()).in_process; };
   const auto parents = neighbours();
   CHECK(neighbours() == parents);

@@ -13,7 +13,6 @@ import re
 import shlex
 import subprocess
 import sys
-import tempfile
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 PROGRAM = "tests/railio-simulate"
@@ -99,7 +98,7 @@ def compile_units(build, scratch, copies):
         changed = text
         for source, copy in copies.items():
             changed = re.sub(rf"<.*/{source}>", f"<{copy}>", changed)
-        if changed == text:
+        if changed == text or not unit["output"].startswith("librailio-internals"):
             continue
         own, compiled = (scratch / f"unit-{number}.{suffix}" for suffix in ("cpp", "o"))
         own.write_text(changed)
@@ -130,12 +129,15 @@ def first_catch(program, number, kind, finding):
 
 def main():
     escaped = 0
-    with tempfile.TemporaryDirectory() as scratch:
-        program = make_program(pathlib.Path(sys.argv[1]).resolve(), pathlib.Path(scratch))
-        for number, (name, _, _, _, finding) in enumerate(MUTANTS):
-            caught = first_catch(program, number, *finding)
-            print(f"Without {name}: {caught or 'NOT CAUGHT'}")
-            escaped += not caught
+    build = pathlib.Path(sys.argv[1]).resolve()
+    # Always the same folder, so that ccache knows its units again.
+    scratch = build / "mutants"
+    scratch.mkdir(exist_ok=True)
+    program = make_program(build, scratch)
+    for number, (name, _, _, _, finding) in enumerate(MUTANTS):
+        caught = first_catch(program, number, *finding)
+        print(f"Without {name}: {caught or 'NOT CAUGHT'}")
+        escaped += not caught
     return escaped
 
 

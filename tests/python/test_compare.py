@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -116,3 +117,12 @@ def test_a_pair_that_has_died_says_so_each_time(monkeypatch):
 def test_verdicts(test, unit, figures, missed):
     samples = {name: [figure] for name, figure in ({"railio": 1} | figures).items()}
     assert misses(Contest("tcp", test, "", 256, unit, samples)) == missed
+
+
+def test_the_ucx_driver_calls_only_what_its_library_defines():
+    # ctypes would find a missing name in libc.
+    driver = Path(__file__).parents[2] / "bench/measure/compare/drivers/ucx.py"
+    called = set(re.findall(r'_call\("(\w+)"', driver.read_text()))
+    exported = driver.with_suffix(".cpp").read_text().partition('extern "C"')[2]
+    assert called
+    assert called <= set(re.findall(r"^\S.* (\w+)\(", exported, re.MULTILINE))

@@ -45,7 +45,11 @@ import ctypes, sys, railio
 hip, memory = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p()
 assert hip.hipMalloc(ctypes.byref(memory), ctypes.c_size_t(4096)) == 0
 with railio.IOEngine("engine", backends="tcp") as engine:
-    assert engine.register_address(memory.value, 4096).on_gpu
+    try:
+        assert engine.register_address(memory.value, 4096).on_gpu
+    except railio.Error as error:
+        # A build with no kernel for AMD's GPUs gets this far only by finding HIP.
+        assert "needs hipRTC" in str(error), error
 """
 
 

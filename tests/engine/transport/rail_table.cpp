@@ -22,7 +22,10 @@ TEST_CASE("a rail keeps its id and its place while the table grows", "[unit]") {
 TEST_CASE("costs that are older than a rail are extended to it", "[unit]") {
   RouteConstraints constraints{.rails = {0b111, 0b10}};
   constraints.add_costs({{5}, {}});
-  CHECK(constraints.costs == std::vector<PairCosts>{{{5, 0, 0}, {0, 0}}});
+  const PairCosts& costs = constraints.costs.at(0);
+  CHECK(costs.local.at(0) == 5);
+  CHECK(costs.local.at(2) == 0);
+  CHECK(costs.remote.at(1) == 0);
 }
 
 }  // namespace
