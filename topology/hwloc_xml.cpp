@@ -85,13 +85,12 @@ class HwlocReader {
       place.host_bridge = host_bridges_++;
       return {};
     }
-    const auto address = pci_address(id);
-    if (!address) return tl::unexpected(address.error());
+    RAILIO_TRY_GET(address, pci_address(id));
     if (is_bridge) {
-      place.bridges.push_back(*address);
+      place.bridges.push_back(address);
       return {};
     }
-    place.pci = *address;
+    place.pci = address;
     place.bytes_per_second = std::max(0.0, object.attribute("pci_link_speed").as_double() * 1e9);
     if (pci_type_of(object).is_gpu()) machine.gpus.push_back(place);
     return {};

@@ -22,16 +22,15 @@ void add_nets(pugi::xml_node nic, const Place& place, Machine& machine) {
 }
 
 Expected<void> read_pci(pugi::xml_node pci, Place place, Machine& machine) {
-  const auto address = pci_address(pci.attribute("busid"));
-  if (!address) return tl::unexpected(address.error());
+  RAILIO_TRY_GET(address, pci_address(pci.attribute("busid")));
   if (pci.child("pci")) {
-    place.bridges.push_back(*address);
+    place.bridges.push_back(address);
     for (const pugi::xml_node child : pci.children("pci")) {
       if (auto done = read_pci(child, place, machine); !done) return done;
     }
     return {};
   }
-  place.pci = *address;
+  place.pci = address;
   place.bytes_per_second = link_speed_of(pci);
   const PciType type{pci.attribute("class").as_uint() >> 8U, pci.attribute("vendor").as_uint()};
   if (pci.child("gpu") || type.is_gpu()) {
@@ -39,7 +38,7 @@ Expected<void> read_pci(pugi::xml_node pci, Place place, Machine& machine) {
   } else if (pci.child("nic").child("net")) {
     add_nets(pci.child("nic"), place, machine);
   } else if (pci.child("nic") || type.is_network()) {
-    machine.nics.push_back({to_string(*address), place});
+    machine.nics.push_back({to_string(address), place});
   } else if (type.device_class == 0) {
     machine.others.push_back(place);
   }

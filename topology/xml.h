@@ -2,6 +2,7 @@
 
 #include <pugixml.hpp>
 
+#include "engine/base/errors.h"
 #include "topology/machine.h"
 
 /// The readers of the two formats, and what they share.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "engine/base/recent_set.h"
 #include "engine/memory/lease_terms.h"
 #include "engine/transport/peer_context.h"
 
@@ -9,7 +8,24 @@ namespace railio::detail {
 /// The latest leases under which something of ours has failed, with their owners' ids. The owner
 /// may never have heard, if the connection was lost or the lease was not open yet, and a later
 /// notification must not make it look complete.
-using FailedLeases = RecentSet<std::pair<std::uint64_t, std::uint64_t>>;
+class FailedLeases {
+ public:
+  using Key = std::pair<std::uint64_t, std::uint64_t>;
+
+  explicit FailedLeases(std::size_t capacity) : capacity_(capacity) {}
+
+  bool contains(Key key) const { return keys_.contains(key); }
+  void erase(Key key) { keys_.erase(key); }
+  void insert(Key key) {
+    if (keys_.insert(key).second) order_.push_back(key);
+    for (; order_.size() > capacity_; order_.pop_front()) keys_.erase(order_.front());
+  }
+
+ private:
+  const std::size_t capacity_;
+  std::set<Key> keys_;
+  std::list<Key> order_;
+};
 
 /// An operation that names a lease.
 class LeasedWork {

@@ -6,8 +6,7 @@ namespace railio::detail {
 
 Result<std::optional<Memory::Gpu>> Gpus::locate(const void* address, std::size_t size) {
   for (const std::shared_ptr<GpuRuntime>& runtime : runtimes_()) {
-    RAILIO_TRY_GET(located, runtime->locate(address, size));
-    const std::optional<int> device = located;
+    RAILIO_TRY_GET(device, runtime->locate(address, size));
     if (!device) continue;
     const MutexLock lock(list_mutex_);
     for (const Memory::Gpu& gpu : gpus_) {

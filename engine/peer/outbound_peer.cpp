@@ -1,4 +1,4 @@
-#include "engine/peer/outbound_peer.h"
+#include "engine/peer/outbound_peers.h"
 
 namespace railio::detail {
 namespace {
@@ -7,8 +7,8 @@ constexpr Duration first_redial_delay = std::chrono::milliseconds(40);
 
 }  // namespace
 
-OutboundPeer::OutboundPeer(const Collaborators& engine, Owner& owner, control::Endpoint endpoint,
-                           const control::Introduction& introduction)
+OutboundPeer::OutboundPeer(const Collaborators& engine, OutboundPeers& owner,
+                           control::Endpoint endpoint, const control::Introduction& introduction)
     : ControlLink(engine.lanes, introduction,
                   fmt::format("peer '{}' at {}", introduction.name, to_string(endpoint.address))),
       router(engine.lanes, *this, std::bind_front(&OutboundPeer::rerouted, this)),

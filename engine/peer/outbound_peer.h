@@ -7,6 +7,8 @@
 
 namespace railio::detail {
 
+class OutboundPeers;
+
 /// One incarnation of an engine that this one has connected to, through all its conversations. Its
 /// outcome is its end for good: by then its lanes are closed and its transfers final.
 class OutboundPeer final : public ControlLink, public Outcome {
@@ -19,19 +21,7 @@ class OutboundPeer final : public ControlLink, public Outcome {
     ReportLoss report_loss;
   };
 
-  /// Whoever lists the peers, and dials the lost ones again.
-  class Owner {
-   public:
-    virtual ~Owner() = default;
-    /// Its conversation is over. Unless it `may_return`, it is closed for good.
-    virtual void concluded(const std::shared_ptr<OutboundPeer>& peer, bool may_return) = 0;
-    /// Stops dialling it. False if it was not being dialled.
-    virtual bool forget_lost(std::uint64_t id) = 0;
-    /// Something that kept a new conversation from starting may be over.
-    virtual void resume_dials() = 0;
-  };
-
-  OutboundPeer(const Collaborators& engine, Owner& owner, control::Endpoint endpoint,
+  OutboundPeer(const Collaborators& engine, OutboundPeers& owner, control::Endpoint endpoint,
                const control::Introduction& introduction);
 
   /// A RemoteRegionState or a session has no other kind of peer.
@@ -97,7 +87,7 @@ class OutboundPeer final : public ControlLink, public Outcome {
   void conclude_conversation();
 
   const Collaborators& engine_;
-  Owner& owner_;
+  OutboundPeers& owner_;
   const control::Endpoint endpoint_;
   /// The address that answered. A name with several must not send lanes to another host.
   control::Address reached_;

@@ -81,9 +81,7 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
     runtime_.log(LogLevel::info, "connected to '{}' at {}{}", party_.introduction.name,
                  to_string(endpoint_.address), peer ? " again" : "");
     if (!peer)
-      peer =
-          std::make_shared<OutboundPeer>(peers_.engine_, static_cast<OutboundPeer::Owner&>(peers_),
-                                         endpoint_, party_.introduction);
+      peer = std::make_shared<OutboundPeer>(peers_.engine_, peers_, endpoint_, party_.introduction);
     leave();
     peers_.forget_lost(id());
     peers_.peers_[id()] = peer;

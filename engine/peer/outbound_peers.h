@@ -7,7 +7,7 @@ namespace railio::detail {
 
 /// The peers that this engine has connected to, one for each incarnation, and the dials under way.
 /// A peer that is lost is dialled again for as long as a handle holds it.
-class OutboundPeers final : OutboundPeer::Owner {
+class OutboundPeers {
  public:
   using Connected = std::function<void(Result<PeerPtr>)>;
 
@@ -21,6 +21,13 @@ class OutboundPeers final : OutboundPeer::Owner {
   /// The peers whose conversations are not over, by incarnation.
   const std::map<std::uint64_t, PeerPtr>& all() const { return peers_; }
 
+  /// A peer's conversation is over. Unless it `may_return`, it is closed for good.
+  void concluded(const PeerPtr& peer, bool may_return);
+  /// Stops dialling a lost peer. False if it was not being dialled.
+  bool forget_lost(std::uint64_t id);
+  /// Called when something that kept a new conversation from starting may be over.
+  void resume_dials();
+
  private:
   class Dial;
 
@@ -33,10 +40,6 @@ class OutboundPeers final : OutboundPeer::Owner {
     TimerId timer{};
     std::weak_ptr<Dial> dial{};
   };
-
-  void concluded(const PeerPtr& peer, bool may_return) override;
-  bool forget_lost(std::uint64_t id) override;
-  void resume_dials() override;
 
   PeerPtr find(const control::Endpoint& endpoint) const;
   PeerPtr find_lost(std::uint64_t id) const;

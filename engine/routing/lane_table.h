@@ -5,7 +5,7 @@
 namespace railio::detail {
 
 /// The active ends of one peer's lanes. Sessions and channels with equal routes share a lane.
-class LaneTable final : public OutboundLane::Owner {
+class LaneTable {
  public:
   /// `changed` is called when a lane has come up or gone down, or may be tried again.
   LaneTable(const LaneContext& lane_context, PeerContext& owner, Task changed)
@@ -16,8 +16,7 @@ class LaneTable final : public OutboundLane::Owner {
     if (OutboundLane* known = find(transport, route)) return known->shared_from_this();
     if (lanes_.size() == limits::lanes_per_peer) return nullptr;
     const auto number = static_cast<std::uint32_t>(lanes_.size());
-    lanes_.push_back(std::make_shared<OutboundLane>(context, peer.shared_from_this(), *this, number,
-                                                    transport, route));
+    lanes_.push_back(std::make_shared<OutboundLane>(*this, number, transport, route));
     by_route_[{transport.index, route}] = lanes_.back().get();
     return lanes_.back();
   }
@@ -36,8 +35,9 @@ class LaneTable final : public OutboundLane::Owner {
       lanes_[name.number]->on(message);
   }
 
-  void lanes_changed() override { changed_(); }
-  void fail_idle_lanes(const Transport& transport, Route route) override {
+  void lanes_changed() const { changed_(); }
+  /// After a lane between these rails has failed: idle ones would lose their next work too.
+  void fail_idle_lanes(const Transport& transport, Route route) {
     for (const LanePtr& lane : lanes_) {
       route.index = lane->route().index;
       if (&lane->transport() == &transport && lane->route() == route) lane->fail_if_idle();

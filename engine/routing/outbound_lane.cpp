@@ -1,4 +1,4 @@
-#include "engine/routing/outbound_lane.h"
+#include "engine/routing/lane_table.h"
 
 #include "engine/transport/data_path.h"
 #include "engine/transport/wire.h"
@@ -49,11 +49,10 @@ void LaneBackoff::reset() {
   next_attempt_ = {};
 }
 
-OutboundLane::OutboundLane(const LaneContext& context, std::shared_ptr<PeerContext> peer,
-                           Owner& owner, std::uint32_t number, const Transport& transport,
+OutboundLane::OutboundLane(LaneTable& owner, std::uint32_t number, const Transport& transport,
                            Route route)
-    : context_(context),
-      peer_(std::move(peer)),
+    : context_(owner.context),
+      peer_(owner.peer.shared_from_this()),
       owner_(owner),
       transport_(transport),
       route_(route),

@@ -5,6 +5,8 @@
 
 namespace railio::detail {
 
+class LaneTable;
+
 enum class LaneState : std::uint8_t {
   down,
   opening,
@@ -54,18 +56,7 @@ class LaneBackoff {
 /// any more.
 class OutboundLane final : public std::enable_shared_from_this<OutboundLane> {
  public:
-  class Owner {
-   public:
-    virtual ~Owner() = default;
-    virtual void lanes_changed() = 0;
-    /// Called when a lane between these rails fails. Idle lanes cannot have noticed, and work
-    /// would only be lost on them a second time.
-    virtual void fail_idle_lanes(const Transport& transport, Route route) = 0;
-  };
-
-  /// `peer` keeps `owner` alive.
-  OutboundLane(const LaneContext& context, std::shared_ptr<PeerContext> peer, Owner& owner,
-               std::uint32_t number, const Transport& transport, Route route);
+  OutboundLane(LaneTable& owner, std::uint32_t number, const Transport& transport, Route route);
 
   const Transport& transport() const { return transport_; }
   Route route() const { return route_; }
@@ -118,8 +109,9 @@ class OutboundLane final : public std::enable_shared_from_this<OutboundLane> {
 
   const LaneContext& context_;
   Runtime& runtime_ = context_.runtime;
+  /// It keeps `owner_` alive.
   const std::shared_ptr<PeerContext> peer_;
-  Owner& owner_;
+  LaneTable& owner_;
   const Transport& transport_;
   const Route route_;
   const std::string rails_;
