@@ -41,10 +41,10 @@ Status apply(const How& how, Core& core, Operation& transfer, std::uint64_t loca
     RAILIO_TRY_GET(lease, lease_id(*how.lease));
     transfer.job.lease = lease;
   }
-  if (how.expect && (!how.notify || !how.lease || *how.expect == 0 ||
-                     *how.expect > limits::lease_notifications)) {
-    return fail(ErrorCode::invalid_argument,
-                "expect goes with notify and lease, and is 1 to {}; it is {}",
+  if (how.expect && !(how.notify && how.lease))
+    return fail(ErrorCode::invalid_argument, "expect needs both notify and lease");
+  if (how.expect && (*how.expect == 0 || *how.expect > limits::lease_notifications)) {
+    return fail(ErrorCode::invalid_argument, "expect must be 1 to {}; it is {}",
                 limits::lease_notifications, *how.expect);
   }
   transfer.options.expect = how.expect.value_or(0);

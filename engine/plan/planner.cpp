@@ -34,8 +34,8 @@ Status load_pairs(const Integers& from, std::string_view what, std::size_t pairs
   RAILIO_TRY(load(from, what, to));
   const auto wrong = std::ranges::find_if(to, [&](std::uint64_t pair) { return pair >= pairs; });
   if (wrong == to.end()) return {};
-  return fail(ErrorCode::invalid_argument, "{}[{}] is {}, but the session has {} pairs", what,
-              wrong - to.begin(), *wrong, pairs);
+  return fail(ErrorCode::invalid_argument, "{}[{}] is {}, but the session's last pair is {}", what,
+              wrong - to.begin(), *wrong, pairs - 1);
 }
 
 /// A reduction may be reordered, so its steps overlap where those of std::ranges::max do not.

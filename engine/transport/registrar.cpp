@@ -8,8 +8,8 @@ namespace railio::detail {
 namespace {
 
 Status check_arguments(const std::byte* address, std::size_t size, const RegionOptions& options) {
-  if (address == nullptr || size == 0)
-    return fail(ErrorCode::invalid_argument, "the address is null or the size is 0");
+  if (size == 0) return fail(ErrorCode::invalid_argument, "the size is 0");
+  if (address == nullptr) return fail(ErrorCode::invalid_argument, "the address is null");
   if ((Checked(reinterpret_cast<std::uintptr_t>(address)) + size).overflowed())
     return fail(ErrorCode::invalid_argument, "the address plus the size of {} overflows", size);
   if (options.access > Access::write)

@@ -7,7 +7,15 @@
 namespace railio {
 
 std::string_view to_string(Path path) {
-  return path == Path::direct ? "direct" : path == Path::packed ? "packed" : "mapped";
+  switch (path) {
+    case Path::direct:
+      return "direct";
+    case Path::packed:
+      return "packed";
+    case Path::mapped:
+      return "mapped";
+  }
+  return "unknown";
 }
 
 namespace detail {

@@ -188,7 +188,8 @@ TEST_CASE("wrong leases are refused at the call", "[conformance]") {
   CHECK_ERROR(invalid_argument, "expects", p.target.lease({.expect = 0}));
   CHECK_ERROR(invalid_argument, "ttl", p.target.lease({.ttl = Seconds(0)}));
   CHECK_ERROR(invalid_argument, "token", p.session.write(0, 0, 8, {.lease = ""}));
-  CHECK_ERROR(invalid_argument, "expect", p.session.write(0, 0, 8, {.expect = 2}));
+  CHECK_ERROR(invalid_argument, "needs both notify and lease",
+              p.session.write(0, 0, 8, {.expect = 2}));
   CHECK_ERROR(invalid_argument, "ttl", p.peer.renew({"a"}, Seconds(-1)));
   const Lease last = must(p.target.lease());
   CHECK_ERROR(exhausted, "max_leases", p.target.lease());
