@@ -235,13 +235,17 @@ endforeach
 not_for_tsan = ['scribbling on shared memory', 'unit', 'faults, one at a time', 'fault scenarios from seeds']
 # Each end maps a ring at its own address, so TSan cannot see that the ring orders a transfer's bytes.
 not_for_tsan += ['conformance on shm', 'shared memory']
+# These add least for their time, so they are left to `tests/run full`.
+slow = ['conformance on simulated irdma', 'conformance on simulated infiniband']
+slow += ['conformance when packed, simulated minimal']
 foreach name, arguments : runs
   suites = ['portable']
   suites += name in repeats ? ['repeat'] : []
+  suites += name in slow ? ['slow'] : []
   suites += name in not_for_tsan ? ['not-for-tsan'] : []
   test(name, suite, args: arguments, depends: other_process, suite: suites, timeout: 900)
 endforeach
-test('hundreds of fault scenarios', suite, args: ['[many-seeds]'], suite: ['portable', 'repeat'], timeout: 900)
+test('hundreds of fault scenarios', suite, args: ['[many-seeds]'], suite: ['portable', 'repeat', 'slow'], timeout: 900)
 test('channel counts that wrap, on simulated NICs', suite, args: ['[wrap]'], suite: ['portable', 'repeat'], timeout: 900)
 # TSan has an operator new of its own, which cannot be replaced.
 test('allocations', allocations, suite: ['portable', 'not-for-tsan'], timeout: 900)
@@ -253,7 +257,7 @@ test(
   find_program('python3'),
   args: [files('faults/mutants.py'), meson.project_build_root()],
   depends: simulate,
-  suite: 'system',
+  suite: ['system', 'slow'],
   timeout: 900,
 )
 
@@ -352,6 +356,13 @@ if with_cli
     args: [suite, railio_command],
     suite: 'system',
     priority: 1,
+    timeout: 1200,
+  )
+  test(
+    'real processes when packed, Soft-RoCE',
+    find_program('vm/in-guest'),
+    args: [suite, railio_command, 'packed'],
+    suite: ['system', 'slow'],
     timeout: 1200,
   )
   test(
