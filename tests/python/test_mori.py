@@ -114,6 +114,55 @@ def test_a_target_hears_of_transfers_by_id(ranks):
     assert decode.engine.pop_inbound_transfer_status("another", uids[0]) is None
 
 
+@pytest.mark.parametrize("mode", ["write", "read"])
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_batch_over_all_layers_is_one_transfer(ranks, mode, is_shared):
+    prefill, decode = ranks
+    mover, other = ranks if mode == "write" else ranks[::-1]
+    lists = [0, 5 * PAGE], [3 * PAGE, 0], [2 * PAGE, PAGE]
+    used, free, sizes = ([x if is_shared else np.array(x) for _ in range(LAYERS)] for x in lists)
+    ours, theirs = (used, free) if mode == "write" else (free, used)
+    move = getattr(mover.engine, f"batch_{mode}")
+    statuses = move(mover.descs, ours, other.sent, theirs, sizes, range(LAYERS))
+    assert len(statuses) == LAYERS and mover.engine.wait_all(statuses) == StatusCode.SUCCESS
+    assert mover.engine._running()[0].stats()["transfers_submitted"] == 1
+    expected = np.zeros_like(decode.cache)
+    expected[:, [3, 4, 0]] = prefill.cache[:, [0, 1, 5]]
+    assert (decode.cache == expected).all()
+    sender = mover.descs[0].engine_key
+    assert all(other.engine.pop_inbound_transfer_status(sender, uid) for uid in range(LAYERS))
+
+
+@pytest.mark.parametrize("wrong", [[PAGES * PAGE], [-1], [0, PAGE], []])
+def test_a_wrong_entry_of_a_batch_fails_alone(ranks, wrong):
+    prefill, decode = ranks
+    statuses = prefill.engine.batch_write(
+        prefill.descs[:2], [[0], [0]], decode.sent[:2], [wrong, [0]], [[PAGE], [PAGE]], [0, 1]
+    )
+    assert [each.WaitFor() for each in statuses] == [StatusCode.ERR_INVALID_ARGS, 0]
+    assert not decode.cache[0].any() and (decode.cache[1, 0] == prefill.cache[1, 0]).all()
+
+
+def test_a_batch_may_name_several_peers(ranks):
+    (prefill, decode), another = ranks, rank("another")
+    remote, zeros = [decode.sent[0], another.sent[1]], [[0], [0]]
+    statuses = prefill.engine.batch_write(
+        prefill.descs[:2], zeros, remote, zeros, [[8]] * 2, [0, 1]
+    )
+    assert prefill.engine.wait_all(statuses) == StatusCode.SUCCESS
+    assert decode.cache[0].any() and another.cache[1].any() and not decode.cache[1].any()
+
+
+def test_a_lost_peer_is_reported_once(ranks):
+    prefill, decode = ranks
+    assert prefill.engine.write(prefill.descs[0], 0, decode.sent[0], 0, 8, 0).WaitFor() == 0
+    assert prefill.engine.pop_peer_failure() is None
+    decode.engine._running()[0].close()
+    event = eventually(prefill.engine.pop_peer_failure)
+    assert (event.remote_engine_key, event.reason) == ("decode", mori.PeerFailureReason(1))
+    assert event.detail and prefill.engine.pop_peer_failure() is None
+
+
 def test_a_target_that_never_asks_forgets_the_oldest(monkeypatch):
     monkeypatch.setenv("RAILIO_MAX_EVENTS", "200")
     monkeypatch.setattr(_inbound, "MOST_REMEMBERED", 10)
@@ -177,7 +226,8 @@ def test_wait_semantics():
     assert (failed.Code(), failed.Message()) == (StatusCode.ERR_GPU_OP, "first")
     assert wait_all([]) == StatusCode.SUCCESS
     assert fresh.Init() and fresh.WaitFor() == wait_all([fresh]) == StatusCode.INIT
-    assert busy.WaitFor(0) == wait_all([failed, busy], 20) == StatusCode.IN_PROGRESS
+    assert busy.WaitFor(0) == wait_all([fresh, busy], 20) == StatusCode.IN_PROGRESS
+    assert wait_all([busy, failed], 0) == wait_all([failed, busy], 20) == StatusCode.ERR_GPU_OP
     with concurrent.futures.ThreadPoolExecutor() as threads:
         waited = threads.submit(wait_all, [failed, busy])
         busy.Update(StatusCode.SUCCESS, "")
@@ -259,3 +309,25 @@ def test_it_is_mori_only_for_those_who_opt_in(python):
     print(TransferStatus().Init(), engine.get_engine_desc().port > 0)
     """
     assert python(program, PYTHONPATH=":".join([shim, *sys.path])) == "True True\n"
+
+
+@pytest.mark.parametrize("first", ["import mori.ops", "import mori.io", "import mori.cpp"])
+def test_an_installed_mori_keeps_all_but_its_io_part(python, tmp_path, first):
+    for name, text in {
+        "": "from importlib import import_module as i\ndef __getattr__(n): return i('mori.' + n)",
+        "cpp": "TransferStatus = Kernel = 'native'",
+        "io": "raise ImportError",
+        "ops": "from mori.cpp import Kernel",
+    }.items():
+        (tmp_path / "mori" / name).mkdir(exist_ok=True)
+        (tmp_path / "mori" / name / "__init__.py").write_text(text)
+    shim = subprocess.check_output([sys.executable, "-m", "railio.compat.mori"], text=True).strip()
+    program = f"""
+    {first}
+    import mori, railio.compat.mori as ours
+    from mori.cpp import TransferStatus
+    print(mori.ops.Kernel, TransferStatus is ours.TransferStatus, mori.io.IOEngine is ours.IOEngine)
+    print(*mori.__path__)
+    """
+    output = python(program, PYTHONPATH=":".join([shim, *sys.path, str(tmp_path)]))
+    assert output == f"native True True\n{tmp_path}/mori\n"

@@ -12,6 +12,7 @@ from typing import Any
 
 import railio
 
+from ._batch import Offsets, join_entries
 from ._descriptors import EngineDesc, MemoryDesc
 from ._inbound import Inbound, payload_for
 from ._options import apply_log_level, log, notifies, options_for
@@ -21,11 +22,11 @@ from ._types import (
     BackendType,
     IOEngineConfig,
     MemoryLocationType,
+    PeerFailureEvent,
     RdmaBackendConfig,
     StatusCode,
 )
 
-Offsets = Sequence[int]
 MOST_ATTACHED = 1 << 18
 
 
@@ -166,7 +167,7 @@ class IOEngine:
         sizes: Sequence[Offsets],
         uids: Sequence[int],
     ) -> list[TransferStatus]:
-        """One status for each pair of regions."""
+        """One status for each entry. Entries for one peer travel together, and fail together."""
         return self._batch(True, local, local_offsets, remote, remote_offsets, sizes, uids)
 
     def batch_read(
@@ -178,7 +179,7 @@ class IOEngine:
         sizes: Sequence[Offsets],
         uids: Sequence[int],
     ) -> list[TransferStatus]:
-        """One status for each pair of regions."""
+        """One status for each entry. Entries for one peer travel together, and fail together."""
         return self._batch(False, local, local_offsets, remote, remote_offsets, sizes, uids)
 
     def create_session(
@@ -198,8 +199,12 @@ class IOEngine:
         """How a peer's transfer ended, once, if that peer has notifications on."""
         return self._running()[1].pop(remote_key, transfer_uid)
 
+    def pop_peer_failure(self) -> PeerFailureEvent | None:
+        """The oldest loss of a peer that has not been taken."""
+        return self._running()[1].pop_failure()
+
     def wait_all(self, statuses: Sequence[TransferStatus], timeout_ms: float = -1) -> StatusCode:
-        """IN_PROGRESS while any is under way, even if another has failed; then the first failure.
+        """The first failure, even if the time has run out while other transfers are under way.
 
         A negative time waits for ever, and 0 only looks.
         """
@@ -272,13 +277,16 @@ class IOEngine:
         if not self._backends:
             raise railio.Error("unsupported", f"{self._key} has no backend; call create_backend")
 
+    def _how(self, uids: Sequence[int]) -> railio.How:
+        notify = b"".join(map(payload_for, uids)) if self._notifies else None
+        # MORI takes any pieces, and has no deadline. A peer that dies still ends the transfer.
+        return railio.How(notify=notify, deadline=math.inf, allow_overlap=True)
+
     def _submit(self, call: Callable[..., railio.Transfer], uid: int) -> TransferStatus:
-        notify = payload_for(uid) if self._notifies else None
+        how = self._how([uid])
         try:
             self._check_backend()
-            # MORI takes any pieces, and has no deadline. A peer that dies still ends the transfer.
-            transfer = call(notify=notify, deadline=math.inf, allow_overlap=True)
-            return TransferStatus._watching(transfer)
+            return TransferStatus._watching(call(**how))
         except railio.Error as error:
             return TransferStatus._ended(error)
 
@@ -304,7 +312,30 @@ class IOEngine:
         if len({len(each) for each in lists}) != 1:
             error = railio.Error("invalid_argument", "a batch's six lists differ in length")
             return [TransferStatus._ended(error) for _ in range(max(map(len, lists)))]
-        return [self._transfer(write, *pair) for pair in zip(*lists, strict=True)]
+        if len(lists[0]) > 1 and (transfer := self._joined(write, *lists)):
+            return [TransferStatus._watching(transfer) for _ in lists[0]]
+        return [self._transfer(write, *entry) for entry in zip(*lists, strict=True)]
+
+    def _joined(
+        self,
+        write: bool,
+        local: Sequence[MemoryDesc],
+        local_offsets: Sequence[Offsets],
+        remote: Sequence[MemoryDesc],
+        remote_offsets: Sequence[Offsets],
+        sizes: Sequence[Offsets],
+        uids: Sequence[int],
+    ) -> railio.Transfer | None:
+        """None if it is refused, as with several peers. Each entry then gets its own answer."""
+        if (joined := join_entries(local_offsets, remote_offsets, sizes)) is None:
+            return None
+        try:
+            engine = self._running()[0]
+            own, theirs = zip(*map(self._pair, local, remote), strict=True)
+            move = engine.batch_write if write else engine.batch_read
+            return move(own, joined[0], theirs, *joined[1:], **self._how(uids))
+        except railio.Error:
+            return None
 
 
 class IOEngineSession:

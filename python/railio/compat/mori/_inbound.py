@@ -6,9 +6,12 @@ import threading
 import railio
 
 from ._status import TransferStatus
+from ._types import PeerFailureEvent, PeerFailureReason
 
 # The oldest is forgotten, since most programs never ask for any.
 MOST_REMEMBERED = 1 << 16
+# As in MORI, the newest is dropped, since the first failures say most about the cause.
+MOST_FAILURES = 1024
 
 
 def payload_for(uid: int) -> bytes:
@@ -16,7 +19,7 @@ def payload_for(uid: int) -> bytes:
 
 
 class Inbound:
-    """Peers' transfers that have ended, by sender and id.
+    """Peers' transfers that have ended, by sender and id, and the peers that were lost.
 
     A thread takes the engine's events as they come, since an engine with too many unread ones
     refuses notifications.
@@ -27,6 +30,7 @@ class Inbound:
         self._lock = threading.Lock()
         self._ended: collections.OrderedDict[tuple[str, bytes], railio.Error | None]
         self._ended = collections.OrderedDict()
+        self._failures: collections.deque[PeerFailureEvent] = collections.deque()
         threading.Thread(target=self._run, name="railio-mori", daemon=True).start()
 
     def pop(self, sender: str, uid: int) -> TransferStatus | None:
@@ -37,16 +41,28 @@ class Inbound:
             except KeyError:
                 return None
 
+    def pop_failure(self) -> PeerFailureEvent | None:
+        self._take_events()
+        with self._lock:
+            return self._failures.popleft() if self._failures else None
+
     def _take_events(self) -> None:
         with self._lock:
             for event in self._engine.poll():
-                if not isinstance(event, railio.Notification) or len(event.payload) != 8:
-                    continue
-                key = event.sender, event.payload
-                # Of several transfers under one id, a failure stays.
-                self._ended[key] = self._ended.get(key) or event.error
-                if len(self._ended) > MOST_REMEMBERED:
-                    self._ended.popitem(last=False)
+                if isinstance(event, railio.Notification):
+                    self._remember(event)
+                elif isinstance(event, railio.PeerLost) and len(self._failures) < MOST_FAILURES:
+                    reason, detail = PeerFailureReason.PEER_UNREACHABLE, str(event.error)
+                    self._failures.append(PeerFailureEvent(event.name, reason, detail=detail))
+
+    def _remember(self, note: railio.Notification) -> None:
+        """The payload has an id for each entry of its batch."""
+        for start in range(0, len(note.payload), 8):
+            key = note.sender, note.payload[start : start + 8]
+            # Of several transfers under one id, a failure stays.
+            self._ended[key] = self._ended.get(key) or note.error
+            if len(self._ended) > MOST_REMEMBERED:
+                self._ended.popitem(last=False)
 
     def _run(self) -> None:
         # It does not wait in the engine's poll(), which would hide events from pop() for a moment.

@@ -91,19 +91,23 @@ class TransferStatus:
         return f"<TransferStatus {self.Code().name} {self.Message()!r}>"
 
 
+def _wait(status: TransferStatus, deadline: float | None) -> None:
+    while status.InProgress():
+        left = None if deadline is None else deadline - time.monotonic()
+        if left is not None and left <= 0:
+            return
+        if transfer := status._transfer:
+            with contextlib.suppress(railio.Error, TimeoutError):
+                transfer.wait(left)
+        else:
+            # The caller's own, which another of its threads will update.
+            time.sleep(0.001)
+
+
 def wait_all(statuses: Sequence[TransferStatus], timeout_ms: float) -> StatusCode:
     deadline = None if timeout_ms < 0 else time.monotonic() + timeout_ms / 1000
     for status in statuses:
-        while status.InProgress():
-            left = None if deadline is None else deadline - time.monotonic()
-            if left is not None and left <= 0:
-                return StatusCode.IN_PROGRESS
-            if transfer := status._transfer:
-                with contextlib.suppress(railio.Error, TimeoutError):
-                    transfer.wait(left)
-            else:
-                # The caller's own, which another of its threads will update.
-                time.sleep(0.001)
+        _wait(status, deadline)
     codes = [status.Code() for status in statuses]
     failure = next((code for code in codes if code >= StatusCode.ERR_INVALID_ARGS), None)
     return max(codes, default=StatusCode.SUCCESS) if failure is None else failure

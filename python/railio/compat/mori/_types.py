@@ -27,6 +27,27 @@ class StatusCode(enum.IntEnum):
     ERR_GPU_OP = 15
 
 
+class PeerFailureReason(enum.IntEnum):
+    """railio reports only PEER_UNREACHABLE, since it moves work off a local NIC that fails."""
+
+    UNKNOWN = 0
+    PEER_UNREACHABLE = 1
+    LOCAL_QP_ERROR = 2
+    LOCAL_PORT_DOWN = 3
+    LOCAL_DEVICE_FATAL = 4
+    LOCAL_CQ_ERROR = 5
+
+
+@dataclass(frozen=True)
+class PeerFailureEvent:
+    remote_engine_key: str = ""
+    reason: PeerFailureReason = PeerFailureReason.UNKNOWN
+    qp_num: int = 0
+    port_num: int = 0
+    device_name: str = ""
+    detail: str = ""
+
+
 class PollCqMode(enum.IntEnum):
     POLLING = 0
     EVENT = 1
