@@ -1,0 +1,194 @@
+"""From NIXL's lists and indices to one railio transfer, with no loop over descriptors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import railio
+
+from ._memory import AddressMap, Ints
+from .bindings import nixlInvalidParamError, nixlNotFoundError
+
+
+class Blocks(NamedTuple):
+    """For each block: its region's number, its offset there, and its length."""
+
+    region: Ints
+    offset: Ints
+    length: Ints
+
+    def take(self, indices: Any) -> Blocks:
+        return Blocks(self.region[indices], self.offset[indices], self.length[indices])
+
+    @staticmethod
+    def locate(rows: Ints, regions: AddressMap, owner: str) -> Blocks:
+        """From rows of address and length. An empty block lies in no region."""
+        length = rows[:, 1].copy()
+        if length.all():
+            return Blocks(*regions.locate(rows[:, 0], length, owner), length)
+        blocks, real = Blocks(np.full_like(length, -1), np.zeros_like(length), length), length != 0
+        blocks.region[real], blocks.offset[real] = regions.locate(
+            rows[real, 0], length[real], owner
+        )
+        return blocks
+
+
+class PreparedList:
+    """Blocks in runs. A run's blocks have one region, one length and one stride."""
+
+    def __init__(self, heads: Blocks, strides: Ints, counts: Ints, flat: Blocks | None) -> None:
+        self.heads, self.strides = heads, strides
+        self.ends = np.cumsum(counts)
+        self.starts = self.ends - counts
+        self.size = int(counts.sum())
+        self._flat = flat
+
+    @staticmethod
+    def of_blocks(blocks: Blocks) -> PreparedList:
+        """Finds the runs in a plain list."""
+        region, offset, length = blocks
+        step = np.diff(offset)
+        # Whether each block continues the run of the one before it.
+        joined = (np.diff(region) == 0) & (np.diff(length) == 0) & (step >= length[1:])
+        repeats = step[1:] == step[:-1]
+        joined &= np.append(repeats, False) | np.append(False, repeats)
+        joined[1:] &= repeats | ~joined[:-1]
+        starts = np.flatnonzero(np.append(True, ~joined)[: len(offset)])
+        strides = np.append(np.where(joined, step, 0), 0)[starts]
+        return PreparedList(
+            blocks.take(starts), strides, np.diff(starts, append=len(offset)), blocks
+        )
+
+    @staticmethod
+    def of_runs(rows: Ints, regions: AddressMap, owner: str) -> PreparedList:
+        """From rows of address, length, device, stride and count."""
+        address, length, _, stride, count = rows.T
+        extent = (count - 1.0) * stride + length
+        valid = (count > 0) & (length >= 0) & ((stride >= length) | (count == 1)) & (extent < 2**62)
+        if not valid.all():
+            at = valid.argmin()
+            raise nixlNotFoundError(
+                f"run {at} is impossible: {count[at]} blocks of {length[at]} bytes, "
+                f"at a stride of {stride[at]}"
+            )
+        spans = np.stack([address, ((count - 1) * stride + length) * (length > 0)], 1)
+        heads = Blocks.locate(spans, regions, owner)._replace(length=length.copy())
+        return PreparedList(heads, stride * (count > 1), count.copy(), None)
+
+    def run_of(self, indices: Any) -> Any:
+        return np.searchsorted(self.ends, indices, "right")
+
+    def blocks(self, indices: Any) -> Blocks:
+        if self._flat is not None:
+            return self._flat.take(indices)
+        runs = self.run_of(indices)
+        region, offset, length = self.heads.take(runs)
+        return Blocks(region, offset + (indices - self.starts[runs]) * self.strides[runs], length)
+
+    def pages(self, table: Any) -> tuple[Blocks, railio.Pages] | None:
+        """If each row of indices lies in one run, and all are the first row shifted."""
+        pages = table[0] - table[0].min()
+        origins = table[:, 0] - pages[0]
+        runs = self.run_of(origins)
+        if origins.min() < 0 or (origins + pages.max() >= self.ends[runs]).any():
+            return None
+        if len(table) > 1 and not np.array_equal(
+            table - origins[:, None], np.broadcast_to(pages, table.shape)
+        ):
+            return None
+        blocks = self.blocks(origins)
+        return blocks, railio.Pages(pages, self.strides[runs], blocks.offset)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A transfer on pairs of regions, which go by their numbers."""
+
+    local_regions: list[int]
+    remote_regions: list[int]
+    # Either two Pages and a size, or the offsets at each side, the sizes, and the pairs.
+    is_paged: bool
+    local: Any
+    remote: Any
+    rest: tuple[Any, ...]
+    descriptor_count: int
+    total_bytes: int
+
+
+def _check_lengths(local: Ints, remote: Ints) -> None:
+    if len(local) != len(remote):
+        raise nixlInvalidParamError(
+            f"{len(local)} local descriptors, but {len(remote)} remote ones"
+        )
+    if not np.array_equal(local, remote):
+        at = (local != remote).argmax()
+        raise nixlInvalidParamError(
+            f"a local block of {local[at]} bytes is paired with a remote one of {remote[at]}"
+        )
+
+
+def request_for_blocks(local: Blocks, remote: Blocks) -> Request:
+    _check_lengths(local.length, remote.length)
+    totals = len(local.length), int(local.length.sum())
+    if not local.length.all():
+        real = np.flatnonzero(local.length)
+        local, remote = local.take(real), remote.take(real)
+    if len(local.length) == 0:
+        return Request([], [], False, None, None, (), *totals)
+    changes = (local.region[1:] != local.region[:-1]) | (remote.region[1:] != remote.region[:-1])
+    starts = np.append(0, np.flatnonzero(changes) + 1)
+    if len(starts) == 1 and local.length.max() * len(local.length) == totals[1]:
+        sides = railio.Pages(local.offset, 1), railio.Pages(remote.offset, 1)
+        regions = [int(local.region[0])], [int(remote.region[0])]
+        return Request(*regions, True, *sides, (int(local.length[0]),), *totals)
+    pairs = np.stack([local.region[starts], remote.region[starts]], 1)
+    distinct, which = np.unique(pairs, axis=0, return_inverse=True)
+    rest = local.length, np.repeat(which.ravel(), np.diff(starts, append=len(local.length)))
+    ours, theirs = distinct.T.tolist()
+    return Request(ours, theirs, False, local.offset, remote.offset, rest, *totals)
+
+
+def _indices(given: Any, prepared: PreparedList, side: str) -> Any:
+    indices = np.asarray(given)
+    if indices.ndim != 1 or indices.size == 0 or indices.dtype.kind not in "iu":
+        raise nixlInvalidParamError(f"the {side} indices must be a flat list of 1 or more integers")
+    for index in (indices.min(), indices.max()):
+        if not 0 <= index < prepared.size:
+            raise nixlInvalidParamError(
+                f"{side} index {index} is outside its list of {prepared.size} blocks"
+            )
+    return indices if indices.dtype == np.int32 else indices.astype(np.int64, copy=False)
+
+
+def _leading_in_one_run(prepared: PreparedList, indices: Any) -> int:
+    run = prepared.run_of(indices[0])
+    start, end = int(prepared.starts[run]), int(prepared.ends[run])
+    head = indices[: end - start + 1]
+    outside = (head < start) | (head >= end)
+    return int(outside.argmax()) if outside.any() else len(head)
+
+
+def request_for_indices(
+    local: PreparedList, local_indices: Any, remote: PreparedList, remote_indices: Any
+) -> Request:
+    """Servers pick the same blocks from the run of each layer, which is one paged transfer."""
+    ours, theirs = (
+        _indices(local_indices, local, "local"),
+        _indices(remote_indices, remote, "remote"),
+    )
+    if len(ours) != len(theirs):
+        raise nixlInvalidParamError(f"{len(ours)} local indices, but {len(theirs)} remote ones")
+    width = min(_leading_in_one_run(local, ours), _leading_in_one_run(remote, theirs))
+    # Each row is a pair of regions, which costs as much as several blocks.
+    is_table = len(ours) % width == 0 and len(ours) // width <= min(64 * width, 1 << 12)
+    near = local.pages(ours.reshape(-1, width)) if is_table else None
+    far = remote.pages(theirs.reshape(-1, width)) if near else None
+    if near is None or far is None or not near[0].length.all():
+        return request_for_blocks(local.blocks(ours), remote.blocks(theirs))
+    sizes = near[0].length
+    _check_lengths(sizes, far[0].length)
+    regions = near[0].region.tolist(), far[0].region.tolist()
+    return Request(*regions, True, near[1], far[1], (sizes,), len(ours), int(sizes.sum()) * width)

@@ -1,0 +1,1 @@
+from railio.compat.nixl import *  # noqa: F403

@@ -1,0 +1,1 @@
+from railio.compat.nixl.bindings import *  # noqa: F403
