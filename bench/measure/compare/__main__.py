@@ -17,7 +17,7 @@ from workloads import WORKLOADS
 
 from .contests import MIB, Contest, ContestRunner
 from .pair import CannotRun
-from .settings import PATHS
+from .settings import LAYER, PATHS
 from .verdicts import PEERS, misses, table
 
 SIZES = [256 << shift for shift in range(0, 13, 2)]
@@ -85,7 +85,7 @@ def save(given: argparse.Namespace, contests: list[Contest], absent: dict[str, s
 
 def main() -> int:
     given = parse_arguments()
-    engines = {"railio", *(given.engines or PEERS)}
+    engines = {"railio", LAYER, *(given.engines or PEERS)}
     workloads = [each for each in WORKLOADS if each.name in given.workloads]
     contests: list[Contest] = []
     absent = {}

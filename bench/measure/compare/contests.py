@@ -60,7 +60,7 @@ class ContestRunner:
         try:
             yield
         except CannotRun as why:
-            if config.engine == "railio":
+            if config.engine.startswith("railio"):
                 raise
             name = f"{config.engine} ({config.label}) on {self.path.name}"
             self.absent.setdefault(name, f"{test}: {why}")
@@ -113,7 +113,7 @@ class ContestRunner:
     ) -> Contest:
         test = f"{contest.test} of {contest.shape}"
         best = self._fastest(configs, test, contest.unit == "GB/s")
-        leading_peer = max((best[name][0] for name in best if name != "railio"), default=0)
+        leading_peer = max((best[n][0] for n in best if not n.startswith("railio")), default=0)
         far_behind = min(leading_peer, best["railio"][0] if "railio" in best else inf) / 3
         for turn in range(self.rounds):
             for engine, (speed, config, measure) in best.items():

@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+# railio, driven by the same calls as NIXL.
+LAYER = "railio_nixl"
+
 
 @dataclass(frozen=True)
 class EngineConfig:
@@ -44,6 +47,12 @@ def mooncake(label: str, protocol: str, **environment: str) -> EngineConfig:
 def railio(backend: str, **options: object) -> EngineConfig:
     label = ", ".join(f"{name}={value}" for name, value in options.items()) or "defaults"
     return EngineConfig("railio", label, {"backends": backend, **options})
+
+
+def railio_as_nixl(backend: str) -> EngineConfig:
+    # The pairs that wait their turn are stopped.
+    options = {"BACKENDS": backend, "HOST": "127.0.0.1", "PEER_TIMEOUT": "86400"}
+    return EngineConfig(LAYER, "defaults", {}, {f"RAILIO_{k}": v for k, v in options.items()})
 
 
 def for_latency(configs: list[EngineConfig]) -> list[EngineConfig]:
@@ -87,6 +96,7 @@ PATHS = [
         "tcp",
         [
             railio("tcp"),
+            railio_as_nixl("tcp"),
             *ucx_family("defaults", OVER_TCP),
             *ucx_family("256 KiB segments", OVER_TCP | LARGE_SEGMENTS),
             EngineConfig(
@@ -100,6 +110,7 @@ PATHS = [
         "shm",
         [
             railio("shm"),
+            railio_as_nixl("shm"),
             *ucx_family("defaults", SAME_HOST),
             *ucx_family("64 KiB segments", SAME_HOST | {"UCX_MM_SEG_SIZE": "64k"}),
             EngineConfig("ucx", "its own memory", {"allocates": True}, SAME_HOST),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 
 from .contests import Contest
+from .settings import LAYER
 
 PEERS = ("ucx", "nixl", "mooncake")
 
@@ -29,6 +30,22 @@ def leads(contest: Contest) -> dict[str, float]:
 
 
 def misses(contest: Contest) -> list[str]:
+    return _own_misses(contest) + _layer_misses(contest)
+
+
+def _layer_misses(contest: Contest) -> list[str]:
+    if contest.unit != "GB/s" or contest.piece_bytes not in (256, 4096):
+        return []
+    targets = [("railio", 0.85, "85% of railio"), ("nixl", 5, "5 times nixl")]
+    return [
+        f"{LAYER} under {text}"
+        for other, least, text in targets
+        if contest.samples.keys() >= {LAYER, other}
+        and statistics.median(ratios(contest, LAYER, other)) < least
+    ]
+
+
+def _own_misses(contest: Contest) -> list[str]:
     lead = leads(contest)
     behind = [f"behind {peer}" for peer in PEERS if lead.get(peer, 1) < 1]
     if not lead:

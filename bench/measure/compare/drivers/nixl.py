@@ -1,20 +1,23 @@
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from nixl._api import nixl_agent, nixl_agent_config
 
 from ..pools import Offsets, Placement
 from . import PING_BYTES, PING_OFFSET, Driver
 
 
 class Nixl(Driver):
+    api = "nixl._api"
+
     def __init__(self, setting: dict[str, Any], nic: str) -> None:
-        config = nixl_agent_config(setting.get("progress_thread", True), backends=[])
-        self._agent = nixl_agent(f"compare-{os.getpid()}", config)
+        api = importlib.import_module(self.api)
+        config = api.nixl_agent_config(setting.get("progress_thread", True), backends=[])
+        self._agent = api.nixl_agent(f"compare-{os.getpid()}", config)
         self._agent.create_backend("UCX", setting.get("backend", {}))
         self._lists: list[Any] = []
 

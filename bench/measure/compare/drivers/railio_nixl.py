@@ -1,0 +1,8 @@
+from .nixl import Nixl
+
+
+class RailioAsNixl(Nixl):
+    api = "railio.compat.nixl"
+
+
+create = RailioAsNixl
