@@ -66,14 +66,14 @@ class Server(contextlib.ExitStack):
 
     def lend(self, blocks, name="r", ttl=30):
         token = f"lease-{next(NUMBERS)}"
-        self.execute(opened={name: BlockLease(token, blocks)})
+        self.execute(opened={name: BlockLease(token, [blocks])})
         self.execute(handed_over={name: ttl})
         endpoints = tuple(worker.engine.endpoint for worker in self.workers)
-        return Ticket(endpoints, token, int(ttl * 1000), "m", "", blocks)
+        return Ticket(endpoints, token, int(ttl * 1000), "m", "", [blocks])
 
-    def load(self, ticket, first, blocks):
+    def load(self, ticket, blocks):
         """Whether every rank succeeded."""
-        self.execute(loads=[Load("d", ticket, first, blocks)])
+        self.execute(loads=[Load("d", ticket, [blocks])])
         outcomes = self.outcomes()
         assert all(outcome.loaded == {"d"} for outcome in outcomes)
         return not any(outcome.failed for outcome in outcomes)
@@ -94,7 +94,7 @@ class Server(contextlib.ExitStack):
 def check_move(prefill, decode):
     """Moves three scattered blocks, past one that is cached, and compares every byte."""
     source, expected = prefill.fill(1), decode.fill(2)
-    assert decode.load(prefill.lend([8, 2, 5, 0]), 1, [6, 1, 3])
+    assert decode.load(prefill.lend([8, 2, 5, 0]), [6, 1, 3])
     expected[:, [6, 1, 3]] = source[:, [2, 5, 0]]
     assert decode.holds(expected) and prefill.holds(source)
     assert decode.count("loaded_bytes") == sum(view[:, :3].size for view in decode.views)

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._connector import RailioConnector
+    from ._connector import RailioConnector as NixlConnector
 
-__all__ = ["RailioConnector"]
+# Dynamo accepts only names that it knows, and vLLM looks a name up in this module first.
+__all__ = ["NixlConnector", "RailioConnector"]
 
 
 def __getattr__(name: str) -> object:

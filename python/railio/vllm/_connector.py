@@ -8,19 +8,19 @@ from typing import Any
 
 import torch
 from vllm.config import VllmConfig
-from vllm.distributed import get_tensor_model_parallel_rank
+from vllm.distributed import get_pp_group, get_tensor_model_parallel_rank
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.distributed.kv_transfer.kv_connector.v1 import base
-from vllm.v1.core.kv_cache_manager import KVCacheBlocks
+from vllm.v1.core.kv_cache_manager import KVCacheBlocks, KVCacheManager
 from vllm.v1.kv_cache_interface import KVCacheConfig
 from vllm.v1.metrics.cache_hit_source import CacheHitSource
 from vllm.v1.request import Request, RequestStatus
 
 from .. import IOEngine
-from ._cache import check_supported, describe, layer_specs, name_of, traits_of
-from ._layout import Layout
+from . import _releases
+from ._cache import check_supported, groups_of, layout_of, name_of
 from ._metrics import Counters, Counts
-from ._scheduler import Scheduler
+from ._scheduler import Scheduler, Tables
 from ._worker import Commands, Worker
 
 
@@ -43,7 +43,7 @@ def _seconds(options: dict[str, Any], name: str, default: float) -> float:
     return value
 
 
-class RailioConnector(base.KVConnectorBase_V1):
+class RailioConnector(base.KVConnectorBase_V1, base.SupportsHMA):
     """A decoder reads each request's blocks under a lease that the prefill server has opened."""
 
     _cache_hit_source = CacheHitSource.P2P
@@ -65,9 +65,9 @@ class RailioConnector(base.KVConnectorBase_V1):
         self._scheduler = Scheduler(
             options["secret"],
             str(options.pop("model_id", None) or name_of(vllm_config.model_config)),
-            vllm_config.cache_config.block_size,
             _seconds(options, "kv_lease_duration", 30),
             self._is_producer,
+            self._shorten,
         )
         self._engine_options = options
         self._worker: Worker | None = None
@@ -80,6 +80,18 @@ class RailioConnector(base.KVConnectorBase_V1):
         return None if model is None or model.use_mla else "LBHNC"
 
     @classmethod
+    def kv_cache_access(cls, kv_transfer_config: object) -> Any:
+        """A cache that can grow has no handle by which another process could map it."""
+        # Only the releases that call this have the name.
+        from vllm.config.kv_transfer import KVCacheAccess
+
+        return KVCacheAccess.REGISTERS | KVCacheAccess.LEGACY_IPC
+
+    @property
+    def supports_transfer_polling(self) -> bool:
+        return True
+
+    @classmethod
     def build_kv_connector_stats(cls, data: dict[str, Any] | None = None) -> Counts:
         return Counts(data or {})
 
@@ -89,11 +101,26 @@ class RailioConnector(base.KVConnectorBase_V1):
 
     # In the scheduler.
 
-    def set_xfer_handshake_metadata(self, metadata: dict[int, _Address]) -> None:
-        if not isinstance(metadata[0], _Address):
+    def bind_kv_cache_manager(self, kv_cache_manager: KVCacheManager) -> None:
+        super().bind_kv_cache_manager(kv_cache_manager)
+        managers = kv_cache_manager.coordinator.single_type_managers
+        groups = self._kv_cache_config.transfer_group_ids
+        self._scheduler.groups = groups_of([managers[group] for group in groups])
+
+    def set_xfer_handshake_metadata_pp_aware(
+        self, metadata: dict[tuple[int, int], _Address]
+    ) -> None:
+        if not isinstance(metadata[0, 0], _Address):
             raise ValueError("MultiConnector passes on only its first handshake; list railio first")
-        self._address = metadata[0]
+        self._address = metadata[0, 0]
         self._scheduler.endpoints = tuple(metadata[rank].endpoint for rank in sorted(metadata))
+        self._scheduler.stages = len({stage for stage, _ in metadata})
+
+    def set_xfer_handshake_metadata(self, metadata: dict[int, _Address]) -> None:
+        self.set_xfer_handshake_metadata_pp_aware({(0, rank): metadata[rank] for rank in metadata})
+
+    def get_loaded_kv_cache_group_ids(self, request: Request) -> tuple[int, ...]:
+        return tuple(self._kv_cache_config.transfer_group_ids)
 
     def on_new_request(self, request: Request) -> None:
         self._scheduler.arrived(request)
@@ -107,23 +134,19 @@ class RailioConnector(base.KVConnectorBase_V1):
     def update_state_after_alloc(
         self, request: Request, blocks: KVCacheBlocks, num_external_tokens: int
     ) -> None:
-        block_ids = blocks.get_block_ids()[0] if num_external_tokens else []
-        self._scheduler.scheduled(request, block_ids, num_external_tokens)
+        tables = self._moved(blocks.get_block_ids()) if num_external_tokens else ()
+        self._scheduler.scheduled(request, tables, num_external_tokens)
 
     def build_connector_meta(self, scheduler_output: Any) -> _Step:
-        for new in scheduler_output.scheduled_new_reqs:
-            self._scheduler.allocated(new.req_id, new.block_ids[0], adds=False)
-        running = scheduler_output.scheduled_cached_reqs
-        for name, blocks in zip(running.req_ids, running.new_block_ids, strict=True):
-            if blocks is not None:
-                self._scheduler.allocated(name, blocks[0], adds=name not in running.resumed_req_ids)
+        for name in filter(self._scheduler.is_prefill, scheduler_output.num_scheduled_tokens):
+            self._scheduler.allocated(name, self._moved(self._kv_cache_manager.get_block_ids(name)))
         return _Step(self._scheduler.take_commands())
 
-    def request_finished(
-        self, request: Request, block_ids: list[int]
+    def request_finished_all_groups(
+        self, request: Request, block_ids: Tables
     ) -> tuple[bool, dict[str, Any] | None]:
         ends = RequestStatus.FINISHED_LENGTH_CAPPED, RequestStatus.FINISHED_STOPPED
-        params = self._scheduler.finished(request, block_ids, request.status in ends)
+        params = self._scheduler.finished(request, self._moved(block_ids), request.status in ends)
         if params is None:
             return False, None
         # Routers know these names from vLLM's own connectors.
@@ -134,27 +157,50 @@ class RailioConnector(base.KVConnectorBase_V1):
             "remote_request_id": request.request_id,
             "remote_host": self._address.host,
             "remote_port": self._address.port,
-            "tp_size": len(self._scheduler.endpoints),
+            "tp_size": len(self._scheduler.endpoints) // self._scheduler.stages,
         }
+
+    def request_finished(
+        self, request: Request, block_ids: list[int]
+    ) -> tuple[bool, dict[str, Any] | None]:
+        """A MultiConnector calls this if another of its children knows only one group."""
+        return self.request_finished_all_groups(request, [block_ids])
+
+    def _moved(self, tables: Tables) -> Tables:
+        return [tables[group] for group in self._kv_cache_config.transfer_group_ids]
+
+    def _shorten(self, request: Request) -> bool:
+        places = [each.mm_position for each in request.mm_features or ()]
+        ends_in_media = any(p.offset + p.length == request.num_prompt_tokens for p in places)
+        if ends_in_media or _releases.needs_whole_prompt(request):
+            return False
+        _releases.drop_last_token(request, self._vllm_config, self._kv_cache_config)
+        return True
 
     # In each worker.
 
     def register_kv_caches(self, kv_caches: dict[str, torch.Tensor]) -> None:
-        config, cache = self._vllm_config, self._kv_cache_config
-        rank, ranks = get_tensor_model_parallel_rank(), config.parallel_config.tensor_parallel_size
-        tensors = {name: kv_caches[name] for name in cache.kv_cache_groups[0].layer_names}
-        buffers, layers = describe(tensors, cache.num_blocks)
-        sliceable = all(spec.num_head_slots is None for spec in layer_specs(cache))
-        layout = Layout(rank, ranks, traits_of(config, tensors), layers, sliceable)
+        config, stage, rank = self._vllm_config, get_pp_group(), get_tensor_model_parallel_rank()
+        buffers, layout = layout_of(config, self._kv_cache_config, kv_caches, rank)
         self._on_gpu = any(buffer.is_cuda for buffer in buffers.values())
 
         options = dict(self._engine_options)
         if "RAILIO_HOST" not in os.environ:
             options.setdefault("host", os.environ.get("VLLM_HOST_IP") or None)
         if port := int(options.get("port") or 0):
-            options["port"] = port + config.parallel_config.data_parallel_index * ranks + rank
-        engine = IOEngine(f"{self._kv_transfer_config.engine_id}/tp{rank}", **options)
+            replica = config.parallel_config.data_parallel_index * stage.world_size
+            options["port"] = port + (replica + stage.rank_in_group) * layout.ranks + rank
+        name = f"{self._kv_transfer_config.engine_id}/pp{stage.rank_in_group}/tp{rank}"
+        engine = IOEngine(name, **options)
         self._worker = Worker(engine, buffers, layout, self._is_producer, self._load_timeout)
+
+    def unregister_kv_caches(self) -> None:
+        if self._worker is not None:
+            self._worker.unregister()
+
+    def restore_kv_caches(self) -> None:
+        if self._worker is not None:
+            self._worker.register()
 
     def get_handshake_metadata(self) -> _Address | None:
         if self._worker is None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .._errors import Error, ErrorCode
 
-VERSION = 1
+VERSION = 2
 
 
 class Layer(NamedTuple):
@@ -26,6 +26,10 @@ class Layer(NamedTuple):
     part_stride: int
     head_stride: int
     token_stride: int
+    # The cache group, whose blocks it uses.
+    group: int = 0
+    # What else decides the meaning of its bytes, such as the attention backend.
+    encoding: str = ""
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Layout:
     # All that must be equal for one server's bytes to mean the same to another.
     traits: dict[str, Any]
     layers: dict[str, Layer]
-    # False if the backend packs heads in a way of its own.
+    # False if the backend packs heads in a way of its own, or a layer has a recurrent state.
     sliceable: bool = True
 
     def encode(self) -> bytes:
@@ -74,12 +78,14 @@ class Side(NamedTuple):
 
 @dataclass
 class Read:
-    """The layers of one shape that come from one rank: a paged transfer, less its pages."""
+    """One rank's layers of one shape and group: a paged transfer, less its pages."""
 
     size: int
     rows: tuple[int, ...]
     local_row_stride: tuple[int, ...]
     remote_row_stride: tuple[int, ...]
+    local_group: int
+    remote_group: int
     pairs: list[tuple[Side, Side]] = field(default_factory=list)
 
 
@@ -92,12 +98,19 @@ def plan(ours: Layout, theirs: Sequence[Layout]) -> list[list[Read]]:
     """What to read from each partner. A head that several hold comes from the first."""
     for other in theirs:
         _check(ours, other)
+    if only := ours.layers.keys() ^ {name for other in theirs for name in other.layers}:
+        raise mismatch_error([f"their layers: only one has {min(only)}"])
     reads: list[dict[object, Read]] = [{} for _ in theirs]
     for name, mine in ours.layers.items():
-        for partner, count, my_head, their_head in _sources(name, ours, theirs):
-            source = theirs[partner].layers[name]
-            shape = mine.cell, (mine.parts, count, mine.tokens), _rows(mine), _rows(source)
-            read = reads[partner].setdefault(shape, Read(*shape))
+        # In a pipeline, only the ranks of one stage have the layer.
+        holders = [partner for partner, other in enumerate(theirs) if name in other.layers]
+        for holder, count, my_head, their_head in _sources(
+            name, ours, [theirs[h] for h in holders]
+        ):
+            source = theirs[holders[holder]].layers[name]
+            rows = (mine.parts, count, mine.tokens), _rows(mine), _rows(source)
+            shape = mine.cell, *rows, mine.group, source.group
+            read = reads[holders[holder]].setdefault(shape, Read(*shape))
             read.pairs.append((_side(mine, my_head), _side(source, their_head)))
     return [list(each.values()) for each in reads]
 
@@ -129,15 +142,22 @@ def _sources(name: str, ours: Layout, theirs: Sequence[Layout]) -> Iterator[tupl
 
 def _check(ours: Layout, other: Layout) -> None:
     _require_equal(ours.traits, other.traits)
-    if only := ours.layers.keys() ^ other.layers.keys():
-        raise mismatch_error([f"their layers: only one has {min(only)}"])
     if ours.ranks != other.ranks and not (ours.sliceable and other.sliceable):
-        what = "tensor-parallel size, which this attention backend cannot bridge"
+        what = "tensor-parallel size, which this attention backend or recurrent state cannot bridge"
         _require_equal({what: ours.ranks}, {what: other.ranks})
-    for name, mine in ours.layers.items():
-        what = f"the kernel blocks, tokens and cell bytes of {name}"
-        here, there = ((each.parts, each.tokens, each.cell) for each in (mine, other.layers[name]))
-        _require_equal({what: here}, {what: there})
+    for name in sorted(ours.layers.keys() & other.layers.keys()):
+        here, there = (
+            {
+                f"the attention backend or state of {name}": each.encoding,
+                f"the kernel blocks, tokens and cell bytes of {name}": (
+                    each.parts,
+                    each.tokens,
+                    each.cell,
+                ),
+            }
+            for each in (ours.layers[name], other.layers[name])
+        )
+        _require_equal(here, there)
 
 
 def _require_equal(here: dict[str, Any], there: dict[str, Any]) -> None:

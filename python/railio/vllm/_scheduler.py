@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import array
 import json
+import logging
 import re
 import secrets
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._errors import Error
+from .._errors import Error, ErrorCode
 from ._layout import mismatch_error
-from ._ticket import Ticket, digest
+from ._ticket import Blocks, Ticket, digest
 from ._worker import BlockLease, Commands, Load, logger
 
 if TYPE_CHECKING:
@@ -20,27 +22,56 @@ if TYPE_CHECKING:
 _REMEMBERED_LEASES = 4096
 # As vLLM names the samples of one request.
 _LATER_SAMPLE = re.compile(r"[1-9]\d*_")
+_NULL_BLOCK = 0
+
+# For each cache group, a request's block at each position.
+Tables = Sequence[list[int]]
+
+
+class Group(NamedTuple):
+    """Layers that share a block table."""
+
+    block_size: int
+    # Of so many tokens, how many at the start the next one does not need.
+    skipped: Callable[[int], int]
+    # If not, a later token drops what an earlier one needs, as with a window or a recurrent state.
+    keeps_all: bool
+
+    def positions(self, tokens: int, cached: int = 0) -> range:
+        """Those of the blocks that hold what the next token needs, past the `cached` tokens."""
+        return range(
+            max(self.skipped(tokens), cached) // self.block_size, -(-tokens // self.block_size)
+        )
 
 
 @dataclass
 class _Prefill:
-    prompt_blocks: int
-    blocks: list[int] = field(default_factory=list)
+    # Both are of the prompt as it came.
+    prompt: str
+    tokens: int
     lease: BlockLease | None = None
 
 
 class Scheduler:
     def __init__(
-        self, secret: str, model: str, block_size: int, lease_seconds: float, is_producer: bool
+        self,
+        secret: str,
+        model: str,
+        lease_seconds: float,
+        is_producer: bool,
+        shorten: Callable[[Request], bool],
     ) -> None:
+        """`shorten` takes the last token off a request's prompt, and says whether it could."""
         self.endpoints: tuple[str, ...] = ()
+        self.stages = 1
+        self.groups: list[Group] = []
         self._secret = secret
         self._model = model
-        self._block_size = block_size
+        self._shorten = shorten
         self._lease_seconds = lease_seconds
         self._is_producer = is_producer
         self._commands = Commands()
-        # By request: the blocks and the lease of each prefill.
+        # By request: each prefill for a decoder.
         self._prefills: dict[str, _Prefill] = {}
         # By request: the ticket, or its error, of each load that has not started.
         self._sources: dict[str, Ticket | Error] = {}
@@ -51,18 +82,87 @@ class Scheduler:
         return commands
 
     def arrived(self, request: Request) -> None:
+        if _has_flag(request, "do_remote_prefill"):
+            self._take_ticket(request)
+        if self._is_producer and _has_flag(request, "do_remote_decode"):
+            prefill = _Prefill(self._prompt(request), _loadable(request))
+            # The decoder computes the last token, so the cache must stand as it does before that.
+            if prefill.tokens and not all(group.keeps_all for group in self.groups):
+                is_loading = request.request_id in self._sources
+                prefill.tokens *= not is_loading and self._shorten(request)
+            self._prefills[request.request_id] = prefill
+
+    def is_prefill(self, name: str) -> bool:
+        return name in self._prefills
+
+    def missing_tokens(self, request: Request, cached: int) -> int:
+        return max(0, _loadable(request) - cached) if request.request_id in self._sources else 0
+
+    def scheduled(self, request: Request, tables: Tables, missing: int) -> None:
+        """vLLM calls this again after a load, and after a preemption."""
+        name, tokens = request.request_id, _loadable(request)
+        if missing == 0:
+            self._release_lease(name)
+        elif (source := self._sources.pop(name, None)) is not None:
+            if (blocks := self._blocks(tables, tokens, tokens - missing)) is None:
+                self._commands.released += [source] if isinstance(source, Ticket) else []
+                source = Error(ErrorCode.unsupported, "vLLM has given the load too few blocks")
+            self._commands.loads.append(Load(name, source, blocks or []))
+
+    def allocated(self, name: str, tables: Tables) -> None:
+        """A prefill's blocks in this step."""
+        prefill = self._prefills[name]
+        blocks = self._blocks(tables, prefill.tokens)
+        # Now, since the response can reach a decoder before the workers take another step.
+        if blocks is not None and (prefill.lease is None or prefill.lease.blocks != blocks):
+            prefill.lease = self._commands.opened[name] = BlockLease(secrets.token_hex(16), blocks)
+
+    def finished(self, request: Request, tables: Tables, whole: bool) -> dict[str, Any] | None:
+        """The parameters for a decoder, if the request's blocks are now leased.
+
+        vLLM itself keeps the blocks of an aborted load until the workers report its end.
+        """
+        name = request.request_id
+        self._release_lease(name)
+        if whole and self.is_prefill(name):
+            self.allocated(name, tables)
+        prefill = self._prefills.pop(name, None)
+        if prefill is None or prefill.lease is None:
+            return None
+        lease, blocks = prefill.lease
+        if not whole or blocks != self._blocks(tables, prefill.tokens):
+            self._commands.revoked.append(name)
+            return None
+        self._commands.handed_over[name] = self._lease_seconds
+        lease_ms = max(1, round(self._lease_seconds * 1000))
+        content = self._model, prefill.prompt, blocks, prefill.tokens
+        return Ticket(self.endpoints, lease, lease_ms, *content, self.stages).to_params(
+            self._secret
+        )
+
+    def _blocks(self, tables: Tables, tokens: int, cached: int = 0) -> Blocks | None:
+        """None unless the request has all of them."""
+        found = []
+        for group, table in zip(self.groups, tables, strict=True):
+            positions = group.positions(tokens, cached) if tokens else range(0)
+            found.append(table[positions.start : positions.stop])
+            if len(found[-1]) < len(positions) or _NULL_BLOCK in found[-1]:
+                return None
+        return found
+
+    def _take_ticket(self, request: Request) -> None:
         name = request.request_id
         # vLLM copies the parameters for each of several samples or prompts, and may give those to
         # several data-parallel ranks. A lease is read once, so the others are computed here.
-        if not _has_flag(request, "do_remote_prefill") or _LATER_SAMPLE.match(name):
-            return
+        if _LATER_SAMPLE.match(name):
+            return self._compute_here(request, logging.DEBUG, "it is not the first sample")
         try:
             ticket = Ticket.from_params(request.kv_transfer_params, self._secret)
         except Error as error:
             self._sources[name] = error
             return
         if ticket.lease in self._seen:
-            logger.info("Request %s repeats a ticket, and is computed here", name)
+            self._compute_here(request, logging.INFO, "it repeats a ticket")
         elif request.abort_immediately:
             # This is a placeholder for a rejected request, and has no prompt.
             self._commands.released.append(ticket)
@@ -72,11 +172,15 @@ class Scheduler:
                 [f"model: {self._model} here, {ticket.model} there"]
             )
         elif ticket.prompt != self._prompt(request):
-            logger.warning(
-                "Request %s is computed here, since its ticket is for another prompt or adapter; "
-                "check that both servers have the same tokenizer and chat template",
-                name,
+            self._compute_here(
+                request,
+                logging.WARNING,
+                "its ticket is for another prompt or adapter; check that both servers have the "
+                "same tokenizer and chat template",
             )
+        elif ticket.tokens != _loadable(request):
+            self._commands.released.append(ticket)
+            self._compute_here(request, logging.INFO, "the prefill server could lend no blocks")
         else:
             self._sources[name] = ticket
             self._commands.queued.append(ticket)
@@ -84,54 +188,12 @@ class Scheduler:
             if len(self._seen) > _REMEMBERED_LEASES:
                 del self._seen[next(iter(self._seen))]
 
-    def missing_tokens(self, request: Request, cached: int) -> int:
-        return max(0, _loadable(request) - cached) if request.request_id in self._sources else 0
-
-    def scheduled(self, request: Request, blocks: list[int], missing: int) -> None:
-        """vLLM calls this again after a load, and after a preemption."""
-        name = request.request_id
-        if self._is_producer and _has_flag(request, "do_remote_decode"):
-            prompt_blocks = -(-request.num_prompt_tokens // self._block_size)
-            self._prefills.setdefault(name, _Prefill(prompt_blocks))
-        if missing == 0:
-            self._release_lease(name)
-        elif (source := self._sources.pop(name, None)) is not None:
-            first = (_loadable(request) - missing) // self._block_size
-            end = -(-_loadable(request) // self._block_size)
-            self._commands.loads.append(Load(name, source, first, blocks[first:end]))
-
-    def allocated(self, name: str, blocks: list[int], adds: bool) -> None:
-        """A request's blocks in this step: further ones if it `adds`, and otherwise all."""
-        if (prefill := self._prefills.get(name)) is None:
-            return
-        prefill.blocks = (prefill.blocks * adds + blocks)[: prefill.prompt_blocks]
-        is_leased = prefill.lease is not None and prefill.lease.blocks == prefill.blocks
-        # Now, since the response can reach a decoder before the workers take another step.
-        if len(prefill.blocks) == prefill.prompt_blocks and not is_leased:
-            prefill.lease = self._commands.opened[name] = BlockLease(
-                secrets.token_hex(16), prefill.blocks
-            )
-
-    def finished(self, request: Request, blocks: list[int], whole: bool) -> dict[str, Any] | None:
-        """The parameters for a decoder, if the request's blocks are now leased.
-
-        vLLM itself keeps the blocks of an aborted load until the workers report its end.
-        """
-        name = request.request_id
-        self._release_lease(name)
-        if whole:
-            self.allocated(name, blocks, adds=False)
-        prefill = self._prefills.pop(name, None)
-        if prefill is None or prefill.lease is None:
-            return None
-        lease, blocks = prefill.lease
-        if not whole:
-            self._commands.revoked.append(name)
-            return None
-        self._commands.handed_over[name] = self._lease_seconds
-        lease_ms = max(1, round(self._lease_seconds * 1000))
-        ticket = Ticket(self.endpoints, lease, lease_ms, self._model, self._prompt(request), blocks)
-        return ticket.to_params(self._secret)
+    def _compute_here(self, request: Request, level: int, reason: str) -> None:
+        if any(getattr(each, "is_metadata_only", False) for each in request.mm_features or ()):
+            text = f"{reason}, and it has only the metadata of its images, so it cannot be computed"
+            self._sources[request.request_id] = Error(ErrorCode.invalid_argument, text)
+        else:
+            logger.log(level, "Request %s is computed here, since %s", request.request_id, reason)
 
     def _release_lease(self, name: str) -> None:
         if isinstance(source := self._sources.pop(name, None), Ticket):
@@ -155,4 +217,4 @@ def _has_flag(request: Request, flag: str) -> bool:
 
 def _loadable(request: Request) -> int:
     """The decoder computes the last token itself, since it needs the logits."""
-    return int(request.num_prompt_tokens) - 1
+    return max(0, int(request.num_prompt_tokens) - 1)

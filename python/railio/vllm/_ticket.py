@@ -9,12 +9,14 @@ from typing import Any
 
 from .._errors import Error, ErrorCode
 
-VERSION = 1
+VERSION = 2
+
+Blocks = list[list[int]]
 
 
 @dataclass(frozen=True)
 class Ticket:
-    # By tensor-parallel rank. Each has a lease of this name.
+    # By pipeline stage, and then by tensor-parallel rank. Each has a lease of this name.
     endpoints: tuple[str, ...]
     lease: str
     # An integer, since routers that decode JSON do not all write a float back as it was.
@@ -22,7 +24,10 @@ class Ticket:
     # What the blocks were computed with, and a digest of what from.
     model: str
     prompt: str
-    blocks: list[int]
+    # For each cache group, the blocks that it keeps of the first `tokens` of the prompt.
+    blocks: Blocks
+    tokens: int = 0
+    stages: int = 1
 
     def to_params(self, secret: str) -> dict[str, Any]:
         fields = {"version": VERSION, **vars(self)}

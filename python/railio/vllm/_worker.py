@@ -20,34 +20,35 @@ from .. import (
     Pages,
     Peer,
     Pending,
+    Region,
     Scope,
     Session,
     Transfer,
+    wait_all,
     wait_all_async,
 )
 from .._how import How
 from .._region import Access
-from ._layout import Layout, Read, Side, partners, plan
-from ._ticket import Ticket
+from ._layout import Layout, Read, Side, mismatch_error, partners, plan
+from ._ticket import Blocks, Ticket
 
 # vLLM gives handlers to the loggers under its own name.
 logger = logging.getLogger("vllm.railio")
 
 
 class Load(NamedTuple):
-    """`blocks` take those of the ticket from `first` on. An error fails the load at once."""
+    """`blocks` take the last of the ticket's, group by group. An error fails the load at once."""
 
     request: str
     source: Ticket | Error
-    first: int
-    blocks: list[int]
+    blocks: Blocks
 
 
 class BlockLease(NamedTuple):
     """The token of a lease, and the blocks that may be read under it."""
 
     token: str
-    blocks: list[int]
+    blocks: Blocks
 
 
 @dataclass
@@ -82,6 +83,15 @@ class _Reader:
         self._local = _geometry(local, read.local_row_stride)
         self._remote = _geometry(remote, read.remote_row_stride)
 
+    def blocks(self, local: Blocks, remote: Blocks) -> tuple[list[int], list[int]]:
+        """Those of this read's group, aligned at the end."""
+        wanted, lent = local[self._read.local_group], remote[self._read.remote_group]
+        if len(wanted) > len(lent):
+            raise mismatch_error(
+                [f"the blocks that they keep: {len(wanted)} here, {len(lent)} there"]
+            )
+        return wanted, lent[len(lent) - len(wanted) :]
+
     def start(self, local: list[int], remote: list[int], how: How) -> Transfer:
         sides = Pages(local, *self._local), Pages(remote, *self._remote)
         return self.session.read_pages(*sides, self._read.size, self._read.rows, **how)
@@ -107,7 +117,7 @@ class _GpuWork:
 
 
 class Worker:
-    """Its calls never wait. Whatever waits on a peer is a task, on a thread of its own."""
+    """A step's calls never wait. Whatever waits on a peer is a task, on a thread of its own."""
 
     def __init__(
         self,
@@ -121,18 +131,15 @@ class Worker:
         self.counts: Counter[str] = Counter()
         self._layout = layout
         self._load_timeout = load_timeout
-        access: Access = "read" if is_producer else "local"
-        self._regions = {
-            name: engine.register(buffer, name, access, True, b"" if i else layout.encode())
-            for i, (name, buffer) in enumerate(buffers.items())
-        }
+        self._buffers = buffers
+        self._access: Access = "read" if is_producer else "local"
+        self._regions: dict[str, Region] = {}
+        self.register()
         # A lease covers whole blocks, which is what a rank with the same layout would read.
         self._shapes = []
         for read in plan(layout, [layout])[0]:
             sides = tuple(side for side, _ in read.pairs)
-            regions = [self._regions[side.region] for side in sides]
-            geometry = _geometry(sides, read.local_row_stride)
-            self._shapes.append((regions, geometry, read.size, read.rows))
+            self._shapes.append((read, sides, _geometry(sides, read.local_row_stride)))
         self._open: dict[str, Lease] = {}
         self._handed_over: dict[str, Lease] = {}
         self._ended_loads: deque[tuple[str, int | None]] = deque()
@@ -145,6 +152,21 @@ class Worker:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, name="railio-vllm", daemon=True)
         self._thread.start()
+
+    def register(self) -> None:
+        """Does nothing if the cache is registered."""
+        info = self._layout.encode()
+        self._regions = self._regions or {
+            name: self.engine.register(buffer, name, self._access, True, b"" if i else info)
+            for i, (name, buffer) in enumerate(self._buffers.items())
+        }
+
+    def unregister(self) -> None:
+        """On return, nothing touches the cache, and no ticket from before can be read."""
+        for lease in *self._open.values(), *self._handed_over.values():
+            lease.revoke(wait=False)
+        regions, self._regions = self._regions, {}
+        wait_all([region.close(wait=False) for region in regions.values()])
 
     def execute(self, commands: Commands, after: object = None) -> None:
         """Loads wait for the GPU event `after`."""
@@ -164,10 +186,15 @@ class Worker:
         if commands.queued or commands.loads or commands.released:
             self._loop.call_soon_threadsafe(self._start, commands, after)
 
-    def _scope(self, blocks: list[int]) -> list[Scope]:
+    def _scope(self, blocks: Blocks) -> list[Scope]:
         return [
-            Scope(regions, Pages(blocks, *geometry), size, rows)
-            for regions, geometry, size, rows in self._shapes
+            Scope(
+                [self._regions[side.region] for side in sides],
+                Pages(blocks[read.local_group], *geometry),
+                read.size,
+                read.rows,
+            )
+            for read, sides, geometry in self._shapes
         ]
 
     def outcome(self) -> Outcome:
@@ -223,9 +250,10 @@ class Worker:
 
     def _partners(self, ticket: Ticket) -> dict[str, int]:
         """The partners' endpoints, each with the number of this server's ranks that notify it."""
-        ranks, others = self._layout.ranks, len(ticket.endpoints)
+        ranks, others = self._layout.ranks, len(ticket.endpoints) // ticket.stages
         return {
-            ticket.endpoints[other]: len(partners(other, others, ranks))
+            ticket.endpoints[stage * others + other]: len(partners(other, others, ranks))
+            for stage in range(ticket.stages)
             for other in partners(self._layout.rank, ranks, others)
         }
 
@@ -272,7 +300,6 @@ class Worker:
     async def _read(self, ticket: Ticket, load: Load, earlier_work: _GpuWork) -> int:
         """Returns the number of bytes read, and only once every transfer is final."""
         sources = await self._sources_for(ticket)
-        blocks = ticket.blocks[load.first : load.first + len(load.blocks)]
         transfers: list[Transfer] = []
         how: How = {"lease": ticket.lease, "deadline": self._load_timeout}
         size = 0
@@ -282,8 +309,9 @@ class Worker:
             ):
                 for reader in readers:
                     await earlier_work.wait(reader.session, self._load_timeout)
-                    transfers.append(reader.start(load.blocks, blocks, how))
-                    size += len(blocks) * reader.block_bytes
+                    local, remote = reader.blocks(load.blocks, ticket.blocks)
+                    transfers.append(reader.start(local, remote, how))
+                    size += len(local) * reader.block_bytes
                 # The notification follows the reads. It is not awaited: they succeed without it.
                 peer.notify(lease=ticket.lease, expect=expect)
         finally:
@@ -315,7 +343,9 @@ class Worker:
 
 
 def _alive(sources: list[_Source]) -> bool:
-    return all(source.peer.alive for source in sources)
+    """A session ends when either side unregisters its cache."""
+    readers = (reader for source in sources for reader in source.readers)
+    return all(source.peer.alive for source in sources) and all(r.session.alive for r in readers)
 
 
 def _geometry(

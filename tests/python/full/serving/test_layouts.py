@@ -22,7 +22,9 @@ def vllm_cache(order, blocks, heads, spec=interface.FullAttentionSpec, kernel_bl
     names = [f"layer.{i}" for i in range(LAYERS)]
     placement = interface.KVCacheTensor(len(raw), names, layer, block)
     views = interface.create_kv_cache_views(raw, spec, blocks, layout, placement, kernel_block)
-    buffers, layers = describe(dict(zip(names, views, strict=True)) | {"shared": views[0]}, blocks)
+    buffers, layers = describe(
+        [dict(zip(names, views, strict=True)) | {"shared": views[0]}], blocks
+    )
     assert len(buffers) == 1 and list(layers) == names
 
     first = views[0].view(torch.uint8).unflatten(0, (blocks, -1)).transpose(1, 2)
