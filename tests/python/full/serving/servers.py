@@ -1,11 +1,17 @@
 """Real vLLM servers on the CPU backend."""
 
 import contextlib
+import os
+import random
 import re
+import subprocess
 import sys
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import transformers
 
 ROOT = Path(__file__).parents[4]
 EXAMPLES = ROOT / "python" / "examples"
@@ -14,6 +20,29 @@ import vllm_pair  # noqa: E402
 from vllm_server import ARGUMENTS, MODEL, Process, free_port  # noqa: E402
 
 SECRET = "a secret of the tests"
+NAMES = ["Ada", "Boris", "Chen", "Dara", "Emil", "Farah", "Gus", "Hana", "Ivo", "June", "Kofi"]
+TOKENIZER = transformers.AutoTokenizer.from_pretrained(MODEL)
+
+
+def prompt(seed, length, **more):
+    """A list of facts, whose continuation depends on its first blocks. Seeds share no block."""
+    draw = random.Random(seed)
+    facts = [f"{draw.choice(NAMES)} has {draw.randrange(1000)} coins. " for _ in range(length)]
+    start = TOKENIZER.encode(f"List {seed}. " + "".join(facts))
+    end = TOKENIZER.encode(f"\nThe list again:\nList {seed}.")
+    tokens = (start[: max(1, length - len(end))] + end)[:length]
+    return {"prompt": tokens, "max_tokens": 12, "temperature": 0, "return_token_ids": True} | more
+
+
+def concurrently(function, bodies):
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        return list(pool.map(function, bodies))
+
+
+def shim(layer):
+    """The variable with which a user opts in."""
+    folder = subprocess.check_output([sys.executable, "-m", f"railio.compat.{layer}"], text=True)
+    return {"PYTHONPATH": f"{folder.strip()}:{os.environ['PYTHONPATH']}"}
 
 
 def until(condition, seconds=60):
@@ -27,13 +56,25 @@ def until(condition, seconds=60):
 class Server(Process):
     """With no role, it has no connector."""
 
-    def __init__(self, folder, role=None, *arguments, model=MODEL, policy="fail", **options):
+    def __init__(
+        self,
+        folder,
+        role=None,
+        *arguments,
+        model=MODEL,
+        policy="fail",
+        config=(),
+        variables=(),
+        **options,
+    ):
         port = free_port()
-        command = vllm_pair.server_command(
-            str(model), port, role, kv_load_failure_policy=policy, kv_connector_extra_config=options
-        )
+        config = dict(config, kv_load_failure_policy=policy, kv_connector_extra_config=options)
+        command = vllm_pair.server_command(str(model), port, role, **config)
         command = (command if role else command[:-2]) + ARGUMENTS + list(arguments)
-        super().__init__(command, port, folder / f"{role}-{port}.log", RAILIO_SECRET=SECRET)
+        variables = dict(
+            variables, RAILIO_SECRET=SECRET, VLLM_NIXL_SIDE_CHANNEL_PORT=str(free_port())
+        )
+        super().__init__(command, port, folder / f"{role}-{port}.log", **variables)
 
     def metric(self, name, label=""):
         with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/metrics") as page:

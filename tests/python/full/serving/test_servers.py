@@ -1,5 +1,4 @@
 import json
-import random
 import signal
 import sys
 import time
@@ -8,29 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import transformers
-from servers import EXAMPLES, SECRET, Server, until
+from servers import EXAMPLES, SECRET, TOKENIZER, Server, concurrently, prompt, until
 from vllm_server import ARGUMENTS, BLOCK, MODEL, Process, free_port
 
 LEASE_SECONDS = 6
 # 30 layers of 3 heads, with 64 floats of K and of V for each token.
 BLOCK_BYTES = 30 * 3 * BLOCK * 128 * 4
-NAMES = ["Ada", "Boris", "Chen", "Dara", "Emil", "Farah", "Gus", "Hana", "Ivo", "June", "Kofi"]
-TOKENIZER = transformers.AutoTokenizer.from_pretrained(MODEL)
-
-
-def prompt(seed, length, **more):
-    """A list of facts, whose continuation depends on its first blocks. Seeds share no block."""
-    draw = random.Random(seed)
-    facts = [f"{draw.choice(NAMES)} has {draw.randrange(1000)} coins. " for _ in range(length)]
-    start = TOKENIZER.encode(f"List {seed}. " + "".join(facts))
-    end = TOKENIZER.encode(f"\nThe list again:\nList {seed}.")
-    tokens = (start[: max(1, length - len(end))] + end)[:length]
-    return {"prompt": tokens, "max_tokens": 12, "temperature": 0, "return_token_ids": True} | more
-
-
-def concurrently(function, bodies):
-    with ThreadPoolExecutor(len(bodies)) as pool:
-        return list(pool.map(function, bodies))
 
 
 def blocks_for(tokens):
@@ -90,7 +72,7 @@ def test_parameters_hold_no_key_and_forged_ones_are_never_served(servers):
         params = body["kv_transfer_params"]
         assert SECRET not in json.dumps(params)
         assert all(endpoint.count("/") == 3 for endpoint in params["railio"]["endpoints"])
-        forged = params | {"remote_block_ids": [1, 2, 3]}
+        forged = params | {"remote_block_ids": [[1, 2, 3]]}
         assert decode.post(body | {"kv_transfer_params": forged})[0] == 500
         assert decode.tokens(body | prompt(31, 70)) == single.tokens(prompt(31, 70))
     assert "wrong signature" in decode.log.read_text()
