@@ -45,8 +45,8 @@ TEST_CASE("both sides send at full rate, and release out of order", "[channels]"
     std::uint64_t intact = 0;
     const auto release_one = [&] {
       std::swap(held[random() % held.size()], held.back());
-      intact += std::ranges::equal(held.back().second.data(),
-                                   numbered(held.back().first, ring_bytes / 2));
+      const auto& [number, message] = held.back();
+      intact += compare(message.data(), numbered(number, ring_bytes / 2)) == "same";
       held.pop_back();
     };
     for (std::uint64_t number = 0; number < count;) {

@@ -49,7 +49,7 @@ class Flow {
     if (held_.empty() || (got && held_.size() <= most_held_)) return got;
     do {
       std::swap(held_[c_.below(held_.size())], held_.back());
-      wrong += std::ranges::equal(held_.back().second.data(), message(held_.back().first)) ? 0 : 1;
+      wrong += as_text(held_.back().second.data()) != as_text(message(held_.back().first));
       held_.pop_back();
     } while (is_over() && !held_.empty());
     return true;

@@ -23,7 +23,7 @@ struct SimulatedChannel : Simulation {
              j.near.send(random_bytes(64, sent), sent == received ? patience : Seconds(0)))
         ++sent;
       before_each(received);
-      REQUIRE(std::ranges::equal(next_message(j.far).data(), random_bytes(64, received)));
+      REQUIRE(compare(next_message(j.far).data(), random_bytes(64, received)) == "same");
     }
   }
 
