@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,10 @@ class PreparedList:
         self.starts = self.ends - counts
         self.size = int(counts.sum())
         self._flat = flat
+        self.has_runs = 2 * len(counts) <= self.size
+        # The region and the length, if all blocks have the same.
+        is_uniform = self.size and np.ptp(heads.region) == np.ptp(heads.length) == 0
+        self.uniform = (int(heads.region[0]), int(heads.length[0])) if is_uniform else None
 
     @staticmethod
     def of_blocks(blocks: Blocks) -> PreparedList:
@@ -88,6 +92,9 @@ class PreparedList:
         region, offset, length = self.heads.take(runs)
         return Blocks(region, offset + (indices - self.starts[runs]) * self.strides[runs], length)
 
+    def offsets(self, indices: Any) -> Ints:
+        return self._flat.offset.take(indices) if self._flat else self.blocks(indices).offset
+
     def pages(self, table: Any) -> tuple[Blocks, railio.Pages] | None:
         """If each row of indices lies in one run, and all are the first row shifted."""
         pages = table[0] - table[0].min()
@@ -130,6 +137,13 @@ def _check_lengths(local: Ints, remote: Ints) -> None:
         )
 
 
+def _one_pair(regions: tuple[int, int], local: Ints, remote: Ints, length: int) -> Request:
+    sides = railio.Pages(local, 1), railio.Pages(remote, 1)
+    return Request(
+        [regions[0]], [regions[1]], True, *sides, (length,), len(local), len(local) * length
+    )
+
+
 def request_for_blocks(local: Blocks, remote: Blocks) -> Request:
     _check_lengths(local.length, remote.length)
     totals = len(local.length), int(local.length.sum())
@@ -141,9 +155,9 @@ def request_for_blocks(local: Blocks, remote: Blocks) -> Request:
     changes = (local.region[1:] != local.region[:-1]) | (remote.region[1:] != remote.region[:-1])
     starts = np.append(0, np.flatnonzero(changes) + 1)
     if len(starts) == 1 and local.length.max() * len(local.length) == totals[1]:
-        sides = railio.Pages(local.offset, 1), railio.Pages(remote.offset, 1)
-        regions = [int(local.region[0])], [int(remote.region[0])]
-        return Request(*regions, True, *sides, (int(local.length[0]),), *totals)
+        regions = int(local.region[0]), int(remote.region[0])
+        request = _one_pair(regions, local.offset, remote.offset, int(local.length[0]))
+        return replace(request, descriptor_count=totals[0])
     pairs = np.stack([local.region[starts], remote.region[starts]], 1)
     distinct, which = np.unique(pairs, axis=0, return_inverse=True)
     rest = local.length, np.repeat(which.ravel(), np.diff(starts, append=len(local.length)))
@@ -155,12 +169,16 @@ def _indices(given: Any, prepared: PreparedList, side: str) -> Any:
     indices = np.asarray(given)
     if indices.ndim != 1 or indices.size == 0 or indices.dtype.kind not in "iu":
         raise nixlInvalidParamError(f"the {side} indices must be a flat list of 1 or more integers")
-    for index in (indices.min(), indices.max()):
-        if not 0 <= index < prepared.size:
-            raise nixlInvalidParamError(
-                f"{side} index {index} is outside its list of {prepared.size} blocks"
-            )
-    return indices if indices.dtype == np.int32 else indices.astype(np.int64, copy=False)
+    if indices.dtype != np.int32:
+        indices = indices.astype(np.int64, copy=False)
+    # Unsigned, a negative index is past the end too.
+    unsigned = indices.view(np.uint32 if indices.itemsize == 4 else np.uint64)
+    at = unsigned.argmax()
+    if indices[at] < 0 or indices[at] >= prepared.size:
+        raise nixlInvalidParamError(
+            f"{side} index {indices[at]} is outside its list of {prepared.size} blocks"
+        )
+    return indices
 
 
 def _leading_in_one_run(prepared: PreparedList, indices: Any) -> int:
@@ -171,24 +189,36 @@ def _leading_in_one_run(prepared: PreparedList, indices: Any) -> int:
     return int(outside.argmax()) if outside.any() else len(head)
 
 
-def request_for_indices(
-    local: PreparedList, local_indices: Any, remote: PreparedList, remote_indices: Any
-) -> Request:
+def _request_for_table(
+    local: PreparedList, ours: Any, remote: PreparedList, theirs: Any
+) -> Request | None:
     """Servers pick the same blocks from the run of each layer, which is one paged transfer."""
-    ours, theirs = (
-        _indices(local_indices, local, "local"),
-        _indices(remote_indices, remote, "remote"),
-    )
-    if len(ours) != len(theirs):
-        raise nixlInvalidParamError(f"{len(ours)} local indices, but {len(theirs)} remote ones")
+    if not (local.has_runs and remote.has_runs):
+        return None
     width = min(_leading_in_one_run(local, ours), _leading_in_one_run(remote, theirs))
     # Each row is a pair of regions, which costs as much as several blocks.
-    is_table = len(ours) % width == 0 and len(ours) // width <= min(64 * width, 1 << 12)
-    near = local.pages(ours.reshape(-1, width)) if is_table else None
-    far = remote.pages(theirs.reshape(-1, width)) if near else None
+    if len(ours) % width or len(ours) // width > min(64 * width, 1 << 12):
+        return None
+    near = local.pages(ours.reshape(-1, width))
+    far = near and remote.pages(theirs.reshape(-1, width))
     if near is None or far is None or not near[0].length.all():
-        return request_for_blocks(local.blocks(ours), remote.blocks(theirs))
+        return None
     sizes = near[0].length
     _check_lengths(sizes, far[0].length)
     regions = near[0].region.tolist(), far[0].region.tolist()
     return Request(*regions, True, near[1], far[1], (sizes,), len(ours), int(sizes.sum()) * width)
+
+
+def request_for_indices(
+    local: PreparedList, local_indices: Any, remote: PreparedList, remote_indices: Any
+) -> Request:
+    ours = _indices(local_indices, local, "local")
+    theirs = _indices(remote_indices, remote, "remote")
+    if len(ours) != len(theirs):
+        raise nixlInvalidParamError(f"{len(ours)} local indices, but {len(theirs)} remote ones")
+    if request := _request_for_table(local, ours, remote, theirs):
+        return request
+    if local.uniform and remote.uniform and local.uniform[1] == remote.uniform[1] > 0:
+        pair = local.uniform[0], remote.uniform[0]
+        return _one_pair(pair, local.offsets(ours), remote.offsets(theirs), local.uniform[1])
+    return request_for_blocks(local.blocks(ours), remote.blocks(theirs))

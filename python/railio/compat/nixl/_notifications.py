@@ -10,6 +10,11 @@ import railio
 
 MOST_UNCLAIMED = 1 << 16
 DRAIN_INTERVAL = 0.05
+# A caller that finds nothing this often, so soon each time, is spinning and would take a core from
+# the worker that it waits for. The wait is short, since SGLang asks once for each of its requests.
+SPIN_CALLS = 4
+SPIN_INTERVAL_NS = 5_000
+SPIN_WAIT = 0.0001
 
 
 class Inbox:
@@ -23,13 +28,18 @@ class Inbox:
         self._lock = threading.Lock()
         self._unclaimed: collections.deque[railio.Event] | None
         self._unclaimed = collections.deque(maxlen=MOST_UNCLAIMED)
+        self._spins = self._asked_ns = 0
         arguments = (weakref.WeakMethod(self._drain),)
         threading.Thread(target=_repeat, args=arguments, name="railio-nixl", daemon=True).start()
 
     def take(self) -> dict[str, list[bytes]]:
         """A transfer that has failed notifies nothing."""
         with self._lock:
-            events, self._unclaimed = [*(self._unclaimed or ()), *self._engine.poll()], None
+            is_soon = time.monotonic_ns() - self._asked_ns < SPIN_INTERVAL_NS
+            self._spins = self._spins % SPIN_CALLS + 1 if is_soon else 0
+            fresh = self._engine.poll(SPIN_WAIT if self._spins == SPIN_CALLS else 0)
+            events, self._unclaimed = [*(self._unclaimed or ()), *fresh], None
+            self._asked_ns = 0 if events else time.monotonic_ns()
         found: dict[str, list[bytes]] = {}
         for event in events:
             if isinstance(event, railio.Notification) and event.error is None:
