@@ -46,7 +46,7 @@ class Group(NamedTuple):
 
 @dataclass
 class _Prefill:
-    # Both are of the prompt as it came.
+    # Both are of the prompt as it came. `tokens` is 0 if no blocks can be lent.
     prompt: str
     tokens: int
     lease: BlockLease | None = None
@@ -89,7 +89,8 @@ class Scheduler:
             # The decoder computes the last token, so the cache must stand as it does before that.
             if prefill.tokens and not all(group.keeps_all for group in self.groups):
                 is_loading = request.request_id in self._sources
-                prefill.tokens *= not is_loading and self._shorten(request)
+                if is_loading or not self._shorten(request):
+                    prefill.tokens = 0
             self._prefills[request.request_id] = prefill
 
     def is_prefill(self, name: str) -> bool:
@@ -105,17 +106,19 @@ class Scheduler:
             self._release_lease(name)
         elif (source := self._sources.pop(name, None)) is not None:
             if (blocks := self._blocks(tables, tokens, tokens - missing)) is None:
-                self._commands.released += [source] if isinstance(source, Ticket) else []
+                if isinstance(source, Ticket):
+                    self._commands.released.append(source)
                 source = Error(ErrorCode.unsupported, "vLLM has given the load too few blocks")
             self._commands.loads.append(Load(name, source, blocks or []))
 
-    def allocated(self, name: str, tables: Tables) -> None:
-        """A prefill's blocks in this step."""
+    def allocated(self, name: str, tables: Tables) -> bool:
+        """Leases a prefill's blocks in this step, if it has all of them."""
         prefill = self._prefills[name]
         blocks = self._blocks(tables, prefill.tokens)
         # Now, since the response can reach a decoder before the workers take another step.
         if blocks is not None and (prefill.lease is None or prefill.lease.blocks != blocks):
             prefill.lease = self._commands.opened[name] = BlockLease(secrets.token_hex(16), blocks)
+        return blocks is not None
 
     def finished(self, request: Request, tables: Tables, whole: bool) -> dict[str, Any] | None:
         """The parameters for a decoder, if the request's blocks are now leased.
@@ -124,13 +127,12 @@ class Scheduler:
         """
         name = request.request_id
         self._release_lease(name)
-        if whole and self.is_prefill(name):
-            self.allocated(name, tables)
+        is_leased = whole and self.is_prefill(name) and self.allocated(name, tables)
         prefill = self._prefills.pop(name, None)
         if prefill is None or prefill.lease is None:
             return None
         lease, blocks = prefill.lease
-        if not whole or blocks != self._blocks(tables, prefill.tokens):
+        if not is_leased:
             self._commands.revoked.append(name)
             return None
         self._commands.handed_over[name] = self._lease_seconds

@@ -300,13 +300,24 @@ class IOEngine:
         sizes: Offsets,
         uid: int,
     ) -> TransferStatus:
-        def call(**how: Any) -> railio.Transfer:
-            engine = self._running()[0]
-            own, theirs = self._pair(local, remote)
-            move = engine.batch_write if write else engine.batch_read
-            return move(own, local_offsets, theirs, remote_offsets, sizes, **how)
-
+        call = functools.partial(
+            self._move, write, [local], [remote], local_offsets, remote_offsets, sizes
+        )
         return self._submit(call, uid)
+
+    def _move(
+        self,
+        write: bool,
+        local: Sequence[MemoryDesc],
+        remote: Sequence[MemoryDesc],
+        *pieces: Offsets,
+        **how: Any,
+    ) -> railio.Transfer:
+        """`pieces` are the offsets at each side, the sizes, and optionally each piece's pair."""
+        engine = self._running()[0]
+        own, theirs = zip(*map(self._pair, local, remote), strict=True)
+        move = engine.batch_write if write else engine.batch_read
+        return move(own, pieces[0], theirs, *pieces[1:], **how)
 
     def _batch(self, write: bool, *lists: Sequence[Any]) -> list[TransferStatus]:
         if len({len(each) for each in lists}) != 1:
@@ -330,10 +341,7 @@ class IOEngine:
         if (joined := join_entries(local_offsets, remote_offsets, sizes)) is None:
             return None
         try:
-            engine = self._running()[0]
-            own, theirs = zip(*map(self._pair, local, remote), strict=True)
-            move = engine.batch_write if write else engine.batch_read
-            return move(own, joined[0], theirs, *joined[1:], **self._how(uids))
+            return self._move(write, local, remote, *joined, **self._how(uids))
         except railio.Error:
             return None
 
