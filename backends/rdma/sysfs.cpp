@@ -66,9 +66,9 @@ unsigned bond_members_under(const fs::path& interface, int layers_left) {
     return 1;
   if (members > 0 || layers_left == 0) return members;
   // A VLAN or a macvlan.
-  for (const fs::path& entry : entries_of(interface)) {
-    if (!entry.filename().native().starts_with("lower_")) continue;
-    members = std::max(members, bond_members_under(entry, layers_left - 1));
+  for (const std::string& name : detail::names_in_folder(interface.c_str())) {
+    if (name.starts_with("lower_"))
+      members = std::max(members, bond_members_under(interface / name, layers_left - 1));
   }
   return members;
 }
