@@ -15,8 +15,13 @@ as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
+# Commands may run side by side, and apt fails where it could wait.
+apt_get() {
+  as_root flock /var/lib/apt env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
+}
+
 update_package_lists() {
-  [[ ${package_lists_updated:-} ]] || as_root apt-get update -qq >&2
+  [[ ${package_lists_updated:-} ]] || apt_get update >&2
   package_lists_updated=yes
 }
 
@@ -34,8 +39,7 @@ need_packages() {
   ((${#missing[@]})) || return 0
   echo "Installing: ${missing[*]}" >&2
   update_package_lists
-  as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  apt_get install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # need_python_packages ENVIRONMENT PACKAGE... installs into a virtual environment in the user's

@@ -366,6 +366,13 @@ if with_cli
     timeout: 1200,
   )
   test(
+    'conformance when packed, RDMA devices or Soft-RoCE',
+    find_program('backends/rdma/on-devices'),
+    args: [suite, railio_command, 'packed'],
+    suite: ['system', 'slow'],
+    timeout: 1200,
+  )
+  test(
     'conformance on RDMA devices or Soft-RoCE',
     find_program('backends/rdma/on-devices'),
     args: [suite, railio_command],
