@@ -23,6 +23,19 @@ from ._metrics import Counters, Counts
 from ._scheduler import Scheduler, Tables
 from ._worker import Commands, Worker
 
+_NIXL_OPTIONS = (
+    "bidirectional_kv_xfer",
+    "decoder_kv_blocks_ttl",
+    "enforce_handshake_compat",
+    "engine_ttl",
+    "kv_recompute_threshold",
+    "mamba_checkpoint_backoff",
+    "num_threads",
+    "push_registration_timeout",
+    "transfer_mode",
+    "ucx_backend_params",
+)
+
 
 @dataclass
 class _Address(base.KVConnectorHandshakeMetadata):
@@ -43,6 +56,18 @@ def _seconds(options: dict[str, Any], name: str, default: float) -> float:
     return value
 
 
+def _refuse_nixl_options(options: dict[str, Any]) -> None:
+    """The engine would refuse them only once the model has loaded."""
+    found = [name for name in options if name in _NIXL_OPTIONS]
+    if any(name in str(options.get("backends")) for name in ("UCX", "LIBFABRIC")):
+        found.append("backends")
+    if found:
+        raise ValueError(
+            f"remove {', '.join(found)} from kv_connector_extra_config, since railio's connector "
+            "does not take the settings of vLLM's NixlConnector"
+        )
+
+
 class RailioConnector(base.KVConnectorBase_V1, base.SupportsHMA):
     """A decoder reads each request's blocks under a lease that the prefill server has opened."""
 
@@ -60,6 +85,7 @@ class RailioConnector(base.KVConnectorBase_V1, base.SupportsHMA):
                 "RailioConnector needs a secret that all servers share, since kv_transfer_params "
                 "hold no key; set RAILIO_SECRET to a long random text"
             )
+        _refuse_nixl_options(options)
         self._load_timeout = _seconds(options, "load_timeout", 60)
         self._is_producer = self._kv_transfer_config.is_kv_producer
         self._scheduler = Scheduler(

@@ -64,9 +64,12 @@ def value(layer, tokens):
 
 
 class Engine:
-    def __init__(self, kind, role):
+    def __init__(self, kind, role, **options):
         transfer = KVTransferConfig(
-            kv_connector="RailioConnector", kv_connector_module_path="railio.vllm", kv_role=role
+            kv_connector="RailioConnector",
+            kv_connector_module_path="railio.vllm",
+            kv_role=role,
+            kv_connector_extra_config=options,
         )
         config = EngineArgs(
             MODEL,
@@ -248,3 +251,8 @@ def test_sleep_ends_old_tickets_and_no_later_one(pair):
         engine.worker.restore_kv_caches()
     assert pair.serve(range(1, 40), old) == ("error", 0)
     assert pair.serve(range(2, 40), pair.lend(range(2, 40))) == ("length", 3)
+
+
+def test_the_settings_of_the_nixl_connector_are_refused_at_the_start():
+    with pytest.raises(ValueError, match="remove num_threads, backends from"):
+        Engine(next(iter(MODELS)), "kv_producer", backends=["UCX"], num_threads=4)
