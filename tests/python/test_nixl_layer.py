@@ -15,6 +15,7 @@ from railio.compat.nixl import (
     _config,
     _dispatch,
     _layout,
+    _memory,
     _notifications,
     nixl_agent,
     nixl_agent_config,
@@ -243,6 +244,41 @@ def test_any_lists_and_indices_give_the_pieces_that_they_name():
     assert all(kinds.count((paged, several)) > 20 for paged in (0, 1) for several in (0, 1))
 
 
+def test_a_range_inside_another_serves_old_metadata_until_the_outer_one_goes(monkeypatch):
+    monkeypatch.setattr(_memory, "MOST_KEPT_OPEN", 3)
+    near, far, memory = side(), side(), np.full(4096, 7, np.uint8)
+    engine, at = far.agent._agent._running().engine, memory.ctypes.data
+    before = engine.stats()["regions"]
+    outer, *inner = (
+        far.agent.register_memory([(at + offset, size, 0, "")], "DRAM")
+        for offset, size in [(0, 4096), *((64 * i, 64) for i in range(1, 6))]
+    )
+    near.agent.add_remote_agent(far.agent.get_agent_metadata())
+    for each in inner:
+        far.agent.deregister_memory(each)
+    assert engine.stats()["regions"] == before + 1 + 3
+    ours = near.agent.get_xfer_descs([(near.at, 64, 0)], "DRAM")
+    finish(near.agent, near.agent.initialize_xfer("READ", ours, inner[-1].trim(), far.name))
+    assert (near.cache.ravel()[:64] == 7).all()
+    far.agent.deregister_memory(outer)
+    assert engine.stats()["regions"] == before
+
+
+def test_a_connected_peer_that_freezes_holds_up_one_call_only(targets, monkeypatch):
+    monkeypatch.setenv("RAILIO_CONNECT_TIMEOUT", "1.5")
+    target, near = targets(), side()
+    near.agent.make_connection(near.agent.add_remote_agent(target.metadata))
+    sides = [near.agent.get_xfer_descs([(at, 64, 0)], "DRAM") for at in (near.at, target.at)]
+    target.process.send_signal(signal.SIGSTOP)
+    os.waitpid(target.process.pid, os.WUNTRACED)
+    for text in ("did not list its regions", "has stopped answering"):
+        with pytest.raises(errors.nixlRemoteDisconnectError, match=text):
+            near.agent.initialize_xfer("READ", *sides, "target")
+    target.process.send_signal(signal.SIGCONT)
+    eventually(lambda: near.agent._agent._remote("target")._probe.done)
+    finish(near.agent, near.agent.initialize_xfer("READ", *sides, "target"))
+
+
 def test_objects_that_come_and_go_leave_nothing():
     """As Ray does for each object."""
     owner, reader = side(), side()
@@ -365,6 +401,7 @@ def test_a_peer_must_prove_the_key(monkeypatch):
 def test_the_host_comes_from_the_servers_variables_and_is_logged(monkeypatch, caplog):
     for variable in _config.HOST_VARIABLES:
         monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("VLLM_NIXL_SIDE_CHANNEL_HOST", "192.0.2.77")
     monkeypatch.setenv("VLLM_HOST_IP", "0.0.0.0")
     monkeypatch.setenv("SGLANG_HOST_IP", " 127.0.0.2 ")
     side()

@@ -70,12 +70,22 @@ def _default_route_address() -> tuple[str, str] | None:
     return None
 
 
+def _is_own(host: str) -> bool:
+    with contextlib.suppress(OSError, UnicodeError):
+        family, kind, _, _, address = socket.getaddrinfo(host.strip("[]"), 0)[0]
+        with socket.socket(family, kind) as trial:
+            trial.bind(address)
+            return True
+    return False
+
+
 def choose_host() -> tuple[str, str]:
     """Where an agent listens, and where that came from."""
     for variable in HOST_VARIABLES:
         host = os.environ.get(variable, "").strip()
-        # A server's wildcard says nothing of how its peers reach it.
-        if host and (variable == "RAILIO_HOST" or host not in ("0.0.0.0", "::")):
+        # A server's variable may be a wildcard, or name the node of its scheduler.
+        is_usable = host not in ("", "0.0.0.0", "::")
+        if host and (variable == "RAILIO_HOST" or (is_usable and _is_own(host))):
             return host, variable
     if found := _default_route_address():
         return found[0], f"the default route, on {found[1]}"

@@ -124,7 +124,9 @@ class nixl_xfer_handle:
     def _submit(self) -> railio.Transfer:
         engine, request, (local, remote) = self._engine, self._request, self._regions
         if not local:
-            return self._remote.peer().notify(self._message) if self._message else self._ping()
+            return (
+                self._remote.peer().notify(self._message) if self._message else self._remote.ping()
+            )
         if request.is_paged:
             move = engine.write_pages if self._write else engine.read_pages
         else:
@@ -133,15 +135,11 @@ class nixl_xfer_handle:
         how = railio.How(notify=self._message or None, deadline=math.inf, allow_overlap=True)
         return move(local, request.local, remote, request.remote, *request.rest, **how)
 
-    def _ping(self) -> railio.Transfer:
-        """A round trip that the peer's application does not see."""
-        return self._remote.peer().renew([], 1)
-
     def _await_fence(self) -> None:
         """A later request to the peer ends only once that write is fenced, or the peer is lost."""
         with contextlib.suppress(railio.Error, TimeoutError):
             if self._fence is None or self._fence.error:
-                self._fence = self._ping()
+                self._fence = self._remote.ping()
             self._fence.wait(FENCE_WAIT)
             return
         if self._remote.is_reachable:

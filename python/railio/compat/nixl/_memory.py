@@ -13,6 +13,8 @@ from .bindings import nixlNotFoundError, nixlRegDList
 
 Ints = NDArray[np.int64]
 
+MOST_KEPT_OPEN = 1024
+
 
 def region_name(number: int) -> str:
     return f"nixl-{number}"
@@ -30,13 +32,18 @@ class AddressMap:
         is_farthest = self._ends == np.maximum.accumulate(self._ends)
         self._farthest = np.maximum.accumulate(np.arange(len(rows)) * is_farthest)
 
-    def locate(self, addresses: Ints, lengths: Ints, owner: str) -> tuple[Ints, Ints]:
-        """For each range, the number of a region that holds it, and its offset there."""
+    def find(self, addresses: Ints, lengths: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+        """For each range, the row of a region, and whether that holds it."""
         found = np.searchsorted(self._starts, addresses, "right") - 1
         fits = (found >= 0) & (lengths >= 0)
         if len(self.rows):
             found = np.where(lengths <= self._ends[found] - addresses, found, self._farthest[found])
             fits &= lengths <= self._ends[found] - addresses
+        return found, fits
+
+    def locate(self, addresses: Ints, lengths: Ints, owner: str) -> tuple[Ints, Ints]:
+        """For each range, the number of a region that holds it, and its offset there."""
+        found, fits = self.find(addresses, lengths)
         if not fits.all():
             at = fits.argmin()
             raise nixlNotFoundError(
@@ -62,6 +69,9 @@ class LocalMemory:
         self._numbers = itertools.count()
         self._by_range: dict[tuple[int, int], _Registration] = {}
         self._regions: dict[int, railio.Region] = {}
+        # Ranges that have been deregistered inside another, oldest first. Peers with older metadata
+        # still reach that memory through their regions.
+        self._kept_open: dict[tuple[int, int], int] = {}
         self._version = 0
         self._snapshot = 0, AddressMap(np.zeros((0, 3), np.int64))
 
@@ -101,9 +111,10 @@ class LocalMemory:
             if known := self._by_range.get((address, size)):
                 known.count += 1
                 return
-            number = next(self._numbers)
-            if size:
-                self._regions[number] = self._register(address, size, region_name(number))
+            if (number := self._kept_open.pop((address, size), None)) is None:
+                number = next(self._numbers)
+                if size:
+                    self._regions[number] = self._register(address, size, region_name(number))
             self._by_range[address, size] = _Registration(number)
             self._version += 1
 
@@ -117,7 +128,7 @@ class LocalMemory:
             return self._engine.register_address(address, size, name, "read")
 
     def _remove(self, ranges: list[tuple[int, int]]) -> None:
-        closing, unknown = [], []
+        unknown = []
         with self._lock:
             for key in ranges:
                 if (known := self._by_range.get(key)) is None:
@@ -127,10 +138,18 @@ class LocalMemory:
                 if known.count == 0:
                     del self._by_range[key]
                     self._version += 1
-                    if region := self._regions.pop(known.number, None):
-                        closing.append(region.close(wait=False))
+                    if key[1]:
+                        self._kept_open[key] = known.number
+            closing = [region.close(wait=False) for region in self._take_uncovered()]
         railio.wait_all(closing)
         if unknown:
             raise nixlNotFoundError(
                 f"{unknown[0][1]} bytes at {unknown[0][0]:#x} are not registered"
             )
+
+    def _take_uncovered(self) -> list[railio.Region]:
+        kept = list(self._kept_open)
+        _, covered = self.snapshot()[1].find(*np.array(kept, np.int64).reshape(-1, 2).T)
+        covered[np.flatnonzero(covered)[:-MOST_KEPT_OPEN]] = False
+        numbers = [self._kept_open.pop(kept[at], None) for at in np.flatnonzero(~covered)]
+        return [self._regions.pop(number) for number in numbers if number is not None]

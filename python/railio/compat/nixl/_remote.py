@@ -61,6 +61,8 @@ class RemoteAgent:
         self._connection = engine.connect(metadata.endpoint, wait=False)
         # Why the last attempt to connect failed, while the next is under way.
         self._failure: railio.Error | None = None
+        # After a look-up has timed out: a round trip, which ends when the peer answers again.
+        self._probe: railio.Transfer | None = None
         self._lock = threading.Lock()
         self._attached: dict[int, railio.RemoteRegion] = {}
         self._version = metadata.version
@@ -101,11 +103,22 @@ class RemoteAgent:
             self._connection = self._engine.connect(self._endpoint, wait=False)
             raise
 
+    def ping(self) -> railio.Transfer:
+        """A round trip that the peer's application does not see."""
+        return self.peer().renew([], 1)
+
     def regions(self, numbers: list[int]) -> list[railio.RemoteRegion]:
         """Those that are new cost one round trip together."""
         attached = self._attached
         if missing := set(numbers).difference(attached):
             peer = self.peer()
+            if self._probe is not None and not self._probe.done:
+                raise railio.Error("deadline", f"agent {self.name!r} has stopped answering")
             pending = {number: peer.region(region_name(number), wait=False) for number in missing}
-            attached.update({number: each.wait() for number, each in pending.items()})
+            try:
+                attached.update({number: each.wait() for number, each in pending.items()})
+            except railio.Error as error:
+                if error.code == "deadline":
+                    self._probe = self.ping()
+                raise
         return [attached[number] for number in numbers]
