@@ -87,7 +87,8 @@ else
     'railio',
     link_whole: internals,
     dependencies: library_deps,
-    link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'packaging/exports.map',
+    # A name look-up may outlast its engine, so the library is never unloaded.
+    link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'packaging/exports.map'],
     link_depends: 'packaging/exports.map',
     version: meson.project_version(),
     soversion: soversion,

@@ -3,6 +3,7 @@ library_sources += files(
   'library.cpp',
   'shm/rendezvous.cpp',
   'shm/shm_backend.cpp',
+  'tcp/links.cpp',
   'tcp/tcp_backend.cpp',
   'tracers.cpp',
 )

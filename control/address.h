@@ -13,6 +13,9 @@ struct Address {
   /// A name or a literal, without brackets.
   std::string host;
   std::uint16_t port = 0;
+  /// For a dial that must leave by one interface, and from one of its addresses.
+  std::string interface {};
+  std::string source{};
 
   bool operator==(const Address&) const = default;
 };

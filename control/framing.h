@@ -35,6 +35,7 @@ class FramedStream {
   Expected<std::optional<Message>> receive(std::size_t limit);
 
   int fd() const { return stream_->fd(); }
+  std::string local_host() const { return stream_->local_host(); }
   /// Null if bytes are buffered in either direction.
   std::unique_ptr<Stream> release();
 

@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "engine/base/errors.h"
+#include "railio/limits.h"
 
 namespace railio::control {
 namespace {
@@ -32,20 +35,20 @@ Fault fault_of(const Refusal& refusal) {
   return {known ? reason : Reason::malformed, refusal.text.substr(0, 512)};
 }
 
-Handshake::Handshake(Type first, std::string key, Introduction self, std::uint64_t connection)
-    : awaiting_(first), key_(std::move(key)), self_(std::move(self)), connection_(connection) {}
+Handshake::Handshake(Type first, Keys keys, Introduction self, std::uint64_t connection)
+    : awaiting_(first), keys_(std::move(keys)), self_(std::move(self)), connection_(connection) {}
 
-Handshake Handshake::dialler(std::string key, Introduction self, std::uint64_t incarnation,
+Handshake Handshake::dialler(Keys keys, Introduction self, std::uint64_t incarnation,
                              std::uint64_t joins, const Random& random) {
-  Handshake handshake(Challenge::type, std::move(key), std::move(self), joins);
+  Handshake handshake(Challenge::type, std::move(keys), std::move(self), joins);
   handshake.hello_ = {std::string(protocol_name), protocol_version, protocol_version, incarnation,
                       random_bytes(random, nonce_bytes)};
   return handshake;
 }
 
-Handshake Handshake::listener(std::string key, Introduction self, std::uint64_t connection,
+Handshake Handshake::listener(Keys keys, Introduction self, std::uint64_t connection,
                               const Random& random) {
-  Handshake handshake(Hello::type, std::move(key), std::move(self), connection);
+  Handshake handshake(Hello::type, std::move(keys), std::move(self), connection);
   handshake.challenge_.nonce = random_bytes(random, nonce_bytes);
   return handshake;
 }
@@ -84,21 +87,30 @@ Expected<std::optional<Message>> Handshake::on_challenge(const Challenge& challe
     return not_railio();
   challenge_ = challenge;
   awaiting_ = Welcome::type;
-  return Proof{mac("dialler"), self_, connection_};
+  Proof proof{mac("dialler", keys_.front()), self_, connection_};
+  for (const std::string& old : std::span(keys_).subspan(1))
+    proof.old_macs.push_back(mac("dialler", old));
+  return proof;
 }
 
 Expected<std::optional<Message>> Handshake::on_proof(const Proof& proof) {
-  if (!same_proof(proof.mac, mac("dialler"))) {
+  if (proof.old_macs.size() > limits::old_secrets) return not_railio();
+  const auto shared = std::ranges::find_if(keys_, [&](const std::string& key) {
+    const auto proves = std::bind_front(same_proof, mac("dialler", key));
+    return proves(proof.mac) || std::ranges::any_of(proof.old_macs, proves);
+  });
+  if (shared == keys_.end()) {
     return fault(Reason::denied,
                  "wrong key; use the engine's whole endpoint, or the same secret on both sides");
   }
   RAILIO_TRY(check_features(proof.dialler, self_));
   party_ = PeerIdentity{proof.dialler, proof.joins};
-  return Welcome{mac("listener"), self_, connection_};
+  return Welcome{mac("listener", *shared), self_, connection_};
 }
 
 Expected<std::optional<Message>> Handshake::on_welcome(const Welcome& welcome) {
-  if (!same_proof(welcome.mac, mac("listener")))
+  const auto is_proved = [&](auto& key) { return same_proof(welcome.mac, mac("listener", key)); };
+  if (std::ranges::none_of(keys_, is_proved))
     return fault(Reason::denied, "the listener does not hold the key");
   if (hello_.incarnation != 0 && hello_.incarnation != welcome.listener.incarnation)
     return not_railio();
@@ -108,14 +120,14 @@ Expected<std::optional<Message>> Handshake::on_welcome(const Welcome& welcome) {
 
 // The role keeps one end's proof from serving as the other's. Only values go in, not their
 // encoding, so that ends which know different fields still agree.
-Bytes Handshake::mac(std::string_view role) const {
+Bytes Handshake::mac(std::string_view role, std::string_view key) const {
   const std::string text = fmt::format("railio {} {} {} {} {} ", role, hello_.oldest, hello_.newest,
                                        challenge_.version, hello_.incarnation);
   const ByteView head = std::as_bytes(std::span(text));
   Bytes transcript(head.begin(), head.end());
   transcript.insert(transcript.end(), hello_.nonce.begin(), hello_.nonce.end());
   transcript.insert(transcript.end(), challenge_.nonce.begin(), challenge_.nonce.end());
-  return hmac_sha256(key_, transcript);
+  return hmac_sha256(key, transcript);
 }
 
 }  // namespace railio::control

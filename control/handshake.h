@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "control/crypto.h"
 #include "control/messages.h"
@@ -15,6 +16,9 @@ struct PeerIdentity {
   std::uint64_t connection = 0;
 };
 
+/// The key, and then any old secrets. Two ends must have one in common.
+using Keys = std::vector<std::string>;
+
 Fault fault_of(const Refusal& refusal);
 
 /// Checks the version, and has each end prove the key to the other without showing it. A pure
@@ -22,9 +26,9 @@ Fault fault_of(const Refusal& refusal);
 class Handshake {
  public:
   /// `incarnation` is the one expected, or 0 for any.
-  static Handshake dialler(std::string key, Introduction self, std::uint64_t incarnation,
+  static Handshake dialler(Keys keys, Introduction self, std::uint64_t incarnation,
                            std::uint64_t joins, const Random& random);
-  static Handshake listener(std::string key, Introduction self, std::uint64_t connection,
+  static Handshake listener(Keys keys, Introduction self, std::uint64_t connection,
                             const Random& random);
 
   /// The dialler's first message.
@@ -35,7 +39,7 @@ class Handshake {
   std::optional<PeerIdentity>& party() { return party_; }
 
  private:
-  Handshake(Type first, std::string key, Introduction self, std::uint64_t connection);
+  Handshake(Type first, Keys keys, Introduction self, std::uint64_t connection);
 
   template <class Body>
   const Body* if_awaited(const Message& message) const {
@@ -45,10 +49,10 @@ class Handshake {
   Expected<std::optional<Message>> on_challenge(const Challenge& challenge);
   Expected<std::optional<Message>> on_proof(const Proof& proof);
   Expected<std::optional<Message>> on_welcome(const Welcome& welcome);
-  Bytes mac(std::string_view role) const;
+  Bytes mac(std::string_view role, std::string_view key) const;
 
   Type awaiting_;
-  std::string key_;
+  Keys keys_;
   Introduction self_;
   std::uint64_t connection_;
   Hello hello_;

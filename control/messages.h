@@ -44,6 +44,9 @@ struct Introduction {
   /// Bit sets: the protocol extensions that it supports, and those that it requires of peers.
   std::uint64_t features = 0;
   std::uint64_t required_features = 0;
+  /// If it listens on a wildcard address: the addresses of its interfaces.
+  std::vector<std::string> hosts{};
+  bool is_draining = false;
 };
 
 /// Hello and Refusal never change, so that any two versions can detect a mismatch.
@@ -68,6 +71,8 @@ struct Proof {
   Introduction dialler;
   /// 0 for a control connection. A lane's connection names the control connection it belongs to.
   std::uint64_t joins = 0;
+  /// The same as `mac`, under each of the dialler's old secrets.
+  std::vector<Bytes> old_macs{};
 };
 
 struct Welcome {
@@ -104,6 +109,8 @@ struct Begun {
   static constexpr Type type = 42;
   /// Those of Begin::regions that have closed.
   std::vector<std::uint64_t> closed;
+  /// Draining follows, and no work may start meanwhile.
+  bool is_draining = false;
 };
 
 /// Asks for the region `id`, else the one called `name`, else all named ones.
@@ -454,6 +461,25 @@ struct Unmapped {
   std::uint64_t region = 0;
 };
 
+/// The listener takes no new work but that under its leases. Answered by Drained, once the dialler
+/// has nothing under way.
+struct Draining {
+  static constexpr Type type = 44;
+};
+
+struct Drained {
+  static constexpr Type type = 45;
+};
+
+/// What has moved on a rail of the listener since the last report, unseen by the listener itself.
+struct Served {
+  static constexpr Type type = 46;
+  std::string backend;
+  std::uint32_t rail = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t transfers = 0;
+};
+
 template <class T>
 concept AboutChannel = requires(T message) { message.channel; };
 
@@ -464,7 +490,7 @@ using Message =
                  LeaseReleased, FailLease, RenewLeases, RailsChanged, RunAtomic, OpenChannel,
                  ChannelOpened, OpenLink, LinkOpened, RingToken, LinkClosed, EndChannel,
                  ChannelClosed, MapRegions, RegionsMapped, AskShares, Shares, Unmap, Unmapped,
-                 Begin, Begun, LeaseStands>;
+                 Begin, Begun, LeaseStands, Draining, Drained, Served>;
 
 /// Appends the message as MessagePack.
 void encode(const Message& message, Bytes& out);

@@ -22,6 +22,8 @@ class Stream {
   virtual Expected<std::size_t> read(std::span<const iovec> into) = 0;
   /// For readiness. A stream with -1 is tried at every step.
   virtual int fd() const = 0;
+  /// The IP address of this end, if it has one.
+  virtual std::string local_host() const { return {}; }
 };
 
 class Listener {
@@ -32,12 +34,19 @@ class Listener {
   /// Where peers most likely reach it: never a wildcard, never port 0.
   virtual Address reachable_at() const = 0;
   virtual int fd() const = 0;
+
+  /// Why it is reached there, if that was not given; and a likely mistake in what was.
+  std::string reason;
+  std::string warning;
 };
 
 /// The control link. Safe from any thread.
 class Network {
  public:
   virtual ~Network() = default;
+  /// Before any other call: keeps connections to the option `interfaces`, and to loopback.
+  virtual void limit_to(const std::vector<std::string>& /*interfaces*/) {}
+
   /// These two may block on a name service.
   virtual Expected<std::unique_ptr<Listener>> listen(const Address& address) = 0;
   virtual Expected<std::vector<Address>> resolve(const Address& address) = 0;

@@ -13,6 +13,8 @@ constexpr ConnectionId listener_token = 0;
 constexpr int batch_limit = 32;
 /// Backpressure: an accepted connection is not read while its send backlog exceeds this.
 constexpr std::size_t pause_backlog = 1 << 20;
+/// As RFC 8305 advises.
+constexpr Duration attempt_delay = std::chrono::milliseconds(250);
 constexpr Duration accept_retry = std::chrono::milliseconds(20);
 
 }  // namespace
@@ -44,7 +46,10 @@ void Plane::stop_listening() {
 }
 
 void Plane::dial(ConnectionId id, Dial dial) {
-  connections_[id].dial = std::move(dial);
+  Connection& connection = connections_[id];
+  connection.handshake =
+      Handshake::dialler(dial.keys, identity_.introduction, dial.incarnation, dial.joins, random_);
+  connection.dial = std::move(dial);
   ready_.insert(id);
 }
 
@@ -69,11 +74,19 @@ std::uint64_t Plane::activity_count(ConnectionId id) {
   return stream != nullptr ? stream->activity_count() : 0;
 }
 
+std::string Plane::local_host(ConnectionId id) {
+  const FramedStream* stream = open_stream(id);
+  return stream != nullptr ? stream->local_host() : std::string();
+}
+
 std::unique_ptr<Stream> Plane::detach(ConnectionId id) {
   auto node = connections_.extract(id);
   if (node.empty()) return nullptr;
   Connection& connection = node.mapped();
-  unwatch(id, connection);
+  if (connection.stream) unwatch(*connection.stream);
+  for (const Attempt& attempt : connection.attempts) unwatch(attempt.stream);
+  polled_.erase(id);
+  next_attempts_.erase(id);
   unauthenticated_.erase(id);
   ready_.erase(id);
   return connection.stream ? connection.stream->release() : nullptr;
@@ -83,8 +96,8 @@ std::optional<Address> Plane::dialled(ConnectionId id) const {
   const auto found = connections_.find(id);
   if (found == connections_.end()) return std::nullopt;
   const Connection& connection = found->second;
-  if (!connection.dial || connection.next_address == 0) return std::nullopt;
-  return connection.dial->addresses[connection.next_address - 1];
+  if (!connection.dial || !connection.stream) return std::nullopt;
+  return connection.dial->addresses[connection.reached];
 }
 
 bool Plane::step(TimePoint now, Observer& observer) {
@@ -96,8 +109,11 @@ bool Plane::step(TimePoint now, Observer& observer) {
   }
   due.insert(due.end(), ready_.begin(), ready_.end());
   ready_.clear();
+  for (const auto& [id, when] : next_attempts_) {
+    if (when <= now) due.push_back(id);
+  }
   bool worked = false;
-  for (const ConnectionId id : due) worked |= serve(id, observer);
+  for (const ConnectionId id : due) worked |= serve(id, now, observer);
   while (!unauthenticated_.empty() && unauthenticated_.begin()->second <= now) {
     fail(unauthenticated_.begin()->first,
          {Reason::timed_out, fmt::format("authentication took over {:g} s",
@@ -109,8 +125,10 @@ bool Plane::step(TimePoint now, Observer& observer) {
 
 TimePoint Plane::next_due() const {
   if (!ready_.empty()) return TimePoint::min();
-  return unauthenticated_.empty() ? accept_due_
-                                  : std::min(accept_due_, unauthenticated_.begin()->second);
+  TimePoint due = accept_due_;
+  if (!unauthenticated_.empty()) due = std::min(due, unauthenticated_.begin()->second);
+  for (const auto& [id, when] : next_attempts_) due = std::min(due, when);
+  return due;
 }
 
 bool Plane::needs_polling() const { return !polled_.empty() || (listener_ && listener_->fd() < 0); }
@@ -134,54 +152,83 @@ void Plane::accept(TimePoint now, Observer& observer) {
     }
     const ConnectionId id = reserve();
     Connection& connection = connections_[id];
-    connection.handshake = Handshake::listener(identity_.key, identity_.introduction, id, random_);
+    connection.handshake = Handshake::listener(identity_.keys, identity_.introduction, id, random_);
     unauthenticated_[id] = now + identity_.handshake_timeout;
-    if (auto attached = attach(id, connection, std::move(*stream)); !attached)
-      fail(id, attached.error(), observer);
+    if (auto watched = watch(id, connection.stream.emplace(std::move(*stream))); !watched)
+      fail(id, watched.error(), observer);
   }
 }
 
-Expected<void> Plane::attach(ConnectionId id, Connection& connection,
-                             std::unique_ptr<Stream> stream) {
-  const int fd = stream->fd();
-  connection.stream.emplace(std::move(stream));
+Expected<void> Plane::watch(ConnectionId id, const FramedStream& stream) {
   ready_.insert(id);
-  if (fd >= 0) return poller_.watch(fd, Poller::Interest::read_and_write_edges, id);
+  if (stream.fd() >= 0)
+    return poller_.watch(stream.fd(), Poller::Interest::read_and_write_edges, id);
   polled_.insert(id);
   return {};
 }
 
-Expected<void> Plane::dial_next(ConnectionId id, Connection& connection) {
-  const Dial& dial = *connection.dial;
-  if (connection.next_address == dial.addresses.size())
-    return fault(Reason::unreachable, "the host has no address");
-  RAILIO_TRY_GET(stream, network_->dial(dial.addresses[connection.next_address++]));
-  connection.handshake =
-      Handshake::dialler(dial.key, identity_.introduction, dial.incarnation, dial.joins, random_);
-  RAILIO_TRY(attach(id, connection, std::move(stream)));
-  std::ignore = connection.stream->send(connection.handshake->hello());
+Expected<void> Plane::start_attempt(ConnectionId id, Connection& connection, TimePoint now) {
+  const std::vector<Address>& addresses = connection.dial->addresses;
+  const std::size_t address = connection.next_address++;
+  next_attempts_.erase(id);
+  RAILIO_TRY_GET(socket, network_->dial(addresses[address]));
+  FramedStream stream(std::move(socket));
+  RAILIO_TRY(watch(id, stream));
+  std::ignore = stream.send(connection.handshake->hello());
+  connection.attempts.push_back({std::move(stream), address});
+  if (connection.next_address < addresses.size()) next_attempts_[id] = now + attempt_delay;
   return {};
 }
 
-bool Plane::serve(ConnectionId id, Observer& observer) {
+Expected<std::optional<Message>> Plane::race(ConnectionId id, Connection& connection,
+                                             TimePoint now) {
+  std::list<Attempt>& attempts = connection.attempts;
+  Fault latest{Reason::unreachable, "the host has no address"};
+  for (auto attempt = attempts.begin(); attempt != attempts.end();) {
+    attempt->stream.flush();
+    auto answer = attempt->stream.receive(FramedStream::handshake_message_bytes);
+    if (answer && !*answer) {
+      ++attempt;
+      continue;
+    }
+    next_attempts_.erase(id);
+    if (!answer) {
+      latest = answer.error();
+      unwatch(attempt->stream);
+      attempt = attempts.erase(attempt);
+      continue;
+    }
+    connection.stream.emplace(std::move(attempt->stream));
+    connection.reached = attempt->address;
+    attempts.erase(attempt);
+    for (const Attempt& other : std::exchange(attempts, {})) unwatch(other.stream);
+    return answer;
+  }
+  const auto is_due = [&] { return !next_attempts_.contains(id) || next_attempts_[id] <= now; };
+  while (connection.next_address < connection.dial->addresses.size() && is_due()) {
+    if (const auto started = start_attempt(id, connection, now); !started) latest = started.error();
+  }
+  if (attempts.empty()) return tl::unexpected(std::move(latest));
+  return std::nullopt;
+}
+
+bool Plane::serve(ConnectionId id, TimePoint now, Observer& observer) {
   for (int served = 0; served < batch_limit; ++served) {
     // Looked up each time, because the observer may have closed it.
     const auto found = connections_.find(id);
     if (found == connections_.end()) return served > 0;
     Connection& connection = found->second;
-    Expected<void> outcome;
-    if (!connection.stream) {
-      outcome = dial_next(id, connection);
-    } else {
-      FramedStream& stream = *connection.stream;
-      stream.flush();
-      if (!connection.dial && stream.backlog() > pause_backlog) return served > 0;
-      auto message = stream.receive(connection.handshake ? FramedStream::handshake_message_bytes
-                                                         : FramedStream::message_bytes);
-      if (message && !*message) return served > 0;
-      outcome = message ? deliver(id, connection, std::move(**message), observer)
-                        : tl::unexpected(message.error());
-    }
+    std::optional<FramedStream>& stream = connection.stream;
+    if (stream) stream->flush();
+    if (!connection.dial && stream->backlog() > pause_backlog) return served > 0;
+    const std::size_t tried = connection.next_address;
+    auto message =
+        !stream ? race(id, connection, now)
+                : stream->receive(connection.handshake ? FramedStream::handshake_message_bytes
+                                                       : FramedStream::message_bytes);
+    if (message && !*message) return served > 0 || connection.next_address > tried;
+    const Expected<void> outcome = message ? deliver(id, connection, std::move(**message), observer)
+                                           : tl::unexpected(message.error());
     if (!outcome) fail(id, outcome.error(), observer);
   }
   ready_.insert(id);
@@ -211,16 +258,7 @@ Expected<void> Plane::deliver(ConnectionId id, Connection& connection, Message m
 
 void Plane::fail(ConnectionId id, Fault fault, Observer& observer) {
   Connection& connection = connections_.at(id);
-  const bool opening = connection.handshake || !connection.stream;
-  if (opening && connection.dial &&
-      (fault.reason == Reason::unreachable || fault.reason >= Reason::refused) &&
-      connection.next_address < connection.dial->addresses.size()) {
-    unwatch(id, connection);
-    connection.stream.reset();
-    ready_.insert(id);
-    return;
-  }
-  if (opening && !connection.dial && connection.stream && fault.reason <= Reason::exhausted) {
+  if (connection.handshake && !connection.dial && fault.reason <= Reason::exhausted) {
     std::ignore =
         connection.stream->send(Refusal{static_cast<std::uint8_t>(fault.reason), fault.text});
   }
@@ -228,8 +266,8 @@ void Plane::fail(ConnectionId id, Fault fault, Observer& observer) {
   observer.failed(id, std::move(fault));
 }
 
-void Plane::unwatch(ConnectionId id, Connection& connection) {
-  if (polled_.erase(id) == 0 && connection.stream) poller_.forget(connection.stream->fd());
+void Plane::unwatch(const FramedStream& stream) {
+  if (stream.fd() >= 0) poller_.forget(stream.fd());
 }
 
 }  // namespace railio::control

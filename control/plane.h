@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -37,14 +38,14 @@ class Plane {
 
   struct Identity {
     Introduction introduction;
-    std::string key;
+    Keys keys;
     Duration handshake_timeout{};
   };
 
   struct Dial {
-    /// Resolved addresses, tried in order.
+    /// Resolved. Each is tried a little after the one before, and the first to answer is kept.
     std::vector<Address> addresses;
-    std::string key;
+    Keys keys;
     std::uint64_t incarnation = 0;
     std::uint64_t joins = 0;
   };
@@ -52,11 +53,12 @@ class Plane {
   static Expected<std::unique_ptr<Plane>> create(std::shared_ptr<Network> network, Random random,
                                                  const Address& address, Identity identity);
 
-  const Address& address() const { return address_; }
+  /// Until it stops listening.
+  const Listener& listener() const { return *listener_; }
   int fd() const { return poller_.fd(); }
   void stop_listening();
-  /// Applies to the handshakes that start from now on.
-  void introduce_as(Introduction introduction) { identity_.introduction = std::move(introduction); }
+  /// A change applies to the handshakes that start from now on.
+  Introduction& introduction() { return identity_.introduction; }
 
   /// Allocates an id for dial(), before the addresses are resolved. Safe from any thread.
   ConnectionId reserve() { return ++last_id_; }
@@ -74,6 +76,8 @@ class Plane {
   std::uint64_t activity_count(ConnectionId id);
   /// The address that a dial reached.
   std::optional<Address> dialled(ConnectionId id) const;
+  /// As Stream::local_host(), for a connection that is open.
+  std::string local_host(ConnectionId id);
 
   /// Does a bounded amount of work, and returns whether there was any.
   bool step(TimePoint now, Observer& observer);
@@ -83,13 +87,22 @@ class Plane {
   bool needs_polling() const;
 
  private:
+  /// A dial's stream that has been sent Hello, and has not answered.
+  struct Attempt {
+    FramedStream stream;
+    std::size_t address = 0;
+  };
+
   struct Connection {
+    /// Empty until an attempt is answered.
     std::optional<FramedStream> stream;
     /// Empty once the connection is open.
     std::optional<Handshake> handshake;
     /// Empty for one that was accepted.
     std::optional<Dial> dial;
+    std::list<Attempt> attempts;
     std::size_t next_address = 0;
+    std::size_t reached = 0;
   };
 
   Plane(std::shared_ptr<Network> network, Random random, Identity identity, Poller poller,
@@ -97,26 +110,29 @@ class Plane {
 
   FramedStream* open_stream(ConnectionId id);
   void accept(TimePoint now, Observer& observer);
-  Expected<void> attach(ConnectionId id, Connection& connection, std::unique_ptr<Stream> stream);
-  Expected<void> dial_next(ConnectionId id, Connection& connection);
-  bool serve(ConnectionId id, Observer& observer);
+  Expected<void> watch(ConnectionId id, const FramedStream& stream);
+  Expected<void> start_attempt(ConnectionId id, Connection& connection, TimePoint now);
+  /// Moves a dial's attempts on, and gives the first answer.
+  Expected<std::optional<Message>> race(ConnectionId id, Connection& connection, TimePoint now);
+  bool serve(ConnectionId id, TimePoint now, Observer& observer);
   Expected<void> deliver(ConnectionId id, Connection& connection, Message message,
                          Observer& observer);
   void fail(ConnectionId id, Fault fault, Observer& observer);
-  void unwatch(ConnectionId id, Connection& connection);
+  void unwatch(const FramedStream& stream);
 
   std::shared_ptr<Network> network_;
   Random random_;
   Identity identity_;
   Poller poller_;
   std::unique_ptr<Listener> listener_;
-  Address address_ = listener_->reachable_at();
   TimePoint accept_due_ = TimePoint::max();
 
   std::atomic<ConnectionId> last_id_ = 0;
   std::map<ConnectionId, Connection> connections_;
   /// Accepted connections still in their handshake, with their deadlines; the first is the oldest.
   std::map<ConnectionId, TimePoint> unauthenticated_;
+  /// When dials try their next address, unless an attempt fails sooner.
+  std::map<ConnectionId, TimePoint> next_attempts_;
   /// Served in the next step, even without an event.
   std::set<ConnectionId> ready_;
   /// Streams without a descriptor, which are served in every step.

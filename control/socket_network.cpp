@@ -1,21 +1,25 @@
 #include <fmt/core.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
 #include "control/network.h"
 #include "control/poller.h"
 #include "engine/base/errors.h"
+#include "engine/base/interfaces.h"
+#include "engine/base/nic_lists.h"
+#include "engine/base/routing_table.h"
+#include "engine/base/text.h"
 
 namespace railio::control {
 namespace {
 
+using Patterns = std::vector<std::string>;
 using AddressList = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
 Expected<AddressList> look_up(const Address& address, int flags) {
@@ -25,6 +29,13 @@ Expected<AddressList> look_up(const Address& address, int flags) {
   addrinfo* list = nullptr;
   const int error =
       getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &list);
+  if (const std::size_t scope = address.host.find('%'); error != 0 && scope != std::string::npos) {
+    return fault(
+        Reason::unreachable,
+        fmt::format("'{}' has no meaning on this host: the scope '{}' must name one of its "
+                    "own interfaces; use an address that is not link-local",
+                    address.host, address.host.substr(scope + 1)));
+  }
   if (error != 0) {
     return fault(Reason::unreachable,
                  fmt::format("cannot resolve '{}': {}", address.host, gai_strerror(error)));
@@ -41,21 +52,58 @@ Address to_address(const sockaddr* raw) {
                                 : reinterpret_cast<const sockaddr_in*>(raw)->sin_port)};
 }
 
-/// The first address of a running interface that another host could use, else loopback.
-std::string external_host(int family) {
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) list = nullptr;
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(list, freeifaddrs);
+/// For a wildcard: the address at which other hosts most likely reach this one, and why.
+std::pair<std::string, std::string> external_host(bool ipv6, const Patterns& patterns) {
+  std::vector<detail::Interface> interfaces = detail::external_interfaces(patterns, ipv6);
+  std::erase_if(interfaces, [](const detail::Interface& each) { return !each.is_running; });
+  const auto first_of = [](const detail::Interface& interface, bool ipv4) {
+    const auto found = std::ranges::find(interface.addresses, ipv4,
+                                         [](auto& each) { return detail::is_ipv4(each.address); });
+    return found == interface.addresses.end() ? std::nullopt : std::optional(found->address);
+  };
+  const std::vector<detail::IpRoute> routes = detail::read_routes();
   // An IPv6 wildcard accepts IPv4 too.
-  for (const int wanted : {family, AF_INET}) {
-    for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != wanted) continue;
-      if ((entry->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) != IFF_RUNNING) continue;
-      std::string host = to_address(entry->ifa_addr).host;
-      if (!host.starts_with("fe80:")) return host;
+  for (const bool ipv4 : {!ipv6, true}) {
+    for (const detail::IpRoute& route : routes) {
+      const auto on = std::ranges::find(interfaces, route.interface, &detail::Interface::index);
+      if (!route.is_default || detail::is_ipv4(route.destination.address) != ipv4) continue;
+      auto source = on == interfaces.end() ? std::nullopt : first_of(*on, ipv4);
+      if (route.source && (source || patterns.empty()) && !detail::is_link_local(*route.source))
+        source = route.source;
+      if (source) return {detail::ip_text(*source), "the source address of the default route"};
     }
   }
-  return family == AF_INET6 ? "::1" : "127.0.0.1";
+  for (const bool is_virtual : {false, true}) {
+    for (const bool ipv4 : {!ipv6, true}) {
+      for (const detail::Interface& each : interfaces) {
+        const auto address = first_of(each, ipv4);
+        if (address && detail::is_bridge_or_tunnel(each.name) == is_virtual)
+          return {detail::ip_text(*address), "on " + each.name + ", for lack of a default route"};
+      }
+    }
+  }
+  return {ipv6 ? "::1" : "127.0.0.1", "since no other interface is running"};
+}
+
+detail::IpAddress own_address(const UniqueFd& socket) {
+  sockaddr_storage storage{};
+  auto* own = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t length = sizeof storage;
+  getsockname(socket.get(), own, &length);
+  return detail::ip_of(*own);
+}
+
+/// Whether the socket's own address is on an interface that may be used.
+Expected<void> check_interface(const UniqueFd& socket, const Patterns& patterns) {
+  if (patterns.empty()) return {};
+  const detail::IpAddress address = own_address(socket);
+  for (const detail::Interface& each : detail::read_interfaces()) {
+    if (std::ranges::count(each.addresses, address, &detail::Subnet::address) == 0) continue;
+    if (detail::is_loopback(address) || detail::allows_interface(patterns, each.name)) break;
+    return fault(Reason::unreachable,
+                 fmt::format("it would use {}, which the option interfaces leaves out", each.name));
+  }
+  return {};
 }
 
 void set_option(const UniqueFd& socket, int level, int name, int value) {
@@ -73,6 +121,11 @@ class SocketStream final : public Stream {
  public:
   explicit SocketStream(UniqueFd socket) : socket_(std::move(socket)) {
     set_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
+    // Firewalls forget idle flows. This also finds a dead one in 10 s, before work needs it.
+    set_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, 3);
+    set_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+    set_option(socket_, IPPROTO_TCP, TCP_KEEPCNT, 7);
   }
 
   Expected<std::size_t> write(std::span<const iovec> from) override {
@@ -88,6 +141,7 @@ class SocketStream final : public Stream {
   }
 
   int fd() const override { return socket_.get(); }
+  std::string local_host() const override { return detail::ip_text(own_address(socket_)); }
 
  private:
   static msghdr to_msghdr(std::span<const iovec> parts) {
@@ -108,15 +162,16 @@ class SocketStream final : public Stream {
 
 class SocketListener final : public Listener {
  public:
-  SocketListener(UniqueFd socket, Address address)
-      : socket_(std::move(socket)), address_(std::move(address)) {}
+  SocketListener(UniqueFd socket, Address address, Patterns patterns)
+      : socket_(std::move(socket)), address_(std::move(address)), patterns_(std::move(patterns)) {}
 
   Expected<std::unique_ptr<Stream>> accept() override {
     UniqueFd socket(
         [this] { return accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
-    if (socket) return std::make_unique<SocketStream>(std::move(socket));
-    if (errno == EAGAIN) return nullptr;
-    return system_fault(Reason::unreachable, "accept");
+    if (!socket && errno == EAGAIN) return nullptr;
+    if (!socket) return system_fault(Reason::unreachable, "accept");
+    RAILIO_TRY(check_interface(socket, patterns_));
+    return std::make_unique<SocketStream>(std::move(socket));
   }
 
   Address reachable_at() const override { return address_; }
@@ -125,9 +180,11 @@ class SocketListener final : public Listener {
  private:
   UniqueFd socket_;
   Address address_;
+  Patterns patterns_;
 };
 
-Expected<std::unique_ptr<Listener>> listen_on(const addrinfo& entry, const Address& asked) {
+Expected<std::unique_ptr<Listener>> listen_on(const addrinfo& entry, const Address& asked,
+                                              const Patterns& patterns) {
   RAILIO_TRY_GET(socket, open_socket(entry.ai_family));
   // Lets a restarted engine have its port back. The old engine's connections need it too, but
   // before a bind to port 0 it would let two engines pick one port.
@@ -141,19 +198,53 @@ Expected<std::unique_ptr<Listener>> listen_on(const addrinfo& entry, const Addre
     return system_fault(Reason::bad_address, "cannot listen on " + to_string(asked));
   }
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (const auto allowed = check_interface(socket, patterns); !allowed) {
+    return fault(Reason::bad_address,
+                 fmt::format("cannot listen on {}: {}", asked.host, allowed.error().text));
+  }
   Address address = to_address(bound);
-  const bool wildcard = address.host == "0.0.0.0" || address.host == "::";
-  address.host = wildcard ? external_host(entry.ai_family) : asked.host;
-  return std::make_unique<SocketListener>(std::move(socket), std::move(address));
+  const std::string actual = std::exchange(address.host, asked.host);
+  const bool ipv6 = entry.ai_family == AF_INET6;
+  std::string reason;
+  if (actual == "0.0.0.0" || actual == "::") {
+    if (!patterns.empty() && detail::external_interfaces(patterns, ipv6).empty()) {
+      return fault(Reason::bad_address,
+                   fmt::format("option interfaces: '{}' leaves no interface that has an address",
+                               detail::joined(patterns)));
+    }
+    std::tie(address.host, reason) = external_host(ipv6, patterns);
+  }
+  auto listener = std::make_unique<SocketListener>(std::move(socket), std::move(address), patterns);
+  listener->reason = std::move(reason);
+  if (detail::is_loopback(detail::ip_of(*bound)) && !look_up(asked, AI_NUMERICHOST) &&
+      detail::lowered(asked.host).find("localhost") == std::string::npos) {
+    listener->warning = fmt::format(
+        "the host '{}' resolves to the loopback address {}, so no other host can connect; give "
+        "this node's address or 0.0.0.0, or mend /etc/hosts",
+        asked.host, actual);
+  }
+  return listener;
+}
+
+Expected<void> bind_source(const UniqueFd& socket, const Address& address) {
+  RAILIO_TRY_GET(source, look_up({address.source, 0}, AI_NUMERICHOST));
+  // Before Linux 5.7 this takes a capability. Without it, the source address alone picks the route.
+  setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, address.interface.c_str(),
+             static_cast<socklen_t>(address.interface.size()));
+  set_option(socket, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+  if (bind(socket.get(), source->ai_addr, source->ai_addrlen) == 0) return {};
+  return system_fault(Reason::unreachable, "cannot send from " + address.source);
 }
 
 class SocketNetwork final : public Network {
  public:
+  void limit_to(const Patterns& interfaces) override { patterns_ = interfaces; }
+
   Expected<std::unique_ptr<Listener>> listen(const Address& address) override {
     const auto list = look_up(address, AI_PASSIVE);
     if (!list) return fault(Reason::bad_address, list.error().text);
     for (const addrinfo* entry = list->get();; entry = entry->ai_next) {
-      auto listener = listen_on(*entry, address);
+      auto listener = listen_on(*entry, address, patterns_);
       if (listener || entry->ai_next == nullptr) return listener;
     }
   }
@@ -167,17 +258,27 @@ class SocketNetwork final : public Network {
   }
 
   bool is_resolved(const Address& address) override {
-    return look_up(address, AI_NUMERICHOST).has_value();
+    return address.host.find(':') != std::string::npos || look_up(address, AI_NUMERICHOST);
   }
 
   Expected<std::unique_ptr<Stream>> dial(const Address& address) override {
     RAILIO_TRY_GET(list, look_up(address, AI_NUMERICHOST));
     const addrinfo& entry = *list;
     RAILIO_TRY_GET(socket, open_socket(entry.ai_family));
-    if (connect(socket.get(), entry.ai_addr, entry.ai_addrlen) != 0 && errno != EINPROGRESS)
-      return system_fault(Reason::unreachable, "the connection failed");
+    if (!address.source.empty()) RAILIO_TRY(bind_source(socket, address));
+    if (connect(socket.get(), entry.ai_addr, entry.ai_addrlen) != 0 && errno != EINPROGRESS) {
+      const bool lacks_scope =
+          errno == EINVAL && detail::is_link_local(detail::ip_of(*entry.ai_addr));
+      return system_fault(Reason::unreachable,
+                          lacks_scope ? "a link-local address needs a scope, as in fe80::1%eth0"
+                                      : "the connection failed");
+    }
+    RAILIO_TRY(check_interface(socket, patterns_));
     return std::make_unique<SocketStream>(std::move(socket));
   }
+
+ private:
+  Patterns patterns_;
 };
 
 }  // namespace

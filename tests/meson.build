@@ -140,6 +140,7 @@ suite = executable(
     'backends/tcp/channel_peer.cpp',
     'backends/tcp/connections.cpp',
     'backends/tcp/frames.cpp',
+    'backends/tcp/links.cpp',
     'conformance/atomics.cpp',
     'conformance/bad_input.cpp',
     'conformance/channel_ends.cpp',

@@ -14,7 +14,15 @@ double link_speed_of(pugi::xml_node pci) {
 
 void add_nets(pugi::xml_node nic, const Place& place, Machine& machine) {
   for (const pugi::xml_node net : nic.children("net")) {
-    Nic& added = machine.nics.emplace_back(Nic{net.attribute("name").value(), place});
+    // RDMA ports count from 1, and NCCL gives a socket interface the port 0.
+    const int port = net.attribute("port").as_int(1);
+    if (port == 0) continue;
+    std::string name = net.attribute("name").value();
+    const bool has_other_ports = port > 1 || nic.find_child([&](pugi::xml_node other) {
+      return name == other.attribute("name").value() && other.attribute("port").as_int(1) > 1;
+    });
+    if (has_other_ports) name += ':' + std::to_string(port);
+    Nic& added = machine.nics.emplace_back(Nic{std::move(name), place});
     const double port_speed = net.attribute("speed").as_double() * 1e6 / 8;
     double& speed = added.place.bytes_per_second;
     if (port_speed > 0 && (speed == 0 || port_speed < speed)) speed = port_speed;
@@ -50,7 +58,10 @@ Expected<void> read_pci(pugi::xml_node pci, Place place, Machine& machine) {
 Expected<Machine> read_nccl(pugi::xml_node root) {
   if (!root.child("cpu")) return tl::unexpected<std::string>("its <system> holds no NCCL <cpu>");
   Machine machine;
+  // A dump from a multi-node NVLink domain holds all its hosts, which are alike.
+  const std::string_view first_host = root.child("cpu").attribute("host_hash").value();
   for (const pugi::xml_node cpu : root.children("cpu")) {
+    if (cpu.attribute("host_hash").value() != first_host) continue;
     const Place place{.numa = std::max(cpu.attribute("numaid").as_int(unknown), unknown)};
     if (place.numa != unknown && machine.node(place.numa) == nullptr)
       machine.nodes.push_back({place, {}});

@@ -28,18 +28,15 @@ std::vector<std::shared_ptr<ibv_device>> list_devices(Verbs& verbs) {
   return devices;
 }
 
-/// Whether the pattern matches the rail. "device:1" also matches a device with one port.
-bool may_name(const std::string& pattern, const std::string& rail) {
-  return names_rail(pattern, rail) ||
-         (rail.find(':') == std::string::npos && names_rail(pattern, rail + ":1"));
-}
-
 bool may_have_allowed_port(const std::string& device, const Options& options) {
   const auto names_device = [&](const std::string& pattern) {
     return names_rail(pattern.substr(0, pattern.rfind(':')), device);
   };
+  const auto names_all_ports = [&](const std::string& pattern) {
+    return pattern.find(':') == std::string::npos && names_rail(pattern, device);
+  };
   return (options.nics->empty() || std::ranges::any_of(*options.nics, names_device)) &&
-         !detail::any_names_rail(*options.exclude_nics, device);
+         std::ranges::none_of(*options.exclude_nics, names_all_ports);
 }
 
 /// libibverbs reports a file that it may not open as one that is not there.
@@ -54,7 +51,7 @@ Error explain_unopened(const ibv_device& device, const Error& error, Verbs& verb
 Error explain_unmatched(const std::string& wanted, const std::vector<FoundPort>& refused,
                         Verbs& verbs) {
   const auto port = std::ranges::find_if(refused, [&](const FoundPort& found) {
-    return may_name(wanted, found.name) || wanted.starts_with(found.name + ":");
+    return names_rail(wanted, found.name) || wanted.starts_with(found.name + ":");
   });
   if (port != refused.end()) return port->port.error();
   std::vector<std::string> names;
@@ -120,12 +117,6 @@ void limit_read_depth(const Port& port) {
 
 }  // namespace
 
-bool is_allowed(const std::string& rail, const Options& options) {
-  const auto names_it = [&](const std::string& pattern) { return may_name(pattern, rail); };
-  return (options.nics->empty() || std::ranges::any_of(*options.nics, names_it)) &&
-         std::ranges::none_of(*options.exclude_nics, names_it);
-}
-
 Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
                                           const BackendContext& backend) {
   RAILIO_TRY_GET(rules, GidRules::parse(backend.options));
@@ -183,7 +174,7 @@ Result<std::vector<UsablePort>> discover_ports(const std::shared_ptr<Verbs>& ver
     }
   }
   for (const std::string& wanted : *backend.options.nics) {
-    if (std::ranges::none_of(ports, [&](auto& p) { return may_name(wanted, p.port.name); })) {
+    if (std::ranges::none_of(ports, [&](auto& p) { return names_rail(wanted, p.port.name); })) {
       return fail(ErrorCode::invalid_argument, "option nics: {}: {}", wanted,
                   explain_unmatched(wanted, refused, *verbs).message);
     }

@@ -6,9 +6,12 @@
 
 #include "backends/rdma/port.h"
 #include "backends/rdma/verbs.h"
+#include "engine/base/nic_lists.h"
 #include "railio/backend.h"
 
 namespace railio::rdma {
+
+using detail::is_allowed;
 
 /// A port, or a device that does not open.
 struct FoundPort {
@@ -20,8 +23,6 @@ struct FoundPort {
 /// reported to BackendContext::skip.
 Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
                                           const BackendContext& backend);
-bool is_allowed(const std::string& rail, const Options& options);
-
 /// A usable port, and its state at discovery.
 struct UsablePort {
   Port port;

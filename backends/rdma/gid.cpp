@@ -3,50 +3,25 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
-#include <bit>
 #include <tuple>
 
 #include "engine/base/errors.h"
+#include "engine/base/nic_lists.h"
 #include "engine/base/text.h"
 
 namespace railio::rdma {
 namespace {
 
-constexpr unsigned ipv4_offset = 96;
-constexpr IpAddress ipv4_start = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
-
-unsigned common_bits(const IpAddress& a, const IpAddress& b) {
-  const auto [ours, theirs] = std::ranges::mismatch(a, b);
-  const auto whole = static_cast<unsigned>(8 * (ours - a.begin()));
-  if (ours == a.end()) return whole;
-  return whole +
-         static_cast<unsigned>(std::countl_zero(static_cast<std::uint8_t>(*ours ^ *theirs)));
-}
-
-/// "10.0.0.0/8" or "fd00::/16"; with no length, that one address.
-std::optional<Subnet> parse_subnet(const std::string& text) {
-  const std::size_t slash = text.find('/');
-  const std::string host = text.substr(0, slash);
-  Subnet subnet{ipv4_start, 128};
-  const bool ipv4 = inet_pton(AF_INET, host.c_str(), &subnet.address[12]) == 1;
-  if (!ipv4 && inet_pton(AF_INET6, host.c_str(), subnet.address.data()) != 1) return std::nullopt;
-  if (slash == std::string::npos) return subnet;
-  const auto length = detail::read_size(text.substr(slash + 1));
-  if (!length || *length > (ipv4 ? 32 : 128)) return std::nullopt;
-  subnet.prefix = static_cast<unsigned>(*length) + (ipv4 ? ipv4_offset : 0);
-  return subnet;
-}
+using detail::common_bits;
+using detail::ipv4_offset;
+using detail::parse_subnet;
 
 }  // namespace
 
-bool Gid::is_ipv4() const {
-  return type != IBV_GID_TYPE_IB && common_bits(subnet.address, ipv4_start) >= ipv4_offset;
-}
+bool Gid::is_ipv4() const { return type != IBV_GID_TYPE_IB && detail::is_ipv4(subnet.address); }
 
 bool Gid::is_link_local() const {
-  const IpAddress& a = subnet.address;
-  if (type == IBV_GID_TYPE_IB) return false;
-  return is_ipv4() ? a[12] == 169 && a[13] == 254 : a[0] == 0xfe && (a[1] & 0xc0U) == 0x80;
+  return type != IBV_GID_TYPE_IB && detail::is_link_local(subnet.address);
 }
 
 std::string to_string(const Gid& gid) {

@@ -8,6 +8,7 @@
 #include "backends/rdma/errors.h"
 #include "backends/rdma/gpu_access.h"
 #include "engine/base/findings.h"
+#include "engine/base/nic_lists.h"
 #include "engine/base/text.h"
 
 namespace railio::rdma {

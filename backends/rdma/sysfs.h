@@ -1,22 +1,18 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "engine/base/interfaces.h"
+
 /// What the kernel knows of RDMA devices and libibverbs does not tell.
 namespace railio::rdma {
 
-/// An IPv4 address is mapped into IPv6, as in a GID.
-using IpAddress = std::array<std::uint8_t, 16>;
-
-struct Subnet {
-  IpAddress address{};
-  /// Out of 128, for IPv4 too.
-  unsigned prefix = 0;
-};
+using detail::IpAddress;
+using detail::read_interface_speed;
+using detail::Subnet;
 
 struct KernelDevice {
   std::string name;
@@ -48,7 +44,5 @@ std::vector<KernelDevice> read_kernel_devices();
 KernelPort read_kernel_port(const std::string& device, unsigned port);
 /// The interfaces of this process's network namespace.
 std::vector<NetInterface> read_net_interfaces();
-/// In bytes a second, of all the members if it is a bond; 0 if it is not known.
-double read_interface_speed(const std::string& interface);
 
 }  // namespace railio::rdma

@@ -2,6 +2,8 @@
 
 #include <exception>
 
+#include "engine/api/environment.h"
+#include "engine/base/interfaces.h"
 #include "engine/base/text.h"
 
 namespace railio::detail {
@@ -49,6 +51,7 @@ Core::Core(std::string_view engine_name, Options resolved, Platform& platform)
             inbound_.unchecked()) {}
 
 Status Core::start(const Platform& platform) {
+  for (const std::string& warning : ignored_variables()) log.write(LogLevel::warning, warning);
   RAILIO_TRY(start_backends(platform));
   if (!options.trace->empty() && platform.load_tracer) {
     const auto tracer = platform.load_tracer(*options.trace);
@@ -57,9 +60,7 @@ Status Core::start(const Platform& platform) {
   }
   RAILIO_TRY(events.unchecked().open());
   RAILIO_TRY(listen());
-  RAILIO_TRY(workers.start(transports_, control_));
-  log(LogLevel::info, "listening at {}", to_string(self.address));
-  return {};
+  return workers.start(transports_, control_);
 }
 
 Status Core::start_backends(const Platform& platform) {
@@ -86,7 +87,7 @@ Status Core::start_backends(const Platform& platform) {
   for (Transport& transport : transports_) {
     if (!transport.backend) continue;
     paths_.attach(transport);
-    transport.default_costs = placement_.locality().costs({}, transport.rails.infos());
+    transport.default_costs = transport.costs(placement_.locality(), {});
     has_host_nic |=
         transport.is_one_sided && !placement_.locality().pinned(transport.rails.infos()).empty();
   }
@@ -107,15 +108,19 @@ Status Core::listen() {
   // libcrypto takes a millisecond to load its algorithms, which the first peer would wait for.
   if (control::hmac_sha256(self.key, {}).empty())
     return fail(ErrorCode::device, "libcrypto gives no HMAC with SHA-256");
-  const Duration timeout = std::chrono::ceil<Duration>(*options.connect_timeout);
-  RAILIO_TRY_GET(address,
-                 control_.listen(bind, {introduce(), self.key, timeout}, inbound_.unchecked()));
+  RAILIO_TRY_GET(listener, control_.listen(bind, self.key, introduce(), inbound_.unchecked()));
 
-  self.address = listening_at = address;
-  if (options.advertise->empty()) return {};
-  RAILIO_TRY_GET(advertised, address_option("advertise", *options.advertise));
-  self.address.host = advertised.host;
-  if (advertised.port != 0) self.address.port = advertised.port;
+  self.address = listening_at = listener->reachable_at();
+  std::string reason = listener->reason;
+  if (!options.advertise->empty()) {
+    RAILIO_TRY_GET(advertised, address_option("advertise", *options.advertise));
+    self.address.host = advertised.host;
+    if (advertised.port != 0) self.address.port = advertised.port;
+    reason = "as the option advertise says";
+  }
+  if (!listener->warning.empty()) log.write(LogLevel::warning, listener->warning);
+  log(LogLevel::info, "listening at {}{}{}", to_string(self.address), reason.empty() ? "" : ", ",
+      reason);
   return {};
 }
 
@@ -124,6 +129,10 @@ control::Introduction Core::introduce() const {
       name, incarnation, static_cast<std::uint32_t>(*options.frame_bytes), *options.notifications,
       {},   faults_};
   for (const Transport& transport : transports_) introduction.backends.push_back(transport.offer());
+  for (const Interface& interface : listening_interfaces(options)) {
+    for (const Subnet& each : interface.addresses)
+      introduction.hosts.push_back(ip_text(each.address));
+  }
   return introduction;
 }
 
@@ -136,7 +145,10 @@ void Core::introduce_anew() {
           [this, fresh, covered = *introductions_due_] {
             inbound_->announce(*fresh);
             for (const auto& [id, peer] : peers->all()) peer->router->rails_changed();
-            control_.post([fresh](control::Plane& plane) { plane.introduce_as(*fresh); });
+            control_.post([fresh](control::Plane& plane) {
+              fresh->is_draining = plane.introduction().is_draining;
+              plane.introduction() = *fresh;
+            });
             *introductions_due_ -= covered;
             if (*introductions_due_ > 0) introduce_anew();
           });
@@ -161,8 +173,25 @@ void Core::run_later(Seconds delay, Task task) try {
   mark_failed(current_exception_text());
 }
 
+std::shared_ptr<Outcome> Core::drain() {
+  if (*drained_) return *drained_;
+  auto outcome = *drained_ = std::make_shared<Outcome>();
+  if (is_open()) inbound_->drain();
+  check_drained();
+  return outcome;
+}
+
+// A drain is rare and waits for several things, so it polls and spares every transfer a check.
+void Core::check_drained() {
+  if (!*drained_) return;
+  if (!is_open() || (inbound_->have_drained() && leases->size() == 0 && transfers_.is_idle()))
+    return std::exchange(*drained_, nullptr)->finish(error_of(check_open()));
+  timers.add(std::chrono::milliseconds(10), [this] { check_drained(); });
+}
+
 void Core::close() noexcept {
   if (is_inherited()) return;
+  control_.abandon_look_ups();
   const MutexLock only_closer(close_mutex_);
   if (releasing_) return;
   without_throwing([this] { wind_down(); });
@@ -174,6 +203,7 @@ void Core::wind_down() {
     *closing_ = true;
     const Error why = check_open().error();
     events->pollers.notify();
+    check_drained();
     channels->close_all(why);
     for (const auto& [id, peer] : inbound_->all()) peer->close_channels_and_paths(why);
     peers->close_all(why);

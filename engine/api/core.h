@@ -20,6 +20,8 @@ class Core final : public Runtime {
   /// Without the lock.
   void close() noexcept;
   Stats snapshot() const;
+  /// Gives the outcome that is set once nothing is under way.
+  std::shared_ptr<Outcome> drain();
 
   // Fixed once the engine has started.
   /// The engine's endpoint. If the option `secret` is set, its key is that secret.
@@ -65,6 +67,7 @@ class Core final : public Runtime {
   void introduce_anew();
   void report_loss(PeerLost event);
   void run_later(Seconds delay, Task task);
+  void check_drained();
   void wind_down();
   void release();
   void stop_after_failure() noexcept;
@@ -72,6 +75,8 @@ class Core final : public Runtime {
   /// Why backends passed over ports that are out of order.
   std::vector<std::string> faults_;
   Guarded<std::size_t> introductions_due_{0U};
+  /// Set while a drain is awaited.
+  Guarded<std::shared_ptr<Outcome>> drained_;
 
   Mutex close_mutex_;
 };

@@ -126,12 +126,13 @@ Result<Region> IOEngine::register_address(void* address, std::size_t size,
   return open_region(handle_->core, address, size, true, options);
 }
 
-Result<Peer> IOEngine::connect(std::string_view endpoint, std::optional<Seconds> timeout) const {
-  return connect_async(endpoint, timeout).wait();
+Result<Peer> IOEngine::connect(std::string_view endpoint, std::optional<Seconds> timeout,
+                               bool retry) const {
+  return connect_async(endpoint, timeout, retry).wait();
 }
 
-Pending<Peer> IOEngine::connect_async(std::string_view endpoint,
-                                      std::optional<Seconds> timeout) const {
+Pending<Peer> IOEngine::connect_async(std::string_view endpoint, std::optional<Seconds> timeout,
+                                      bool retry) const {
   const CorePtr& core = handle_->core;
   if (const Status own = core->check_not_defunct(); !own)
     return detail::refused<Peer>(core, own.error());
@@ -144,8 +145,8 @@ Pending<Peer> IOEngine::connect_async(std::string_view endpoint,
                                  "the timeout is {} s; it must be 0 or more", time.count()));
   auto answer = std::make_shared<detail::Answer<detail::PeerPtr>>();
   core->enter([&] {
-    core->peers->connect(std::move(*parsed), time,
-                         [answer](auto peer) { answer->give(std::move(peer)); });
+    core->peers->connect(
+        std::move(*parsed), time, [answer](auto peer) { answer->give(std::move(peer)); }, retry);
   });
   return Handles::watch<Pending<Peer>>(
       core, answer, [core, answer] { return Handles::make<Peer>(core, answer->value); });
@@ -281,6 +282,15 @@ bool IOEngine::step() const { return handle_->core->step(); }
 
 Stats IOEngine::stats() const {
   return handle_->core->query([this] { return handle_->core->snapshot(); });
+}
+
+Status IOEngine::drain(Seconds timeout) const { return drain_async().wait(timeout); }
+
+Completion IOEngine::drain_async() const {
+  const CorePtr& core = handle_->core;
+  // The work of an engine that has failed counts as final, with that failure.
+  return Handles::watch(
+      core, core->query([&] { return core->drain(); }, std::make_shared<detail::Outcome>()));
 }
 
 void IOEngine::close() const { handle_->core->close(); }

@@ -35,6 +35,7 @@ Result<detail::ChannelPtr> open_channel(detail::Core& core, detail::OutboundPeer
     return fail(ErrorCode::invalid_argument, "the timeout is {} s; it must be 0 or more",
                 timeout.count());
   return core.attempt([&]() -> Result<detail::ChannelPtr> {
+    if (peer.draining()) return fail(*peer.draining());
     if (peer.ended()) return fail(*peer.ended());
     return peer.channels->open(*peer.router, std::string(name), geometry, timeout);
   });

@@ -1,6 +1,8 @@
 // Stats in Prometheus's text format.
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <deque>
 #include <set>
 
 #include "engine/base/errors.h"
@@ -89,8 +91,7 @@ class MetricsPage {
   std::string name_;
 };
 
-Labelled<PeerStats> label_peers(const std::string& engine, const Stats& stats) {
-  Labelled<PeerStats> peers;
+void add_peers(const std::string& engine, const Stats& stats, Labelled<PeerStats>& peers) {
   // A peer that has connected anew is listed twice until its old connection ends.
   std::set<std::string> listed;
   for (const PeerStats& peer : stats.peer_states) {
@@ -99,32 +100,52 @@ Labelled<PeerStats> label_peers(const std::string& engine, const Stats& stats) {
                     peer.id, peer.outbound ? "outbound" : "inbound");
     if (listed.insert(labels).second) peers.emplace_back(labels, &peer);
   }
-  return peers;
 }
 
 }  // namespace
 
-std::string IOEngine::metrics() const {
-  const Stats now = stats();
-  const std::string engine = metric_label("engine", name());
+std::string IOEngine::metrics() const { return railio::metrics({this, 1}); }
+
+std::string metrics(std::span<const IOEngine> engines) {
+  std::deque<Stats> snapshots;
+  std::set<std::uint64_t> listed;
+  Labelled<Stats> totals;
   Labelled<RailStats> rails;
   Labelled<PathStats> paths;
-  for (const RailStats& rail : now.rails) {
-    const std::string labels = fmt::format(
-        "{},{},{}", engine, metric_label("backend", rail.backend), metric_label("rail", rail.name));
-    rails.emplace_back(labels, &rail);
-    for (const PathStats& path : rail.paths)
-      paths.emplace_back(labels + ',' + metric_label("path", to_string(path.path)), &path);
+  Labelled<PeerStats> peers;
+  for (const IOEngine& each : engines) {
+    if (!listed.insert(each.id()).second) continue;
+    const Stats& now = snapshots.emplace_back(each.stats());
+    std::string engine = metric_label("engine", each.name());
+    const auto is_namesake = [&](const IOEngine& other) {
+      return other.name() == each.name() && other.id() != each.id();
+    };
+    if (std::ranges::any_of(engines, is_namesake))
+      engine += fmt::format(R"(,engine_id="{:016x}")", each.id());
+    totals.emplace_back(engine, &now);
+    for (const RailStats& rail : now.rails) {
+      const std::string labels =
+          fmt::format("{},{},{}", engine, metric_label("backend", rail.backend),
+                      metric_label("rail", rail.name));
+      rails.emplace_back(labels, &rail);
+      for (const PathStats& path : rail.paths)
+        paths.emplace_back(labels + ',' + metric_label("path", to_string(path.path)), &path);
+    }
+    add_peers(engine, now, peers);
   }
-  const Labelled<PeerStats> peers = label_peers(engine, now);
 
   MetricsPage page;
-  page.figures("", engine_figures, {{engine, &now}});
+  page.declare("build_info", "gauge", "1, with the version as a label");
+  for (const auto& [engine, now] : totals)
+    page.sample(engine + ',' + metric_label("version", version()), 1);
+  page.figures("", engine_figures, totals);
   page.declare("errors_total", "counter", "Transfers that failed, or were refused at the call");
-  for (auto number = 1; number < static_cast<int>(ErrorCode::timeout); ++number) {
-    const auto code = static_cast<ErrorCode>(number);
-    page.sample(engine + ',' + metric_label("code", to_string(code)),
-                now.errors.contains(code) ? now.errors.at(code) : 0);
+  for (const auto& [engine, now] : totals) {
+    for (auto number = 1; number < static_cast<int>(ErrorCode::timeout); ++number) {
+      const auto code = static_cast<ErrorCode>(number);
+      page.sample(engine + ',' + metric_label("code", to_string(code)),
+                  now->errors.contains(code) ? now->errors.at(code) : 0);
+    }
   }
   page.figures("rail_", rail_figures, rails);
   page.states("rail_state", {"idle", "working", "degraded", "failed", "down"}, rails);

@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cctype>
 #include <cstdlib>
 #include <variant>
 
+#include "engine/api/environment.h"
 #include "engine/base/errors.h"
+#include "engine/base/nic_lists.h"
 #include "engine/base/text.h"
+#include "railio/limits.h"
 #include "railio/options.h"
 
 namespace railio {
@@ -40,6 +42,8 @@ constexpr std::array entries = {
     Entry{"nics", &Options::nics},
     Entry{"secret", &Options::secret},
     Entry{"advertise", &Options::advertise},
+    Entry{"interfaces", &Options::interfaces},
+    Entry{"old_secrets", &Options::old_secrets},
     Entry{"fallback", &Options::fallback},
     Entry{"log_level", &Options::log_level},
     Entry{"trace", &Options::trace},
@@ -162,7 +166,35 @@ Status check(const Entry& entry, std::string_view label, const T& value) {
   return {};
 }
 
+// Errors never quote a secret.
+Status check_secrets(const Options& options) {
+  // Anyone who sees a handshake can test guesses against it.
+  constexpr std::size_t min_bytes = 16;
+  const auto check_length = [](std::string_view name, const std::string& secret) -> Status {
+    if (secret.size() >= min_bytes) return {};
+    return fail(ErrorCode::invalid_argument,
+                "option {}: a secret of under {} characters can be guessed; make one with: "
+                "openssl rand -hex 32",
+                name, std::size_t{min_bytes});
+  };
+  for (const std::string& old : *options.old_secrets) RAILIO_TRY(check_length("old_secrets", old));
+  if (options.old_secrets->size() > limits::old_secrets) {
+    return fail(ErrorCode::invalid_argument, "option old_secrets: it has {}, and may have {}",
+                options.old_secrets->size(), limits::old_secrets);
+  }
+  if (!options.secret->empty()) return check_length("secret", *options.secret);
+  if (options.old_secrets->empty()) return {};
+  return fail(ErrorCode::invalid_argument, "option old_secrets: it needs the option secret too");
+}
+
 Status assign(Options& options, const Entry& entry, std::string_view label, std::string_view text) {
+  if (entry.name == "old_secrets") {
+    // A secret may hold blanks and signs, so only commas part them.
+    std::vector<std::string> secrets = detail::read_names(detail::trimmed(text), ",");
+    for (std::string& secret : secrets) secret = std::string(detail::trimmed(secret));
+    options.old_secrets = std::move(secrets);
+    return {};
+  }
   return std::visit(
       [&]<class T>(Member<T> member) -> Status {
         auto value = read<T>(text);
@@ -175,12 +207,6 @@ Status assign(Options& options, const Entry& entry, std::string_view label, std:
         return {};
       },
       entry.member);
-}
-
-std::string variable_for(std::string_view name) {
-  std::string variable = "RAILIO_";
-  for (const char c : name) variable += static_cast<char>(std::toupper(c));
-  return variable;
 }
 
 }  // namespace
@@ -206,11 +232,13 @@ Result<Options> Options::resolved() const {
     }
     // One port in the environment would be taken by every engine on the node.
     if (entry.name == "port") continue;
-    const std::string variable = variable_for(entry.name);
+    const std::string variable = detail::variable_for(entry.name);
     const char* text = std::getenv(variable.c_str());  // NOLINT(concurrency-mt-unsafe): only reads
     if (text == nullptr || detail::trimmed(text).empty()) continue;
     RAILIO_TRY(assign(options, entry, fmt::format("{} (from {})", entry.name, variable), text));
   }
+  RAILIO_TRY(check_secrets(options));
+  RAILIO_TRY(detail::normalise_nic_lists(options));
   return options;
 }
 

@@ -25,6 +25,10 @@ std::shared_ptr<Found> find(detail::Core& core, detail::OutboundPeer& peer, std:
 const std::string& Peer::name() const { return state_->introduction().name; }
 std::uint64_t Peer::id() const { return state_->id(); }
 
+std::string Peer::address() const {
+  return core_->query([this] { return to_string(state_->reached().address); });
+}
+
 bool Peer::alive() const {
   return core_->query([this] { return !state_->ended(); });
 }

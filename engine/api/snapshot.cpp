@@ -16,13 +16,15 @@ RailStats totals_of(const Transport& transport, const Rail& rail) {
   stats.errors = c.errors;
   stats.flushed = c.flushed;
   stats.stalls = c.stalls;
+  stats.served_bytes = rail.served.bytes;
+  stats.served_transfers = rail.served.transfers;
   if (*rail.is_down) stats.state = "down";
   for (const auto& [path, totals] : *rail.paths) stats.paths.emplace_back(totals).path = path;
   return stats;
 }
 
 const char* state_by_lanes(const RailStats& rail) {
-  if (rail.failed_lanes == 0) return rail.lanes == 0 ? "idle" : "working";
+  if (rail.failed_lanes == 0) return rail.lanes + rail.inbound_lanes == 0 ? "idle" : "working";
   return rail.lanes == 0 ? "failed" : "degraded";
 }
 
@@ -50,6 +52,7 @@ PeerStats stats_of(const OutboundPeer& peer, std::span<RailStats> rails,
 Stats Core::snapshot() const {
   Stats stats = *counters;
   stats.regions = regions.size();
+  stats.registered_bytes = regions.bytes();
   stats.peers = inbound_->all().size();
   stats.leases = leases->size();
   stats.unread_events = events->unread();
@@ -69,9 +72,13 @@ Stats Core::snapshot() const {
     stats.peer_states.push_back(stats_of(*peer, stats.rails, first_rail));
   }
   for (const auto& [id, peer] : inbound_->all()) {
-    if (!peer->ended())
-      stats.peer_states.push_back(
-          {peer->introduction().name, id, false, peer->link_state(), peer->lane_count()});
+    if (peer->ended()) continue;
+    stats.peer_states.push_back({peer->introduction().name, id, false, peer->link_state(),
+                                 peer->lanes().size(), 0, 0, peer->served().bytes,
+                                 peer->served().transfers});
+    peer->lanes().for_each([&](const Transport& transport, RailId rail) {
+      ++stats.rails[first_rail[transport.index] + rail].inbound_lanes;
+    });
   }
   for (RailStats& rail : stats.rails) {
     if (rail.state.empty()) rail.state = state_by_lanes(rail);

@@ -1,7 +1,6 @@
 #include "engine/base/text.h"
 
 #include <fmt/ranges.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <cctype>
@@ -99,15 +98,6 @@ std::string strip_blanks_around(std::string_view text, std::string_view signs) {
     text.remove_prefix(at + 1);
   }
   return result.append(trimmed(text));
-}
-
-bool names_rail(const std::string& pattern, const std::string& rail) {
-  return fnmatch(pattern.c_str(), rail.c_str(), 0) == 0 ||
-         fnmatch(pattern.c_str(), rail.substr(0, rail.rfind(':')).c_str(), 0) == 0;
-}
-
-bool any_names_rail(const std::vector<std::string>& patterns, const std::string& rail) {
-  return std::ranges::any_of(patterns, [&](auto& pattern) { return names_rail(pattern, rail); });
 }
 
 Status check_name(std::string_view what, std::string_view name) {

@@ -23,11 +23,6 @@ std::vector<std::string> read_names(std::string_view text,
 /// The text without the blanks around any of `signs`.
 std::string strip_blanks_around(std::string_view text, std::string_view signs);
 
-/// Whether `pattern`, in which `*`, `?` and `[]` work as in a shell, names a rail or its device.
-/// A device with several ports has the rails "device:1", "device:2" and so on.
-bool names_rail(const std::string& pattern, const std::string& rail);
-bool any_names_rail(const std::vector<std::string>& patterns, const std::string& rail);
-
 /// `what` is, for example, "a region's name".
 Status check_name(std::string_view what, std::string_view name);
 

@@ -57,7 +57,9 @@ class NodeCheck {
       return;
     }
     started_.push_back(factory.name);
-    const std::vector<RailInfo> rails = (*backend)->rails();
+    std::vector<RailInfo> rails = (*backend)->rails();
+    // A connection to this node itself passes through none of its interfaces.
+    if ((*backend)->needs_connection() && !rails.empty()) rails.resize(1);
     const bool has_nics = (*backend)->path() == Path::direct;
     if (has_nics && backend_with_nics_.empty()) backend_with_nics_ = factory.name;
     backend->reset();

@@ -41,13 +41,17 @@ class MatrixCheck {
     RAILIO_TRY(to_status(peer_.ended()));
     RAILIO_TRY_GET(position, peer_.offer_of(transport_));
     const control::BackendOffer& offer = peer_.introduction().backends[position];
-    RAILIO_TRY_GET(pairs, transport_.pairs(offer));
+    RAILIO_TRY_GET(pairs, transport_.pairs(peer_.rails_at(position)));
     pairs_ = std::move(pairs);
     matrix_ = {transport_.name, transport_.rails.names(), offer.rails, {}};
+    if (transport_.needs_connection && !pairs_.empty()) {
+      // This engine listens on loopback, and so pairs with none of the peer's interfaces.
+      matrix_.peer_rails.resize(std::ranges::max(pairs_, {}, &RailPair::peer_rail).peer_rail + 1);
+    }
     const RailMatrix::Cell unfit{
         Error{ErrorCode::unsupported,
               "their link layers or kinds of address differ, or there are too many"}};
-    matrix_.cells.assign(matrix_.rails.size(), std::vector(offer.rails.size(), unfit));
+    matrix_.cells.assign(matrix_.rails.size(), std::vector(matrix_.peer_rails.size(), unfit));
     for (const RailPair& pair : pairs_) {
       const LanePtr lane =
           peer_.router->lanes.find_or_add(transport_, {pair.rail, pair.peer_rail, 0});

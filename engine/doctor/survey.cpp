@@ -1,3 +1,4 @@
+#include "engine/base/nic_lists.h"
 #include "engine/base/text.h"
 #include "engine/doctor/doctor.h"
 #include "engine/transport/transport.h"

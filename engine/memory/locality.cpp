@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/errors.h"
+#include "engine/base/nic_lists.h"
 #include "engine/base/text.h"
 #include "topology/machine.h"
 
@@ -94,18 +95,23 @@ topology::Place Locality::place_of(const RailInfo& rail) const {
   for (const topology::Nic& nic : machine_.nics) {
     if (!pci && names_rail(nic.name, rail.name)) known = &nic.place;
   }
-  topology::Place place = known != nullptr ? *known : topology::Place{.pci = pci};
+  topology::Place place =
+      known != nullptr ? *known : topology::Place{.pci = pci, .numa = rail.numa};
   double& speed = place.bytes_per_second;
   if (rail.bytes_per_second > 0 && (speed == 0 || rail.bytes_per_second < speed))
     speed = rail.bytes_per_second;
   return place;
 }
 
-topology::Costs Locality::ranked(const MemoryLocation& location,
-                                 const std::vector<RailInfo>& rails) const {
+std::vector<topology::Place> Locality::places_of(const std::vector<RailInfo>& rails) const {
   std::vector<topology::Place> nics;
   nics.reserve(rails.size());
   for (const RailInfo& rail : rails) nics.push_back(place_of(rail));
+  return nics;
+}
+
+topology::Costs Locality::ranked(const MemoryLocation& location, const std::vector<RailInfo>& rails,
+                                 std::span<const topology::Place> nics) const {
   std::vector<topology::Place> gpus;
   std::vector<std::size_t> users(rails.size());
   for (const topology::Place& gpu : machine_.gpus) {
@@ -143,7 +149,19 @@ topology::Costs Locality::pinned(const std::vector<RailInfo>& rails) const {
 topology::Costs Locality::costs(const MemoryLocation& location,
                                 const std::vector<RailInfo>& rails) const {
   const topology::Costs given = location.on_host ? pinned(rails) : mapped(location.gpu, rails);
-  return given.empty() ? ranked(location, rails) : given;
+  return given.empty() ? ranked(location, rails, places_of(rails)) : given;
+}
+
+// A stream's chunks follow its rate, so a slower link adds to a faster one unless it is far slower.
+topology::Costs Locality::stream_costs(const MemoryLocation& location,
+                                       const std::vector<RailInfo>& rails) const {
+  std::vector<topology::Place> nics = places_of(rails);
+  double fastest = 0;
+  for (const topology::Place& nic : nics) fastest = std::max(fastest, nic.bytes_per_second);
+  for (topology::Place& nic : nics) {
+    if (nic.bytes_per_second > fastest / 10) nic.bytes_per_second = fastest;
+  }
+  return ranked(location, rails, nics);
 }
 
 }  // namespace railio::detail

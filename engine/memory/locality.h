@@ -34,6 +34,9 @@ class Locality {
   topology::Place place_of(const RailInfo& rail) const;
   /// For the rails of one backend.
   topology::Costs costs(const MemoryLocation& location, const std::vector<RailInfo>& rails) const;
+  /// The same for rails that carry streams, which the options for RDMA NICs leave alone.
+  topology::Costs stream_costs(const MemoryLocation& location,
+                               const std::vector<RailInfo>& rails) const;
   /// Empty unless `host_nics` picks one of these rails.
   topology::Costs pinned(const std::vector<RailInfo>& rails) const;
 
@@ -42,7 +45,9 @@ class Locality {
   /// Empty unless the map gives this GPU one of these rails.
   topology::Costs mapped(const std::optional<topology::PciAddress>& gpu,
                          const std::vector<RailInfo>& rails) const;
-  topology::Costs ranked(const MemoryLocation& location, const std::vector<RailInfo>& rails) const;
+  topology::Costs ranked(const MemoryLocation& location, const std::vector<RailInfo>& rails,
+                         std::span<const topology::Place> nics) const;
+  std::vector<topology::Place> places_of(const std::vector<RailInfo>& rails) const;
 
   topology::Machine machine_;
   std::map<topology::PciAddress, std::vector<std::string>> mapped_;

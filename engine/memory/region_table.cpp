@@ -19,6 +19,7 @@ Status RegionTable::check_room(const std::string& name) const {
 
 void RegionTable::add(const RegionPtr& region) {
   region->use->holds = 1;
+  *bytes_ += region->memory.size;
   runtime_.resources.add();
   placement_.region_opened(region->location);
   if (!region->name.empty()) (*by_name_)[region->name] = region;
@@ -70,6 +71,7 @@ void RegionTable::close(const RegionPtr& region) {
     region->gate.seal();
   }
   by_name_->erase(region->name);
+  *bytes_ -= region->memory.size;
   placement_.region_closed(region->location);
   const Task closed = [this, region] {
     region->finish();

@@ -20,6 +20,7 @@ class RegionTable {
   Result<RegionPtr> find(std::string_view name) const;
   std::vector<RegionPtr> named() const;
   std::size_t size() const;
+  std::uint64_t bytes() const { return *bytes_; }
 
   /// Drops a hold, and closes the region if that was the last.
   void release(const RegionPtr& region);
@@ -36,6 +37,7 @@ class RegionTable {
   Runtime& runtime_;
   Placement& placement_;
   Guarded<std::map<std::string, RegionPtr, std::less<>>> by_name_;
+  Guarded<std::uint64_t> bytes_{0U};
   mutable Mutex mutex_;
   ById open_ RAILIO_GUARDED_BY(mutex_);
   std::uint64_t last_id_ RAILIO_GUARDED_BY(mutex_) = 0;

@@ -43,6 +43,8 @@ class ControlLink : public PeerContext, public Observer {
   /// Frees a disconnected peer's path state if it is idle. Says whether none is left.
   bool drop_idle_paths();
   bool is_loss_reported() const { return loss_reported_ != never; }
+  void send_heartbeat(bool wants_answer);
+  bool is_resuming() const { return resuming_; }
   std::shared_ptr<Observer> observer() { return share<Observer>(this); }
 
   /// Between connections it only keeps the message.
@@ -60,7 +62,6 @@ class ControlLink : public PeerContext, public Observer {
   /// Says whether the message is for the layers above.
   Result<bool> count_received(const control::Message& message);
   void send_framed(const Bytes& framed);
-  void send_heartbeat(bool wants_answer);
   void schedule_beat();
   void beat();
 

@@ -6,7 +6,7 @@ namespace railio::detail {
 
 class InboundPeer::Host final : public TargetHost {
  public:
-  explicit Host(std::shared_ptr<InboundPeer> peer) : peer_(std::move(peer)) {}
+  Host(std::shared_ptr<InboundPeer> peer, Rail& rail) : peer_(std::move(peer)), rail_(rail) {}
 
   Result<RegionPtr> find_region(std::uint64_t id) override {
     return peer_->engine_.regions.find(id);
@@ -19,9 +19,13 @@ class InboundPeer::Host final : public TargetHost {
     const control::Notify notify{0, lease, number, {}, {payload.begin(), payload.end()}};
     return peer_->runtime_.locked([&] { return peer_->deliver(notify); });
   }
+  void count_served(std::uint64_t bytes, std::uint64_t transfers) override {
+    peer_->count_served(rail_, bytes, transfers);
+  }
 
  private:
   const std::shared_ptr<InboundPeer> peer_;
+  Rail& rail_;
 };
 
 InboundPeer::InboundPeer(const Collaborators& engine, ConnectionId connection,
@@ -32,7 +36,8 @@ InboundPeer::InboundPeer(const Collaborators& engine, ConnectionId connection,
       first_connection_(connection),
       conversation_(conversation),
       on_ended_(std::move(ended)),
-      lanes_(engine.lanes, *this, [this] { return std::make_unique<Host>(share(this)); }),
+      lanes_(engine.lanes, *this,
+             [this](Rail& rail) { return std::make_unique<Host>(share(this), rail); }),
       channels_(engine.lanes, engine.channels, *this),
       recalls_(runtime_, [this](Recalls::Kind kind, Task fenced) {
         lanes_.fence(kind == Recalls::Kind::lease ? "a lease ended" : "the owner closed a region",
@@ -150,6 +155,20 @@ void InboundPeer::on(const control::RenewLeases& renewal) {
 void InboundPeer::on(const control::RunAtomic& request) {
   const Result<std::uint64_t> old = run_atomic(engine_.regions, engine_.leases, holder_, request);
   send(control::Notified{request.transfer, to_wire(error_of(old)), old.value_or(0)});
+}
+
+void InboundPeer::on(const control::Served& report) {
+  const auto transport = find_transport(context_.transports, report.backend);
+  if (!transport || report.rail >= (*transport)->rails.size())
+    return lose(protocol_error("it reports on rail {} of '{:.64}', which this engine lacks",
+                               report.rail, report.backend)
+                    .value());
+  count_served((*transport)->rails[report.rail], report.bytes, report.transfers);
+}
+
+void InboundPeer::count_served(Rail& rail, std::uint64_t bytes, std::uint64_t transfers) {
+  served_.add(bytes, transfers);
+  rail.served.add(bytes, transfers);
 }
 
 void InboundPeer::close_channels_and_paths(const Error& why) {

@@ -40,7 +40,12 @@ class InboundPeer final : public ControlLink, public RegionUser {
 
   ConnectionId first_connection() const { return first_connection_; }
   std::uint64_t conversation() const { return conversation_; }
-  std::size_t lane_count() const { return lanes_.size(); }
+  const InboundLanes& lanes() const { return lanes_; }
+  const ServedCounters& served() const { return served_; }
+
+  /// Has it start no further work, but for that under leases.
+  void drain() { send(control::Draining{}); }
+  bool has_drained() const { return has_drained_; }
 
  private:
   class Host;
@@ -67,11 +72,15 @@ class InboundPeer final : public ControlLink, public RegionUser {
   void on(const control::FailLease& failure);
   void on(const control::RenewLeases& renewal);
   void on(const control::RunAtomic& request);
+  void on(const control::Served& report);
+  void on(const control::Drained& /*answer*/) { has_drained_ = true; }
   void on(const control::Goodbye& /*goodbye*/) { hang_up(); }
   void on(const control::AboutChannel auto& message) { channels_.on(message); }
 
   void answer(std::uint64_t transfer, const Status& outcome);
   Status deliver(const control::Notify& notify);
+  /// From any thread.
+  void count_served(Rail& rail, std::uint64_t bytes, std::uint64_t transfers);
   void give_keys(const RegionPtr& region);
   void disconnect(const std::optional<Error>& cause);
 
@@ -85,6 +94,8 @@ class InboundPeer final : public ControlLink, public RegionUser {
   /// Set if the peer left without a Goodbye.
   std::optional<Error> loss_;
   bool is_superseded_ = false;
+  bool has_drained_ = false;
+  ServedCounters served_{};
 
   InboundLanes lanes_;
   ChannelTable channels_;

@@ -77,8 +77,10 @@ void InboundPeers::begin(ConnectionId id) {
   const auto peer = peers_[incarnation] = std::make_shared<InboundPeer>(
       engine_, id, introduction, request.conversation, [this, incarnation] { ended(incarnation); });
   runtime_.background.add();
-  control_.send(id, control::Begun{peer->begin(request.regions)});
+  const bool drains = is_draining_ && incarnation != runtime_.incarnation;
+  control_.send(id, control::Begun{peer->begin(request.regions), drains});
   if (rails_) peer->send(*rails_);
+  if (drains) peer->drain();
   forget_arrival(id);
 }
 
@@ -110,6 +112,20 @@ void InboundPeers::reject(ConnectionId id) {
 void InboundPeers::announce(const control::Introduction& fresh) {
   rails_ = descriptions_of(fresh);
   for (const auto& [id, peer] : peers_) peer->send(*rails_);
+}
+
+void InboundPeers::drain() {
+  if (std::exchange(is_draining_, true)) return;
+  control_.post([](control::Plane& plane) { plane.introduction().is_draining = true; });
+  for (const auto& [id, peer] : peers_) {
+    if (id != runtime_.incarnation) peer->drain();
+  }
+}
+
+bool InboundPeers::have_drained() const {
+  return std::ranges::all_of(peers_, [this](const auto& entry) {
+    return entry.first == runtime_.incarnation || entry.second->has_drained();
+  });
 }
 
 void InboundPeers::close_all() {

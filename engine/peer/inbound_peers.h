@@ -16,6 +16,9 @@ class InboundPeers final : public Observer {
 
   /// Tells the peers that the rails' addresses have changed.
   void announce(const control::Introduction& fresh);
+  /// Applies to later peers too, and never to this engine as its own peer.
+  void drain();
+  bool have_drained() const;
   void close_all();
 
   /// An engine has one conversation at most with this one. Null if it has none.
@@ -50,6 +53,7 @@ class InboundPeers final : public Observer {
   std::multimap<std::uint64_t, ConnectionId> successors_;
   /// The last announcement, which a handshake that was under way has missed.
   std::optional<control::RailsChanged> rails_;
+  bool is_draining_ = false;
 };
 
 }  // namespace railio::detail

@@ -1,9 +1,12 @@
+#include "engine/base/ip_address.h"
 #include "engine/peer/outbound_peers.h"
 
 namespace railio::detail {
 namespace {
 
 constexpr Duration first_redial_delay = std::chrono::milliseconds(40);
+constexpr Duration link_check_time = std::chrono::milliseconds(50);
+constexpr Duration other_addresses_time = std::chrono::milliseconds(500);
 
 }  // namespace
 
@@ -28,12 +31,56 @@ void OutboundPeer::begin(ConnectionId connection, const control::PeerIdentity& p
                          const control::Begun& answer) {
   joins_ = party.connection;
   reached_ = context_.control.plane().dialled(connection).value_or(endpoint_.address);
+  local_host_ = context_.control.plane().local_host(connection);
+  introduction_.hosts = party.introduction.hosts;
   open_link(connection, false);
+  if (answer.is_draining) mark_draining();
   has_unfenced_writes_ = false;
   update_hold();
   regions->restore(answer.closed);
   for (const SessionPtr& session : sessions->all()) session->reset_paths();
   on(descriptions_of(party.introduction));
+}
+
+std::vector<control::Endpoint> OutboundPeer::other_endpoints() const {
+  std::vector<control::Endpoint> others;
+  // Behind a NAT or a VPN, its own addresses mean nothing here, or lead around the tunnel.
+  if (std::ranges::count(introduction().hosts, reached_.host) == 0) return others;
+  for (const std::string& host : introduction().hosts) {
+    if (host != reached_.host && parse_subnet(host))
+      others.push_back({{host, reached_.port}, id(), endpoint_.key});
+  }
+  return others;
+}
+
+ConnectionId OutboundPeer::dial_again(const std::shared_ptr<Observer>& observer,
+                                      const ConnectionEnds& ends) {
+  control::Endpoint endpoint = reached();
+  if (!ends.destination.empty())
+    endpoint.address = {ends.destination, reached_.port, ends.interface, ends.source};
+  return context_.control.dial(endpoint, joins_, observer);
+}
+
+// A fence waits for the control connection, so heartbeats alone would find its failure too late.
+void OutboundPeer::check_link() {
+  if (introduction().hosts.size() < 2 || lost() || is_resuming() || check_timer_ != TimerId())
+    return;
+  send_heartbeat(true);
+  check_timer_ = runtime_.timers.add(link_check_time, [this] {
+    check_timer_ = {};
+    on_silence();
+  });
+}
+
+void OutboundPeer::mark_draining() {
+  *draining_ =
+      make_error(ErrorCode::stale, "{} is draining; send new work to its successor", label());
+}
+
+void OutboundPeer::on(const control::Draining& /*notice*/) {
+  mark_draining();
+  if (transfers->operations.empty()) return send(control::Drained{});
+  transfers->on_idle = [this] { send(control::Drained{}); };
 }
 
 bool OutboundPeer::dispatch(const control::Message& message) {
@@ -46,7 +93,7 @@ void OutboundPeer::on(const control::Goodbye& /*goodbye*/) {
   is_final_ = true;
   disconnect(why, true);
   has_unfenced_writes_ = false;
-  for (const SessionPtr& session : sessions->all()) session->end(why);
+  for (const SessionPtr& session : sessions->all()) session->end(draining().value_or(why));
 }
 
 void OutboundPeer::on(const control::Refusal& refusal) {
@@ -78,22 +125,38 @@ void OutboundPeer::update_hold() {
 
 void OutboundPeer::opened(ConnectionId id, control::PeerIdentity /*party*/) {
   std::erase(redials_, id);
+  std::erase(other_redials_, id);
   stop_redialling();
+  const control::Address before =
+      std::exchange(reached_, context_.control.plane().dialled(id).value_or(reached_));
+  local_host_ = context_.control.plane().local_host(id);
   move_link_to(id);
+  for (const Transport& transport : context_.transports) {
+    // The lanes of the first rail have taken the same way, and would each find that out in turn.
+    if (transport.needs_connection && before != reached_)
+      router->lanes.fail_idle_lanes(transport, {});
+  }
   resumed_at_ = runtime_.now();
   ++runtime_.counters->reconnections;
-  runtime_.log(LogLevel::info, "{}: the control connection has been made anew", label());
+  runtime_.log(LogLevel::info, "{}: the control connection has been made anew, to {}", label(),
+               to_string(reached_));
 }
 
 // An engine listens for as long as it lives, so a refusal most likely means that it has ended.
 void OutboundPeer::failed(ConnectionId id, control::Fault fault) {
   using Reason = control::Reason;
+  if (std::erase(other_redials_, id) > 0) return;
   const bool is_redial = std::erase(redials_, id) > 0;
   const Reason why = fault.reason;
   if (why != Reason::unreachable && why != Reason::ended && why != Reason::timed_out &&
-      why != Reason::exhausted)
-    return lose(is_redial ? about("its connection broke, and cannot be made anew", to_error(fault))
-                          : to_error(fault));
+      why != Reason::exhausted) {
+    if (!is_redial) return lose(to_error(fault));
+    const Error cause = about("its connection broke, and cannot be made anew", to_error(fault));
+    if (other_endpoints().empty()) return lose(cause);
+    // A firewall or another host may have answered for that one address.
+    if (loss_timer_ == TimerId())
+      loss_timer_ = runtime_.timers.add(other_addresses_time, [this, cause] { lose(cause); });
+  }
   if (is_redial) return;
   move_link_to(0);
   stop_redialling();
@@ -102,6 +165,7 @@ void OutboundPeer::failed(ConnectionId id, control::Fault fault) {
 }
 
 void OutboundPeer::on_heard() {
+  runtime_.timers.cancel(std::exchange(check_timer_, {}));
   if (!redials_.empty() || redial_delay_ != Duration::zero()) stop_redialling();
 }
 
@@ -117,7 +181,14 @@ void OutboundPeer::redial() {
     context_.control.close(redials_.front());
     redials_.pop_front();
   }
-  redials_.push_back(dial_again(observer()));
+  redials_.push_back(dial_again(observer(), {}));
+  // Its present address has had the first round to itself.
+  if (redial_delay_ != Duration::zero()) {
+    for (const ConnectionId attempt : std::exchange(other_redials_, {}))
+      context_.control.close(attempt);
+    for (const control::Endpoint& other : other_endpoints())
+      other_redials_.push_back(context_.control.dial(other, joins_, observer()));
+  }
   redial_delay_ =
       std::clamp<Duration>(2 * redial_delay_, first_redial_delay, std::chrono::seconds(1));
   runtime_.timers.set(redial_timer_, redial_delay_, [this] { redial(); });
@@ -125,17 +196,24 @@ void OutboundPeer::redial() {
 
 void OutboundPeer::stop_redialling() {
   for (const ConnectionId attempt : std::exchange(redials_, {})) context_.control.close(attempt);
+  for (const ConnectionId attempt : std::exchange(other_redials_, {}))
+    context_.control.close(attempt);
+  runtime_.timers.cancel(std::exchange(check_timer_, {}));
+  runtime_.timers.cancel(std::exchange(loss_timer_, {}));
   runtime_.timers.cancel(redial_timer_);
   redial_delay_ = {};
 }
 
 void OutboundPeer::stop_work(const Error& why) {
   if (ended()) return;
-  *ended_ = why;
+  // A peer that has drained leaves nothing in doubt.
+  const bool has_drained =
+      draining() && why.code == ErrorCode::peer_lost && transfers->operations.empty();
+  const Error refusal = ended_->emplace(has_drained ? *draining() : why);
   transfers->claims.mark_all_failed();
-  regions->fail_lookups(why);
+  regions->fail_lookups(refusal);
   for (const SessionPtr& session : sessions->all()) {
-    if (!session->done()) session->end(why);
+    if (!session->done()) session->end(refusal);
   }
   for_each_value(transfers->operations, [&](Operation& operation) { operation.stop(why); });
 }
@@ -191,6 +269,7 @@ bool OutboundPeer::has_delivered_all() const {
 
 void OutboundPeer::advance() {
   if (state() == PeerState::closing && has_delivered_all()) {
+    for (const LanePtr& lane : router->lanes.all()) lane->report_served();
     try_send(control::Goodbye{});
     return disconnect(Error(*ended()), false);
   }

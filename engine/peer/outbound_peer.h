@@ -41,13 +41,15 @@ class OutboundPeer final : public ControlLink, public Outcome {
   const control::Endpoint& endpoint() const { return endpoint_; }
   /// Where it last answered, for that incarnation alone.
   control::Endpoint reached() const { return {reached_, id(), endpoint_.key}; }
+  /// The same for its further addresses, at which another host may answer instead.
+  std::vector<control::Endpoint> other_endpoints() const;
   /// Writes were in flight when the peer was lost, and only the next conversation fences them.
   bool has_unfenced_writes() const { return has_unfenced_writes_; }
   /// A closing peer's channels may need new lanes to deliver what they have.
   bool needs_lanes() const override { return !ended() || (!lost() && !channels->empty()); }
-  ConnectionId dial_again(const std::shared_ptr<Observer>& observer) override {
-    return context_.control.dial(reached(), joins_, observer);
-  }
+  ConnectionId dial_again(const std::shared_ptr<Observer>& observer,
+                          const ConnectionEnds& ends) override;
+  void check_link() override;
 
   Guarded<Router> router;
   Guarded<TransferTable> transfers;
@@ -72,6 +74,7 @@ class OutboundPeer final : public ControlLink, public Outcome {
   void on(const control::LeaseClaimed& claimed) { transfers->claims.on(claimed); }
   void on(const control::LeaseEnded& ended) { transfers->claims.on(ended); }
   void on(const control::LeaseStands& answer) { transfers->claims.on(answer); }
+  void on(const control::Draining& notice);
   void on(const control::Goodbye& goodbye);
   void on(const control::Refusal& refusal);
   void on(const control::OpenChannel& request) = delete;
@@ -79,6 +82,7 @@ class OutboundPeer final : public ControlLink, public Outcome {
 
   void rerouted(bool must_requeue);
   void update_hold();
+  void mark_draining();
   void redial();
   void stop_redialling();
   void stop_work(const Error& why);
@@ -89,8 +93,6 @@ class OutboundPeer final : public ControlLink, public Outcome {
   const Collaborators& engine_;
   OutboundPeers& owner_;
   const control::Endpoint endpoint_;
-  /// The address that answered. A name with several must not send lanes to another host.
-  control::Address reached_;
   /// The peer's number for the conversation's first connection.
   std::uint64_t joins_ = 0;
   /// Either end has closed it for good.
@@ -102,7 +104,13 @@ class OutboundPeer final : public ControlLink, public Outcome {
 
   /// Attempts at a connection that is to take over the link, oldest first.
   std::deque<ConnectionId> redials_;
+  /// Those at its other addresses, whose failures say nothing of the peer.
+  std::vector<ConnectionId> other_redials_;
   TimerId redial_timer_;
+  /// While a heartbeat from check_link() is unanswered.
+  TimerId check_timer_;
+  /// Once its present address has refused: the limit on the wait for another.
+  TimerId loss_timer_;
   Duration redial_delay_{};
   TimePoint resumed_at_{};
 };

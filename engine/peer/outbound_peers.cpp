@@ -1,5 +1,7 @@
 #include "engine/peer/outbound_peers.h"
 
+#include <iterator>
+
 namespace railio::detail {
 
 namespace {
@@ -20,18 +22,21 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
 
   void start() { connection_ = control_.dial(endpoint_, 0, shared_from_this()); }
 
-  void add(Seconds timeout, Connected connected) {
+  void add(Seconds timeout, Connected connected, bool retries = false) {
     const std::uint64_t number = ++last_caller_;
     const auto give_up = [self = shared_from_this(), number, timeout] {
       const Caller caller = std::move(self->callers_.extract(number).mapped());
-      const char* const hint = self->step_ == Step::waiting
+      const std::string hint = self->last_failure_
+                                   ? "the last attempt gave: " + self->last_failure_->message
+                               : self->step_ == Step::waiting
                                    ? "this engine is still closing its earlier connection to it"
                                    : "check the address, and any firewall on the way";
       if (self->callers_.empty()) self->hang_up();
       caller.connected(fail(self->explain(
           make_error(ErrorCode::deadline, "no answer in {} s; {}", timeout.count(), hint))));
     };
-    callers_[number] = {std::move(connected), runtime_.timers.add(timeout, give_up)};
+    callers_[number] = {std::move(connected), runtime_.timers.add(timeout, give_up), retries,
+                        later(runtime_.now(), timeout)};
   }
 
   void abort(const Error& error) {
@@ -43,6 +48,9 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
 
   void opened(ConnectionId /*id*/, control::PeerIdentity party) override {
     if (const Status sound = check(party.introduction); !sound) return abort(sound.error());
+    // Whoever asks for any engine at an address wants the one that will take its work.
+    if (party.introduction.is_draining && endpoint_.incarnation == 0)
+      return attempt_failed({control::Reason::stale, "it is draining; connect to its successor"});
     party_ = std::move(party);
     step_ = Step::waiting;
     begin();
@@ -69,7 +77,7 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
   void received(ConnectionId /*id*/, control::Message message) override {
     const auto self = shared_from_this();
     if (const auto* refusal = std::get_if<control::Refusal>(&message))
-      return abort(to_error(fault_of(*refusal)));
+      return attempt_failed(fault_of(*refusal));
     const auto* answer = std::get_if<control::Begun>(&message);
     if (answer == nullptr || step_ != Step::asked)
       return abort({ErrorCode::peer_lost, "it sent a message out of turn"});
@@ -87,12 +95,15 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
     peers_.peers_[id()] = peer;
     runtime_.resources.add();
     peer->begin(connection_, party_, *answer);
+    for (const auto& [number, caller] : callers_) {
+      if (caller.retries) peer->regions->retry_missing_until(caller.retries_until);
+    }
     tell(peer);
   }
 
   // A listener waits only so long for Begin.
   void failed(ConnectionId /*id*/, control::Fault fault) override {
-    if (step_ != Step::waiting) return abort(to_error(fault));
+    if (step_ != Step::waiting) return attempt_failed(fault);
     step_ = Step::dialling;
     start();
   }
@@ -103,7 +114,31 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
   struct Caller {
     Connected connected;
     TimerId timer;
+    bool retries = false;
+    TimePoint retries_until{};
   };
+  using Callers = std::map<std::uint64_t, Caller>;
+
+  bool may_pass(control::Reason reason) const {
+    using enum control::Reason;
+    return reason == refused || reason == unreachable || reason == ended || reason == timed_out ||
+           reason == exhausted || (reason == stale && endpoint_.incarnation == 0);
+  }
+
+  void attempt_failed(const control::Fault& fault) {
+    const auto retries = [](const auto& entry) { return entry.second.retries; };
+    if (!may_pass(fault.reason) || std::ranges::none_of(callers_, retries))
+      return abort(to_error(fault));
+    control_.close(std::exchange(connection_, 0));
+    enter(Step::dialling);
+    last_failure_ = to_error(fault);
+    pause_ = std::clamp<Duration>(2 * pause_, 10ms, 250ms);
+    retry_timer_ = runtime_.timers.add(pause_, [self = shared_from_this()] { self->start(); });
+    Callers failed = std::exchange(callers_, {});
+    std::ranges::copy_if(failed, std::inserter(callers_, callers_.end()), retries);
+    std::erase_if(failed, retries);
+    tell(failed, fail(explain(to_error(fault))));
+  }
 
   Error explain(const Error& error) const {
     return about(fmt::format("cannot connect to {}", to_string(endpoint_.address)), error);
@@ -111,11 +146,15 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
 
   std::uint64_t id() const { return party_.introduction.incarnation; }
 
+  void enter(Step next) {
+    if (std::exchange(step_, next) != Step::asked) return;
+    peers_.beginning_.erase(id());
+    peers_.resume_dials();
+  }
+
   void leave() {
-    if (std::exchange(step_, Step::over) == Step::asked) {
-      peers_.beginning_.erase(id());
-      peers_.resume_dials();
-    }
+    enter(Step::over);
+    runtime_.timers.cancel(retry_timer_);
     if (!is_redial_) peers_.dials_.erase(to_string(endpoint_));
   }
 
@@ -124,8 +163,9 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
     leave();
   }
 
-  void tell(const Result<PeerPtr>& result) {
-    for (const auto& [number, caller] : std::exchange(callers_, {})) {
+  void tell(const Result<PeerPtr>& result) { tell(std::exchange(callers_, {}), result); }
+  void tell(const Callers& callers, const Result<PeerPtr>& result) {
+    for (const auto& [number, caller] : callers) {
       runtime_.timers.cancel(caller.timer);
       caller.connected(copy_of(result));
     }
@@ -139,11 +179,15 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
   ConnectionId connection_ = 0;
   control::PeerIdentity party_;
   Step step_ = Step::dialling;
-  std::map<std::uint64_t, Caller> callers_;
+  std::optional<Error> last_failure_;
+  Duration pause_{};
+  TimerId retry_timer_;
+  Callers callers_;
   std::uint64_t last_caller_ = 0;
 };
 
-void OutboundPeers::connect(control::Endpoint endpoint, Seconds timeout, Connected connected) {
+void OutboundPeers::connect(control::Endpoint endpoint, Seconds timeout, Connected connected,
+                            bool retry) {
   if (endpoint.key.empty()) endpoint.key = *runtime_.options.secret;
   Status status = runtime_.check_open();
   if (status && endpoint.key.empty()) {
@@ -166,17 +210,17 @@ void OutboundPeers::connect(control::Endpoint endpoint, Seconds timeout, Connect
     dial = std::make_shared<Dial>(*this, std::move(endpoint), false);
     dial->start();
   }
-  dial->add(timeout, std::move(connected));
+  dial->add(timeout, std::move(connected), retry);
 }
 
 // A wrong key must not find a peer that the right one connected.
 PeerPtr OutboundPeers::find(const control::Endpoint& endpoint) const {
-  const auto found =
-      endpoint.incarnation != 0
-          ? peers_.find(endpoint.incarnation)
-          : std::ranges::find_if(peers_, [&](const auto& entry) {
-              return !entry.second->ended() && entry.second->endpoint().address == endpoint.address;
-            });
+  const auto found = endpoint.incarnation != 0
+                         ? peers_.find(endpoint.incarnation)
+                         : std::ranges::find_if(peers_, [&](const auto& entry) {
+                             return !entry.second->ended() && !entry.second->draining() &&
+                                    entry.second->endpoint().address == endpoint.address;
+                           });
   if (found == peers_.end() || found->second->ended() ||
       found->second->endpoint().key != endpoint.key)
     return nullptr;
@@ -204,8 +248,10 @@ void OutboundPeers::concluded(const PeerPtr& peer, bool may_return) {
   runtime_.resources.done(peers_.erase(peer->id()));
   resume_dials();
   if (!may_return && !(peer->has_unfenced_writes() && runtime_.is_open())) return;
-  lost_[peer->id()] = {may_return ? peer : nullptr, peer->reached(), peer->has_unfenced_writes(),
-                       runtime_.now()};
+  std::vector<control::Endpoint> endpoints = peer->other_endpoints();
+  endpoints.insert(endpoints.begin(), peer->reached());
+  lost_[peer->id()] = {may_return ? peer : nullptr, std::move(endpoints),
+                       peer->has_unfenced_writes(), runtime_.now()};
   redial_later(peer->id());
 }
 
@@ -225,10 +271,17 @@ void OutboundPeers::redial(std::uint64_t id) {
       return give_up_on(id);
     if (!is_connected) return redial_later(id);
   }
-  const auto dial = std::make_shared<Dial>(*this, lost.endpoint, true);
-  lost.dial = dial;
-  dial->start();
-  dial->add(*runtime_.options.connect_timeout, [this, id](const Result<PeerPtr>& result) {
+  const auto start = [&](std::size_t at, Connected connected) {
+    const auto dial = std::make_shared<Dial>(*this, lost.endpoints[at], true);
+    lost.dials[at] = dial;
+    dial->start();
+    dial->add(*runtime_.options.connect_timeout, std::move(connected));
+  };
+  lost.dials.resize(lost.endpoints.size());
+  for (std::size_t at = 1; at < lost.endpoints.size(); ++at) {
+    if (lost.dials[at].expired()) start(at, [](const Result<PeerPtr>& /*result*/) {});
+  }
+  start(0, [this, id](const Result<PeerPtr>& result) {
     if (!lost_.contains(id)) return;
     if (result || result.error().code != ErrorCode::stale) return redial_later(id);
     if (const PeerPtr peer = find_lost(id))
@@ -246,8 +299,9 @@ bool OutboundPeers::forget_lost(std::uint64_t id) {
   const auto node = lost_.extract(id);
   if (node.empty()) return false;
   runtime_.timers.cancel(node.mapped().timer);
-  if (const auto dial = node.mapped().dial.lock())
-    dial->abort({ErrorCode::closed, "it is not needed"});
+  for (const std::weak_ptr<Dial>& each : node.mapped().dials) {
+    if (const auto dial = each.lock()) dial->abort({ErrorCode::closed, "it is not needed"});
+  }
   return true;
 }
 

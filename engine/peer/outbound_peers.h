@@ -14,8 +14,10 @@ class OutboundPeers {
   OutboundPeers(OutboundPeer::Collaborators engine, const InboundPeers& inbound)
       : engine_(std::move(engine)), inbound_(inbound) {}
 
-  /// Calls `connected` exactly once, perhaps before it returns.
-  void connect(control::Endpoint endpoint, Seconds timeout, Connected connected);
+  /// Calls `connected` exactly once, perhaps before it returns. With `retry`, it outlasts failures
+  /// that may pass.
+  void connect(control::Endpoint endpoint, Seconds timeout, Connected connected,
+               bool retry = false);
   void close_all(const Error& why);
 
   /// The peers whose conversations are not over, by incarnation.
@@ -33,12 +35,14 @@ class OutboundPeers {
 
   struct Lost {
     std::weak_ptr<OutboundPeer> peer;
-    control::Endpoint endpoint;
+    /// All are dialled in each round. Only the first is known to be its own.
+    std::vector<control::Endpoint> endpoints;
     /// A peer with unfenced writes stays listed even after it is closed or its handles are gone.
     bool has_unfenced_writes = false;
     TimePoint since;
     TimerId timer{};
-    std::weak_ptr<Dial> dial{};
+    /// For each endpoint.
+    std::vector<std::weak_ptr<Dial>> dials{};
   };
 
   PeerPtr find(const control::Endpoint& endpoint) const;

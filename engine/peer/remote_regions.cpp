@@ -25,11 +25,30 @@ void RemoteRegions::find(control::FindRegions request, Found found) {
            fail(ErrorCode::deadline, "it did not list its regions in {} s", timeout.count()));
   };
   lookups_[number] = {std::move(found), request.id != 0 || !request.name.empty(),
-                      runtime_.timers.add(timeout, give_up)};
+                      runtime_.timers.add(timeout, give_up), std::move(request)};
+}
+
+bool RemoteRegions::ask_again(std::uint64_t request) {
+  constexpr Duration pause = std::chrono::milliseconds(20);
+  const auto lookup = lookups_.find(request);
+  // It stops in time for the last answer to come before the look-up's own timeout.
+  if (lookup == lookups_.end() || lookup->second.request.name.empty() ||
+      runtime_.now() >= std::min(retry_until_, lookup->second.timer.first - 25 * pause))
+    return false;
+  runtime_.timers.add(pause, [self = peer_.share(this), request] {
+    const auto waiting = self->lookups_.find(request);
+    if (waiting != self->lookups_.end()) self->peer_.send(waiting->second.request);
+  });
+  return true;
 }
 
 void RemoteRegions::on(const control::RegionList& list) {
-  if (const auto error = error_of(list.status)) return answer(list.request, fail(*error));
+  if (auto error = error_of(list.status)) {
+    // A draining peer closes its regions next.
+    if (peer_.draining() && error->code != ErrorCode::denied) error->code = ErrorCode::stale;
+    if (error->code == ErrorCode::not_found && ask_again(list.request)) return;
+    return answer(list.request, fail(*error));
+  }
   std::vector<RemotePtr> regions;
   for (const control::RegionInfo& info : list.regions) {
     auto region = learn(info);
@@ -72,7 +91,8 @@ void RemoteRegions::on(const control::RegionClosed& closed) {
   const RemotePtr region = std::move(node.mapped());
   by_name_.erase(region->name);
   const Error why = region->use->closed.emplace(
-      make_error(ErrorCode::closed, "{} has closed its {}", peer_.label(), region->label()));
+      make_error(peer_.draining() ? ErrorCode::stale : ErrorCode::closed, "{} has closed its {}",
+                 peer_.label(), region->label()));
   const Task release = [region] {
     region->backends.clear();
     region->peer->send(control::RegionReleased{region->id});

@@ -14,6 +14,9 @@ class RemoteRegions {
 
   /// Calls `found` exactly once, perhaps before it returns. An id or a name gives one region.
   void find(control::FindRegions request, Found found);
+  /// An engine listens before its owner has registered anything, so a caller that waits for it to
+  /// start has to wait for its named regions too.
+  void retry_missing_until(TimePoint time) { retry_until_ = std::max(retry_until_, time); }
   void on(const control::RegionList& list);
   void on(const control::RegionClosed& closed);
   void fail_lookups(const Error& error);
@@ -27,11 +30,13 @@ class RemoteRegions {
     Found found;
     bool wants_one = false;
     TimerId timer;
+    control::FindRegions request;
   };
 
   RemotePtr cached(const control::FindRegions& request) const;
   Result<RemotePtr> learn(const control::RegionInfo& info);
   void add(const RemotePtr& region);
+  bool ask_again(std::uint64_t request);
   void answer(std::uint64_t request, Result<std::vector<RemotePtr>> result);
 
   TransferTable& transfers_;
@@ -42,6 +47,7 @@ class RemoteRegions {
   WeakList<RemoteRegionState> aside_;
   std::map<std::uint64_t, Lookup> lookups_;
   std::uint64_t last_request_ = 0;
+  TimePoint retry_until_{};
 };
 
 }  // namespace railio::detail

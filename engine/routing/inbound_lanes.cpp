@@ -32,7 +32,7 @@ void InboundLanes::on(const control::OpenLane& request, ConnectionId connection)
   const auto end = std::make_shared<LaneEnd>(
       context_, **transport, route, false, [=, this] { start(name, route); },
       std::bind_front(&InboundLanes::closed, peer_.share(this), name));
-  lanes_[name] = {*transport, end};
+  lanes_[name] = {*transport, route.rail, end};
   end->accept(request.address, std::move(stream));
 }
 
@@ -43,7 +43,7 @@ void InboundLanes::start(control::LaneName name, Route route) {
     peer_.send(control::LaneOpened{name, {}, end.lane().get()->address()});
   end.run(transport.lane_path->make_target(
       std::move(end.lane()), {peer_, transport, route, name.generation, end.buffers()},
-      make_host_()));
+      make_host_(transport.rails[route.rail])));
 }
 
 void InboundLanes::on(const control::CloseLane& request) {

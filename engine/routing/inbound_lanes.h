@@ -7,7 +7,7 @@ namespace railio::detail {
 /// The passive ends of one peer's lanes.
 class InboundLanes {
  public:
-  using MakeHost = std::function<std::unique_ptr<TargetHost>()>;
+  using MakeHost = std::function<std::unique_ptr<TargetHost>(Rail&)>;
 
   InboundLanes(const LaneContext& context, PeerContext& peer, MakeHost make_host)
       : context_(context), peer_(peer), make_host_(std::move(make_host)) {}
@@ -21,10 +21,15 @@ class InboundLanes {
   void close_all();
 
   std::size_t size() const { return lanes_.size(); }
+  /// Calls `visit` with the transport and the rail of each.
+  void for_each(const std::function<void(const Transport&, RailId)>& visit) const {
+    for (const auto& [name, lane] : lanes_) visit(*lane.transport, lane.rail);
+  }
 
  private:
   struct Entry {
     const Transport* transport = nullptr;
+    RailId rail = 0;
     std::shared_ptr<LaneEnd> end;
     bool closing = false;
     std::optional<Error> reason{};

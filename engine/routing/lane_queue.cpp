@@ -85,7 +85,9 @@ bool LaneQueue::pull(const RateEstimator& rate, std::uint64_t moving_bytes, std:
     if (!large && !small) break;
     larges_turn_ = large && (!small || !larges_turn_);
     if (larges_turn_) last_size_ = large_queue->first;
-    const Chunk& chunk = out.emplace_back(take(larges_turn_ ? large_queue->second : small_));
+    // A small transfer is never cut, since its notification may go with its one chunk.
+    const Chunk& chunk = out.emplace_back(
+        larges_turn_ ? take(large_queue->second, rate.largest_chunk()) : take(small_, UINT64_MAX));
     moving_bytes += chunk.load();
     small_bytes_since_large_ = larges_turn_ ? 0 : small_bytes_since_large_ + chunk.load();
     if (hungry) batch += chunk.load();
@@ -94,9 +96,9 @@ bool LaneQueue::pull(const RateEstimator& rate, std::uint64_t moving_bytes, std:
   return earlier_was_last;
 }
 
-Chunk LaneQueue::take(Queue& queue) {
+Chunk LaneQueue::take(Queue& queue, std::uint64_t most_load) {
   Share& share = queue.front();
-  Chunk chunk = share.work->take_chunk();
+  Chunk chunk = share.work->take_chunk(most_load);
   share.bytes_left -= std::min(share.bytes_left, chunk.range.size());
   chunk.last = share.bytes_left == 0 || !share.work->may_be_pulled();
   backlog_bytes_ += chunk.range.size();
@@ -115,6 +117,7 @@ void LaneQueue::settle(const std::optional<ChunkError>& error) {
   // A notification that follows by itself says nothing of the path that the bytes took.
   PathStats* const stats = chunk.range.size() > 0 ? &(*rail_.paths)[chunk.path] : nullptr;
   if (stats != nullptr) stats->bytes += chunk.range.size();
+  if (moved_) moved_(chunk);
   work->chunk_ended(chunk, std::nullopt, stats);
 }
 

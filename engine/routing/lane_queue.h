@@ -13,7 +13,8 @@ class LaneWork {
   /// Queues drop work for which this is false.
   virtual bool may_be_pulled() const = 0;
   virtual bool is_final() const = 0;
-  virtual Chunk take_chunk() = 0;
+  /// `most_load` bounds Chunk::load().
+  virtual Chunk take_chunk(std::uint64_t most_load) = 0;
 
   /// The target has answered the chunk. `stats` are those of its rail and path.
   virtual void chunk_ended(const Chunk& chunk, const std::optional<ChunkError>& error,
@@ -33,8 +34,13 @@ class LaneWork {
 /// that runs dry takes more.
 class LaneQueue final : public ChunkSource {
  public:
-  LaneQueue(Rail& rail, std::string label, Task reached)
-      : rail_(rail), label_(std::move(label)), reached_(std::move(reached)) {}
+  /// `moved` is told of each chunk that has succeeded.
+  LaneQueue(Rail& rail, std::string label, Task reached,
+            std::function<void(const Chunk&)> moved = {})
+      : rail_(rail),
+        label_(std::move(label)),
+        reached_(std::move(reached)),
+        moved_(std::move(moved)) {}
 
   /// These say whether the lane needs waking. `lanes` share a transfer of `bytes` in all.
   bool push_small(std::shared_ptr<LaneWork> work);
@@ -84,12 +90,13 @@ class LaneQueue final : public ChunkSource {
   bool drop_spent_large();
   /// The next in turn whose first transfer has some of its share left, or null.
   LargeQueues::value_type* next_large(bool lane_is_dry);
-  Chunk take(Queue& queue);
+  Chunk take(Queue& queue, std::uint64_t most_load);
   InFlight take_oldest();
 
   Rail& rail_;
   const std::string label_;
   const Task reached_;
+  const std::function<void(const Chunk&)> moved_;
 
   Queue small_;
   /// By order of size. Each is served in the order of arrival, and they take turns, so that a

@@ -35,6 +35,14 @@ class LaneTable {
       lanes_[name.number]->on(message);
   }
 
+  /// Whether it has lanes of that transport between other rails.
+  bool has_other_links(const Transport& transport, Route route) const {
+    return std::ranges::any_of(lanes_, [&](const LanePtr& lane) {
+      const Route other = lane->route();
+      return &lane->transport() == &transport &&
+             (other.rail != route.rail || other.peer_rail != route.peer_rail);
+    });
+  }
   void lanes_changed() const { changed_(); }
   /// After a lane between these rails has failed: idle ones would lose their next work too.
   void fail_idle_lanes(const Transport& transport, Route route) {

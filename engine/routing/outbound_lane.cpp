@@ -15,6 +15,7 @@ constexpr Duration longest_backoff = 5s;
 constexpr Duration longest_flapping_backoff = 1s;
 /// A lane that has lasted this long is tried again at once.
 constexpr Duration steady_after = 2s;
+constexpr Duration report_served_after = 100ms;
 constexpr unsigned max_stall_factor = 16;
 constexpr Duration stall_factor_halves_after = 1min;
 
@@ -58,7 +59,9 @@ OutboundLane::OutboundLane(LaneTable& owner, std::uint32_t number, const Transpo
       route_(route),
       rails_(name_rails(*peer_, transport, route)),
       label_(fmt::format("{}, rail {}", peer_->label(), rails_)),
-      queue_(std::make_shared<LaneQueue>(rail(), label_, [this] { become_ready(); })),
+      queue_(std::make_shared<LaneQueue>(
+          rail(), label_, [this] { become_ready(); },
+          std::bind_front(&OutboundLane::count_served, this))),
       name_{number, 0} {}
 
 void OutboundLane::enter(LaneState state) {
@@ -69,7 +72,26 @@ void OutboundLane::enter(LaneState state) {
   runtime_.timers.cancel(timer_);
   runtime_.timers.cancel(overdue_timer_);
   overdue_ = false;
+  report_served();
   owner_.lanes_changed();
+}
+
+void OutboundLane::count_served(const Chunk& chunk) {
+  // The peer counts a stream's frames itself.
+  if (chunk.range.size() == 0 || (chunk.path == Path::packed && !transport_.is_one_sided)) return;
+  if (unreported_.bytes == 0) {
+    report_timer_ = runtime_.timers.add(report_served_after,
+                                        [self = shared_from_this()] { self->report_served(); });
+  }
+  unreported_.bytes += chunk.range.size();
+  unreported_.transfers += chunk.has_last_byte() ? 1 : 0;
+}
+
+void OutboundLane::report_served() {
+  if (unreported_.bytes == 0) return;
+  runtime_.timers.cancel(report_timer_);
+  peer_->try_send(unreported_);
+  unreported_.bytes = unreported_.transfers = 0;
 }
 
 void OutboundLane::record_failure() {
@@ -124,7 +146,9 @@ void OutboundLane::start_probing() {
   reads_ = lane.direct ? lane.direct->limits().reads : 0;
   end_->run(transport_.lane_path->make_initiator(
       std::move(lane), {*peer_, transport_, route_, name_.generation, end_->buffers()},
-      transport_.rate_limits(runtime_.options, backoff_.stall_factor()), queue_));
+      transport_.rate_limits(runtime_.options, backoff_.stall_factor(),
+                             owner_.has_other_links(transport_, route_)),
+      queue_));
 }
 
 void OutboundLane::become_ready() {
@@ -209,12 +233,13 @@ void OutboundLane::our_end_closed(const std::optional<Error>& failure) {
   if (queue_->has_stalled()) {
     backoff_.stalled();
     count(rail().counters.stalls);
-    if (transport_.is_one_sided) owner_.fail_idle_lanes(transport_, route_);
+    if (!transport_.shares_memory) owner_.fail_idle_lanes(transport_, route_);
   }
   queue_->cut_off_chunks();
   if (peers_end_closed_ || peer_->lost()) return fenced();
   // No time is set for the answer. Heartbeats bound the wait, and so does each transfer's deadline.
   peer_->send(control::CloseLane{name_});
+  peer_->check_link();
 }
 
 void OutboundLane::fail_if_idle() {

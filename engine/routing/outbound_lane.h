@@ -90,6 +90,8 @@ class OutboundLane final : public std::enable_shared_from_this<OutboundLane> {
   void end_backoff();
   void close(const Error& why);
   void fail_if_idle();
+  /// Tells the peer what has moved that it did not see.
+  void report_served();
 
   void enqueue_small(std::shared_ptr<LaneWork> work);
   void enqueue_large(std::shared_ptr<LaneWork> work, std::uint64_t bytes, std::size_t lanes);
@@ -106,6 +108,7 @@ class OutboundLane final : public std::enable_shared_from_this<OutboundLane> {
   void record_failure();
   void our_end_closed(const std::optional<Error>& failure);
   void fenced();
+  void count_served(const Chunk& chunk);
 
   const LaneContext& context_;
   Runtime& runtime_ = context_.runtime;
@@ -125,6 +128,8 @@ class OutboundLane final : public std::enable_shared_from_this<OutboundLane> {
   std::uint32_t reads_ = 0;
   TimerId timer_;
   TimerId overdue_timer_;
+  control::Served unreported_{transport_.name, route_.peer_rail};
+  TimerId report_timer_;
   LaneBackoff backoff_;
   bool overdue_ = false;
   bool failed_ = false;

@@ -89,7 +89,7 @@ Available<std::vector<RailPair>> Routing::candidates_for(const Transport& transp
   const RouteConstraints& wanted = key_.constraints[transport.index];
   if (!wanted.refusal.empty())
     return tl::unexpected(Unavailable({wanted.code, wanted.refusal}, wanted.is_expected));
-  auto pairs = transport.pairs(peer_.introduction().backends[wanted.offer]).map_error(from_backend);
+  auto pairs = transport.pairs(peer_.rails_at(wanted.offer)).map_error(from_backend);
   RAILIO_TRY(pairs);
   std::erase_if(*pairs, [&](const RailPair& pair) {
     return !has_rail(wanted.rails[local_side], pair.rail) ||

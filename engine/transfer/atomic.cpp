@@ -67,7 +67,7 @@ void AtomicOperation::dispatch() {
   table_->registry.moves(record);
 }
 
-Chunk AtomicOperation::cut_next() {
+Chunk AtomicOperation::cut_next(std::uint64_t /*most_load*/) {
   step_ = Step::on_lane;
   return {&job, {}, binding_->path, binding_};
 }

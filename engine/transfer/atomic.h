@@ -52,7 +52,7 @@ class AtomicOperation final : public LaneOperation {
   void dispatch() override;
   bool awaits_answer() const override { return step_ == Step::sent || Operation::awaits_answer(); }
   Error final_error(const Error& failure) const override;
-  Chunk cut_next() override;
+  Chunk cut_next(std::uint64_t most_load) override;
   Status check(const LeaseTerms& terms) const override {
     return terms.check_atomic(region().id, atomic_.offset, region().label());
   }

@@ -45,23 +45,25 @@ void DataTransfer::dispatch() {
   queue_on_one_lane();
 }
 
-Chunk DataTransfer::cut_from(Range rest) const {
+Chunk DataTransfer::cut_from(Range rest, std::uint64_t most_load) const {
   // With no bytes, it is a notification, which any lane takes as it is.
   if (rest.size() == 0) return {&job, rest};
   const std::uint32_t pair = job.plan.block_at(rest.begin)->pair;
   const ChunkRule& rule =
       rules_[rules_[0].is_partial && !rules_[0].binding->carries(job.op, pair) ? 1 : 0];
+  const std::uint64_t most =
+      most_load < rule.max_bytes >> rule.load_shift ? most_load << rule.load_shift : rule.max_bytes;
   return {&job,
-          cut(job.plan, rest.begin, std::min(rest.size(), rule.max_bytes), rule.use),
+          cut(job.plan, rest.begin, std::min(rest.size(), most), rule.use),
           rule.binding->path,
           rule.binding,
           pair,
           rule.load_shift};
 }
 
-Chunk DataTransfer::cut_next() {
+Chunk DataTransfer::cut_next(std::uint64_t most_load) {
   // What has come back is cut anew, since this lane may take smaller chunks than the last.
-  Chunk chunk = cut_from(unsent_.next());
+  Chunk chunk = cut_from(unsent_.next(), most_load);
   unsent_.take(chunk.range);
   if (notice_ == Notice::with_next) {
     notice_ = Notice::on_lane;

@@ -55,11 +55,11 @@ class DataTransfer final : public LaneOperation {
   void dispatch() override;
   bool notify_on_lane() override;
   void release() override;
-  Chunk cut_next() override;
+  Chunk cut_next(std::uint64_t most_load) override;
   Status check(const LeaseTerms& terms) const override;
 
   bool fits_on_lane() const;
-  Chunk cut_from(Range rest) const;
+  Chunk cut_from(Range rest, std::uint64_t most_load = UINT64_MAX) const;
   void send_again_at_once(Range range);
 
   UnsentBytes unsent_;

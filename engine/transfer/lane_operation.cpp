@@ -47,9 +47,9 @@ void LaneOperation::queue_on_all_lanes() {
                                                      lanes.size());
 }
 
-Chunk LaneOperation::take_chunk() {
+Chunk LaneOperation::take_chunk(std::uint64_t most_load) {
   table_->registry.moves(record);
-  Chunk chunk = cut_next();
+  Chunk chunk = cut_next(most_load);
   chunk.lane_failures = lane_failures_;
   ++in_flight_;
   is_queued_ = wants_dispatch();

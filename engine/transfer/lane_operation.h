@@ -13,13 +13,13 @@ class LaneOperation : public Operation, public LaneWork {
 
   bool may_be_pulled() const final { return is_queued_ && wants_dispatch(); }
   bool is_final() const final { return done(); }
-  Chunk take_chunk() final;
+  Chunk take_chunk(std::uint64_t most_load) final;
   void chunk_cut_off() final;
   void chunk_abandoned(const Error& loss) final;
 
  protected:
   /// The next chunk, which it counts as handed out.
-  virtual Chunk cut_next() = 0;
+  virtual Chunk cut_next(std::uint64_t most_load) = 0;
   /// Checks it against the terms that came with the claim on its lease.
   virtual Status check(const LeaseTerms& terms) const = 0;
 

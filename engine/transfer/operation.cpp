@@ -25,6 +25,7 @@ std::string Operation::describe() const { return "message to"; }
 Status Operation::submit(Seconds deadline) {
   TransferRegistry& registry = table_->registry;
   RAILIO_TRY(runtime().check_open());
+  if (!concerns_lease()) RAILIO_TRY(to_status(peer().draining()));
   RAILIO_TRY(to_status(peer().ended()));
   RAILIO_TRY(admit());
   if (!(deadline.count() > 0))
@@ -216,6 +217,7 @@ void Operation::retire() {
     if (table->abandoned.size() == 0) table->registry.runtime.defer_all(table->on_fenced);
   }
   if (job.lease != 0) table->claims.remove(job.lease, job.id, !error());
+  if (table->on_idle && table->operations.empty()) std::exchange(table->on_idle, nullptr)();
   table->peer.check_progress();
 }
 

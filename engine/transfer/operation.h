@@ -76,6 +76,7 @@ class Operation : public Outcome,
   };
 
   virtual Status admit() const;
+  virtual bool concerns_lease() const { return job.lease != 0; }
   /// For a profiler.
   virtual std::string describe() const;
   virtual void on_submitted() {}
@@ -143,6 +144,7 @@ class LeaseRenewal final : public Operation {
 
  private:
   Status admit() const override { return {}; }
+  bool concerns_lease() const override { return true; }
   // It touches no memory, so there is nothing to wait for.
   void on_stop() override {
     notice_ = Notice::none, failure_ = failure_.value_or(stopped_.value());

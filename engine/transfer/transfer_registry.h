@@ -32,6 +32,7 @@ class TransferRegistry {
   /// Called whenever part of the operation is sent.
   void moves(TransferRecord& record);
   void ended(TransferRecord& record, const std::optional<Error>& failure);
+  bool is_idle() const { return unfinished_ == 0; }
   std::uint64_t last_id() const { return last_id_; }
 
   Runtime& runtime;

@@ -82,6 +82,8 @@ struct TransferTable {
   const Task hold_changed;
   /// Deferred once nothing is abandoned.
   std::vector<Task> on_fenced;
+  /// If it is set, it is called once, when no operation is left.
+  Task on_idle;
   NotificationBudget notifications;
   std::uint64_t last_notification = 0;
   /// Where the next transfer starts among its session's lanes.

@@ -63,6 +63,7 @@ struct Chunk {
   }
   const RegionPair& regions() const { return job->pairs[pair]; }
 
+  bool has_last_byte() const { return range.size() > 0 && range.end == job->plan.bytes; }
   /// What it counts for in a lane's window.
   std::uint64_t load() const { return (range.size() + (1U << load_shift) - 1) >> load_shift; }
 

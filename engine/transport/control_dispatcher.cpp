@@ -1,5 +1,7 @@
 #include "engine/transport/control_dispatcher.h"
 
+#include <future>
+
 #include "engine/transport/wire.h"
 
 namespace railio::detail {
@@ -28,14 +30,25 @@ class ConnectionLane final : public StreamLane {
 
 }  // namespace
 
-Result<control::Address> ControlDispatcher::listen(const control::Address& address,
-                                                   control::Plane::Identity identity,
-                                                   Observer& arrivals) {
-  auto plane = control::Plane::create(network_, runtime_.random, address, std::move(identity));
+control::Keys ControlDispatcher::keys_for(const std::string& key) const {
+  const Options& options = runtime_.options;
+  control::Keys keys = key == *options.secret ? *options.old_secrets : control::Keys();
+  keys.insert(keys.begin(), key);
+  return keys;
+}
+
+Result<const control::Listener*> ControlDispatcher::listen(const control::Address& address,
+                                                           const std::string& key,
+                                                           control::Introduction introduction,
+                                                           Observer& arrivals) {
+  network_->limit_to(*runtime_.options.interfaces);
+  const Duration timeout = std::chrono::ceil<Duration>(*runtime_.options.connect_timeout);
+  auto plane = control::Plane::create(network_, runtime_.random, address,
+                                      {std::move(introduction), keys_for(key), timeout});
   if (!plane) return fail(to_error(plane.error()));
   plane_ = std::move(*plane);
   arrivals_ = &arrivals;
-  return plane_->address();
+  return &plane_->listener();
 }
 
 void ControlDispatcher::post(std::function<void(control::Plane&)> call) {
@@ -48,7 +61,8 @@ ConnectionId ControlDispatcher::dial(const control::Endpoint& endpoint, std::uin
                                      std::shared_ptr<Observer> observer) {
   const ConnectionId id = plane_->reserve();
   hand_over(id, std::move(observer));
-  const control::Plane::Dial dial{{endpoint.address}, endpoint.key, endpoint.incarnation, joins};
+  const control::Plane::Dial dial{
+      {endpoint.address}, keys_for(endpoint.key), endpoint.incarnation, joins};
   if (network_->is_resolved(endpoint.address)) {
     start(id, dial);
   } else {
@@ -74,7 +88,7 @@ void ControlDispatcher::resolve_next() {
   auto next = unresolved_->extract(unresolved_->begin());
   auto found = std::make_shared<control::Expected<std::vector<control::Address>>>();
   runtime_.offload(
-      [this, found, name = next.mapped().addresses.front()] { *found = network_->resolve(name); },
+      [this, found, name = next.mapped().addresses.front()] { *found = resolve(name); },
       [this, found, id = next.key(), dial = next.mapped()]() mutable {
         --*resolving_;
         resolve_next();
@@ -83,6 +97,23 @@ void ControlDispatcher::resolve_next() {
         dial.addresses = std::move(**found);
         start(id, std::move(dial));
       });
+}
+
+// Nothing can interrupt getaddrinfo, so it runs on a thread that a closing engine can leave behind.
+control::Expected<std::vector<control::Address>> ControlDispatcher::resolve(
+    const control::Address& name) const {
+  using Found = control::Expected<std::vector<control::Address>>;
+  const auto task = std::make_shared<std::packaged_task<Found()>>(
+      [network = network_, name] { return network->resolve(name); });
+  std::future<Found> found = task->get_future();
+  auto thread = start_thread("railio-resolver", [task] { (*task)(); });
+  if (!thread) return control::fault(control::Reason::exhausted, thread.error().message);
+  while (found.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
+    if (!are_look_ups_abandoned_ && !runtime_.has_failed()) continue;
+    thread->detach();
+    return control::fault(control::Reason::timed_out, "the look-up of its name was abandoned");
+  }
+  return found.get();
 }
 
 void ControlDispatcher::send(ConnectionId id, const control::Message& message) {

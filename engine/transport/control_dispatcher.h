@@ -16,9 +16,11 @@ class ControlDispatcher final : Observer {
   ControlDispatcher(Runtime& runtime, std::shared_ptr<control::Network> network)
       : runtime_(runtime), network_(std::move(network)) {}
 
-  /// Gives the address at which it listens.
-  Result<control::Address> listen(const control::Address& address,
-                                  control::Plane::Identity identity, Observer& arrivals);
+  /// Gives the listener, which is for the caller to look at only until the workers start.
+  Result<const control::Listener*> listen(const control::Address& address, const std::string& key,
+                                          control::Introduction introduction, Observer& arrivals);
+  /// For a closing engine, from any thread.
+  void abandon_look_ups() { are_look_ups_abandoned_ = true; }
 
   /// `observer` is held until the connection ends or is handed over.
   ConnectionId dial(const control::Endpoint& endpoint, std::uint64_t joins,
@@ -54,6 +56,8 @@ class ControlDispatcher final : Observer {
   void deliver(ConnectionId id, Call call);
   void start(ConnectionId id, control::Plane::Dial dial);
   void resolve_next();
+  control::Expected<std::vector<control::Address>> resolve(const control::Address& name) const;
+  control::Keys keys_for(const std::string& key) const;
 
   Runtime& runtime_;
   const std::shared_ptr<control::Network> network_;
@@ -61,6 +65,7 @@ class ControlDispatcher final : Observer {
   /// Used only from the tasks of Runtime::control_output, or with those excluded.
   std::unique_ptr<control::Plane> plane_;
   std::atomic<bool> is_stepping_ = false;
+  std::atomic<bool> are_look_ups_abandoned_ = false;
   std::atomic<TimePoint> next_due_ = TimePoint::min();
   bool needs_polling_ = false;
 

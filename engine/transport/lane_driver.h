@@ -40,6 +40,7 @@ class TargetHost {
   /// For a frame that names a lease.
   virtual ChunkResult<std::shared_ptr<LeaseEntry>> enter_lease(std::uint64_t lease) = 0;
   virtual Status deliver(std::uint64_t number, std::uint64_t lease, ByteView payload) = 0;
+  virtual void count_served(std::uint64_t /*bytes*/, std::uint64_t /*transfers*/) {}
 };
 
 }  // namespace railio::detail

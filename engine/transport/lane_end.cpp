@@ -15,10 +15,14 @@ LaneEnd::LaneEnd(const LaneContext& context, const Transport& transport, Route r
 void LaneEnd::dial(PeerContext& peer, Request request) {
   peer_ = peer.shared_from_this();
   request_ = std::move(request);
-  spec_.peer_description = peer.introduction().backends[*peer.offer_of(transport_)].description;
+  const PeerRails rails = peer.rails_at(*peer.offer_of(transport_));
+  spec_.peer_description = rails.description;
   if (!transport_.needs_connection)
     return on_helper([this] { return make_lane(); }, &LaneEnd::send_request);
-  connection_ = peer.dial_again(shared_from_this());
+  const auto ends =
+      catching([&] { return transport_.backend->connection_for(spec_.route, rails); });
+  if (!ends) return give_up(ends.error());
+  connection_ = peer.dial_again(shared_from_this(), *ends);
 }
 
 void LaneEnd::accept(Bytes address, std::unique_ptr<StreamLane> connection) {

@@ -41,9 +41,11 @@ struct LaneHeader {
   };
 
   static constexpr std::uint8_t must_claim = 0x80;
+  static constexpr std::uint8_t ends_transfer = 0x81;
 
   Kind kind{};
-  /// In an answer: an ErrorCode, `must_claim`, or 0. In `borrow`: a MemoryKind.
+  /// In an answer: an ErrorCode, `must_claim`, or 0. In `borrow`: a MemoryKind. In a stream's
+  /// `write` or `read`: `ends_transfer` if it has its transfer's last byte.
   std::uint8_t code = 0;
   /// A notification's payload, or an error's text.
   std::uint16_t text_bytes = 0;

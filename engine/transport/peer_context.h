@@ -58,11 +58,19 @@ class PeerContext : public std::enable_shared_from_this<PeerContext> {
     return fail(ErrorCode::unsupported, "the peer cannot use it ({})", offer->unavailable);
   }
 
+  /// Its side of the backend at that position.
+  PeerRails rails_at(std::size_t offer) const {
+    return {introduction_.backends[offer].rails, introduction_.backends[offer].description,
+            reached_.host, local_host_};
+  }
+
   PeerState state() const { return state_; }
   /// Why the peer takes no more work.
   const std::optional<Error>& ended() const { return *ended_; }
   /// Set once the control link is given up, so that no fence can be had.
   const std::optional<Error>& lost() const { return *lost_; }
+  /// Set once the peer drains: the error for new work that none of its leases covers.
+  const std::optional<Error>& draining() const { return *draining_; }
   virtual bool needs_lanes() const { return !ended(); }
 
   bool try_send(const control::Message& message) { return !lost() && transmit(message); }
@@ -77,7 +85,12 @@ class PeerContext : public std::enable_shared_from_this<PeerContext> {
 
   virtual void lose(const Error& cause) = 0;
   /// A further connection to an outbound peer, for a lane.
-  virtual ConnectionId dial_again(const std::shared_ptr<Observer>& /*observer*/) { return 0; }
+  virtual ConnectionId dial_again(const std::shared_ptr<Observer>& /*observer*/,
+                                  const ConnectionEnds& /*ends*/) {
+    return 0;
+  }
+  /// Called when a lane has failed, which the control connection may have done too.
+  virtual void check_link() {}
   /// Called by a part that has finished work which a closing peer may be waiting for.
   void check_progress() {
     if (state_ == PeerState::connected || std::exchange(is_advance_queued_, true)) return;
@@ -105,6 +118,11 @@ class PeerContext : public std::enable_shared_from_this<PeerContext> {
   StateMachine<PeerState> state_{PeerState::disconnected};
   Guarded<std::optional<Error>> ended_;
   Guarded<std::optional<Error>> lost_;
+  Guarded<std::optional<Error>> draining_;
+  /// For an outbound peer: the address that answered. A name with several must not send lanes to
+  /// another host.
+  control::Address reached_;
+  std::string local_host_;
 
  private:
   const std::string label_;

@@ -39,11 +39,22 @@ inline void count(RailCounters::Counter& counter, std::uint64_t amount = 1) {
   counter.fetch_add(amount, std::memory_order_relaxed);
 }
 
+/// What peers have moved, as one rail's or one peer's share.
+struct ServedCounters {
+  RailCounters::Counter bytes, transfers;
+
+  void add(std::uint64_t more_bytes, std::uint64_t more_transfers) {
+    count(bytes, more_bytes);
+    count(transfers, more_transfers);
+  }
+};
+
 struct Rail {
   explicit Rail(RailInfo port) : info(std::move(port)) {}
 
   const RailInfo info;
   RailCounters counters{};
+  ServedCounters served{};
   Guarded<std::map<Path, PathStats>> paths;
   Guarded<bool> is_down{false};
 };

@@ -17,6 +17,8 @@ class RateEstimator {
     Duration stall_timeout{};
     /// Between suspecting a stall and declaring it.
     Duration grace{};
+    /// Whether chunks shrink with the window, so that a slow lane holds little of a transfer.
+    bool sizes_chunks = false;
   };
 
   explicit RateEstimator(Limits limits) : limits_(limits) {}
@@ -30,6 +32,7 @@ class RateEstimator {
   /// 0 until it is known.
   double bytes_per_second() const { return seconds_ > 0 ? bytes_ / seconds_ : 0; }
   std::uint64_t window() const;
+  std::uint64_t largest_chunk() const { return limits_.sizes_chunks ? window() / 4 : UINT64_MAX; }
 
   /// Raises the stall timeout, while the lane has work that cannot be retried. 0 restores it.
   void allow_silence(Duration time) { allowed_silence_ = time; }

@@ -26,7 +26,7 @@ class Registrar {
   Status inspect(RegionState& region, bool may_write);
   Status prepare(RegionState& region);
   topology::Costs costs(const MemoryLocation& location, const Transport& transport) const {
-    return placement_.locality().costs(location, transport.rails.infos());
+    return transport.costs(placement_.locality(), location);
   }
   bool register_for_nic_atomics(RegionState& region);
   Status register_with_backends(RegionState& region);

@@ -59,11 +59,11 @@ Status AnyLane::connect(ByteView peer_address) const {
               l.send_slots, l.messages, l.write_entries, l.read_entries, l.request_bytes);
 }
 
-Result<std::vector<RailPair>> Transport::pairs(const control::BackendOffer& offer) const {
-  auto found = catching([&] { return backend->pairs({offer.rails, offer.description}); });
+Result<std::vector<RailPair>> Transport::pairs(const PeerRails& peer) const {
+  auto found = catching([&] { return backend->pairs(peer); });
   RAILIO_TRY(found);
   std::erase_if(*found, [&](const RailPair& pair) {
-    return pair.rail >= rails.size() || pair.peer_rail >= offer.rails.size() || pair.lanes == 0 ||
+    return pair.rail >= rails.size() || pair.peer_rail >= peer.names.size() || pair.lanes == 0 ||
            pair.lanes > limits::lanes_per_peer;
   });
   return found;
@@ -74,7 +74,16 @@ control::BackendOffer Transport::offer() const {
           rails.names()};
 }
 
-RateEstimator::Limits Transport::rate_limits(const Options& options, unsigned stall_factor) const {
+RateEstimator::Limits Transport::rate_limits(const Options& options, unsigned stall_factor,
+                                             bool has_other_links) const {
+  if (needs_connection && has_other_links) {
+    // A lost packet costs TCP 200 ms, and must not count as a stall.
+    const Seconds least = *options.stall_timeout == Seconds(0)
+                              ? Seconds(0)
+                              : std::max(*options.stall_timeout, Seconds(0.3));
+    const auto timeout = std::chrono::ceil<Duration>(least * std::min(stall_factor, 2U));
+    return {128 << 10, *options.window_bytes, timeout, timeout / 8, true};
+  }
   // A stream's answers need the peer's CPU, and perhaps its GPU, so it gets far longer than a NIC.
   const Seconds least = is_one_sided || *options.stall_timeout == Seconds(0)
                             ? *options.stall_timeout

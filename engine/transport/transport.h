@@ -4,6 +4,7 @@
 
 #include "control/messages.h"
 #include "engine/base/available.h"
+#include "engine/memory/locality.h"
 #include "engine/ring/ring_stream.h"
 #include "engine/transport/rail_table.h"
 #include "engine/transport/rate_estimator.h"
@@ -49,10 +50,16 @@ struct Transport {
   LanePath* lane_path = nullptr;
 
   /// The backend's pairs with a peer's offer of it, checked.
-  Result<std::vector<RailPair>> pairs(const control::BackendOffer& offer) const;
+  Result<std::vector<RailPair>> pairs(const PeerRails& peer) const;
+  topology::Costs costs(const Locality& locality, const MemoryLocation& location) const {
+    return needs_connection ? locality.stream_costs(location, rails.infos())
+                            : locality.costs(location, rails.infos());
+  }
   control::BackendOffer offer() const;
-  /// `stall_factor` stretches the stall timeout.
-  RateEstimator::Limits rate_limits(const Options& options, unsigned stall_factor) const;
+  /// `stall_factor` stretches the stall timeout. With `has_other_links`, lanes between other rails
+  /// share the lane's work, and could take it over.
+  RateEstimator::Limits rate_limits(const Options& options, unsigned stall_factor,
+                                    bool has_other_links = false) const;
   /// Shared memory comes as a stream, unless `spec` has a size for it. May block.
   Result<AnyLane> open_lane(LaneSpec spec) const;
   /// A lane that only passes descriptors, and that no worker runs. May block.

@@ -65,6 +65,8 @@ inline Status check(const control::Introduction& introduction) {
     return wrong("the name's length", introduction.name.size());
   if (introduction.incarnation == 0) return wrong("the incarnation", 0);
   if (introduction.frame_bytes < 4096) return wrong("frame_bytes", introduction.frame_bytes);
+  if (introduction.hosts.size() > 4 * limits::rails)
+    return wrong("the count of addresses", introduction.hosts.size());
   for (const control::BackendOffer& offer : introduction.backends) {
     if (offer.rails.size() > limits::rails) return wrong("the count of rails", offer.rails.size());
   }

@@ -131,6 +131,11 @@ void bind_engine(nb::module_& module) {
   load_event_classes();
   bind_lease(module);
   module.def("create_engine", create_engine);
+  module.def("metrics", [](const nb::list& held) {
+    std::vector<IOEngine> engines;
+    for (const nb::handle engine : held) engines.push_back(*nb::cast<const Engine&>(engine));
+    return metrics(engines);
+  });
 
   using Self = const Engine&;
   const auto any = nb::arg().none();
@@ -146,11 +151,11 @@ void bind_engine(nb::module_& module) {
            any)
       .def(
           "connect",
-          [](Self self, std::string_view endpoint, Timeout timeout) {
+          [](Self self, std::string_view endpoint, Timeout timeout, bool retry) {
             return work_of(self->connect_async(
-                endpoint, timeout ? std::optional(Seconds(*timeout)) : std::nullopt));
+                endpoint, timeout ? std::optional(Seconds(*timeout)) : std::nullopt, retry));
           },
-          typed, any)
+          typed, any, typed)
       .def(
           "attach",
           [](Self self, nb::handle descriptor) {
@@ -169,6 +174,7 @@ void bind_engine(nb::module_& module) {
       .def("step", [](Self self) { return without_gil([&] { return self->step(); }); })
       .def("stats", [](Self self) { return dict_of(self->stats()); })
       .def("metrics", [](Self self) { return self->metrics(); })
+      .def("drain", [](Self self) { return Work{self->drain_async()}; })
       .def("close", [](Self self) {
         without_gil([&] { self->close(); });
         release_kept_objects();

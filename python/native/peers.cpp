@@ -43,6 +43,7 @@ void bind_peers(nb::module_& module) {
   nb::class_<Peer>(module, "Peer")
       .def("name", [](const Peer& peer) { return to_text(peer.name()); })
       .def("id", &Peer::id)
+      .def("address", &Peer::address)
       .def("alive", &Peer::alive)
       .def("same_as", &Peer::operator==)
       .def("region",

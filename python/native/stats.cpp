@@ -60,6 +60,7 @@ nb::dict dict_of(const Stats& stats) {
   for (const RailStats& rail : stats.rails) rails.append(rail_dict(rail));
   for (const PeerStats& peer : stats.peer_states) peers.append(peer_dict(peer));
   nb::dict dict = figures_of(stats, engine_figures);
+  dict["version"] = to_text(version());
   dict["errors"] = errors;
   dict["rails"] = rails;
   dict["peer_states"] = peers;

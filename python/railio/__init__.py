@@ -6,7 +6,7 @@ Start with `IOEngine`. Every call is safe from any thread.
 from . import _native
 from ._channel import Channel, Listener, Message
 from ._completion import Completion, Pending, Transfer, TransferTimes, wait_all, wait_all_async
-from ._engine import IOEngine
+from ._engine import IOEngine, metrics
 from ._errors import Error, ErrorCode
 from ._events import Event, Finished, Notification, PeerLost
 from ._how import After, How, Pages
@@ -41,6 +41,7 @@ __all__ = [
     "Session",
     "Transfer",
     "TransferTimes",
+    "metrics",
     "wait_all",
     "wait_all_async",
 ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from . import _native, _process
 from ._channel import Listener, retry
-from ._completion import Pending, Transfer
+from ._completion import Completion, Pending, Transfer
 from ._errors import invalid
 from ._events import Event
 from ._how import Bytes, How, Integers, Pages, native_after, native_pages, seconds, text
@@ -37,7 +37,10 @@ def _option_text(option: str, value: object) -> str:
     if isinstance(value, bytes):
         raise invalid(f"option {option}: it takes text, not bytes")
     if isinstance(value, Iterable) and not isinstance(value, str):
-        names = ",".join(map(str, value))
+        items = [str(item) for item in value]
+        if option == "old_secrets" and any("," in item for item in items):
+            raise invalid("option old_secrets: a secret with a comma cannot be listed")
+        names = ",".join(items)
         if not names and option in ("backends", "nics"):
             raise invalid(f"option {option}: the list is empty; None allows all")
         return names
@@ -187,20 +190,31 @@ class IOEngine:
 
     @overload
     def connect(
-        self, endpoint: str, timeout: float | None = None, *, wait: Literal[True] = True
+        self,
+        endpoint: str,
+        timeout: float | None = None,
+        retry: bool = False,
+        *,
+        wait: Literal[True] = True,
     ) -> Peer: ...
     @overload
     def connect(
-        self, endpoint: str, timeout: float | None = None, *, wait: Literal[False]
+        self,
+        endpoint: str,
+        timeout: float | None = None,
+        retry: bool = False,
+        *,
+        wait: Literal[False],
     ) -> Pending[Peer]: ...
     def connect(
-        self, endpoint: str, timeout: float | None = None, *, wait: bool = True
+        self, endpoint: str, timeout: float | None = None, retry: bool = False, *, wait: bool = True
     ) -> Peer | Pending[Peer]:
         """The one `Peer` for that incarnation. The other side need not connect back.
 
-        `timeout` defaults to the option `connect_timeout`, which is 5 seconds.
+        `timeout` defaults to the option `connect_timeout`, which is 5 seconds. With `retry`, an
+        attempt that is refused, or finds no such host, is made again until then.
         """
-        work = self._native.connect(text(endpoint, "an endpoint"), timeout)
+        work = self._native.connect(text(endpoint, "an endpoint"), timeout, bool(retry))
         return Pending(self, work, self._peer_for)._wait_if(wait)
 
     @overload
@@ -402,6 +416,16 @@ class IOEngine:
         """The same figures, as Prometheus text."""
         return self._native.metrics()
 
+    def drain(self, timeout: float | None = None, *, wait: bool = True) -> Completion[None]:
+        """From now on, peers' new work gives `stale` unless it is under a lease.
+
+        It waits until the leases have ended, and no transfer is under way in either direction.
+        """
+        drained: Completion[None] = Completion(self, self._native.drain())
+        if wait:
+            drained.wait(timeout)
+        return drained
+
     def close(self) -> None:
         """Ends all transfers, closes all channels, regions and peers, and gives everything back."""
         self._native.close()
@@ -467,3 +491,12 @@ class IOEngine:
             return next(each for each in remotes if isinstance(each, RemoteRegion))._native.peer()
 
         return Submitter(self, pairing, peer)
+
+
+def metrics(engines: Iterable[IOEngine] | None = None) -> str:
+    """One Prometheus page for several engines: by default, all the open ones of this process."""
+    chosen = _process.engines() if engines is None else list(engines)
+    for engine in chosen:
+        if not isinstance(engine, IOEngine):
+            raise invalid(f"metrics takes engines, not {type(engine).__name__}")
+    return _native.metrics([e._native for e in chosen if isinstance(e, IOEngine) and not e.closed])

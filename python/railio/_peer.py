@@ -40,6 +40,11 @@ class Peer:
         return self._native.id()
 
     @property
+    def address(self) -> str:
+        """The `host:port` at which the control connection has reached it."""
+        return self._native.address()
+
+    @property
     def alive(self) -> bool:
         """False while it is lost. It and its regions and sessions work again if it comes back."""
         return self._native.alive()

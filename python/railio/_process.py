@@ -46,10 +46,14 @@ class Process:
             if self._drain_thread is None:
                 stop = os.eventfd(0)
                 thread = threading.Thread(
-                    target=self._run_drain_thread, args=(stop,), name="railio-courier", daemon=True
+                    target=self._run_drain_thread, args=(stop,), name="railio-log", daemon=True
                 )
                 thread.start()
                 self._drain_thread = thread, stop
+
+    def engines(self) -> list[Closable]:
+        with self._lock:
+            return list(self._engines)
 
     def exit(self) -> None:
         """Closes the engines while the memory of their regions is still there."""
@@ -81,6 +85,10 @@ _process = Process()
 
 def add_engine(engine: Closable) -> None:
     _process.add(engine)
+
+
+def engines() -> list[Closable]:
+    return _process.engines()
 
 
 def _reset_after_fork() -> None:

@@ -147,7 +147,56 @@ def test_a_peer_that_is_not_there():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        result = railio(*DOCTOR_ON_TCP, "--connect", address, RAILIO_SECRET="shared")
+        result = railio(*DOCTOR_ON_TCP, "--connect", address, RAILIO_SECRET="a secret of the tests")
     finding = json.loads(result.stdout)["findings"][-1]
     assert (result.returncode, finding["health"]) == (1, "broken")
     assert "refused" in finding["text"]
+
+
+def nccl_dump(*hosts):
+    """Each host is a list of its <net> elements' attributes."""
+    cpus = ""
+    for number, nets in enumerate(hosts):
+        cpus += f'<cpu host_hash="0x{number}" numaid="0"><pci busid="0000:01:00.0"><gpu/></pci>'
+        for slot, net in enumerate(nets, 16):
+            cpus += (
+                f'<pci busid="0000:{slot:x}:00.0" class="0x020700"><nic><net {net}/></nic></pci>'
+            )
+        cpus += "</cpu>"
+    return f'<system version="1">{cpus}</system>'.encode()
+
+
+def nics_in(content, *arguments):
+    result, _ = topo_of(content, "--json", *arguments)
+    assert result.returncode == 0, result.stderr
+    return [nic["name"] for nic in json.loads(result.stdout)["nics"]]
+
+
+def test_a_dump_with_several_hosts_and_a_socket_interface():
+    host = ['name="mlx5_0" port="1"', 'name="eth0" port="0"']
+    assert nics_in(nccl_dump(host, host)) == ["mlx5_0"]
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "nics=^=mlx5_0,mlx5_1",
+        "nics==mlx5_10,bnxt_re0",
+        "nics=mlx5_10:1, bnxt,",
+        "exclude_nics=mlx5_0:1;mlx5_1:1",
+        "exclude_nics=^mlx5_0,mlx5_1",
+        'exclude_nics="mlx5_[01]"',
+        'exclude_nics=["mlx5_0", "mlx5_1"]',
+        "exclude_nics=['mlx5_0', 'mlx5_1']",
+    ],
+)
+def test_nic_lists_as_people_paste_them(option):
+    dump = nccl_dump([f'name="{name}"' for name in ("mlx5_0", "mlx5_1", "mlx5_10", "bnxt_re0")])
+    assert nics_in(dump, "-o", option) == ["mlx5_10", "bnxt_re0"]
+    assert nics_in(dump, "-o", "nics=^mlx5") == ["bnxt_re0"]
+
+
+@pytest.mark.parametrize("names", ["mlx5_0,^mlx5_1", "{mlx5_0}", "$NICS", "mlx5_[0"])
+def test_what_cannot_be_a_name_is_refused(names):
+    result, _ = topo_of(nccl_dump(['name="mlx5_0"']), "-o", f"exclude_nics={names}")
+    assert result.returncode != 0 and "cannot be a name" in result.stderr

@@ -20,7 +20,7 @@ LAUNCHERS = {
 }
 
 
-def launch(variables, size, *arguments, secret="shared"):
+def launch(variables, size, *arguments, secret="a secret of the tests"):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     ranks = []

@@ -207,5 +207,23 @@ TEST_CASE("every rail takes a share of a large piece, and of small transfers", "
   CHECK(std::ranges::min(bytes) >= total / bytes.size() / 2);
 }
 
+TEST_CASE("the target counts what it has served, by peer and by rail", "[conformance]") {
+  Bed bed;
+  Pairing p(bed);
+  check_both_ways(p);
+  const auto served = [&] {
+    const Stats stats = p.target.stats();
+    std::array<std::uint64_t, 4> sums{};
+    for (const RailStats& rail : stats.rails)
+      sums[0] += rail.served_bytes, sums[1] += rail.served_transfers;
+    for (const PeerStats& peer : stats.peer_states)
+      sums[2] += peer.served_bytes, sums[3] += peer.served_transfers;
+    return sums;
+  };
+  const std::uint64_t size = p.local[0].size();
+  CHECK(eventually([&] { return served()[0] >= size; }));
+  CHECK(served() == std::array<std::uint64_t, 4>{size, 2, size, 2});
+}
+
 }  // namespace
 }  // namespace railio::test

@@ -71,12 +71,13 @@ TEST_CASE("version 1 of a descriptor is read", "[unit]") {
 
 TEST_CASE("each control message is written and read", "[unit]") {
   const Bytes b = {std::byte{9}};
-  const Introduction who{"n", 2, 3, true, {{"t", b, "u", {"r"}}}, {"f"}, 5, 6};
+  const Introduction who{"n", 2, 3, true, {{"t", b, "u", {"r"}}}, {"f"}, 5, 6, {"h"}, true};
   const std::vector<std::pair<control::Message, std::string>> messages = {
       {Hello{"railio", 1, 2, 3, b}, "920095a67261696c696f010203c40109"},
       {Challenge{1, b}, "92019201c40109"},
-      {Proof{b, who, 4}, "920293c4010998a16e0203c39194a174c40109a17591a17291a166050604"},
-      {Welcome{b, who, 4}, "920393c4010998a16e0203c39194a174c40109a17591a17291a166050604"},
+      {Proof{b, who, 4, {b}},
+       "920294c401099aa16e0203c39194a174c40109a17591a17291a166050691a168c30491c40109"},
+      {Welcome{b, who, 4}, "920393c401099aa16e0203c39194a174c40109a17591a17291a166050691a168c304"},
       {Refusal{2, "x"}, "92049202a178"},
       {Goodbye{}, "920590"},
       {FindRegions{1, 2, "x"}, "9206930102a178"},
@@ -128,8 +129,11 @@ TEST_CASE("each control message is written and read", "[unit]") {
       {Unmap{1}, "92279101"},
       {Unmapped{1}, "92289101"},
       {Begin{1, {2}}, "922992019102"},
-      {Begun{{2}}, "922a919102"},
-      {LeaseStands{1}, "922b9101"}};
+      {Begun{{2}, true}, "922a929102c3"},
+      {LeaseStands{1}, "922b9101"},
+      {Draining{}, "922c90"},
+      {Drained{}, "922d90"},
+      {Served{"t", 1, 2, 3}, "922e94a174010203"}};
   REQUIRE(messages.size() == std::variant_size_v<control::Message>);
   for (const auto& [message, wire] : messages) {
     CHECK(encoded(message) == wire);
@@ -195,8 +199,8 @@ TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[u
   const auto step = [](Handshake& end, const control::Message& message) {
     return end.receive(message).value().value();
   };
-  Handshake dialler = Handshake::dialler(key, {"dialler", 8, 4096, true, {}}, 7, 0, ones);
-  Handshake listener = Handshake::listener(key, self, 5, ones);
+  Handshake dialler = Handshake::dialler({key}, {"dialler", 8, 4096, true, {}}, 7, 0, ones);
+  Handshake listener = Handshake::listener({key}, self, 5, ones);
   const control::Message proof = step(dialler, step(listener, dialler.hello()));
   CHECK(hex(std::get<Proof>(proof).mac) ==
         "5eb4dcca3c39d181f7d93c5b44cdd1f705413ec915c2c29cdf2c2e2ce0d544c6");
@@ -211,18 +215,18 @@ TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[u
           Reason::denied);
   }
   SECTION("a proof played again") {
-    Handshake later = Handshake::listener(key, self, 6, system_random());
+    Handshake later = Handshake::listener({key}, self, 6, system_random());
     step(later, dialler.hello());
     CHECK(later.receive(proof).error().reason == Reason::denied);
   }
   SECTION("a message out of turn") {
-    CHECK(Handshake::listener(key, self, 6, ones).receive(proof).error().reason ==
+    CHECK(Handshake::listener({key}, self, 6, ones).receive(proof).error().reason ==
           Reason::malformed);
   }
   SECTION("a dialler of version 1") {
     Hello hello = dialler.hello();
     hello.oldest = hello.newest = 1;
-    const Fault refusal = Handshake::listener(key, self, 6, ones).receive(hello).error();
+    const Fault refusal = Handshake::listener({key}, self, 6, ones).receive(hello).error();
     CHECK(refusal.reason == Reason::unsupported);
     CHECK_THAT(refusal.text, ContainsText("version 1, and the listener version 3"));
   }
@@ -235,10 +239,10 @@ TEST_CASE("each end of a handshake proves the key, and a proof serves once", "[u
   SECTION("a newer dialler") {
     Hello hello = dialler.hello();
     hello.newest = 9;
-    Handshake fresh = Handshake::listener(key, self, 6, ones);
+    Handshake fresh = Handshake::listener({key}, self, 6, ones);
     CHECK(std::get<Challenge>(step(fresh, hello)).version == protocol_version);
     hello.oldest = 8;
-    CHECK(Handshake::listener(key, self, 6, ones).receive(hello).error().reason ==
+    CHECK(Handshake::listener({key}, self, 6, ones).receive(hello).error().reason ==
           Reason::unsupported);
   }
 }

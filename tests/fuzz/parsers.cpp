@@ -27,7 +27,7 @@ struct TapeStream final : control::Stream {
 /// readers.
 bool control_messages(ByteView bytes) {
   control::FramedStream stream(std::make_unique<TapeStream>(bytes));
-  auto handshake = control::Handshake::listener("key", {}, 1, [] { return 4U; });
+  auto handshake = control::Handshake::listener({"key"}, {}, 1, [] { return 4U; });
   for (bool any = false;; any = true) {
     const auto received = stream.receive(control::FramedStream::handshake_message_bytes);
     if (!received || !*received) return any;

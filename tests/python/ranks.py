@@ -43,7 +43,9 @@ class Server(contextlib.ExitStack):
         for rank in range(ranks):
             self.heads.append(heads_of(rank, ranks, heads))
             view, buffers, layers = cache(order, blocks, len(self.heads[-1]))
-            engine = railio.IOEngine(f"tp{rank}", **{"secret": "s", "fence_timeout": 0.3} | given)
+            engine = railio.IOEngine(
+                f"tp{rank}", **{"secret": "a secret of the tests", "fence_timeout": 0.3} | given
+            )
             worker = Worker(engine, buffers, Layout(rank, ranks, layers=layers, **layout), True, 20)
             self.callback(worker.close)
             self.workers.append(worker)

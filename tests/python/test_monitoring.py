@@ -121,3 +121,37 @@ def test_each_transfer_is_a_range(python, tmp_path, name, file, start, stop):
 def test_a_wrong_tracer_is_an_error():
     with fails("invalid_argument", "option trace"):
         railio.IOEngine("a", trace="dtrace")
+
+
+def test_a_server_sees_its_own_load(link, backend):
+    railio.wait_all([link.session.write(0, 0, 1234), link.session.read(0, 0, 66)])
+    stats, samples = link.owner.stats(), samples_of(link.owner)
+    (rail,), (peer,) = stats["rails"], stats["peer_states"]
+    for part in rail, peer:
+        assert (part["served_bytes"], part["served_transfers"]) == (1300, 2)
+    assert rail["state"] == "working" and rail["inbound_lanes"] > 0
+    assert samples["railio_rail_served_bytes_total", backend, rail["name"]] == 1300
+    assert samples["railio_build_info", railio.__version__] == 1
+    assert (stats["version"], stats["registered_bytes"]) == (railio.__version__, link.target.size)
+    link.region.close()
+    assert link.owner.stats()["registered_bytes"] == 0
+
+
+def test_several_engines_give_one_page(link):
+    with railio.IOEngine("owner") as namesake:
+        engines = [link.owner, link.writer, namesake, namesake]
+        families = list(text_string_to_metric_families(railio.metrics(engines)))
+        assert len({family.name for family in families}) == len(families)
+        series = [(s.name, *s.labels.items()) for family in families for s in family.samples]
+        assert len(set(series)) == len(series)
+        assert [each[0] for each in series].count("railio_regions") == 3
+        assert f'engine_id="{namesake.id:016x}"' in railio.metrics()
+
+
+def test_an_unknown_variable_gets_a_warning_with_the_nearest_name(monkeypatch, caplog):
+    monkeypatch.setenv("RAILIO_EXCLUDE_NIC", "private")
+    monkeypatch.setenv("RAILIO_WORKERS", "1")
+    railio.IOEngine("engine").close()
+    (line,) = eventually(lambda: caplog.messages)
+    assert "RAILIO_EXCLUDE_NIC is no option" in line and "nearest is RAILIO_EXCLUDE_NICS" in line
+    assert "private" not in line

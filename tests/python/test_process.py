@@ -155,7 +155,7 @@ def test_logs_follow_the_logger(caplog):
     with caplog.at_level(logging.INFO, "railio"), railio.IOEngine("logged") as owner:
         assert any("logged: listening at" in line for line in caplog.messages)
         caplog.clear()
-        with railio.IOEngine("stranger", secret="not the key") as stranger, fails("denied"):
+        with railio.IOEngine("stranger", secret="this is not the key") as stranger, fails("denied"):
             stranger.connect(f"{owner.host}:{owner.port}")
         # This one comes from the engine's own thread, with no call to deliver it.
         eventually(lambda: any(line.startswith("logged: ") for line in caplog.messages))

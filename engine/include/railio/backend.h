@@ -75,6 +75,8 @@ struct RailInfo {
   double bytes_per_second = 0;
   /// On the direct path, for small requests. With 0, it is taken for a usual NIC.
   double requests_per_second = 0;
+  /// Its NUMA node, or -1. It counts only for a device that hwloc does not list as a NIC.
+  int numa = -1;
 };
 
 /// A local rail and a peer's that may reach each other. The engine chooses among such pairs, and
@@ -87,6 +89,8 @@ struct RailPair {
   bool same_subnet = false;
   /// Of two pairs that are otherwise equal, the one with more is likelier to be one rail.
   std::uint32_t affinity = 0;
+  /// It is used only while all the others have failed.
+  bool is_last_resort = false;
 };
 
 /// A peer's side of a backend. It comes from the network: check it.
@@ -94,6 +98,18 @@ struct PeerRails {
   std::vector<std::string> names;
   /// Its Backend::describe().
   Bytes description;
+  /// The IP addresses of the control connection: the peer's end, and this engine's.
+  std::string host{};
+  std::string local_host{};
+};
+
+/// The way that a lane's own connection takes. With no `destination`, that of the control
+/// connection.
+struct ConnectionEnds {
+  std::string interface;
+  /// IP addresses.
+  std::string source;
+  std::string destination;
 };
 
 /// Where a lane runs. Sessions with one peer share the lanes of equal routes.
@@ -175,6 +191,10 @@ class RAILIO_API Backend {
 
   /// Whether each lane starts from a connection to the peer's port.
   virtual bool needs_connection() const { return false; }
+  /// For such a backend, and a route of one of its pairs.
+  virtual Result<ConnectionEnds> connection_for(Route /*route*/, const PeerRails& /*peer*/) const {
+    return ConnectionEnds();
+  }
   /// Whether its lanes are SharedLanes. That it does not reach a peer is no fault, and no
   /// fall-back.
   virtual bool shares_memory() const { return false; }

@@ -75,8 +75,11 @@ class RAILIO_API IOEngine {
   }
 
   /// The one Peer for that incarnation. `timeout` defaults to the option `connect_timeout`.
-  Result<Peer> connect(std::string_view endpoint, std::optional<Seconds> timeout = {}) const;
-  Pending<Peer> connect_async(std::string_view endpoint, std::optional<Seconds> timeout = {}) const;
+  /// With `retry`, an attempt that is refused, or finds no such host, is made again until then.
+  Result<Peer> connect(std::string_view endpoint, std::optional<Seconds> timeout = {},
+                       bool retry = false) const;
+  Pending<Peer> connect_async(std::string_view endpoint, std::optional<Seconds> timeout = {},
+                              bool retry = false) const;
 
   /// The region behind a descriptor, connecting if needed.
   Result<RemoteRegion> attach(ByteView descriptor) const;
@@ -134,6 +137,11 @@ class RAILIO_API IOEngine {
   /// The same figures, as Prometheus text.
   std::string metrics() const;
 
+  /// From now on, peers' new work gives `stale` unless it is under a lease. It waits until the
+  /// leases have ended, and no transfer is under way in either direction, or else gives `timeout`.
+  Status drain(Seconds timeout = forever) const;
+  Completion drain_async() const;
+
   /// Ends all transfers, closes all channels, regions and peers, and gives everything back.
   void close() const;
   /// True once close() has begun, and in a forked child.
@@ -149,5 +157,8 @@ class RAILIO_API IOEngine {
 
   std::shared_ptr<detail::EngineHandle> handle_;
 };
+
+/// One Prometheus page for several engines. Their own pages cannot be joined.
+RAILIO_API std::string metrics(std::span<const IOEngine> engines);
 
 }  // namespace railio

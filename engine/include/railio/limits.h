@@ -35,5 +35,6 @@ inline constexpr std::size_t most_ring_bytes = 1 << 30;
 /// Of one backend.
 inline constexpr std::size_t rails = 64;
 inline constexpr std::size_t gpus = 64;
+inline constexpr std::size_t old_secrets = 8;
 
 }  // namespace railio::limits

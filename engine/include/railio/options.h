@@ -71,6 +71,8 @@ struct RAILIO_API Options {
   Names nics{};
   Text secret{};
   Text advertise{};
+  Names interfaces{};
+  Names old_secrets{};
   Flag fallback = Flag::defaulted(true);
   Option<LogLevel> log_level = Option<LogLevel>::defaulted(LogLevel::warning);
   Text trace{};

@@ -32,6 +32,8 @@ class RAILIO_API Peer {
   const std::string& name() const;
   /// Random for each start of an engine.
   std::uint64_t id() const;
+  /// The "host:port" at which the control connection has reached it.
+  std::string address() const;
   /// False while it is lost. It and its regions and sessions work again if it comes back.
   bool alive() const;
 

@@ -53,7 +53,12 @@ struct RailStats {
   /// Of those lanes, the ones that were closed for making no progress.
   std::uint64_t stalls = 0;
 
-  /// Present counts, of the lanes that this engine has opened.
+  /// What peers have written or read through it. A transfer counts where its last byte went.
+  std::uint64_t served_bytes = 0;
+  std::uint64_t served_transfers = 0;
+
+  /// Present counts: of the lanes that peers have opened, and then of this engine's own.
+  std::uint64_t inbound_lanes = 0;
   std::uint64_t lanes = 0;
   std::uint64_t failed_lanes = 0;
   std::uint64_t chunks_in_flight = 0;
@@ -81,6 +86,9 @@ struct PeerStats {
   std::uint64_t lanes = 0;
   std::uint64_t failed_lanes = 0;
   std::uint64_t transfers = 0;
+  /// What it has written or read here, over this connection.
+  std::uint64_t served_bytes = 0;
+  std::uint64_t served_transfers = 0;
 };
 
 /// Totals since the engine started, but for those after `rails`, which are the present counts.
@@ -115,6 +123,7 @@ struct Stats {
   std::uint64_t transfers_moving = 0;
   std::uint64_t unread_events = 0;
   std::uint64_t regions = 0;
+  std::uint64_t registered_bytes = 0;
   std::uint64_t peers = 0;
   std::uint64_t lanes = 0;
   std::uint64_t channels = 0;
@@ -159,6 +168,7 @@ inline constexpr auto engine_figures = std::to_array<Figure<Stats>>({
     {"transfers_moving", &Stats::transfers_moving, "Transfers that are moving", false},
     {"unread_events", &Stats::unread_events, "Events that wait for poll()", false},
     {"regions", &Stats::regions, "Open regions", false},
+    {"registered_bytes", &Stats::registered_bytes, "Bytes in open regions", false},
     {"peers", &Stats::peers, "Connected peers", false},
     {"lanes", &Stats::lanes, "Open lanes", false},
     {"channels", &Stats::channels, "Open channels", false},
@@ -178,6 +188,9 @@ inline constexpr auto rail_figures = std::to_array<Figure<RailStats>>({
     {"errors", &RailStats::errors, "Lanes that failed"},
     {"flushed", &RailStats::flushed, "Work requests lost behind a failure"},
     {"stalls", &RailStats::stalls, "Lanes closed for making no progress"},
+    {"served_bytes", &RailStats::served_bytes, "Payload that peers moved"},
+    {"served_transfers", &RailStats::served_transfers, "Peers' transfers, by their last byte"},
+    {"inbound_lanes", &RailStats::inbound_lanes, "Lanes that peers have opened", false},
     {"lanes", &RailStats::lanes, "Lanes that are ready", false},
     {"failed_lanes", &RailStats::failed_lanes, "Lanes that have failed and are not back", false},
     {"chunks_in_flight", &RailStats::chunks_in_flight, "Chunks on its lanes", false},
@@ -192,6 +205,8 @@ inline constexpr auto peer_figures = std::to_array<Figure<PeerStats>>({
     {"lanes", &PeerStats::lanes, "Lanes that are ready", false},
     {"failed_lanes", &PeerStats::failed_lanes, "Lanes that have failed and are not back", false},
     {"transfers", &PeerStats::transfers, "Transfers that are not final", false},
+    {"served_bytes", &PeerStats::served_bytes, "Payload that it moved here"},
+    {"served_transfers", &PeerStats::served_transfers, "Its transfers that were served"},
 });
 
 }  // namespace railio

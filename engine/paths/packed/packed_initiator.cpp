@@ -103,6 +103,7 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     header.generation = generation_;
     header.sequence = static_cast<std::uint32_t>(framed_);
     if (chunk.path != Path::mapped) {
+      if (chunk.has_last_byte()) header.code = LaneHeader::ends_transfer;
       chunk.encode(remote_side, remote_, frame->body);
       if (!chunk.is_read()) frame->payload.bind(chunk);
       if (frame->payload.is_in_file() && !read_file(*frame, entry)) return frame;

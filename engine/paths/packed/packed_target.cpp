@@ -64,6 +64,8 @@ class PackedTarget final : public LaneDriver, FrameReader::Handler {
     LaneHeader& header = frame->header;
     std::optional<ChunkError> error =
         frame->is_copy() ? frame->mapped->error() : frame->payload.lost();
+    if (!error && !frame->is_copy() && header.value > 0)
+      host_->count_served(header.value, header.code == LaneHeader::ends_transfer ? 1 : 0);
     if (header.kind == Kind::read && !error) {
       const std::uint64_t bytes = header.value;
       header = header.answer(std::nullopt);

@@ -66,14 +66,15 @@ TEST_CASE("engines on port 0 each get a port, and a taken one is an error", "[tc
 TEST_CASE("with a shared secret, host and port are enough, and nothing shows it", "[tcp]") {
   Bed bed("tcp");
   CapturedLog log;
-  const Options options{.secret = "open sesame", .log_level = LogLevel::debug};
+  const Options options{.secret = "open sesame, open sesame", .log_level = LogLevel::debug};
   Pairing p(bed, {.initiator = options, .target = options});
   const std::string bare = fmt::format("localhost:{}", p.target.port());
   CHECK(p.target.endpoint() ==
         fmt::format("railio1://127.0.0.1:{}/{:016x}", p.target.port(), p.target.id()));
   CHECK(!has(as_text(p.target_regions[0].descriptor()), "sesame"));
   CHECK(must(p.initiator.connect(bare)) == p.peer);
-  const auto refused = bed.engine(Role::initiator, {.secret = "open barley"}).connect(bare);
+  const auto refused =
+      bed.engine(Role::initiator, {.secret = "open barley, open barley"}).connect(bare);
   CHECK_ERROR(denied, "same secret", refused);
   CHECK(!has(describe(refused), "barley"));
   check_both_ways(p);
@@ -82,7 +83,7 @@ TEST_CASE("with a shared secret, host and port are enough, and nothing shows it"
 
 TEST_CASE("a closed port and a mute listener give typed errors", "[tcp]") {
   Bed bed("tcp");
-  const IOEngine engine = bed.engine(Role::initiator, {.secret = "s"});
+  const IOEngine engine = bed.engine(Role::initiator, {.secret = "a secret of the tests"});
   auto mute = control::socket_network()->listen({"127.0.0.1", 0}).value();
   const std::string address = to_string(mute->reachable_at());
   const Pending<Peer> unhurried = engine.connect_async(address, forever);
@@ -159,10 +160,12 @@ TEST_CASE("a peer that vanishes is reported on the passive side", "[tcp]") {
   CHECK((lost.name == "raw" && lost.id == 99 && lost.error.code == ErrorCode::peer_lost));
 }
 
-/// The real network, but for names, which resolve to a closed port first, and only when let.
+/// The real network, but for names, which resolve to a closed port and a silent one first, and
+/// only when let.
 class SlowNames final : public control::Network {
  public:
   std::promise<void> release;
+  std::atomic<int> asked = 0;
 
   control::Expected<std::unique_ptr<control::Listener>> listen(const control::Address& a) override {
     return real_->listen(a);
@@ -172,15 +175,17 @@ class SlowNames final : public control::Network {
     return real_->dial(a);
   }
   control::Expected<std::vector<control::Address>> resolve(const control::Address& a) override {
+    ++asked;
     released_.wait();
     if (a.host == "unknown") return control::fault(control::Reason::unreachable, "no such name");
     const control::Address closed = real_->listen({"127.0.0.1", 0}).value()->reachable_at();
-    return std::vector<control::Address>{closed, {"127.0.0.1", a.port}};
+    return std::vector<control::Address>{closed, mute_->reachable_at(), {"127.0.0.1", a.port}};
   }
 
  private:
   std::shared_future<void> released_ = release.get_future();
   std::shared_ptr<control::Network> real_ = control::socket_network();
+  std::unique_ptr<control::Listener> mute_ = real_->listen({"127.0.0.1", 0}).value();
 };
 
 TEST_CASE("a slow name delays no other peer, and each of its addresses is tried", "[tcp]") {
@@ -188,9 +193,11 @@ TEST_CASE("a slow name delays no other peer, and each of its addresses is tried"
   const auto names = std::make_shared<SlowNames>();
   detail::Platform platform = must(detail::system_platform());
   platform.network = names;
-  const Options options{.backends = {"tcp"}, .secret = "s", .connect_timeout = patience};
+  const Options options{
+      .backends = {"tcp"}, .secret = "a secret of the tests", .connect_timeout = patience};
   const IOEngine a = must(create_engine("initiator", options, std::move(platform)));
-  const IOEngine named = bed.engine(Role::target, {.secret = "s", .advertise = "slow"});
+  const IOEngine named =
+      bed.engine(Role::target, {.secret = "a secret of the tests", .advertise = "slow"});
   const Pending<Peer> slow = a.connect_async(named.endpoint());
   const Pending<Peer> unknown = a.connect_async("unknown:1");
   // More of them than there are helper threads.
@@ -204,6 +211,22 @@ TEST_CASE("a slow name delays no other peer, and each of its addresses is tried"
   CHECK_ERROR(peer_lost, "no such name", unknown.wait(patience));
   Pairing p(bed, {}, a, named);
   check_both_ways(p);
+}
+
+TEST_CASE("an engine closes while a name server is silent", "[tcp]") {
+  const auto names = std::make_shared<SlowNames>();
+  detail::Platform platform = must(detail::system_platform());
+  platform.network = names;
+  {
+    const IOEngine engine =
+        must(create_engine("initiator", {.secret = "a secret of the tests"}, std::move(platform)));
+    const Pending<Peer> pending = engine.connect_async("unknown:1", forever);
+    REQUIRE(eventually([&] { return names->asked > 0; }));
+    engine.close();
+    CHECK_ERROR(closed, "", pending.wait(patience));
+  }
+  names->release.set_value();
+  CHECK(eventually([&] { return names.use_count() == 1; }));
 }
 
 }  // namespace

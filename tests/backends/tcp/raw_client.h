@@ -66,7 +66,7 @@ class RawClient {
   /// Proves the key, and gives the engine's number for this connection.
   std::uint64_t log_in(std::uint64_t joins = 0) {
     auto handshake =
-        control::Handshake::dialler(endpoint_.key, {"raw", 99, 1 << 20, true, {}},
+        control::Handshake::dialler({endpoint_.key}, {"raw", 99, 1 << 20, true, {}},
                                     endpoint_.incarnation, joins, control::system_random());
     const auto proof = handshake.receive(ask(handshake.hello())).value();
     const auto welcome = std::get<control::Welcome>(ask(proof.value_or(control::Goodbye())));

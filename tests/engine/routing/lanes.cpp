@@ -15,7 +15,7 @@ struct LoggedWork final : LaneWork {
   std::uint64_t bytes_left() const override { return bytes - taken; }
   bool may_be_pulled() const override { return taken < bytes; }
   bool is_final() const override { return false; }
-  Chunk take_chunk() override { return {&job, {taken, taken += 1000}}; }
+  Chunk take_chunk(std::uint64_t /*most_load*/) override { return {&job, {taken, taken += 1000}}; }
   void chunk_ended(const Chunk& /*chunk*/, const std::optional<ChunkError>& error,
                    PathStats* /*stats*/) override {
     log += !error ? "ended " : error->must_claim ? "claim " : "refused ";

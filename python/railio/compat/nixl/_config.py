@@ -2,7 +2,6 @@
 
 import contextlib
 import enum
-import fcntl
 import logging
 import os
 import socket
@@ -14,7 +13,6 @@ from .bindings import DEFAULT_COMM_PORT
 log = logging.getLogger("railio.nixl")
 
 HOST_VARIABLES = ("RAILIO_HOST", "VLLM_NIXL_SIDE_CHANNEL_HOST", "VLLM_HOST_IP", "SGLANG_HOST_IP")
-SIOCGIFADDR = 0x8915
 
 
 class nixl_thread_sync_t(enum.Enum):
@@ -56,18 +54,11 @@ def _table(name: str) -> list[list[str]]:
     return []
 
 
-def _default_route_address() -> tuple[str, str] | None:
-    """The address and the name of the default route's interface. No packet is sent."""
-    routes = [(int(r[6]), r[0]) for r in _table("route")[1:] if r[1] == r[7] == "00000000"]
-    for _, interface in sorted(routes):
-        with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as handle:
-            answer = fcntl.ioctl(handle, SIOCGIFADDR, interface.encode().ljust(40, b"\0"))
-            return socket.inet_ntoa(answer[20:24]), interface
-    for _, interface in sorted((r[5], r[9]) for r in _table("ipv6_route") if r[1] == "00"):
-        for address, _, _, scope, _, owner in _table("if_inet6"):
-            if owner == interface and scope == "00":
-                return socket.inet_ntop(socket.AF_INET6, bytes.fromhex(address)), interface
-    return None
+def _wildcard() -> str:
+    """The engine then advertises the source address of that family's default route."""
+    has_ipv4 = any(route[1] == route[7] == "00000000" for route in _table("route"))
+    has_ipv6 = any(route[1] == "00" and route[9] != "lo" for route in _table("ipv6_route"))
+    return "::" if has_ipv6 and not has_ipv4 else "0.0.0.0"
 
 
 def _is_own(host: str) -> bool:
@@ -87,6 +78,4 @@ def choose_host() -> tuple[str, str]:
         is_usable = host not in ("", "0.0.0.0", "::")
         if host and (variable == "RAILIO_HOST" or (is_usable and _is_own(host))):
             return host, variable
-    if found := _default_route_address():
-        return found[0], f"the default route, on {found[1]}"
-    return "0.0.0.0", "the first interface, since there is no default route"
+    return _wildcard(), "the routing table"
