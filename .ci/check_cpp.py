@@ -39,8 +39,9 @@ def digest(file: Path) -> str:
 
 
 @functools.cache
-def size(file: Path) -> int:
-    return file.stat().st_size
+def cost(file: Path) -> int:
+    # Our headers instantiate the templates that the standard ones only declare.
+    return file.stat().st_size * (40 if file.is_relative_to(ROOT) else 1)
 
 
 def scan(build: Path, commands: Commands) -> dict[Path, frozenset[Path]]:
@@ -126,7 +127,7 @@ def choose_precompiled(
     files: list[Path], headers: list[Path], reads: dict[Path, frozenset[Path]]
 ) -> dict[Path, Path]:
     """Gives files a header to take precompiled. Each includes its own, so that hides nothing."""
-    weight = {header: sum(map(size, reads[header])) for header in headers}
+    weight = {header: sum(map(cost, reads[header])) for header in headers}
     # A macro that is set before an include may change what that header declares.
     files = [file for file in files if not re.search(r"#define(?s:.*)#include", file.read_text())]
     users = {header: [file for file in files if header in reads[file]] for header in headers}

@@ -230,12 +230,15 @@ endforeach
 # thread, or that race on purpose.
 repeats = ['conformance on tcp, HIP stand-in', 'conformance on the mapped path', 'real processes on the mapped path']
 repeats += ['conformance when packed, simulated minimal', 'conformance when packed, simulated ionic']
-foreach nic : ['bnxt_re', 'ionic', 'irdma', 'infiniband']
+repeats += 'conformance on a plugged-in backend'
+foreach nic : ['bnxt_re', 'ionic', 'irdma', 'infiniband', 'minimal']
   repeats += f'conformance on simulated @nic@'
 endforeach
 not_for_tsan = ['scribbling on shared memory', 'unit', 'faults, one at a time', 'fault scenarios from seeds']
 # Each end maps a ring at its own address, so TSan cannot see that the ring orders a transfer's bytes.
 not_for_tsan += ['conformance on shm', 'shared memory']
+# The two conformance runs on mlx5 show TSan the same threads in far less time.
+not_for_tsan += 'RDMA on simulated NICs'
 # These add least for their time, so they are left to `tests/run full`.
 slow = ['conformance on simulated irdma', 'conformance on simulated infiniband']
 slow += ['conformance when packed, simulated minimal']
@@ -247,7 +250,7 @@ foreach name, arguments : runs
   test(name, suite, args: arguments, depends: other_process, suite: suites, timeout: 900)
 endforeach
 test('hundreds of fault scenarios', suite, args: ['[many-seeds]'], suite: ['portable', 'repeat', 'slow'], timeout: 900)
-test('channel counts that wrap, on simulated NICs', suite, args: ['[wrap]'], suite: ['portable', 'repeat'], timeout: 900)
+test('channel counts that wrap, on simulated NICs', suite, args: ['[wrap]'], suite: ['portable', 'repeat', 'slow'], timeout: 900)
 # TSan has an operator new of its own, which cannot be replaced.
 test('allocations', allocations, suite: ['portable', 'not-for-tsan'], timeout: 900)
 
@@ -360,9 +363,9 @@ if with_cli
     timeout: 1200,
   )
   test(
-    'real processes when packed, Soft-RoCE',
+    'real processes and the matrix of rails on Soft-RoCE',
     find_program('vm/in-guest'),
-    args: [suite, railio_command, 'packed'],
+    args: [suite, railio_command, 'processes'],
     suite: ['system', 'slow'],
     timeout: 1200,
   )

@@ -78,7 +78,7 @@ bool is_bridge_or_tunnel(const std::string& interface) {
 std::vector<Interface> listening_interfaces(const Options& options) {
   const std::vector<std::string> words = read_names(*options.host, "[] ");
   const std::optional<Subnet> host = words.empty() ? std::nullopt : parse_subnet(words.front());
-  const bool with_ipv6 = host && host->address == IpAddress();
+  const bool with_ipv6 = host && common_bits(host->address, {}) == 128;
   if (!with_ipv6 && !(host && host->address == ipv4_start)) return {};
   const std::vector<std::string>& patterns = *options.interfaces;
   const bool are_chosen = !patterns.empty() && !patterns.front().starts_with('^');
