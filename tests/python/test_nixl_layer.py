@@ -269,8 +269,7 @@ def test_a_connected_peer_that_freezes_holds_up_one_call_only(targets, monkeypat
     target, near = targets(), side()
     near.agent.make_connection(near.agent.add_remote_agent(target.metadata))
     sides = [near.agent.get_xfer_descs([(at, 64, 0)], "DRAM") for at in (near.at, target.at)]
-    target.process.send_signal(signal.SIGSTOP)
-    os.waitpid(target.process.pid, os.WUNTRACED)
+    freeze(target.process)
     for text in ("did not list its regions", "has stopped answering"):
         with pytest.raises(errors.nixlRemoteDisconnectError, match=text):
             near.agent.initialize_xfer("READ", *sides, "target")
