@@ -195,6 +195,8 @@ struct OpenLane {
   std::uint32_t listener_rail = 0;
   std::uint32_t index = 0;
   Bytes address;
+  /// A Priority.
+  std::uint8_t priority = 1;
 };
 
 struct LaneOpened {

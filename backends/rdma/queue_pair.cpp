@@ -8,6 +8,7 @@
 
 #include "backends/rdma/errors.h"
 #include "engine/base/bytes.h"
+#include "engine/base/network_class.h"
 
 namespace railio::rdma {
 namespace {
@@ -254,7 +255,8 @@ Status QueuePair::connect(const QpAddress& peer) {
 ibv_ah_attr QueuePair::route_to(const QpAddress& peer) const {
   ibv_ah_attr route{};
   route.port_num = port_.number;
-  route.sl = static_cast<std::uint8_t>(*options_.service_level);
+  const detail::NetworkClass own = detail::network_class(options_, request_.priority);
+  route.sl = static_cast<std::uint8_t>(own.service_level.value_or(*options_.service_level));
   if (!state_.is_roce()) route.dlid = peer.lid;
   const bool same_subnet = std::equal(peer.gid.begin(), peer.gid.begin() + 8, address_.gid.begin());
   if (state_.is_roce() || address_.needs_grh != 0 || peer.needs_grh != 0 || !same_subnet) {
@@ -263,7 +265,8 @@ ibv_ah_attr QueuePair::route_to(const QpAddress& peer) const {
     route.grh.sgid_index = gid_index_;
     route.grh.flow_label = address_.flow_label;
     route.grh.hop_limit = static_cast<std::uint8_t>(*options_.hop_limit);
-    route.grh.traffic_class = port_.traffic_class;
+    route.grh.traffic_class =
+        static_cast<std::uint8_t>(own.traffic_class.value_or(port_.traffic_class));
   }
   return route;
 }

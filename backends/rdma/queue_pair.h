@@ -57,6 +57,7 @@ class QueuePair {
     std::uint32_t flow_label = 0;
     /// Instead of `initiates` and `serves`: both ends write, and neither reads.
     bool carries_rings = false;
+    Priority priority = Priority::normal;
   };
 
   /// The result is in the INIT state, in which receives may be posted.

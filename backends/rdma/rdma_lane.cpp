@@ -270,7 +270,8 @@ Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const LaneSpec& spec, std::u
                              .channel = device.channel(spec.worker),
                              .tag = spec.id,
                              .flow_label = flow_label,
-                             .carries_rings = spec.rings.has_value()};
+                             .carries_rings = spec.rings.has_value(),
+                             .priority = spec.route.priority};
   std::optional<RingRegistration> rings;
   if (spec.rings) {
     request.send_depth = ring_send_depth;

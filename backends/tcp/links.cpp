@@ -93,7 +93,7 @@ Bytes Links::describe() const {
 }
 
 std::vector<RailPair> Links::pairs(const PeerRails& peer, std::uint32_t lanes) const {
-  std::vector<RailPair> found{{.lanes = lanes, .is_last_resort = true}};
+  std::vector<RailPair> found{{.lanes = lanes}};
   // Traffic that the kernel sends into a tunnel or a bridge must not go around it.
   if (!is_ours(*this, ip_or_zero(peer.local_host))) return found;
   const std::vector<Addresses> theirs = addresses_of(peer);

@@ -1,10 +1,13 @@
 #include "backends/tcp/tcp_backend.h"
 
+#include <netinet/in.h>
+
 #include <algorithm>
 
 #include "backends/tcp/links.h"
 #include "engine/base/errors.h"
 #include "engine/base/mutex.h"
+#include "engine/base/network_class.h"
 #include "engine/base/sysfs.h"
 
 namespace railio::tcp {
@@ -49,6 +52,12 @@ class TcpBackend final : public Backend {
   }
 
   Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) override {
+    if (const auto given = detail::network_class(options_, spec.route.priority).traffic_class) {
+      // A socket of either family may carry IPv4.
+      const auto value = static_cast<int>(*given);
+      setsockopt(spec.connection->fd(), IPPROTO_IP, IP_TOS, &value, sizeof value);
+      setsockopt(spec.connection->fd(), IPPROTO_IPV6, IPV6_TCLASS, &value, sizeof value);
+    }
     return std::move(spec.connection);
   }
 
@@ -99,7 +108,7 @@ class TcpBackend final : public Backend {
   }
 
   const Options& options_;
-  std::vector<RailInfo> rails_{{"tcp"}};
+  std::vector<RailInfo> rails_{{.name = "tcp", .follows_control = true}};
   /// The kernel's numbers for the interfaces, which the first worker alone uses after the start.
   std::vector<std::uint32_t> indices_;
   detail::UniqueFd watch_;

@@ -105,6 +105,10 @@ constexpr std::array entries = {
     Entry{"gather_rate", &Options::gather_rate, 1, gib* mib},
     Entry{"gpu_gather_rate", &Options::gpu_gather_rate, 0, gib* mib},
     Entry{"gpu_mapping", &Options::gpu_mapping},
+    Entry{"high_traffic_class", &Options::high_traffic_class, 0, 255},
+    Entry{"low_traffic_class", &Options::low_traffic_class, 0, 255},
+    Entry{"high_service_level", &Options::high_service_level, 0, 15},
+    Entry{"low_service_level", &Options::low_service_level, 0, 15},
 };
 
 /// The value, or a description of what the text should have been.

@@ -52,6 +52,9 @@ Status apply(const How& how, Core& core, Operation& transfer, std::uint64_t loca
     RAILIO_TRY_GET(event, core.gpus.capture(*how.after, local_gpus));
     transfer.options.after = std::move(event);
   }
+  if (how.priority > Priority::low)
+    return fail(ErrorCode::invalid_argument, "unknown priority {}", static_cast<int>(how.priority));
+  transfer.options.priority = how.priority;
   transfer.options.tag = how.tag;
   return {};
 }

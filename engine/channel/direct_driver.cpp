@@ -44,6 +44,7 @@ class DirectChannelDriver final : public ChannelDriver {
     for (const LaneMessage& message : harvest.messages) RAILIO_TRY(checked(take(message)));
     if (harvest.failure) return fail(*harvest.failure);
     const std::uint64_t moved = queue_.ledger().oldest_chunk().value_or(posted_bytes_);
+    const std::uint64_t held = posted_bytes_ - moved_bytes_;
     const std::uint64_t just_moved = moved - std::exchange(moved_bytes_, moved);
     const bool completed = !harvest.completed.empty();
     const bool heard = completed || !harvest.messages.empty();
@@ -55,7 +56,7 @@ class DirectChannelDriver final : public ChannelDriver {
 
     const std::uint32_t sent_before = sent_;
     RAILIO_TRY(post(now));
-    rate_.observe(now, queue_.ledger().outstanding() > 0, completed, just_moved);
+    rate_.observe(now, queue_.ledger().outstanding() > 0, completed, just_moved, held);
     setting_.report.stalled = rate_.is_stalled(now, posted_bytes_ - moved_bytes_);
     if (setting_.report.stalled) return stall_error(rate_.silence(now));
     if (heard || sent_ != sent_before) return Activity::worked;
@@ -134,7 +135,7 @@ class DirectChannelDriver final : public ChannelDriver {
   bool prepare_write(Write& write) {
     // Several pieces to a window keep both ends busy, and a slow rail's silences short.
     Relay::Piece piece = relay_.next_piece(
-        std::min<std::uint64_t>(rate_.window() / 2, queue_.limits().request_bytes));
+        std::min<std::uint64_t>(rate_.window().bytes() / 2, queue_.limits().request_bytes));
     if (piece.bytes == 0) return false;
     write.local = entry_at(own_keys_, piece.offset, piece.bytes);
     write.remote = entry_at(peer_keys_, piece.offset, write.local.length);

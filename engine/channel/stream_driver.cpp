@@ -38,7 +38,7 @@ class StreamChannelDriver final : public ChannelDriver {
     RAILIO_TRY(receive(now));
     RAILIO_TRY(send(now));
     const bool heard = received_ != received_before;
-    rate_.observe(now, awaits_ack_, heard, 0);
+    rate_.observe(now, awaits_ack_, heard);
     setting_.report.stalled = rate_.is_stalled(now, 0);
     if (setting_.report.stalled) return stall_error(rate_.silence(now));
     if (heard || written_ != written_before) return Activity::worked;

@@ -59,7 +59,8 @@ class NodeCheck {
     started_.push_back(factory.name);
     std::vector<RailInfo> rails = (*backend)->rails();
     // A connection to this node itself passes through none of its interfaces.
-    if ((*backend)->needs_connection() && !rails.empty()) rails.resize(1);
+    if (std::ranges::any_of(rails, &RailInfo::follows_control))
+      std::erase_if(rails, std::not_fn(&RailInfo::follows_control));
     const bool has_nics = (*backend)->path() == Path::direct;
     if (has_nics && backend_with_nics_.empty()) backend_with_nics_ = factory.name;
     backend->reset();

@@ -44,7 +44,7 @@ class MatrixCheck {
     RAILIO_TRY_GET(pairs, transport_.pairs(peer_.rails_at(position)));
     pairs_ = std::move(pairs);
     matrix_ = {transport_.name, transport_.rails.names(), offer.rails, {}};
-    if (transport_.needs_connection && !pairs_.empty()) {
+    if (transport_.rails.followers_of_control() != 0 && !pairs_.empty()) {
       // This engine listens on loopback, and so pairs with none of the peer's interfaces.
       matrix_.peer_rails.resize(std::ranges::max(pairs_, {}, &RailPair::peer_rail).peer_rail + 1);
     }

@@ -131,10 +131,9 @@ void OutboundPeer::opened(ConnectionId id, control::PeerIdentity /*party*/) {
       std::exchange(reached_, context_.control.plane().dialled(id).value_or(reached_));
   local_host_ = context_.control.plane().local_host(id);
   move_link_to(id);
-  for (const Transport& transport : context_.transports) {
-    // The lanes of the first rail have taken the same way, and would each find that out in turn.
-    if (transport.needs_connection && before != reached_)
-      router->lanes.fail_idle_lanes(transport, {});
+  for (const LanePtr& lane : router->lanes.all()) {
+    // These have taken the same way, and would each find that out in turn.
+    if (before != reached_ && lane->rail().info.follows_control) lane->fail_if_idle();
   }
   resumed_at_ = runtime_.now();
   ++runtime_.counters->reconnections;

@@ -10,6 +10,8 @@ Result<const Transport*> InboundLanes::check(const control::OpenLane& request,
   auto transport = check_lane_request(context_.transports, request.backend, request.listener_rail,
                                       connection != 0);
   RAILIO_TRY(transport);
+  if (request.priority >= priorities.size())
+    return fail(ErrorCode::invalid_argument, "there is no priority {}", request.priority);
   if (lanes_.contains(request.lane))
     return fail(ErrorCode::invalid_argument, "lane {} is open already", request.lane.number);
   if (lanes_.size() < limits::lanes_per_peer) return transport;
@@ -28,7 +30,8 @@ void InboundLanes::on(const control::OpenLane& request, ConnectionId connection)
     if (!transport || !stream) return;
   }
   if (!transport) return peer_.send(answer);
-  const Route route{request.listener_rail, request.dialler_rail, request.index};
+  const Route route{request.listener_rail, request.dialler_rail, request.index,
+                    static_cast<Priority>(request.priority)};
   const auto end = std::make_shared<LaneEnd>(
       context_, **transport, route, false, [=, this] { start(name, route); },
       std::bind_front(&InboundLanes::closed, peer_.share(this), name));

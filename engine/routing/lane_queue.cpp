@@ -3,6 +3,13 @@
 namespace railio::detail {
 namespace {
 
+/// A transfer up to this size keeps to one chunk in any window, so that its notification can go
+/// with it.
+constexpr std::uint64_t always_whole = 64 << 10;
+constexpr std::uint64_t least_trickle = 4 << 10;
+/// A NIC serves its lanes in turn, so only a short chunk leaves the others most of its time.
+constexpr std::uint64_t most_trickle_alone = 16 << 10;
+
 std::uint64_t share_of(const LaneWork& work, std::size_t lanes) {
   return std::max<std::uint64_t>(1, divide_up(work.bytes_left(), lanes));
 }
@@ -26,26 +33,30 @@ bool LaneQueue::push(Queue& queue, std::shared_ptr<LaneWork> work, std::size_t l
 }
 
 bool LaneQueue::push_small(std::shared_ptr<LaneWork> work) {
-  const bool wakes = push(small_, std::move(work), 1);
-  backlog_bytes_ += small_.back().weight = small_.back().bytes_left;
+  Queue& small = levels_[work->priority()].small;
+  const bool wakes = push(small, std::move(work), 1);
+  backlog_bytes_ += small.back().weight = small.back().bytes_left;
   return wakes;
 }
 
 bool LaneQueue::push_large(std::shared_ptr<LaneWork> work, std::uint64_t bytes, std::size_t lanes) {
-  return push(large_[static_cast<unsigned>(std::bit_width(bytes)) / 2], std::move(work), lanes);
+  Queue& queue = levels_[work->priority()].large[static_cast<unsigned>(std::bit_width(bytes)) / 2];
+  return push(queue, std::move(work), lanes);
 }
 
-bool LaneQueue::drop_spent_large() {
+bool LaneQueue::drop_spent_large(Level& level) {
   bool any = false;
-  for (auto& [size, queue] : large_) any |= drop_spent(queue);
+  for (auto entry = level.large.begin(); entry != level.large.end();) {
+    any |= drop_spent(entry->second);
+    entry = entry->second.empty() ? level.large.erase(entry) : std::next(entry);
+  }
   return any;
 }
 
-LaneQueue::LargeQueues::value_type* LaneQueue::next_large(bool lane_is_dry) {
-  auto next = large_.upper_bound(last_size_);
-  for (std::size_t i = 0; i < large_.size(); ++i, ++next) {
-    if (next == large_.end()) next = large_.begin();
-    if (next->second.empty()) continue;
+LaneQueue::LargeQueues::value_type* LaneQueue::next_large(Level& level, bool lane_is_dry) {
+  auto next = level.large.upper_bound(level.last_size);
+  for (std::size_t i = 0; i < level.large.size(); ++i, ++next) {
+    if (next == level.large.end()) next = level.large.begin();
     Share& share = next->second.front();
     if (share.bytes_left == 0 && (lane_is_dry || in_flight_.head() >= share.taken_until))
       share.bytes_left = share_of(*share.work, share.lanes);
@@ -63,53 +74,92 @@ bool LaneQueue::drop_spent(Queue& queue) {
 
 bool LaneQueue::pull(const RateEstimator& rate, std::uint64_t moving_bytes, std::size_t room,
                      std::vector<Chunk>& out) {
-  const std::uint64_t window = rate.window();
   if (rate.bytes_per_second() > 0) bytes_per_second_ = rate.bytes_per_second();
-  const bool was_cleared = std::exchange(cleared_, false);
-  const bool earlier_was_last = drop_spent_large() || was_cleared;
-
-  // Large transfers come half a window at a time, so that the lane can post long chains.
-  const std::uint64_t refill_below = window / 8 * 5;
-  std::uint64_t batch = 0;
-  while (out.size() < room) {
-    drop_spent(small_);
-    drop_spent_large();
-    auto* const large_queue = next_large(moving_bytes == 0);
-    const bool hungry = batch > 0 || moving_bytes <= refill_below;
-    const bool large_waits = large_queue != nullptr;
-    const bool large = hungry && large_waits;
-    // Small ones may top the window up, but not for so long that it never drains for a large one.
-    const bool may_top_up =
-        moving_bytes < window / 4 * 5 && (!large_waits || small_bytes_since_large_ < window / 8);
-    const bool small = !small_.empty() && (hungry || may_top_up);
-    if (!large && !small) break;
-    larges_turn_ = large && (!small || !larges_turn_);
-    if (larges_turn_) last_size_ = large_queue->first;
-    // A small transfer is never cut, since its notification may go with its one chunk.
-    const Chunk& chunk = out.emplace_back(
-        larges_turn_ ? take(large_queue->second, rate.largest_chunk()) : take(small_, UINT64_MAX));
-    moving_bytes += chunk.load();
-    small_bytes_since_large_ = larges_turn_ ? 0 : small_bytes_since_large_ + chunk.load();
-    if (hungry) batch += chunk.load();
-    if (batch >= window / 2) batch = 0;
+  bool earlier_was_last = std::exchange(cleared_, false);
+  std::size_t starved = 0;
+  for (Level& level : levels_) {
+    earlier_was_last |= drop_spent_large(level);
+    drop_spent(level.small);
+    starved += level.has_work() && level.load == 0 ? 1 : 0;
+  }
+  Pull pull{rate.window(), moving_bytes, room, out};
+  bool is_outranked = false;
+  for (const Priority priority : priorities) {
+    if (Level& level = levels_[priority]; level.has_work()) {
+      // A flood of tiny transfers must leave room for a chunk of each lower priority.
+      starved -= level.load == 0 ? 1 : 0;
+      pull.room = room - std::min(room, starved);
+      // A trickle waits for the chunks before it, so those have to be confirmed.
+      earlier_was_last |= is_outranked && level.load > 0;
+      is_outranked ? trickle(level, pull) : fill_window(level, pull);
+    }
+    set_backlogged(priority, levels_[priority].has_work());
+    is_outranked |= (*rail_.backlogged_lanes)[priority] > 0;
   }
   return earlier_was_last;
 }
 
-Chunk LaneQueue::take(Queue& queue, std::uint64_t most_load) {
-  Share& share = queue.front();
-  Chunk chunk = share.work->take_chunk(most_load);
+void LaneQueue::fill_window(Level& level, Pull& pull) {
+  const std::uint64_t window = pull.window.bytes();
+  const std::uint64_t largest = pull.window.largest_chunk();
+  // Large transfers come half a window at a time, so that the lane can post long chains.
+  const std::uint64_t refill_below = window / 8 * 5;
+  std::uint64_t batch = 0;
+  while (pull.out.size() < pull.room) {
+    auto* const large = next_large(level, pull.moving_bytes == 0);
+    const bool hungry = batch > 0 || pull.moving_bytes <= refill_below;
+    // Small ones may top the window up, but not for so long that it never drains for a large one.
+    const bool may_top_up = pull.moving_bytes < window / 4 * 5 &&
+                            (large == nullptr || level.small_bytes_since_large < window / 8);
+    const bool small = !level.small.empty() && (hungry || may_top_up);
+    if (!small && (!hungry || large == nullptr)) break;
+    const Chunk& chunk = take(level, hungry ? large : nullptr, small, pull, largest,
+                              std::max(largest, always_whole));
+    if (hungry) batch += chunk.load();
+    if (batch >= window / 2) batch = 0;
+  }
+}
+
+// One short batch at a time, whose end brings the lane back for the next.
+void LaneQueue::trickle(Level& level, Pull& pull) {
+  if (level.load > 0) return;
+  const std::uint64_t bytes = std::max(
+      least_trickle,
+      std::min(pull.window.bytes(), std::max(pull.moving_bytes, 16 * most_trickle_alone)) / 16);
+  while (level.has_work() && level.load < bytes && pull.out.size() < pull.room)
+    take(level, next_large(level, true), !level.small.empty(), pull, bytes, bytes).last = true;
+}
+
+Chunk& LaneQueue::take(Level& level, LargeQueues::value_type* large, bool small, Pull& pull,
+                       std::uint64_t most_large, std::uint64_t most_small) {
+  level.larges_turn = large != nullptr && (!small || !level.larges_turn);
+  if (level.larges_turn) level.last_size = large->first;
+  Share& share = (level.larges_turn ? large->second : level.small).front();
+  Chunk& chunk =
+      pull.out.emplace_back(share.work->take_chunk(level.larges_turn ? most_large : most_small));
   share.bytes_left -= std::min(share.bytes_left, chunk.range.size());
   chunk.last = share.bytes_left == 0 || !share.work->may_be_pulled();
   backlog_bytes_ += chunk.range.size();
   backlog_bytes_ -= std::exchange(share.weight, 0);
-  in_flight_.push({share.work.get(), chunk});
+  in_flight_.push({share.work.get(), chunk, share.work->priority()});
   share.taken_until = in_flight_.tail();
+  pull.moving_bytes += chunk.load();
+  level.load += chunk.load();
+  level.small_bytes_since_large =
+      level.larges_turn ? 0 : level.small_bytes_since_large + chunk.load();
+  drop_spent(level.small);
+  drop_spent_large(level);
   return chunk;
 }
 
+void LaneQueue::set_backlogged(Priority priority, bool is_backlogged) {
+  if (std::exchange(levels_[priority].is_backlogged, is_backlogged) == is_backlogged) return;
+  unsigned& lanes = (*rail_.backlogged_lanes)[priority];
+  is_backlogged ? ++lanes : --lanes;
+}
+
 void LaneQueue::settle(const std::optional<ChunkError>& error) {
-  const auto [work, chunk] = take_oldest();
+  const auto [work, chunk, priority] = take_oldest();
   if (error)
     return work->chunk_ended(chunk, ChunkError(about(label_, *error), error->must_claim), nullptr);
   count(rail_.counters.bytes, chunk.range.size());
@@ -125,6 +175,7 @@ LaneQueue::InFlight LaneQueue::take_oldest() {
   const InFlight oldest = in_flight_.front();
   in_flight_.pop();
   backlog_bytes_ -= oldest.chunk.range.size();
+  levels_[oldest.priority].load -= oldest.chunk.load();
   return oldest;
 }
 
@@ -136,9 +187,13 @@ bool LaneQueue::carries(const LaneWork& work) const {
 }
 
 void LaneQueue::clear() {
-  for (const Share& share : small_) backlog_bytes_ -= share.weight;
-  small_.clear();
-  large_.clear();
+  for (const Priority priority : priorities) {
+    Level& level = levels_[priority];
+    for (const Share& share : level.small) backlog_bytes_ -= share.weight;
+    level.small.clear();
+    level.large.clear();
+    set_backlogged(priority, false);
+  }
   cleared_ = true;
 }
 

@@ -9,6 +9,7 @@ class LaneWork {
  public:
   virtual ~LaneWork() = default;
 
+  virtual Priority priority() const = 0;
   virtual std::uint64_t bytes_left() const = 0;
   /// Queues drop work for which this is false.
   virtual bool may_be_pulled() const = 0;
@@ -32,6 +33,9 @@ class LaneWork {
 /// A transfer of one chunk waits on the lane with the least backlog, and takes turns with large
 /// ones. A large one waits on all its session's lanes, each of which may take an even share; a lane
 /// that runs dry takes more.
+///
+/// While any lane of the rail has more work of one priority than its window takes, lower priorities
+/// get only a trickle.
 class LaneQueue final : public ChunkSource {
  public:
   /// `moved` is told of each chunk that has succeeded.
@@ -79,18 +83,47 @@ class LaneQueue final : public ChunkSource {
   using Queue = std::deque<Share>;
   using LargeQueues = std::map<unsigned, Queue>;
 
+  /// The transfers of one priority.
+  struct Level {
+    Queue small;
+    /// By order of size. Each is served in the order of arrival, and they take turns, so that a
+    /// transfer waits for earlier ones of about its own size, and never for a far larger one.
+    LargeQueues large;
+    unsigned last_size = 0;
+    bool larges_turn = false;
+    std::uint64_t small_bytes_since_large = 0;
+    /// Of its chunks in flight.
+    std::uint64_t load = 0;
+    /// It is counted in Rail::backlogged_lanes.
+    bool is_backlogged = false;
+
+    bool has_work() const { return !small.empty() || !large.empty(); }
+  };
+  /// One call of pull().
+  struct Pull {
+    const LaneWindow& window;
+    std::uint64_t moving_bytes;
+    std::size_t room;
+    std::vector<Chunk>& out;
+  };
   struct InFlight {
     LaneWork* work = nullptr;
     Chunk chunk;
+    Priority priority = Priority::normal;
   };
 
   bool push(Queue& queue, std::shared_ptr<LaneWork> work, std::size_t lanes);
   /// Drops what has nothing left for any lane from the front. Says whether there was any.
   bool drop_spent(Queue& queue);
-  bool drop_spent_large();
+  bool drop_spent_large(Level& level);
   /// The next in turn whose first transfer has some of its share left, or null.
-  LargeQueues::value_type* next_large(bool lane_is_dry);
-  Chunk take(Queue& queue, std::uint64_t most_load);
+  LargeQueues::value_type* next_large(Level& level, bool lane_is_dry);
+  void fill_window(Level& level, Pull& pull);
+  void trickle(Level& level, Pull& pull);
+  /// From `large` or from the small ones, whichever is offered and has its turn.
+  Chunk& take(Level& level, LargeQueues::value_type* large, bool small, Pull& pull,
+              std::uint64_t most_large, std::uint64_t most_small);
+  void set_backlogged(Priority priority, bool is_backlogged);
   InFlight take_oldest();
 
   Rail& rail_;
@@ -98,14 +131,8 @@ class LaneQueue final : public ChunkSource {
   const Task reached_;
   const std::function<void(const Chunk&)> moved_;
 
-  Queue small_;
-  /// By order of size. Each is served in the order of arrival, and they take turns, so that a
-  /// transfer waits for earlier ones of about its own size, and never for a far larger one.
-  LargeQueues large_;
-  unsigned last_size_ = 0;
-  bool larges_turn_ = false;
+  ByPriority<Level> levels_;
   bool cleared_ = false;
-  std::uint64_t small_bytes_since_large_ = 0;
   std::size_t prune_at_ = 0;
 
   Ring<InFlight> in_flight_;

@@ -38,17 +38,14 @@ class LaneTable {
   /// Whether it has lanes of that transport between other rails.
   bool has_other_links(const Transport& transport, Route route) const {
     return std::ranges::any_of(lanes_, [&](const LanePtr& lane) {
-      const Route other = lane->route();
-      return &lane->transport() == &transport &&
-             (other.rail != route.rail || other.peer_rail != route.peer_rail);
+      return &lane->transport() == &transport && !lane->has_rails_of(route);
     });
   }
   void lanes_changed() const { changed_(); }
   /// After a lane between these rails has failed: idle ones would lose their next work too.
   void fail_idle_lanes(const Transport& transport, Route route) {
     for (const LanePtr& lane : lanes_) {
-      route.index = lane->route().index;
-      if (&lane->transport() == &transport && lane->route() == route) lane->fail_if_idle();
+      if (&lane->transport() == &transport && lane->has_rails_of(route)) lane->fail_if_idle();
     }
   }
 

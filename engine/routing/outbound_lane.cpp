@@ -131,8 +131,13 @@ void OutboundLane::open() {
         if (self->end_ && self->name_ == name) self->our_end_closed(failure);
       });
   end_->dial(*peer_, [this](Bytes address) {
-    return control::OpenLane{name_,        transport_.name,   route_.rail, route_.peer_rail,
-                             route_.index, std::move(address)};
+    return control::OpenLane{name_,
+                             transport_.name,
+                             route_.rail,
+                             route_.peer_rail,
+                             route_.index,
+                             std::move(address),
+                             static_cast<std::uint8_t>(route_.priority)};
   });
 }
 
@@ -168,7 +173,8 @@ void OutboundLane::give_up(const Error& error) {
   if (!rules_out) error_ = about(label_ + ": cannot open a lane", error_);
   if (peer_->lost()) error_ = *peer_->lost();
   // Only the first lane of a pair of rails warns, and only at its first failure.
-  const bool warns = !failed_ && route_.index == 0 && !peer_->ended() && !rules_out;
+  const bool warns = !failed_ && route_.index == 0 && route_.priority == Priority::normal &&
+                     !peer_->ended() && !rules_out;
   runtime_.log(warns ? LogLevel::warning : LogLevel::debug, "{}", error_.message);
   record_failure();
   if (rules_out) backoff_.rule_out();

@@ -60,6 +60,9 @@ class OutboundLane final : public std::enable_shared_from_this<OutboundLane> {
 
   const Transport& transport() const { return transport_; }
   Route route() const { return route_; }
+  bool has_rails_of(Route other) const {
+    return route_.rail == other.rail && route_.peer_rail == other.peer_rail;
+  }
   Rail& rail() const { return transport_.rails[route_.rail]; }
   control::LaneName name() const { return name_; }
   /// Both ends, as people read them.

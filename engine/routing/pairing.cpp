@@ -42,7 +42,8 @@ Candidates eligible(const PairingQuery& query, const PairCosts& costs) {
     const unsigned remote = costs.remote[pair.peer_rail];
     if (local == forbidden || remote == forbidden) continue;
     found.push_back(
-        {pair, local + remote + (pair.is_last_resort ? 2U * forbidden : 0), query.health(pair)});
+        {pair, local + remote + (has_rail(query.last_resorts, pair.rail) ? 2U * forbidden : 0),
+         query.health(pair)});
     if (pair.same_subnet) in_subnet.add(pair);
   }
   std::erase_if(found, [&](auto& c) { return !c.pair.same_subnet && in_subnet.of(c.pair) > 0; });

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/memory/locality.h"
-#include "railio/backend.h"
+#include "engine/transport/rail_table.h"
 #include "topology/ranking.h"
 
 namespace railio::detail {
@@ -28,6 +28,8 @@ struct PairingQuery {
   std::size_t count = 0;
   /// Where a session that takes fewer than those starts among them.
   std::size_t turn = 0;
+  /// Local rails that are taken only if no other is left.
+  RailSet last_resorts = 0;
 };
 
 /// The pairs of rails to use now. Pure.

@@ -59,6 +59,7 @@ Routing::Routing(std::shared_ptr<LaneTable> lanes, Key key)
 
 void Routing::forget_lanes() {
   ready_.clear();
+  by_priority_ = {};
   on_settled_.clear();
   for (Choice& choice : choices_) choice = {};
 }
@@ -102,7 +103,8 @@ PairingQuery Routing::query_for(const Transport& transport) const {
   return {.candidates = *choices_[transport.index].candidates,
           .costs = key_.constraints[transport.index].costs,
           .count = *runtime_.options.nics_per_session,
-          .turn = key_.turn};
+          .turn = key_.turn,
+          .last_resorts = transport.rails.followers_of_control()};
 }
 
 std::vector<LanePtr> Routing::lanes_of(const Transport& transport,
@@ -111,14 +113,20 @@ std::vector<LanePtr> Routing::lanes_of(const Transport& transport,
   std::vector<LanePtr>& known = choices_[transport.index].known;
   std::uint32_t most = 0;
   for (const RailPair& pair : pairs) most = std::max(most, pair.lanes);
-  // Rails alternate in the list, so transfers that rotate through it do too.
-  for (std::uint32_t index = 0; index < most; ++index) {
-    for (const RailPair& pair : pairs) {
-      if (index >= pair.lanes) continue;
-      const LanePtr lane = lanes_->find_or_add(transport, {pair.rail, pair.peer_rail, index});
-      if (!lane) continue;
-      lanes.push_back(lane);
-      if (std::ranges::count(known, lane) == 0) known.push_back(lane);
+  const auto add = [&](Route route) {
+    const LanePtr lane = lanes_->find_or_add(transport, route);
+    if (!lane) return;
+    lanes.push_back(lane);
+    if (std::ranges::count(known, lane) == 0) known.push_back(lane);
+  };
+  for (const Priority priority : {Priority::normal, Priority::high, Priority::low}) {
+    if (priority != Priority::normal && !transport.has_lanes_for(priority, runtime_.options))
+      continue;
+    // Rails alternate in the list, so transfers that rotate through it do too.
+    for (std::uint32_t index = 0; index < most; ++index) {
+      for (const RailPair& pair : pairs) {
+        if (index < pair.lanes) add({pair.rail, pair.peer_rail, index, priority});
+      }
     }
   }
   return lanes;
@@ -139,6 +147,7 @@ bool Routing::update() {
   runtime_.timers.cancel(timer_);
   due_ = never;
   const std::vector<OutboundLane*> before = std::exchange(ready_, {});
+  by_priority_ = {};
   if (!peer_.needs_lanes()) return false;
   passed_over_.clear();
   ErrorCode code = ErrorCode::unsupported;
@@ -238,10 +247,16 @@ void Routing::use(const Transport& transport, const std::vector<LanePtr>& lanes,
     if (lane->is_ready()) ready_.push_back(lane.get());
   }
   if (ready_.empty()) return;
+  for (OutboundLane* lane : ready_) by_priority_[lane->route().priority].push_back(lane);
+  for (const Priority priority : {Priority::normal, Priority::high, Priority::low}) {
+    if (by_priority_[priority].empty())
+      by_priority_[priority] =
+          priority == Priority::normal ? ready_ : by_priority_[Priority::normal];
+  }
   speed_ = {};
   std::set<std::uint32_t> counted;
   for (const OutboundLane* lane : ready_) {
-    speed_.reads += lane->reads();
+    if (lane->route().priority == Priority::normal) speed_.reads += lane->reads();
     if (!counted.insert(lane->route().rail).second) continue;
     const RailInfo& rail = lane->rail().info;
     speed_.bytes_per_second += rail.bytes_per_second;

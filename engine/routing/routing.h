@@ -55,8 +55,11 @@ class Routing : public std::enable_shared_from_this<Routing> {
   /// Defers `task` once it is set up or at a dead end, unless the conversation ends first.
   void when_settled(Task task);
 
-  /// The lanes that can take work, alternating between pairs of rails.
-  const std::vector<OutboundLane*>& ready_lanes() const { return ready_; }
+  /// The lanes that can take work, alternating between pairs of rails. A priority that has none of
+  /// its own gets the others'.
+  const std::vector<OutboundLane*>& ready_lanes(Priority priority = Priority::normal) const {
+    return by_priority_[priority];
+  }
   /// The transport in use, or the last that was.
   const Transport& transport() const { return *transport_; }
   bool falls_back() const { return falls_back_; }
@@ -101,6 +104,7 @@ class Routing : public std::enable_shared_from_this<Routing> {
 
   const Transport* transport_ = &transports_.front();
   std::vector<OutboundLane*> ready_;
+  ByPriority<std::vector<OutboundLane*>> by_priority_;
   RailSpeed speed_;
   std::vector<std::string> passed_over_;
   std::optional<Error> dead_end_;

@@ -65,6 +65,8 @@ Chunk DataTransfer::cut_next(std::uint64_t most_load) {
   // What has come back is cut anew, since this lane may take smaller chunks than the last.
   Chunk chunk = cut_from(unsent_.next(), most_load);
   unsent_.take(chunk.range);
+  // The lane has no room for it in one chunk after all.
+  if (notice_ == Notice::with_next && unsent_.size() > 0) notice_ = Notice::due;
   if (notice_ == Notice::with_next) {
     notice_ = Notice::on_lane;
     if (notification_number_ == 0) notification_number_ = ++table_->last_notification;

@@ -12,6 +12,7 @@ class LaneOperation : public Operation, public LaneWork {
   void requeue() final { is_queued_ = false, proceed(); }
 
   bool may_be_pulled() const final { return is_queued_ && wants_dispatch(); }
+  Priority priority() const final { return options.priority; }
   bool is_final() const final { return done(); }
   Chunk take_chunk(std::uint64_t most_load) final;
   void chunk_cut_off() final;
@@ -30,7 +31,7 @@ class LaneOperation : public Operation, public LaneWork {
   void release() override;
 
   const std::vector<OutboundLane*>& ready_lanes() const {
-    return session_->routing().ready_lanes();
+    return session_->routing().ready_lanes(options.priority);
   }
   /// False if it has to wait for its lease, or has failed for going beyond it.
   bool passes_lease(bool needs_claim);

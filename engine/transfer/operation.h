@@ -30,6 +30,7 @@ struct OperationOptions {
   bool notifies = false;
   /// The count that its notification states for the lease, or 0.
   std::uint32_t expect = 0;
+  Priority priority = Priority::normal;
 };
 
 /// What callers get as a Transfer, from submission until it is final and its peer has nothing of it

@@ -65,10 +65,10 @@ Status SessionState::start(SessionTable& table, std::vector<RegionPair> region_p
   std::size_t max_rails = 1;
   for (const Transport& transport : router().lanes.context.transports) {
     key.constraints.push_back(bind(transport));
-    const std::size_t rails = transport.rails.size();
-    if (!transport.needs_connection) max_rails = std::max(max_rails, rails);
-    // TCP's first rail is a last resort, and takes no turn.
-    if (transport.needs_connection && max_rails == 1 && rails > 1) max_rails = rails - 1;
+    // The rails of one-sided transports set the turns, and else the ports of the others.
+    const std::size_t ports =
+        transport.rails.size() - std::popcount(transport.rails.followers_of_control());
+    if (transport.is_one_sided || max_rails == 1) max_rails = std::max(max_rails, ports);
   }
   if (*registry.runtime.options.nics_per_session != 0)
     key.turn = registry.session_turn++ % max_rails;

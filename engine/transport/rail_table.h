@@ -49,6 +49,16 @@ struct ServedCounters {
   }
 };
 
+inline constexpr std::array priorities = {Priority::high, Priority::normal, Priority::low};
+
+template <class T>
+struct ByPriority : std::array<T, priorities.size()> {
+  T& operator[](Priority priority) { return this->data()[static_cast<std::size_t>(priority)]; }
+  const T& operator[](Priority priority) const {
+    return this->data()[static_cast<std::size_t>(priority)];
+  }
+};
+
 struct Rail {
   explicit Rail(RailInfo port) : info(std::move(port)) {}
 
@@ -57,6 +67,8 @@ struct Rail {
   ServedCounters served{};
   Guarded<std::map<Path, PathStats>> paths;
   Guarded<bool> is_down{false};
+  /// For each priority: the lanes, to any peer, that have more of it than their windows take.
+  Guarded<ByPriority<unsigned>> backlogged_lanes{ByPriority<unsigned>()};
 };
 
 /// One backend's rails. It only grows, and a rail never moves, so any thread may read it while one
@@ -73,6 +85,12 @@ class RailTable {
 
   RailId size() const { return size_; }
   Rail& operator[](RailId id) const { return *rails_[id]; }
+
+  /// Those with RailInfo::follows_control.
+  RailSet followers_of_control() const {
+    return rails_where(first_rails(size()),
+                       [this](RailId id) { return rails_[id]->info.follows_control; });
+  }
 
   /// By id.
   std::vector<RailInfo> infos() const {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "engine/base/time.h"
+#include "engine/transport/lane_window.h"
 
 namespace railio::detail {
 
@@ -11,28 +11,25 @@ namespace railio::detail {
 class RateEstimator {
  public:
   struct Limits {
-    std::uint64_t min_window = 0;
-    std::uint64_t max_window = 0;
+    LaneWindow::Limits window;
     /// The least silence that is a stall. With 0, none is.
     Duration stall_timeout{};
     /// Between suspecting a stall and declaring it.
     Duration grace{};
-    /// Whether chunks shrink with the window, so that a slow lane holds little of a transfer.
-    bool sizes_chunks = false;
   };
 
-  explicit RateEstimator(Limits limits) : limits_(limits) {}
+  explicit RateEstimator(Limits limits) : limits_(limits), window_(limits.window) {}
 
   /// After each round: whether the lane has work in flight, whether anything completed or arrived,
-  /// and the bytes that completed.
-  void observe(TimePoint now, bool waiting, bool heard, std::uint64_t bytes);
+  /// and the bytes that completed, of the `held` that it had.
+  void observe(TimePoint now, bool waiting, bool heard, std::uint64_t bytes = 0,
+               std::uint64_t held = 0);
   /// The first measure, which is all that there is until real work has ended.
   void seed(std::uint64_t bytes, Duration took);
 
   /// 0 until it is known.
   double bytes_per_second() const { return seconds_ > 0 ? bytes_ / seconds_ : 0; }
-  std::uint64_t window() const;
-  std::uint64_t largest_chunk() const { return limits_.sizes_chunks ? window() / 4 : UINT64_MAX; }
+  const LaneWindow& window() const { return window_; }
 
   /// Raises the stall timeout, while the lane has work that cannot be retried. 0 restores it.
   void allow_silence(Duration time) { allowed_silence_ = time; }
@@ -48,13 +45,13 @@ class RateEstimator {
   void add_sample(std::uint64_t bytes, Duration took);
 
   Limits limits_;
+  LaneWindow window_;
   Duration allowed_silence_{};
   /// Sums over the time that it was busy, with the older parts fading.
   double bytes_ = 0;
   double seconds_ = 0;
   Seconds longest_silence_{};
   Seconds round_trip_ = forever;
-  std::uint64_t total_bytes_ = 0;
 
   bool waiting_ = false;
   /// Nothing has ended since it was last idle.

@@ -2,6 +2,7 @@
 
 #include <iterator>
 
+#include "engine/base/network_class.h"
 #include "engine/base/text.h"
 
 namespace railio {
@@ -69,9 +70,24 @@ Result<std::vector<RailPair>> Transport::pairs(const PeerRails& peer) const {
   return found;
 }
 
+bool Transport::has_lanes_for(Priority priority, const Options& options) const {
+  const NetworkClass own = network_class(options, priority);
+  return !shares_memory && (own.traffic_class || (own.service_level && is_one_sided));
+}
+
 control::BackendOffer Transport::offer() const {
   return {name, backend ? backend->describe() : Bytes(), unavailable ? to_string(*unavailable) : "",
           rails.names()};
+}
+
+LaneWindow::Limits Transport::window_limits(const Options& options) const {
+  constexpr std::uint64_t least = 32 << 10;
+  const std::uint64_t most = *options.window_bytes;
+  const std::uint64_t chunk = is_one_sided ? *options.chunk_bytes : *options.frame_bytes;
+  // Memory is never slow, a NIC seldom, and a network may be.
+  if (shares_memory) return {2 * chunk, 2 * chunk, most};
+  return {4 * (is_one_sided ? chunk : std::min(chunk, least)), std::min(least, 4 * chunk), most,
+          4 * chunk};
 }
 
 RateEstimator::Limits Transport::rate_limits(const Options& options, unsigned stall_factor,
@@ -82,7 +98,7 @@ RateEstimator::Limits Transport::rate_limits(const Options& options, unsigned st
                               ? Seconds(0)
                               : std::max(*options.stall_timeout, Seconds(0.3));
     const auto timeout = std::chrono::ceil<Duration>(least * std::min(stall_factor, 2U));
-    return {128 << 10, *options.window_bytes, timeout, timeout / 8, true};
+    return {window_limits(options), timeout, timeout / 8};
   }
   // A stream's answers need the peer's CPU, and perhaps its GPU, so it gets far longer than a NIC.
   const Seconds least = is_one_sided || *options.stall_timeout == Seconds(0)
@@ -90,8 +106,7 @@ RateEstimator::Limits Transport::rate_limits(const Options& options, unsigned st
                             : std::max(*options.stall_timeout, 2 * *options.fence_timeout);
   const auto timeout = std::chrono::ceil<Duration>(least * stall_factor);
   // A NIC gets time to answer a probe, and to send again what that shows to be lost.
-  return {2 * (is_one_sided ? *options.chunk_bytes : *options.frame_bytes), *options.window_bytes,
-          timeout, timeout / (is_one_sided ? 2 : 8)};
+  return {window_limits(options), timeout, timeout / (is_one_sided ? 2 : 8)};
 }
 
 Result<AnyLane> Transport::open_lane(LaneSpec spec) const {

@@ -56,6 +56,9 @@ struct Transport {
                             : locality.costs(location, rails.infos());
   }
   control::BackendOffer offer() const;
+  /// Whether a priority has a class of its own in the network, and so needs lanes of its own.
+  bool has_lanes_for(Priority priority, const Options& options) const;
+  LaneWindow::Limits window_limits(const Options& options) const;
   /// `stall_factor` stretches the stall timeout. With `has_other_links`, lanes between other rails
   /// share the lane's work, and could take it over.
   RateEstimator::Limits rate_limits(const Options& options, unsigned stall_factor,

@@ -8,6 +8,18 @@
 namespace railio::python {
 namespace {
 
+Priority priority_of(nb::handle value) {
+  std::string_view name;
+  nb::try_cast(value, name);
+  if (name == "high") return Priority::high;
+  if (name == "low") return Priority::low;
+  if (name != "normal") {
+    raise_invalid("priority is 'high', 'normal' or 'low', not " +
+                  std::string(nb::repr(value).c_str()));
+  }
+  return Priority::normal;
+}
+
 /// From a call's keywords, which railio.How lists. Owns the payload that How points to.
 class HowOf {
  public:
@@ -41,6 +53,8 @@ class HowOf {
       how_.expect = optional_number<std::uint32_t>(value, "expect");
     } else if (keyword == "allow_overlap") {
       how_.allow_overlap = nb::cast<bool>(nb::bool_(value));
+    } else if (keyword == "priority") {
+      how_.priority = priority_of(value);
     } else {
       throw nb::type_error(("a transfer takes no keyword '" + std::string(keyword) + "'").c_str());
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, SupportsIndex, TypedDict
+from typing import Any, Literal, Protocol, SupportsIndex, TypedDict
 
 from ._errors import invalid
 
@@ -64,6 +64,7 @@ class How(TypedDict, total=False):
     tag: reports the end through `IOEngine.poll`, as `Finished`.
     expect: with `notify` and `lease`, the count that ends a lease whose owner stated none.
     allow_overlap: accepts destinations that overlap, whose bytes are then undefined.
+    priority: "high" goes before "normal", the default, and "low" takes what those leave.
     """
 
     notify: Bytes | None
@@ -73,6 +74,7 @@ class How(TypedDict, total=False):
     tag: int | None
     expect: int | None
     allow_overlap: bool
+    priority: Literal["high", "normal", "low"]
 
 
 def seconds(value: Any, what: str) -> float:

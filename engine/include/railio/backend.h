@@ -77,6 +77,9 @@ struct RailInfo {
   double requests_per_second = 0;
   /// Its NUMA node, or -1. It counts only for a device that hwloc does not list as a NIC.
   int numa = -1;
+  /// It is no port: its lanes go wherever the control connection does. It is used only while all
+  /// other rails have failed.
+  bool follows_control = false;
 };
 
 /// A local rail and a peer's that may reach each other. The engine chooses among such pairs, and
@@ -89,8 +92,6 @@ struct RailPair {
   bool same_subnet = false;
   /// Of two pairs that are otherwise equal, the one with more is likelier to be one rail.
   std::uint32_t affinity = 0;
-  /// It is used only while all the others have failed.
-  bool is_last_resort = false;
 };
 
 /// A peer's side of a backend. It comes from the network: check it.
@@ -118,6 +119,8 @@ struct Route {
   std::uint32_t peer_rail = 0;
   /// Tells apart lanes between the same two rails.
   std::uint32_t index = 0;
+  /// Other than normal only if the initiator's options give it a traffic class or a service level.
+  Priority priority = Priority::normal;
 
   auto operator<=>(const Route&) const = default;
 };

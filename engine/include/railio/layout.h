@@ -40,6 +40,7 @@ struct How {
   /// Skips the check that no destination overlaps another, or a source in the same engine. Where
   /// any do, their bytes are undefined.
   bool allow_overlap = false;
+  Priority priority = Priority::normal;
 };
 
 }  // namespace railio

@@ -154,6 +154,13 @@ struct RAILIO_API Options {
   // The mapped path.
   Flag gpu_mapping = Flag::defaulted(true);
 
+  // Classes in the network for transfers of high and of low priority. Unset, they are the normal
+  // ones.
+  Option<std::optional<std::uint64_t>> high_traffic_class{};
+  Option<std::optional<std::uint64_t>> low_traffic_class{};
+  Option<std::optional<std::uint64_t>> high_service_level{};
+  Option<std::optional<std::uint64_t>> low_service_level{};
+
   /// Gives the option `name` from text as people type it: "64KiB", "64k", "TRUE", "250ms", "a, b".
   Status set(std::string_view name, std::string_view value);
 

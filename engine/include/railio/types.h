@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <span>
 #include <string_view>
@@ -17,6 +18,9 @@ using ByteView = std::span<const std::byte>;
 /// Any std::chrono duration converts to this.
 using Seconds = std::chrono::duration<double>;
 inline constexpr Seconds forever{std::numeric_limits<double>::infinity()};
+
+/// Which of an engine's transfers goes first on a rail. Those that wait still get a small share.
+enum class Priority : std::uint8_t { high, normal, low };
 
 inline ByteView as_bytes(std::string_view text) { return std::as_bytes(std::span(text)); }
 

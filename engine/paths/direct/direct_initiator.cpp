@@ -118,13 +118,14 @@ class DirectInitiator final : public LaneDriver {
     }
     for (const LaneMessage& message : harvest.messages) RAILIO_TRY(on_answer(message));
     const std::uint64_t moving_before = moving_bytes_;
+    const std::uint64_t held = moving_bytes_ + packed_bytes_;
     slots_.on_completions();
     RAILIO_TRY(advance(activity));
     if (harvest.failure) return fail(attribute_failure(*harvest.failure, harvest.failed_request));
     if (!harvest.messages.empty()) awaited_since_ = never;
     RAILIO_TRY(keep_alive(now));
     rate_.observe(now, queue_.ledger().outstanding() > 0, !harvest.completed.empty(),
-                  moving_before - moving_bytes_ + slots_.take_moved_bytes());
+                  moving_before - moving_bytes_ + slots_.take_moved_bytes(), held);
     rate_.allow_silence(moved_ < after_last_atomic_ ? atomic_stall_timeout_ : Duration::zero());
     return check_for_stall(now);
   }
@@ -175,7 +176,7 @@ class DirectInitiator final : public LaneDriver {
     // Waiting for room for a whole chain keeps doorbells and completions few.
     if (ledger.free_entries() < std::min<std::uint64_t>(batch_, ledger.depth() / 2)) return false;
     std::span<GatherEntry> entries = entries_;
-    const std::uint64_t chain_bytes = rate_.window() / 2;
+    const std::uint64_t chain_bytes = rate_.window().bytes() / 2;
     std::uint64_t bytes = 0;
     while (queue_.has_room() && queue_.chain_length() < batch_) {
       if (notification_due_) {

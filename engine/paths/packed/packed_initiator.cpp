@@ -31,7 +31,7 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     }
     // Waiting for our own GPU is no fault of the lane's.
     rate_.observe(now, ended_ < chunks_.tail(), *activity != Activity::idle,
-                  moving_before - moving_bytes_);
+                  moving_before - moving_bytes_, moving_before);
     if (!rate_.is_stalled(now, moving_bytes_)) return activity;
     failure_ = {.stalled = true};
     return stall_error(rate_.silence(now));

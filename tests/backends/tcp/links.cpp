@@ -22,7 +22,7 @@ tcp::Links host_with(std::initializer_list<const char*> addresses) {
 std::string paired(const tcp::Links& ours, const tcp::Links& theirs, const char* reached,
                    const char* from = "10.0.0.1") {
   const std::vector<RailPair> pairs = ours.pairs({{}, theirs.describe(), reached, from}, 1);
-  CHECK((pairs.at(0).is_last_resort && pairs[0].rail == 0 && pairs[0].peer_rail == 0));
+  CHECK((pairs.at(0).rail == 0 && pairs[0].peer_rail == 0));
   std::string text;
   for (const RailPair& pair : std::span(pairs).subspan(1))
     text += fmt::format("{}{}{} ", pair.rail, pair.same_subnet ? '=' : '>', pair.peer_rail);

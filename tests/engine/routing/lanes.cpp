@@ -10,8 +10,10 @@ using namespace std::chrono_literals;
 
 /// Cut into chunks of 1,000 bytes. It logs what becomes of each.
 struct LoggedWork final : LaneWork {
-  explicit LoggedWork(std::uint64_t size) : bytes(size) {}
+  explicit LoggedWork(std::uint64_t size, Priority given = Priority::normal)
+      : bytes(size), rank(given) {}
 
+  Priority priority() const override { return rank; }
   std::uint64_t bytes_left() const override { return bytes - taken; }
   bool may_be_pulled() const override { return taken < bytes; }
   bool is_final() const override { return false; }
@@ -28,9 +30,12 @@ struct LoggedWork final : LaneWork {
 
   Job job;
   std::uint64_t bytes;
+  Priority rank;
   std::uint64_t taken = 0;
   std::string log;
 };
+
+RateEstimator fixed_window(std::uint64_t bytes) { return RateEstimator({{bytes, bytes, bytes}}); }
 
 TEST_CASE("each chunk of a lane is ended once, in order, and a failure blames one", "[unit]") {
   BareRuntime bare;
@@ -40,7 +45,7 @@ TEST_CASE("each chunk of a lane is ended once, in order, and a failure blames on
   std::vector<Chunk> chunks;
   bare([&] {
     queue.push_large(work, work->bytes, 1);
-    queue.pull(RateEstimator({1 << 20, 1 << 20}), 0, 100, chunks);
+    queue.pull(fixed_window(1 << 20), 0, 100, chunks);
     REQUIRE(chunks.size() == 4);
     queue.settle(std::nullopt);
     queue.settle(ChunkError({}, true));
@@ -54,6 +59,7 @@ TEST_CASE("each chunk of a lane is ended once, in order, and a failure blames on
 }
 
 TEST_CASE("a small transfer passes a large one on its lane", "[unit]") {
+  BareRuntime bare;
   Rail rail({"rail"});
   LaneQueue queue(rail, "lane", {});
   const auto large = std::make_shared<LoggedWork>(1'000'000);
@@ -61,8 +67,60 @@ TEST_CASE("a small transfer passes a large one on its lane", "[unit]") {
   queue.push_large(large, large->bytes, 1);
   queue.push_small(small);
   std::vector<Chunk> chunks;
-  queue.pull(RateEstimator({1 << 20, 1 << 20}), 0, 2, chunks);
+  bare([&] { queue.pull(fixed_window(1 << 20), 0, 2, chunks); });
   CHECK(std::pair(large->taken, small->taken) == std::pair(1000UL, 1000UL));
+}
+
+TEST_CASE("lower priorities get a small share of a rail, and all that is left of it", "[unit]") {
+  BareRuntime bare;
+  Rail rail({"rail"});
+  std::array queues = {LaneQueue(rail, "one", {}), LaneQueue(rail, "other", {})};
+  const auto [above, below] = GENERATE(std::pair(Priority::high, Priority::normal),
+                                       std::pair(Priority::normal, Priority::low));
+  const auto first = std::make_shared<LoggedWork>(5'000'000, above);
+  const auto second = std::make_shared<LoggedWork>(50'000'000, below);
+  queues.at(GENERATE(0, 1)).push_large(second, second->bytes, 1);
+  queues[0].push_large(first, first->bytes, 1);
+  // With room for 20 chunks, the lane is full before its window is.
+  const std::size_t room = GENERATE(20, 1000);
+  const auto round = [&] {
+    const std::uint64_t before = second->taken;
+    bare([&] {
+      for (LaneQueue& queue : queues) {
+        std::vector<Chunk> chunks;
+        queue.pull(fixed_window(100'000), 0, room, chunks);
+        while (queue.chunks_in_flight() > 0) queue.settle(std::nullopt);
+      }
+    });
+    return second->taken - before;
+  };
+  while (first->taken < 1'000'000) {
+    const std::uint64_t share = round();
+    REQUIRE((share > 0 && share <= 7000));
+  }
+  while (first->may_be_pulled()) round();
+  CHECK(round() == std::min<std::uint64_t>(room * 1000, 100'000));
+}
+
+TEST_CASE("a window holds a few milliseconds, or else the gaps between answers", "[unit]") {
+  LaneWindow window({1 << 20, 32 << 10, 64 << 20, 4 << 20});
+  constexpr double bytes_per_second = 100e6;
+  const auto stream = [&] {
+    for (int i = 0; i < 200; ++i) {
+      const std::uint64_t chunk = window.bytes() / 4;
+      const Seconds took(static_cast<double>(chunk) / bytes_per_second);
+      window.observe(window.bytes(), chunk, std::chrono::ceil<Duration>(took), 100us);
+    }
+    return static_cast<double>(window.bytes()) / bytes_per_second;
+  };
+  CHECK(stream() == Approx(0.004).epsilon(0.01));
+  CHECK(window.largest_chunk() == window.bytes() / 4);
+  const std::uint64_t before = window.bytes();
+  for (int i = 0; i < 10'000; ++i) window.observe(1000, 1000, 1ms, 100us);
+  CHECK(window.bytes() == before);
+  for (int i = 0; i < 20; ++i) window.observe(window.bytes(), window.bytes(), 20ms, 100us);
+  CHECK(window.bytes() == 64 << 20);
+  CHECK(stream() == Approx(0.004).epsilon(0.01));
 }
 
 TEST_CASE("a lane's backoff doubles to a limit, and starts anew after steady work", "[unit]") {
