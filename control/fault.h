@@ -29,6 +29,12 @@ enum class Reason : std::uint8_t {
   ended = 10,
 };
 
+/// Whether another attempt may well end otherwise.
+inline bool may_pass(Reason reason) {
+  using enum Reason;
+  return reason == unreachable || reason == ended || reason == timed_out || reason == exhausted;
+}
+
 struct Fault {
   Reason reason = Reason::malformed;
   std::string text;

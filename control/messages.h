@@ -26,9 +26,11 @@ struct WireStatus {
 struct BackendOffer {
   std::string name;
   Bytes description;
-  /// Why the backend did not start, or empty.
+  /// Why the backend has no rail, or empty.
   std::string unavailable;
   std::vector<std::string> rails;
+  /// As RegionKeys::costs, for memory of no known place, such as a channel's rings.
+  std::vector<std::uint8_t> costs{};
 };
 
 /// An engine's identity and capabilities.
@@ -121,13 +123,19 @@ struct FindRegions {
   std::string name;
 };
 
+/// Some memory's keys, as far as it has been registered.
+struct KeyList {
+  /// A bit for each rail that has been tried. Those that have no keys cannot serve the memory.
+  std::uint64_t tried = 0;
+  std::vector<RailKeys> rails{};
+};
+
 /// The bounce buffers that an engine offers for one kind of memory. `count` may be 0.
 struct SlotTable {
   std::uint32_t count = 0;
   std::uint32_t bytes = 0;
-  /// One for each rail.
-  std::vector<RailKeys> heads{};
-  std::vector<RailKeys> payloads{};
+  KeyList heads{};
+  KeyList payloads{};
   /// Why they could not be set up, or empty.
   std::string failure{};
 };
@@ -135,7 +143,7 @@ struct SlotTable {
 struct RegionKeys {
   /// Why the region is not registered with this backend, if so. `slots` may still be usable.
   WireStatus unavailable;
-  std::vector<RailKeys> rails;
+  KeyList keys;
   /// One byte for each rail: its topology cost for this memory.
   std::vector<std::uint8_t> costs;
   SlotTable slots{};
@@ -308,11 +316,28 @@ struct RenewLeases {
   std::uint64_t microseconds = 0;
 };
 
-/// A rail of the listener has come back, or its addresses have changed.
+/// The listener has a new rail, one has come back or gone, or their addresses have changed.
 struct RailsChanged {
   static constexpr Type type = 25;
-  /// In the order of its Introduction::backends.
-  std::vector<Bytes> descriptions;
+  /// These replace those of its Introduction. A backend's list of rails only grows.
+  std::vector<BackendOffer> backends;
+  std::vector<std::string> hosts{};
+};
+
+/// Asks the listener to register a region on further rails. KeysChanged follows, unless it has been
+/// sent for those.
+struct AskKeys {
+  static constexpr Type type = 47;
+  std::uint64_t region = 0;
+  std::string backend;
+  std::uint64_t rails = 0;
+};
+
+/// Adds to a region's keys, and replaces its costs. It goes to each dialler that has the region.
+struct KeysChanged {
+  static constexpr Type type = 48;
+  std::uint64_t region = 0;
+  std::vector<RegionKeys> backends;
 };
 
 /// Answered by Notified.
@@ -344,8 +369,6 @@ struct ChannelOpened {
   std::uint64_t channel = 0;
   std::uint64_t ring_bytes = 0;
   std::uint64_t max_message = 0;
-  /// As RegionKeys::costs, in the order of the listener's Introduction::backends.
-  std::vector<std::vector<std::uint8_t>> costs;
 };
 
 /// A link is the lane of one channel. Generations start at 1, and each closes all earlier ones.
@@ -482,6 +505,28 @@ struct Served {
   std::uint64_t transfers = 0;
 };
 
+/// Asks for a lane that can carry the control connection. The dialler numbers them upwards.
+/// Answered by ControlLaneOpened or ControlLaneClosed.
+struct OpenControlLane {
+  static constexpr Type type = 49;
+  std::uint64_t number = 0;
+  std::string backend;
+  std::uint32_t dialler_rail = 0;
+  std::uint32_t listener_rail = 0;
+  Bytes address{};
+};
+
+struct ControlLaneOpened {
+  static constexpr Type type = 50;
+  std::uint64_t number = 0;
+  Bytes address;
+};
+
+struct ControlLaneClosed {
+  static constexpr Type type = 51;
+  std::uint64_t number = 0;
+};
+
 template <class T>
 concept AboutChannel = requires(T message) { message.channel; };
 
@@ -492,7 +537,8 @@ using Message =
                  LeaseReleased, FailLease, RenewLeases, RailsChanged, RunAtomic, OpenChannel,
                  ChannelOpened, OpenLink, LinkOpened, RingToken, LinkClosed, EndChannel,
                  ChannelClosed, MapRegions, RegionsMapped, AskShares, Shares, Unmap, Unmapped,
-                 Begin, Begun, LeaseStands, Draining, Drained, Served>;
+                 Begin, Begun, LeaseStands, Draining, Drained, Served, AskKeys, KeysChanged,
+                 OpenControlLane, ControlLaneOpened, ControlLaneClosed>;
 
 /// Appends the message as MessagePack.
 void encode(const Message& message, Bytes& out);

@@ -2,6 +2,7 @@
 
 #include <sys/uio.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -26,18 +27,24 @@ class Stream {
   virtual std::string local_host() const { return {}; }
 };
 
+using MakeStream = std::function<std::unique_ptr<Stream>()>;
+
+struct Reachability {
+  /// Never a wildcard, and never port 0.
+  Address address;
+  /// Why it is that address, if it was not given; and a likely mistake in what was.
+  std::string reason{};
+  std::string warning{};
+};
+
 class Listener {
  public:
   virtual ~Listener() = default;
   /// Null if no connection is pending.
   virtual Expected<std::unique_ptr<Stream>> accept() = 0;
-  /// Where peers most likely reach it: never a wildcard, never port 0.
-  virtual Address reachable_at() const = 0;
+  /// Where peers most likely reach it.
+  virtual Reachability reachable_at() const = 0;
   virtual int fd() const = 0;
-
-  /// Why it is reached there, if that was not given; and a likely mistake in what was.
-  std::string reason;
-  std::string warning;
 };
 
 /// The control link. Safe from any thread.

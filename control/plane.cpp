@@ -41,6 +41,7 @@ Plane::Plane(std::shared_ptr<Network> network, Random random, Identity identity,
 void Plane::stop_listening() {
   if (listener_ && listener_->fd() >= 0) poller_.forget(listener_->fd());
   listener_.reset();
+  adopted_.clear();
   accept_due_ = TimePoint::max();
   while (!unauthenticated_.empty()) close(unauthenticated_.begin()->first);
 }
@@ -49,8 +50,18 @@ void Plane::dial(ConnectionId id, Dial dial) {
   Connection& connection = connections_[id];
   connection.handshake =
       Handshake::dialler(dial.keys, identity_.introduction, dial.incarnation, dial.joins, random_);
+  if (dial.over) {
+    std::ignore = connection.stream.emplace(dial.over()).send(connection.handshake->hello());
+    polled_.insert(id);
+  }
   connection.dial = std::move(dial);
   ready_.insert(id);
+}
+
+void Plane::adopt(std::unique_ptr<Stream> stream) {
+  if (!listener_) return;
+  adopted_.push_back(std::move(stream));
+  accept_due_ = TimePoint::min();
 }
 
 FramedStream* Plane::open_stream(ConnectionId id) {
@@ -96,7 +107,7 @@ std::optional<Address> Plane::dialled(ConnectionId id) const {
   const auto found = connections_.find(id);
   if (found == connections_.end()) return std::nullopt;
   const Connection& connection = found->second;
-  if (!connection.dial || !connection.stream) return std::nullopt;
+  if (!connection.dial || connection.dial->over || !connection.stream) return std::nullopt;
   return connection.dial->addresses[connection.reached];
 }
 
@@ -140,7 +151,8 @@ void Plane::accept(TimePoint now, Observer& observer) {
       accept_due_ = now;
       return;
     }
-    auto stream = listener_->accept();
+    auto stream = adopted_.empty() ? listener_->accept() : std::move(adopted_.front());
+    if (!adopted_.empty()) adopted_.pop_front();
     // The listener is edge-triggered, so after an error only a timer can retry.
     if (!stream) accept_due_ = now + accept_retry;
     if (!stream || !*stream) return;

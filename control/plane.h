@@ -48,6 +48,9 @@ class Plane {
     Keys keys;
     std::uint64_t incarnation = 0;
     std::uint64_t joins = 0;
+    /// In place of the addresses: a stream without a descriptor, whose other end the listener
+    /// adopts.
+    MakeStream over{};
   };
 
   static Expected<std::unique_ptr<Plane>> create(std::shared_ptr<Network> network, Random random,
@@ -64,6 +67,8 @@ class Plane {
   ConnectionId reserve() { return ++last_id_; }
   /// The attempt lasts until it succeeds, fails or is closed. The caller enforces any timeout.
   void dial(ConnectionId id, Dial dial);
+  /// Takes a stream as if it had come to the listener.
+  void adopt(std::unique_ptr<Stream> stream);
   /// False if the connection is not open, or cannot take the message.
   bool send(ConnectionId id, const Message& message);
   /// Skips the backlog limit, which the caller enforces. Does nothing unless the connection is
@@ -125,6 +130,7 @@ class Plane {
   Identity identity_;
   Poller poller_;
   std::unique_ptr<Listener> listener_;
+  std::list<std::unique_ptr<Stream>> adopted_;
   TimePoint accept_due_ = TimePoint::max();
 
   std::atomic<ConnectionId> last_id_ = 0;

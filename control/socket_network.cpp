@@ -52,51 +52,62 @@ Address to_address(const sockaddr* raw) {
                                 : reinterpret_cast<const sockaddr_in*>(raw)->sin_port)};
 }
 
+std::optional<detail::IpAddress> default_source(const std::vector<detail::Interface>& interfaces,
+                                                bool ipv4, bool is_limited) {
+  for (const detail::IpRoute& route : detail::read_routes()) {
+    if (!route.is_default || detail::is_ipv4(route.destination.address) != ipv4) continue;
+    const auto on = std::ranges::find(interfaces, route.interface, &detail::Interface::index);
+    const auto own = on == interfaces.end() ? std::nullopt : on->first_address(ipv4);
+    // A route's own source may be on another interface, such as loopback.
+    if (route.source && (own || !is_limited) && !detail::is_link_local(*route.source))
+      return route.source;
+    if (own) return own;
+  }
+  return std::nullopt;
+}
+
 /// For a wildcard: the address at which other hosts most likely reach this one, and why.
-std::pair<std::string, std::string> external_host(bool ipv6, const Patterns& patterns) {
-  std::vector<detail::Interface> interfaces = detail::external_interfaces(patterns, ipv6);
+std::pair<std::string, std::string> external_host(std::vector<detail::Interface> interfaces,
+                                                  bool ipv6, bool is_limited) {
   std::erase_if(interfaces, [](const detail::Interface& each) { return !each.is_running; });
-  const auto first_of = [](const detail::Interface& interface, bool ipv4) {
-    const auto found = std::ranges::find(interface.addresses, ipv4,
-                                         [](auto& each) { return detail::is_ipv4(each.address); });
-    return found == interface.addresses.end() ? std::nullopt : std::optional(found->address);
-  };
-  const std::vector<detail::IpRoute> routes = detail::read_routes();
   // An IPv6 wildcard accepts IPv4 too.
-  for (const bool ipv4 : {!ipv6, true}) {
-    for (const detail::IpRoute& route : routes) {
-      const auto on = std::ranges::find(interfaces, route.interface, &detail::Interface::index);
-      if (!route.is_default || detail::is_ipv4(route.destination.address) != ipv4) continue;
-      auto source = on == interfaces.end() ? std::nullopt : first_of(*on, ipv4);
-      if (route.source && (source || patterns.empty()) && !detail::is_link_local(*route.source))
-        source = route.source;
-      if (source) return {detail::ip_text(*source), "the source address of the default route"};
-    }
+  const std::array families = {!ipv6, true};
+  for (const bool ipv4 : families) {
+    if (const auto source = default_source(interfaces, ipv4, is_limited))
+      return {detail::ip_text(*source), "the source address of the default route"};
   }
   for (const bool is_virtual : {false, true}) {
-    for (const bool ipv4 : {!ipv6, true}) {
-      for (const detail::Interface& each : interfaces) {
-        const auto address = first_of(each, ipv4);
-        if (address && detail::is_bridge_or_tunnel(each.name) == is_virtual)
-          return {detail::ip_text(*address), "on " + each.name + ", for lack of a default route"};
-      }
+    for (const bool ipv4 : families) {
+      const auto found = std::ranges::find_if(interfaces, [&](const detail::Interface& each) {
+        return each.first_address(ipv4) && detail::is_bridge_or_tunnel(each.name) == is_virtual;
+      });
+      if (found != interfaces.end())
+        return {detail::ip_text(found->first_address(ipv4).value()),
+                "on " + found->name + ", for lack of a default route"};
     }
   }
   return {ipv6 ? "::1" : "127.0.0.1", "since no other interface is running"};
 }
 
-detail::IpAddress own_address(const UniqueFd& socket) {
-  sockaddr_storage storage{};
-  auto* own = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t length = sizeof storage;
-  getsockname(socket.get(), own, &length);
-  return detail::ip_of(*own);
-}
+/// The address that a socket is bound to.
+class OwnAddress {
+ public:
+  explicit OwnAddress(const UniqueFd& socket) {
+    socklen_t length = sizeof storage_;
+    getsockname(socket.get(), reinterpret_cast<sockaddr*>(&storage_), &length);
+  }
+
+  const sockaddr* raw() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+  detail::IpAddress ip() const { return detail::ip_of(*raw()); }
+
+ private:
+  sockaddr_storage storage_{};
+};
 
 /// Whether the socket's own address is on an interface that may be used.
 Expected<void> check_interface(const UniqueFd& socket, const Patterns& patterns) {
   if (patterns.empty()) return {};
-  const detail::IpAddress address = own_address(socket);
+  const detail::IpAddress address = OwnAddress(socket).ip();
   for (const detail::Interface& each : detail::read_interfaces()) {
     if (std::ranges::count(each.addresses, address, &detail::Subnet::address) == 0) continue;
     if (detail::is_loopback(address) || detail::allows_interface(patterns, each.name)) break;
@@ -141,7 +152,7 @@ class SocketStream final : public Stream {
   }
 
   int fd() const override { return socket_.get(); }
-  std::string local_host() const override { return detail::ip_text(own_address(socket_)); }
+  std::string local_host() const override { return detail::ip_text(OwnAddress(socket_).ip()); }
 
  private:
   static msghdr to_msghdr(std::span<const iovec> parts) {
@@ -162,8 +173,8 @@ class SocketStream final : public Stream {
 
 class SocketListener final : public Listener {
  public:
-  SocketListener(UniqueFd socket, Address address, Patterns patterns)
-      : socket_(std::move(socket)), address_(std::move(address)), patterns_(std::move(patterns)) {}
+  SocketListener(UniqueFd socket, Reachability reach, Patterns patterns)
+      : socket_(std::move(socket)), reach_(std::move(reach)), patterns_(std::move(patterns)) {}
 
   Expected<std::unique_ptr<Stream>> accept() override {
     UniqueFd socket(
@@ -174,12 +185,12 @@ class SocketListener final : public Listener {
     return std::make_unique<SocketStream>(std::move(socket));
   }
 
-  Address reachable_at() const override { return address_; }
+  Reachability reachable_at() const override { return reach_; }
   int fd() const override { return socket_.get(); }
 
  private:
   UniqueFd socket_;
-  Address address_;
+  Reachability reach_;
   Patterns patterns_;
 };
 
@@ -190,11 +201,8 @@ Expected<std::unique_ptr<Listener>> listen_on(const addrinfo& entry, const Addre
   // before a bind to port 0 it would let two engines pick one port.
   if (asked.port != 0) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   if (entry.ai_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  sockaddr_storage storage{};
-  auto* bound = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t length = sizeof storage;
   if (bind(socket.get(), entry.ai_addr, entry.ai_addrlen) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0 || getsockname(socket.get(), bound, &length) != 0) {
+      ::listen(socket.get(), SOMAXCONN) != 0) {
     return system_fault(Reason::bad_address, "cannot listen on " + to_string(asked));
   }
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -202,28 +210,28 @@ Expected<std::unique_ptr<Listener>> listen_on(const addrinfo& entry, const Addre
     return fault(Reason::bad_address,
                  fmt::format("cannot listen on {}: {}", asked.host, allowed.error().text));
   }
-  Address address = to_address(bound);
-  const std::string actual = std::exchange(address.host, asked.host);
-  const bool ipv6 = entry.ai_family == AF_INET6;
-  std::string reason;
-  if (actual == "0.0.0.0" || actual == "::") {
-    if (!patterns.empty() && detail::external_interfaces(patterns, ipv6).empty()) {
+  const OwnAddress bound(socket);
+  Reachability reach{to_address(bound.raw())};
+  const std::string actual = std::exchange(reach.address.host, asked.host);
+  if (detail::is_wildcard(actual)) {
+    const bool ipv6 = entry.ai_family == AF_INET6;
+    std::vector<detail::Interface> interfaces = detail::external_interfaces(patterns, ipv6);
+    if (!patterns.empty() && interfaces.empty()) {
       return fault(Reason::bad_address,
                    fmt::format("option interfaces: '{}' leaves no interface that has an address",
                                detail::joined(patterns)));
     }
-    std::tie(address.host, reason) = external_host(ipv6, patterns);
+    std::tie(reach.address.host, reach.reason) =
+        external_host(std::move(interfaces), ipv6, !patterns.empty());
   }
-  auto listener = std::make_unique<SocketListener>(std::move(socket), std::move(address), patterns);
-  listener->reason = std::move(reason);
-  if (detail::is_loopback(detail::ip_of(*bound)) && !look_up(asked, AI_NUMERICHOST) &&
+  if (detail::is_loopback(bound.ip()) && !look_up(asked, AI_NUMERICHOST) &&
       detail::lowered(asked.host).find("localhost") == std::string::npos) {
-    listener->warning = fmt::format(
+    reach.warning = fmt::format(
         "the host '{}' resolves to the loopback address {}, so no other host can connect; give "
         "this node's address or 0.0.0.0, or mend /etc/hosts",
         asked.host, actual);
   }
-  return listener;
+  return std::make_unique<SocketListener>(std::move(socket), std::move(reach), patterns);
 }
 
 Expected<void> bind_source(const UniqueFd& socket, const Address& address) {

@@ -154,6 +154,7 @@ suite = executable(
     'conformance/scopes.cpp',
     'conformance/transfers.cpp',
     'faults/interleavings.cpp',
+    'faults/new_rails.cpp',
     'faults/peers.cpp',
     'faults/rails.cpp',
     'faults/seeds.cpp',

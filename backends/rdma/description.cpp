@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "engine/base/errors.h"
 #include "railio/limits.h"
@@ -14,8 +15,10 @@ constexpr std::uint32_t max_lanes = 16;
 
 /// A rail's position when its node's rails are sorted by name, whatever the order of `nics`.
 int ordinal(std::span<const std::string> names, std::size_t rail) {
-  return static_cast<int>(std::ranges::count_if(names, [&](const std::string& name) {
-    return strverscmp(name.c_str(), names[rail].c_str()) < 0;
+  // A port that has been reset is listed again.
+  const std::set<std::string_view> distinct(names.begin(), names.end());
+  return static_cast<int>(std::ranges::count_if(distinct, [&](std::string_view name) {
+    return strverscmp(name.data(), names[rail].c_str()) < 0;
   }));
 }
 

@@ -22,7 +22,7 @@ Result<std::shared_ptr<Device>> Device::open(std::shared_ptr<Verbs> verbs, ibv_d
         "it is iWARP, which connects only through rdma_cm; put the NIC in RoCE mode if it has one");
   }
   if (device.transport_type != IBV_TRANSPORT_IB) return fail(no_rc_error());
-  std::shared_ptr<Device> self(new Device(std::move(verbs), device.name, backend));
+  std::shared_ptr<Device> self(new Device(std::move(verbs), device, backend));
   RAILIO_TRY(self->start(device));
   return self;
 }
@@ -79,11 +79,27 @@ std::optional<Error> Device::firmware_bug() const {
 Device::~Device() {
   if (context_ == nullptr) return;
   descriptors_.clear();
+  kept_.clear();
   quarantine_->close();
   channels_.clear();
   pd_.reset();
   destroy_queue_->close();
   verbs_->close_device(context_);
+}
+
+std::shared_ptr<void> Device::keep(std::vector<OwnedMr> mrs) {
+  const auto place = [&] {
+    const detail::MutexLock lock(mutex_);
+    return kept_.insert(kept_.end(), std::move(mrs));
+  }();
+  return {nullptr, [weak = weak_from_this(), place](void* /*none*/) {
+            const std::shared_ptr<Device> self = weak.lock();
+            if (!self) return;
+            // Destroyed after the mutex is released.
+            std::list<std::vector<OwnedMr>> ending;
+            const detail::MutexLock lock(self->mutex_);
+            ending.splice(ending.end(), self->kept_, place);
+          }};
 }
 
 bool Device::is_removed() const {

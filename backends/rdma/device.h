@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <memory>
 #include <optional>
 #include <set>
@@ -16,7 +17,7 @@ namespace railio::rdma {
 
 /// An open NIC: the one context and protection domain that all its lanes and regions share, and a
 /// completion channel for each worker. Safe from any thread.
-class Device {
+class Device : public std::enable_shared_from_this<Device> {
  public:
   /// Queue-pair limits learned by trial. No attribute tells the inline size, and some
   /// devices refuse the depth that they advertise.
@@ -33,6 +34,8 @@ class Device {
   ~Device();
 
   const std::string& name() const { return name_; }
+  /// As DeviceFiles has it.
+  const std::string& file() const { return file_; }
   Verbs& verbs() const { return *verbs_; }
   const BackendContext& backend() const { return backend_; }
   const Options& options() const { return backend_.options; }
@@ -48,30 +51,36 @@ class Device {
   bool has_atomics() const { return attributes_.atomic_cap != IBV_ATOMIC_NONE; }
   ibv_comp_channel* channel(unsigned worker) const { return channels_[worker].get(); }
 
+  /// Holds a region's MRs until the result is dropped, or until the device closes before that.
+  std::shared_ptr<void> keep(std::vector<OwnedMr> mrs);
+
   QpLimits qp_limits() const;
   void lower_qp_limits(QpLimits qp_limits);
 
   /// Returns false if the device was marked already.
   bool mark_removed() { return !removed_.exchange(true); }
+  bool is_marked_removed() const { return removed_; }
   /// True only at the first call with this subject, so that each is logged once.
   bool should_log_once(std::string_view subject);
   /// Queries the device too, since the event may not have been read yet.
   bool is_removed() const;
 
  private:
-  Device(std::shared_ptr<Verbs> verbs, std::string name, const BackendContext& backend)
-      : backend_(backend), name_(std::move(name)), verbs_(std::move(verbs)) {}
+  Device(std::shared_ptr<Verbs> verbs, const ibv_device& device, const BackendContext& backend)
+      : backend_(backend), name_(device.name), file_(device.dev_name), verbs_(std::move(verbs)) {}
 
   Status start(ibv_device& device);
   void correct_limits();
 
   const BackendContext& backend_;
   const std::string name_;
+  const std::string file_;
   ibv_device_attr attributes_{};
   mutable detail::Mutex mutex_;
   QpLimits qp_limits_ RAILIO_GUARDED_BY(mutex_);
   std::set<std::string, std::less<>> logged_ RAILIO_GUARDED_BY(mutex_);
 
+  std::list<std::vector<OwnedMr>> kept_ RAILIO_GUARDED_BY(mutex_);
   std::atomic<bool> removed_ = false;
 
   std::shared_ptr<Verbs> verbs_;

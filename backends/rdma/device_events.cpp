@@ -19,13 +19,11 @@ bool has_hung_up(int fd) {
   return poll(&watched, 1, 0) == 1;
 }
 
-void report_event(const ibv_async_event& event, Device& device, const std::deque<Rail>& rails,
+void report_event(const ibv_async_event& event, Device& device, const RailsByPort& rails,
                   BackendNews& news) {
   const auto report_port = [&](const std::optional<Error>& down, bool only_addresses = false) {
-    for (std::uint32_t rail = 0; rail < rails.size(); ++rail) {
-      const Port& port = rails[rail].port();
-      if (port.device.get() != &device) continue;
-      if (event.event_type == IBV_EVENT_DEVICE_FATAL || port.number == event.element.port_num)
+    for (const auto& [port, rail] : rails) {
+      if (event.event_type == IBV_EVENT_DEVICE_FATAL || port == event.element.port_num)
         news.rails.push_back({rail, down, only_addresses});
     }
   };
@@ -60,30 +58,30 @@ void report_event(const ibv_async_event& event, Device& device, const std::deque
 
 }  // namespace
 
-void take_completion_events(const Device& device, ibv_comp_channel* channel, BackendNews& news) {
+bool take_completion_events(const Device& device, ibv_comp_channel* channel, BackendNews& news) {
   for (int i = 0; i < event_batch; ++i) {
     ibv_cq* cq = nullptr;
     void* tag = nullptr;
-    if (device.verbs().get_cq_event(channel, &cq, &tag) != 0) {
-      news.descriptor_ended = i == 0 && has_hung_up(channel->fd);
-      return;
-    }
+    if (device.verbs().get_cq_event(channel, &cq, &tag) != 0)
+      return i > 0 || !has_hung_up(channel->fd);
     device.verbs().ack_cq_events(cq, 1);
     news.lanes.push_back(std::bit_cast<std::uint64_t>(tag));
   }
+  return true;
 }
 
-void take_async_events(Device& device, const std::deque<Rail>& rails, BackendNews& news) {
+bool take_async_events(Device& device, const RailsByPort& rails, BackendNews& news) {
   for (int i = 0; i < event_batch; ++i) {
     ibv_async_event event{};
     if (device.verbs().get_async_event(device.context(), &event) != 0) {
-      news.descriptor_ended = has_hung_up(device.context()->async_fd);
-      if (news.descriptor_ended) report_event({{}, IBV_EVENT_DEVICE_FATAL}, device, rails, news);
-      return;
+      const bool has_ended = has_hung_up(device.context()->async_fd);
+      if (has_ended) report_event({{}, IBV_EVENT_DEVICE_FATAL}, device, rails, news);
+      return !has_ended;
     }
     report_event(event, device, rails, news);
     device.verbs().ack_async_event(&event);
   }
+  return true;
 }
 
 }  // namespace railio::rdma

@@ -86,7 +86,7 @@ Error explain_none(const std::vector<FoundPort>& refused, Verbs& verbs, const Op
 }
 
 /// The class that the options give all ports, or else the one that the site has given NCCL.
-std::optional<std::uint8_t> common_traffic_class(const BackendContext& backend) {
+std::optional<std::uint8_t> common_traffic_class(const BackendContext& backend, bool warns) {
   if (const auto given = *backend.options.traffic_class) return static_cast<std::uint8_t>(*given);
   const char* variable = std::getenv("NCCL_IB_TC");  // NOLINT(concurrency-mt-unsafe): only reads
   const std::string text(detail::trimmed(variable != nullptr ? variable : ""));
@@ -95,6 +95,7 @@ std::optional<std::uint8_t> common_traffic_class(const BackendContext& backend) 
   // NCCL takes hexadecimal too.
   const long number = std::strtol(text.c_str(), &end, 0);
   if (*end == '\0' && number >= 0 && number <= 255) return static_cast<std::uint8_t>(number);
+  if (!warns) return std::nullopt;
   backend.log(LogLevel::warning,
               fmt::format("NCCL_IB_TC is ignored: '{:.64}' is not a number from 0 to 255", text));
   return std::nullopt;
@@ -118,14 +119,19 @@ void limit_read_depth(const Port& port) {
 }  // namespace
 
 Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
-                                          const BackendContext& backend) {
+                                          const BackendContext& backend,
+                                          const std::set<std::string>* open) {
   RAILIO_TRY_GET(rules, GidRules::parse(backend.options));
-  const Error excluded{ErrorCode::denied, "the option nics or exclude_nics keeps it out"};
-  const std::optional<std::uint8_t> traffic_class = common_traffic_class(backend);
+  const auto exclude = [&](const std::string& name) {
+    if (open == nullptr)
+      backend.skip(name, {ErrorCode::denied, "the option nics or exclude_nics keeps it out"});
+  };
+  const std::optional<std::uint8_t> traffic_class = common_traffic_class(backend, open == nullptr);
   std::vector<FoundPort> found;
   for (const auto& entry : list_devices(*verbs)) {
+    if (open != nullptr && open->contains(entry->name)) continue;
     if (!may_have_allowed_port(entry->name, backend.options)) {
-      backend.skip(entry->name, excluded);
+      exclude(entry->name);
       continue;
     }
     const auto device = Device::open(verbs, *entry, backend);
@@ -139,7 +145,7 @@ Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
         found.push_back({name, Port{*device, static_cast<std::uint8_t>(number), name, rules,
                                     traffic_class.value_or(own_class.value_or(0))}});
       } else {
-        backend.skip(name, excluded);
+        exclude(name);
       }
     }
   }
@@ -157,19 +163,21 @@ Result<UsablePort> prepare_port(Port port) {
   return UsablePort{std::move(port), std::move(state)};
 }
 
-Result<std::vector<UsablePort>> discover_ports(const std::shared_ptr<Verbs>& verbs,
-                                               const BackendContext& backend) {
+Result<Discovery> discover_ports(const std::shared_ptr<Verbs>& verbs,
+                                 const BackendContext& backend) {
   RAILIO_TRY_GET(found, find_ports(verbs, backend));
-  std::vector<UsablePort> ports;
+  Discovery discovery;
+  std::vector<UsablePort>& ports = discovery.usable;
   std::vector<FoundPort> refused;
   for (const auto& [name, port] : found) {
     auto prepared = port.and_then(prepare_port);
     if (ports.size() == limits::rails)
-      prepared = fail(ErrorCode::exhausted, "an engine uses at most {} ports", limits::rails);
+      prepared = fail(ErrorCode::unsupported, "an engine uses at most {} ports", limits::rails);
     if (prepared) {
       ports.push_back(std::move(*prepared));
     } else {
       backend.skip(name, prepared.error());
+      if (port && may_become_usable(prepared.error())) discovery.unready.push_back(*port);
       refused.push_back({name, fail(prepared.error())});
     }
   }
@@ -179,8 +187,8 @@ Result<std::vector<UsablePort>> discover_ports(const std::shared_ptr<Verbs>& ver
                   explain_unmatched(wanted, refused, *verbs).message);
     }
   }
-  if (ports.empty()) return fail(explain_none(refused, *verbs, backend.options));
-  return ports;
+  if (ports.empty()) discovery.why_none = explain_none(refused, *verbs, backend.options);
+  return discovery;
 }
 
 }  // namespace railio::rdma

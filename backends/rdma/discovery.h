@@ -20,9 +20,11 @@ struct FoundPort {
 };
 
 /// The ports that the options `nics` and `exclude_nics` allow, sorted by name. The others are
-/// reported to BackendContext::skip.
+/// reported to BackendContext::skip. After the start, `open` names the devices to pass over, and
+/// nothing is reported.
 Result<std::vector<FoundPort>> find_ports(const std::shared_ptr<Verbs>& verbs,
-                                          const BackendContext& backend);
+                                          const BackendContext& backend,
+                                          const std::set<std::string>* open = nullptr);
 /// A usable port, and its state at discovery.
 struct UsablePort {
   Port port;
@@ -31,11 +33,22 @@ struct UsablePort {
 
 /// Checks that a queue pair can be created, and allocates the port's scratch memory.
 Result<UsablePort> prepare_port(Port port);
+inline bool may_become_usable(const Error& refusal) {
+  return refusal.code != ErrorCode::unsupported;
+}
+
+struct Discovery {
+  std::vector<UsablePort> usable;
+  /// Those that may become usable.
+  std::vector<Port> unready;
+  /// Set if none is usable.
+  std::optional<Error> why_none;
+};
 
 /// The ports to use. It is an error if an entry of `nics` matches no usable port. Other
 /// unusable ports are skipped.
-Result<std::vector<UsablePort>> discover_ports(const std::shared_ptr<Verbs>& verbs,
-                                               const BackendContext& backend);
+Result<Discovery> discover_ports(const std::shared_ptr<Verbs>& verbs,
+                                 const BackendContext& backend);
 
 /// The RDMA backend's part of check_node(). `gpu` may be null.
 std::vector<Finding> examine(const Result<std::shared_ptr<Verbs>>& verbs,

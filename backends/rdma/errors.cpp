@@ -78,9 +78,7 @@ Error fork_error() {
 }
 
 Error removed_error() {
-  return {ErrorCode::device,
-          "its device has failed or has been removed; check the kernel log, and start a new engine "
-          "once it is back"};
+  return {ErrorCode::device, "its device has failed or has been removed; check the kernel log"};
 }
 
 Error no_rc_error() {

@@ -1,7 +1,5 @@
 #include "backends/rdma/gid.h"
 
-#include <arpa/inet.h>
-
 #include <algorithm>
 #include <tuple>
 
@@ -25,13 +23,10 @@ bool Gid::is_link_local() const {
 }
 
 std::string to_string(const Gid& gid) {
-  std::array<char, INET6_ADDRSTRLEN> address{};
   const bool ipv4 = gid.is_ipv4();
-  inet_ntop(ipv4 ? AF_INET : AF_INET6, &gid.subnet.address[ipv4 ? 12 : 0], address.data(),
-            address.size());
   const unsigned prefix = gid.subnet.prefix;
   constexpr std::array types = {"InfiniBand", "RoCE v1", "RoCE v2"};
-  return fmt::format("{}: {}{} ({}{}{})", gid.index, address.data(),
+  return fmt::format("{}: {}{} ({}{}{})", gid.index, detail::ip_text(gid.subnet.address),
                      prefix == 0 ? "" : fmt::format("/{}", prefix - (ipv4 ? ipv4_offset : 0)),
                      types.at(gid.type), gid.interface.empty() ? "" : ", ", gid.interface);
 }

@@ -8,6 +8,7 @@
 
 #include "backends/rdma/errors.h"
 #include "engine/base/checked.h"
+#include "engine/base/host_memory.h"
 
 namespace railio::rdma {
 namespace {
@@ -42,6 +43,21 @@ RailKeys plan_mrs(const Device& device, std::span<std::byte> bytes,
   while (gap % pages != 0) --pages;
   const std::uint64_t span = pages * page_bytes();
   return {address, (span - boundaries[0] % span) % span, span, {}};
+}
+
+/// Under RDMAV_FORK_SAFE, libibverbs keeps the range from children, which the kernel refuses for a
+/// part of a huge page. The MR then covers the whole pages.
+ibv_mr* register_mr(const Device& device, std::span<std::byte> bytes, unsigned access) {
+  ibv_mr* const mr = device.verbs().register_mr(device.pd(), bytes.data(), bytes.size(), access);
+  if (mr != nullptr || errno != EINVAL) return mr;
+  const std::size_t first_page = std::max(detail::page_bytes_at(bytes.data()), page_bytes());
+  const std::size_t last_page = std::max(detail::page_bytes_at(&bytes.back()), page_bytes());
+  errno = EINVAL;
+  if (std::max(first_page, last_page) == page_bytes()) return nullptr;
+  const auto begin = reinterpret_cast<std::uintptr_t>(bytes.data());
+  const std::size_t lead = begin % first_page;
+  const std::size_t end = detail::divide_up(begin + bytes.size(), last_page) * last_page;
+  return device.verbs().register_mr(device.pd(), bytes.data() - lead, end - begin + lead, access);
 }
 
 /// `make` registers a range, given by its offset and length.
@@ -109,7 +125,7 @@ Result<DeviceMemory> register_by_address(const Device& device, const Memory& mem
 Result<DeviceMemory> register_with_flags(const Device& device, std::span<std::byte> bytes,
                                          unsigned access) {
   return register_spans(device, bytes, {}, "ibv_reg_mr", [&](auto offset, auto length) {
-    return device.verbs().register_mr(device.pd(), &bytes[offset], length, access);
+    return register_mr(device, bytes.subspan(offset, length), access);
   });
 }
 

@@ -96,7 +96,7 @@ Status QueuePair::start() {
     log_if_lowered("send_queue_depth", options_.send_queue_depth, granted_.max_send_wr);
     log_if_lowered("max_sge", options_.max_sge, granted_.max_send_sge);
   }
-  if (request_.tag != 0 && !request_.carries_rings && *options_.notifications)
+  if (request_.tag != 0 && (request_.initiates || request_.serves) && *options_.notifications)
     log_if_lowered("notification_depth", options_.notification_depth, granted_.max_recv_wr);
   log_if_lowered("inline_bytes", options_.inline_bytes, granted_.max_inline_data);
   set_gid(state_.gids.front());

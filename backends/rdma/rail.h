@@ -2,7 +2,7 @@
 
 #include <array>
 #include <atomic>
-#include <deque>
+#include <map>
 #include <memory>
 
 #include "backends/rdma/gpu_access.h"
@@ -44,19 +44,21 @@ class Rail {
   std::array<std::atomic<GpuFlusher*>, limits::gpus> flushers_{};
 };
 
-/// Backend::register_memory(), on all the rails that can. Those that cannot have no keys.
-Result<std::unique_ptr<Registration>> register_on_rails(std::deque<Rail>& rails,
-                                                        const Memory& memory);
+/// Backend::register_memory(), for rails by their ids, of which those that have gone are null.
+/// Those that cannot serve it get no keys.
+Result<std::unique_ptr<Registration>> register_on_rails(
+    const std::vector<std::shared_ptr<Rail>>& rails, const Memory& memory);
 
 // Turns completion and asynchronous events into BackendNews. Each call does bounded work, and
-// acknowledges at once, since destroying a queue waits for that.
+// acknowledges at once, since destroying a queue waits for that. It gives false once the descriptor
+// has ended.
+using RailsByPort = std::map<int, std::uint32_t>;
+bool take_completion_events(const Device& device, ibv_comp_channel* channel, BackendNews& news);
+bool take_async_events(Device& device, const RailsByPort& rails, BackendNews& news);
 
-void take_completion_events(const Device& device, ibv_comp_channel* channel, BackendNews& news);
-void take_async_events(Device& device, const std::deque<Rail>& rails, BackendNews& news);
-
-/// A lane on one RC queue pair, with its receives posted. `rail` outlives it. The flow label and
+/// A lane on one RC queue pair, with its receives posted. The flow label and
 /// the peer's GIDs are for an initiator.
-Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const LaneSpec& spec, std::uint32_t flow_label,
-                                        std::span<const Gid> peer);
+Result<std::unique_ptr<Lane>> make_lane(const std::shared_ptr<Rail>& rail, const LaneSpec& spec,
+                                        std::uint32_t flow_label, std::span<const Gid> peer);
 
 }  // namespace railio::rdma

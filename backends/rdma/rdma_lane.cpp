@@ -21,6 +21,7 @@ constexpr std::uint64_t marker_depth = 8;
 /// A channel has few requests in flight, however many messages they carry.
 constexpr std::uint32_t ring_send_depth = 16;
 constexpr std::uint32_t ring_receive_depth = 8;
+constexpr std::uint32_t control_depth = 16;
 /// Some NICs read a length of 2 GiB as 0.
 constexpr std::uint32_t max_request_bytes = 1U << 30U;
 
@@ -35,11 +36,12 @@ std::uint64_t wr_id_prefix(WorkQueue queue, std::uint64_t lane) {
 
 class RdmaLane final : public DirectLane {
  public:
-  RdmaLane(Rail& rail, std::uint64_t id, PinnedBuffer buffers,
+  RdmaLane(std::shared_ptr<Rail> rail, const LaneSpec& spec, PinnedBuffer buffers,
            std::optional<RingRegistration> rings, std::unique_ptr<QueuePair> pair)
-      : rail_(rail),
-        send_prefix_(wr_id_prefix(WorkQueue::send, id)),
-        receive_prefix_(wr_id_prefix(WorkQueue::receive, id)),
+      : rail_(std::move(rail)),
+        reaches_regions_(!spec.rings && !spec.only_messages),
+        send_prefix_(wr_id_prefix(WorkQueue::send, spec.id)),
+        receive_prefix_(wr_id_prefix(WorkQueue::receive, spec.id)),
         depth_(pair->granted().max_recv_wr),
         buffers_(std::move(buffers)),
         rings_(std::move(rings)),
@@ -47,11 +49,11 @@ class RdmaLane final : public DirectLane {
 
   ~RdmaLane() override {
     pair_.reset();
-    if (!rings_) rail_.flush_all();
+    if (reaches_regions_) rail_->flush_all();
   }
 
   Status allocate_atomic_results() {
-    const Device& device = *rail_.port().device;
+    const Device& device = *rail_->port().device;
     if (!device.has_atomics()) return {};
     return PinnedBuffer::create(device, pair_->granted().max_send_wr * sizeof(std::uint64_t))
         .map([this](PinnedBuffer made) { old_values_ = std::move(made); });
@@ -68,7 +70,7 @@ class RdmaLane final : public DirectLane {
     RAILIO_TRY_GET(peer, QpAddress::decode(peer_address));
     RAILIO_TRY(pair_->connect(peer));
     const ibv_qp_cap& granted = pair_->granted();
-    const int read_entries = std::max(rail_.port().device->attributes().max_sge_rd, 1);
+    const int read_entries = std::max(rail_->port().device->attributes().max_sge_rd, 1);
     limits_ = {granted.max_send_wr,
                std::min(depth_, peer.receive_depth),
                granted.max_send_sge,
@@ -76,7 +78,7 @@ class RdmaLane final : public DirectLane {
                std::min({pair_->address().message_bytes, peer.message_bytes, max_request_bytes}),
                old_values_.has_value(),
                pair_->reads()};
-    const ibv_sge scratch = rail_.port().scratch->entry(
+    const ibv_sge scratch = rail_->port().scratch->entry(
         0, std::min<std::size_t>(Port::scratch_bytes, limits_.request_bytes));
     scratch_ = {scratch.addr, scratch.length, scratch.lkey};
     probe_ = {.remote_key = peer.scratch_key,
@@ -96,7 +98,7 @@ class RdmaLane final : public DirectLane {
     std::memcpy(&value, old_values_->data() + old_value_offset(request), sizeof value);
     return value;
   }
-  GpuFlusher* flusher(unsigned gpu) override { return rail_.flusher(gpu); }
+  GpuFlusher* flusher(unsigned gpu) override { return rail_->flusher(gpu); }
 
   Posted post(std::span<const WorkRequest> chain) override {
     if (requests_.size() < chain.size()) {
@@ -229,7 +231,8 @@ class RdmaLane final : public DirectLane {
     return {};
   }
 
-  Rail& rail_;
+  const std::shared_ptr<Rail> rail_;
+  const bool reaches_regions_;
   const std::uint64_t send_prefix_;
   const std::uint64_t receive_prefix_;
   const std::uint32_t depth_;
@@ -254,16 +257,17 @@ class RdmaLane final : public DirectLane {
 
 }  // namespace
 
-Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const LaneSpec& spec, std::uint32_t flow_label,
-                                        std::span<const Gid> peer) {
-  Device& device = *rail.port().device;
+Result<std::unique_ptr<Lane>> make_lane(const std::shared_ptr<Rail>& rail, const LaneSpec& spec,
+                                        std::uint32_t flow_label, std::span<const Gid> peer) {
+  Device& device = *rail->port().device;
   const Options& options = device.options();
   std::uint64_t messages = *options.notification_depth;
   if (!*options.notifications) messages = std::min(messages, marker_depth);
   messages =
       std::clamp<std::uint64_t>(device.attributes().max_mr_size / (2 * buffer_bytes), 1, messages);
-  QueuePair::Request request{.initiates = spec.initiator && !spec.rings,
-                             .serves = !spec.initiator && !spec.rings,
+  const bool reaches_regions = !spec.rings && !spec.only_messages;
+  QueuePair::Request request{.initiates = spec.initiator && reaches_regions,
+                             .serves = !spec.initiator && reaches_regions,
                              .send_depth = static_cast<std::uint32_t>(
                                  spec.initiator ? *options.send_queue_depth : messages),
                              .receive_depth = static_cast<std::uint32_t>(messages),
@@ -272,6 +276,7 @@ Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const LaneSpec& spec, std::u
                              .flow_label = flow_label,
                              .carries_rings = spec.rings.has_value(),
                              .priority = spec.route.priority};
+  if (spec.only_messages) request.send_depth = request.receive_depth = control_depth;
   std::optional<RingRegistration> rings;
   if (spec.rings) {
     request.send_depth = ring_send_depth;
@@ -279,13 +284,13 @@ Result<std::unique_ptr<Lane>> make_lane(Rail& rail, const LaneSpec& spec, std::u
     RAILIO_TRY_GET(made, RingRegistration::create(device, *spec.rings));
     rings = std::move(made);
   }
-  RAILIO_TRY_GET(pair, QueuePair::create(rail.port(), request));
-  RAILIO_TRY(rail.recover_flushers());
+  RAILIO_TRY_GET(pair, QueuePair::create(rail->port(), request));
+  RAILIO_TRY(rail->recover_flushers());
   if (spec.initiator) RAILIO_TRY(pair->select_gid(peer));
   RAILIO_TRY_GET(buffers,
                  PinnedBuffer::create(device, 2 * buffer_bytes * pair->granted().max_recv_wr));
-  auto lane = std::make_unique<RdmaLane>(rail, spec.id, std::move(buffers), std::move(rings),
-                                         std::move(pair));
+  auto lane =
+      std::make_unique<RdmaLane>(rail, spec, std::move(buffers), std::move(rings), std::move(pair));
   if (request.initiates) RAILIO_TRY(lane->allocate_atomic_results());
   RAILIO_TRY(lane->post_all_receives());
   return lane;

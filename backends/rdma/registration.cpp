@@ -2,6 +2,7 @@
 
 #include "backends/rdma/errors.h"
 #include "backends/rdma/rail.h"
+#include "engine/base/rail_set.h"
 
 namespace railio::rdma {
 namespace {
@@ -10,107 +11,102 @@ namespace {
 constexpr std::size_t min_parallel_bytes = 1 << 20;
 
 struct RdmaRegistration final : Registration {
-  std::vector<DeviceMemory> devices;
+  /// From Device::keep().
+  std::vector<std::shared_ptr<void>> mrs;
 };
 
 class RegistrationBuilder {
  public:
-  RegistrationBuilder(std::deque<Rail>& rails, const Memory& memory)
+  RegistrationBuilder(const std::vector<std::shared_ptr<Rail>>& rails, const Memory& memory)
       : rails_(rails), memory_(memory), exported_(memory), errors_(rails.size()) {
     registration_->local.resize(rails.size());
     registration_->remote.resize(rails.size());
     registration_->atomics = memory.atomic_rail.has_value();
     for (std::uint32_t rail = 0; rail < rails.size(); ++rail) {
-      if (memory.atomic_rail.value_or(rail) != rail) continue;
-      // Ports of one device follow each other, and share its MRs.
-      if (devices_.empty() || &device_of(devices_.back().front()) != &device_of(rail))
-        devices_.emplace_back();
-      devices_.back().push_back(rail);
+      if (!is_asked_for(rail)) continue;
+      if (!rails[rail]) {
+        errors_[rail] = Error{ErrorCode::unsupported, removed_error().message};
+      } else if (std::ranges::count(devices_, rails[rail]->port().device) == 0) {
+        devices_.push_back(rails[rail]->port().device);
+      }
     }
-    registration_->devices.resize(devices_.size());
+    registration_->mrs.resize(devices_.size());
   }
 
   Result<std::unique_ptr<Registration>> run() {
-    // The nearest go first, since locked memory or the GPU's BAR may not last for all.
-    register_where(true);
-    for (std::uint32_t rail = 0; rail < rails_.size(); ++rail) {
-      const std::optional<Error>& error = errors_[rail];
-      if (error && error->code != ErrorCode::unsupported && is_nearest(rail)) return fail(*error);
+    std::vector<std::function<void()>> tasks;
+    for (std::size_t i = 0; i < devices_.size(); ++i)
+      tasks.emplace_back([this, i] { register_on_device(i); });
+    if (memory_.size >= min_parallel_bytes && !tasks.empty()) {
+      devices_.front()->backend().run_all(tasks);
+    } else {
+      for (const auto& task : tasks) task();
     }
-    register_where(false);
-    bool served = false;
-    bool served_nearby = false;
-    for (std::uint32_t rail = 0; rail < rails_.size(); ++rail) {
-      if (errors_[rail]) registration_->lost_rails.push_back(errors_[rail]->message);
-      const bool serves = !registration_->local[rail].keys.empty();
-      served |= serves;
-      served_nearby |= serves && is_nearest(rail);
+    for (const std::optional<Error>& error : errors_) {
+      if (error && error->code != ErrorCode::unsupported) return fail(*error);
+      if (error) registration_->lost_rails.push_back(error->message);
     }
-    if (!served) return fail(ErrorCode::unsupported, "{}", registration_->lost_rails.front());
-    registration_->lost_nearest = !served_nearby;
-    return std::move(registration_);
+    if (std::ranges::any_of(registration_->local,
+                            [](const RailKeys& rail) { return !rail.keys.empty(); }))
+      return std::move(registration_);
+    return fail(ErrorCode::unsupported, "{}",
+                registration_->lost_rails.empty() ? removed_error().message
+                                                  : registration_->lost_rails.front());
   }
 
  private:
-  const Device& device_of(std::uint32_t rail) const { return *rails_[rail].port().device; }
-
-  bool is_nearest(std::uint32_t rail) const {
-    const std::span<const std::uint8_t> costs = memory_.rail_costs;
-    return rail >= costs.size() || costs[rail] == std::ranges::min(costs);
-  }
-
-  void register_where(bool nearest) {
-    std::vector<std::function<void()>> tasks;
-    for (std::size_t i = 0; i < devices_.size(); ++i) {
-      if (std::ranges::any_of(devices_[i], [&](auto rail) { return is_nearest(rail); }) ==
-          nearest) {
-        tasks.emplace_back([this, i] { register_on_device(i); });
-      }
-    }
-    if (memory_.size >= min_parallel_bytes) return device_of(0).backend().run_all(tasks);
-    for (const auto& task : tasks) task();
+  bool is_asked_for(std::uint32_t rail) const {
+    return detail::has_rail(memory_.rails, rail) && memory_.atomic_rail.value_or(rail) == rail;
   }
 
   void register_on_device(std::size_t number) {
-    Rail& first = rails_[devices_[number].front()];
-    const Device& device = *first.port().device;
+    Device& device = *devices_[number];
     const bool relaxed = *device.options().relaxed_ordering;
-    auto keys = memory_.gpu ? first.gpu_access().register_memory(memory_, exported_, relaxed)
-                            : register_by_address(device, memory_, relaxed);
-    for (const std::uint32_t rail : devices_[number]) {
-      const Status usable = keys.and_then([&](const DeviceMemory&) {
-        return memory_.gpu ? rails_[rail].prepare_flush(*memory_.gpu) : Status();
-      });
-      if (usable) {
-        registration_->local[rail] = keys->local;
-        registration_->remote[rail] = keys->remote;
-        continue;
+    std::optional<Result<DeviceMemory>> keys;
+    const auto serve = [&](std::uint32_t id) -> Status {
+      Rail& rail = *rails_[id];
+      if (!keys) {
+        keys = memory_.gpu ? rail.gpu_access().register_memory(memory_, exported_, relaxed)
+                           : register_by_address(device, memory_, relaxed);
       }
-      errors_[rail] =
-          detail::about(rails_[rail].port().name,
-                        device.is_removed() ? Error{ErrorCode::unsupported, removed_error().message}
-                                            : usable.error());
+      RAILIO_TRY(*keys);
+      if (memory_.gpu) RAILIO_TRY(rail.prepare_flush(*memory_.gpu));
+      registration_->local[id] = (*keys)->local;
+      registration_->remote[id] = (*keys)->remote;
+      return {};
+    };
+    // The ports of one device share its MRs, so those that were not asked for get them for nothing.
+    for (const bool asked : {true, false}) {
+      for (std::uint32_t id = 0; id < rails_.size(); ++id) {
+        if (!rails_[id] || rails_[id]->port().device.get() != &device ||
+            is_asked_for(id) != asked || (!asked && memory_.atomic_rail))
+          continue;
+        if (const Status served = serve(id); !served && asked) {
+          errors_[id] = detail::about(rails_[id]->port().name,
+                                      device.is_removed()
+                                          ? Error{ErrorCode::unsupported, removed_error().message}
+                                          : served.error());
+        }
+      }
     }
-    if (keys) registration_->devices[number] = std::move(*keys);
+    if (keys && *keys) registration_->mrs[number] = device.keep(std::move((*keys)->mrs));
   }
 
-  std::deque<Rail>& rails_;
+  const std::vector<std::shared_ptr<Rail>>& rails_;
   const Memory& memory_;
   DmaBufs exported_;
-  /// The rails of each device.
-  std::vector<std::vector<std::uint32_t>> devices_;
+  std::vector<std::shared_ptr<Device>> devices_;
   std::vector<std::optional<Error>> errors_;
   std::unique_ptr<RdmaRegistration> registration_ = std::make_unique<RdmaRegistration>();
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Registration>> register_on_rails(std::deque<Rail>& rails,
-                                                        const Memory& memory) {
-  if (memory.atomic_rail && !rails.at(*memory.atomic_rail).port().device->has_atomics()) {
-    return fail(ErrorCode::unsupported, "{} has no atomics",
-                rails[*memory.atomic_rail].port().name);
-  }
+Result<std::unique_ptr<Registration>> register_on_rails(
+    const std::vector<std::shared_ptr<Rail>>& rails, const Memory& memory) {
+  const Rail* const rail = memory.atomic_rail ? rails.at(*memory.atomic_rail).get() : nullptr;
+  if (rail != nullptr && !rail->port().device->has_atomics())
+    return fail(ErrorCode::unsupported, "{} has no atomics", rail->port().name);
   return RegistrationBuilder(rails, memory).run();
 }
 

@@ -42,6 +42,13 @@ unsigned bond_members_under(const fs::path& interface, int layers_left) {
 
 }  // namespace
 
+DeviceFiles read_device_files() {
+  errno = 0;
+  const std::vector<std::string> names = detail::names_in_folder("/sys/class/infiniband_verbs");
+  if (names.empty() && errno != 0 && errno != ENOENT) return std::nullopt;
+  return std::set(names.begin(), names.end());
+}
+
 std::vector<KernelDevice> read_kernel_devices() {
   const std::vector<fs::path> files = entries_of("/sys/class/infiniband_verbs");
   std::vector<KernelDevice> devices;

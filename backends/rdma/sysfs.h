@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,10 @@ struct KernelPort {
   std::optional<std::uint8_t> traffic_class{};
 };
 
+/// The names of all devices' files, such as "uverbs0". None if they cannot be read just now.
+using DeviceFiles = std::optional<std::set<std::string>>;
+
+DeviceFiles read_device_files();
 std::vector<KernelDevice> read_kernel_devices();
 /// `device` is the device's folder in sysfs.
 KernelPort read_kernel_port(const std::string& device, unsigned port);

@@ -18,6 +18,7 @@ class SystemVerbs final : public Verbs {
   explicit SystemVerbs(detail::Symbols symbols) : bind_(std::move(symbols)) {}
   Status check_symbols() const { return bind_.check("libibverbs"); }
 
+  DeviceFiles device_files() override { return read_device_files(); }
   std::vector<KernelDevice> kernel_devices() override { return read_kernel_devices(); }
   std::vector<NetInterface> net_interfaces() override { return read_net_interfaces(); }
   KernelPort kernel_port(const std::string& device, unsigned port) override {

@@ -17,7 +17,8 @@ class Verbs {
  public:
   virtual ~Verbs() = default;
 
-  /// These four are the kernel's, and not libibverbs'.
+  /// These five are the kernel's, and not libibverbs'.
+  virtual DeviceFiles device_files() = 0;
   virtual std::vector<KernelDevice> kernel_devices() = 0;
   virtual std::vector<NetInterface> net_interfaces() = 0;
   virtual KernelPort kernel_port(const std::string& device, unsigned port) = 0;

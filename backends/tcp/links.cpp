@@ -47,10 +47,9 @@ Link link_to(const Links& links, const Interface& from, const IpAddress& to) {
   Link link{Reach::none, {}, to};
   const auto near = std::ranges::find_if(from.addresses, [&](auto& s) { return s.contains(to); });
   if (near != from.addresses.end()) return {Reach::same_subnet, near->address, to};
-  const auto alike = std::ranges::find(from.addresses, detail::is_ipv4(to),
-                                       [](auto& s) { return detail::is_ipv4(s.address); });
-  if (alike == from.addresses.end()) return {};
-  link.source = alike->address;
+  const std::optional<IpAddress> alike = from.first_address(detail::is_ipv4(to));
+  if (!alike) return {};
+  link.source = *alike;
   // A default route with a higher metric is a standby, and may be slow or metered.
   std::optional<std::uint32_t> default_metric;
   for (const detail::IpRoute& route : links.routes) {
@@ -80,6 +79,34 @@ IpAddress ip_or_zero(const std::string& host) {
 }
 
 }  // namespace
+
+std::vector<BackendNews::RailChange> Links::update(const std::vector<Interface>& present,
+                                                   std::vector<detail::IpRoute> all_routes) {
+  std::vector<BackendNews::RailChange> changes;
+  for (std::uint32_t rail = 1; rail <= interfaces.size(); ++rail) {
+    Interface& known = interfaces[rail - 1];
+    const auto found = std::ranges::find(present, known.name, &Interface::name);
+    const Interface before =
+        std::exchange(known, found != present.end() ? *found : Interface{known.index, known.name});
+    if (before.is_running && !known.is_running) {
+      changes.push_back({rail, detail::make_error(ErrorCode::device, "{} is down", known.name)});
+    } else if (known.is_running && (!before.is_running || before.addresses != known.addresses)) {
+      changes.push_back({rail, std::nullopt});
+    }
+  }
+  for (const Interface& each : present) {
+    if (interfaces.size() + 1 == limits::rails ||
+        std::ranges::count(interfaces, each.name, &Interface::name) > 0)
+      continue;
+    interfaces.push_back(each);
+    changes.push_back({static_cast<std::uint32_t>(interfaces.size()), std::nullopt});
+  }
+  std::erase_if(all_routes, [this](const detail::IpRoute& route) {
+    return std::ranges::count(interfaces, route.interface, &Interface::index) == 0;
+  });
+  if (std::exchange(routes, all_routes) != all_routes) changes.push_back({0, std::nullopt, true});
+  return changes;
+}
 
 Bytes Links::describe() const {
   std::string text;

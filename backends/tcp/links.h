@@ -14,6 +14,11 @@ struct Links {
   /// Those through these interfaces, by rising metric.
   std::vector<detail::IpRoute> routes;
 
+  /// Takes in what the kernel has now. An interface that has gone, or has lost its addresses, keeps
+  /// its place and counts as down.
+  std::vector<BackendNews::RailChange> update(const std::vector<detail::Interface>& present,
+                                              std::vector<detail::IpRoute> all_routes);
+
   /// For each rail, its addresses with a blank after each, and then a comma.
   Bytes describe() const;
   std::vector<RailPair> pairs(const PeerRails& peer, std::uint32_t lanes) const;

@@ -18,22 +18,17 @@ namespace {
 class TcpBackend final : public Backend {
  public:
   explicit TcpBackend(const Options& options) : options_(options) {
-    const std::vector<detail::Interface> found = detail::listening_interfaces(options);
-    if (found.empty()) return;
-    for (const detail::Interface& interface : found) {
-      const std::string device = "/sys/class/net/" + interface.name + "/device";
-      rails_.push_back({interface.name, detail::pci_above(device),
-                        detail::read_interface_speed(interface.name), 0,
-                        static_cast<int>(detail::read_number(device + "/numa_node"))});
-      indices_.push_back(interface.index);
-    }
+    if (!detail::is_wildcard(*options.host)) return;
     // Before the links are read, so that no change is missed.
     watch_ = detail::watch_network();
-    links_ = read_links();
+    read_links();
   }
 
   Path path() const override { return Path::packed; }
-  std::vector<RailInfo> rails() const override { return rails_; }
+  std::vector<RailInfo> rails() const override {
+    const detail::MutexLock lock(mutex_);
+    return rails_;
+  }
   bool needs_connection() const override { return true; }
 
   Bytes describe() const override {
@@ -66,53 +61,41 @@ class TcpBackend final : public Backend {
   }
 
   void take_events(unsigned /*worker*/, int fd, BackendNews& news) override {
-    // An interface that is made anew has another number.
-    if (!detail::take_network_changes(fd, indices_) && are_all_running()) return;
-    Links fresh = read_links();
-    const detail::MutexLock lock(mutex_);
-    for (std::uint32_t i = 0; i < indices_.size(); ++i) {
-      const detail::Interface& before = links_.interfaces[i];
-      const detail::Interface& now = fresh.interfaces[i];
-      indices_[i] = now.index;
-      if (before.is_running && !now.is_running) {
-        news.rails.push_back(
-            {i + 1, detail::make_error(ErrorCode::device, "{} is down", now.name)});
-      } else if (now.is_running && (!before.is_running || before.addresses != now.addresses)) {
-        news.rails.push_back({i + 1, std::nullopt});
-      }
-    }
-    if (links_.routes != fresh.routes) news.rails.push_back({0, std::nullopt, true});
-    links_ = std::move(fresh);
+    if (detail::take_network_changes(fd, links().interfaces))
+      std::ranges::move(read_links(), std::back_inserter(news.rails));
   }
 
  private:
-  bool are_all_running() const {
+  Links links() const {
     const detail::MutexLock lock(mutex_);
-    return std::ranges::all_of(links_.interfaces, &detail::Interface::is_running);
+    return links_;
   }
 
-  /// An interface that has gone, or has lost its addresses, keeps its place and counts as down.
-  Links read_links() const {
-    const std::vector<detail::Interface> present = detail::listening_interfaces(options_);
-    Links links{{}, detail::read_routes()};
-    for (std::size_t i = 0; i < indices_.size(); ++i) {
-      const std::string& name = rails_[i + 1].name;
-      const auto found = std::ranges::find(present, name, &detail::Interface::name);
-      links.interfaces.push_back(found != present.end() ? *found
-                                                        : detail::Interface{indices_[i], name});
-    }
-    std::erase_if(links.routes, [&](const detail::IpRoute& route) {
-      return std::ranges::count(links.interfaces, route.interface, &detail::Interface::index) == 0;
-    });
-    return links;
+  static RailInfo info_of(const std::string& interface) {
+    const std::string device = "/sys/class/net/" + interface + "/device";
+    return {interface, detail::pci_above(device), detail::read_interface_speed(interface), 0,
+            static_cast<int>(detail::read_number(device + "/numa_node"))};
+  }
+
+  /// One thread at a time calls this.
+  std::vector<BackendNews::RailChange> read_links() {
+    Links fresh = links();
+    const std::size_t known = fresh.interfaces.size();
+    auto changes = fresh.update(detail::listening_interfaces(options_), detail::read_routes());
+    std::vector<RailInfo> added;
+    for (const detail::Interface& each : std::span(fresh.interfaces).subspan(known))
+      added.push_back(info_of(each.name));
+    const detail::MutexLock lock(mutex_);
+    links_ = std::move(fresh);
+    rails_.insert(rails_.end(), added.begin(), added.end());
+    return changes;
   }
 
   const Options& options_;
-  std::vector<RailInfo> rails_{{.name = "tcp", .follows_control = true}};
-  /// The kernel's numbers for the interfaces, which the first worker alone uses after the start.
-  std::vector<std::uint32_t> indices_;
   detail::UniqueFd watch_;
   mutable detail::Mutex mutex_;
+  std::vector<RailInfo> rails_ RAILIO_GUARDED_BY(mutex_) = {
+      {.name = "tcp", .follows_control = true}};
   Links links_ RAILIO_GUARDED_BY(mutex_);
 };
 

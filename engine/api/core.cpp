@@ -43,10 +43,11 @@ Core::Core(std::string_view engine_name, Options resolved, Platform& platform)
                    },
                .stopped = [this] { stop_after_failure(); }}),
       paths_({*this, transports_, regions, gpus, platform.in_process}, placement_),
-      inbound_(InboundPeer::Collaborators{lanes, regions, leases.unchecked(), events.unchecked(),
-                                          channels.unchecked(),
-                                          std::bind_front(&Core::report_loss, this)}),
-      peers(OutboundPeer::Collaborators{lanes, regions, transfers_, channels.unchecked(),
+      inbound_(InboundPeer::Collaborators{
+          lanes, regions, late_registrar.unchecked(), leases.unchecked(), events.unchecked(),
+          channels.unchecked(), std::bind_front(&Core::report_loss, this)}),
+      peers(OutboundPeer::Collaborators{lanes, regions, late_registrar.unchecked(), transfers_,
+                                        channels.unchecked(),
                                         std::bind_front(&Core::report_loss, this)},
             inbound_.unchecked()) {}
 
@@ -108,46 +109,79 @@ Status Core::listen() {
   // libcrypto takes a millisecond to load its algorithms, which the first peer would wait for.
   if (control::hmac_sha256(self.key, {}).empty())
     return fail(ErrorCode::device, "libcrypto gives no HMAC with SHA-256");
-  RAILIO_TRY_GET(listener, control_.listen(bind, self.key, introduce(), inbound_.unchecked()));
+  RAILIO_TRY_GET(listener,
+                 control_.listen(bind, self.key, introduce(read_ports()), inbound_.unchecked()));
 
-  self.address = listening_at = listener->reachable_at();
-  std::string reason = listener->reason;
+  auto [address, reason, warning] = listener->reachable_at();
+  self.address = listening_at = address;
   if (!options.advertise->empty()) {
     RAILIO_TRY_GET(advertised, address_option("advertise", *options.advertise));
     self.address.host = advertised.host;
     if (advertised.port != 0) self.address.port = advertised.port;
     reason = "as the option advertise says";
   }
-  if (!listener->warning.empty()) log.write(LogLevel::warning, listener->warning);
+  if (!warning.empty()) log.write(LogLevel::warning, warning);
   log(LogLevel::info, "listening at {}{}{}", to_string(self.address), reason.empty() ? "" : ", ",
       reason);
   return {};
 }
 
-control::Introduction Core::introduce() const {
+Core::Ports Core::read_ports() const {
+  Ports ports;
+  for (const Transport& transport : transports_) {
+    // In this order, the description covers all the rails.
+    ports.rails.push_back(transport.backend ? transport.backend->rails() : std::vector<RailInfo>());
+    ports.descriptions.push_back(transport.backend ? transport.backend->describe() : Bytes());
+  }
+  for (const Interface& interface : listening_interfaces(options)) {
+    for (const Subnet& each : interface.addresses) ports.hosts.push_back(ip_text(each.address));
+  }
+  return ports;
+}
+
+void Core::add_rails(const Ports& ports) {
+  bool any = false;
+  for (Transport& transport : transports_) {
+    const std::vector<RailInfo>& found = ports.rails[transport.index];
+    while (transport.rails.size() < std::min(found.size(), limits::rails)) {
+      const RailInfo& rail =
+          transport.rails[transport.rails.add(found[transport.rails.size()]).value()].info;
+      log(LogLevel::info, "{} has a new rail, {}", transport.name, rail.name);
+      std::erase_if(faults_,
+                    [&](const std::string& fault) { return fault.starts_with(rail.name + ": "); });
+      transport.default_costs = transport.costs(placement_.locality(), {});
+      any = true;
+    }
+  }
+  if (!any) return;
+  for (const RegionPtr& region : regions.all()) late_registrar->catch_up(region);
+}
+
+control::Introduction Core::introduce(const Ports& ports) const {
   control::Introduction introduction{
       name, incarnation, static_cast<std::uint32_t>(*options.frame_bytes), *options.notifications,
       {},   faults_};
-  for (const Transport& transport : transports_) introduction.backends.push_back(transport.offer());
-  for (const Interface& interface : listening_interfaces(options)) {
-    for (const Subnet& each : interface.addresses)
-      introduction.hosts.push_back(ip_text(each.address));
-  }
+  for (const Transport& transport : transports_)
+    introduction.backends.push_back(transport.offer(ports.descriptions[transport.index]));
+  introduction.hosts = ports.hosts;
   return introduction;
 }
 
-// Peers are told the rails' present addresses, and failed lanes are tried again. One at a time, so
-// that the last to finish is the newest.
+// New rails are taken up, peers are told the present addresses, and failed lanes are tried again.
+// One at a time, so that the last to finish is the newest.
 void Core::introduce_anew() {
   if (!is_open()) return;
-  const auto fresh = std::make_shared<control::Introduction>();
-  offload([this, fresh] { *fresh = introduce(); },
-          [this, fresh, covered = *introductions_due_] {
-            inbound_->announce(*fresh);
-            for (const auto& [id, peer] : peers->all()) peer->router->rails_changed();
+  const auto ports = std::make_shared<Ports>();
+  offload([this, ports] { *ports = read_ports(); },
+          [this, ports, covered = *introductions_due_] {
+            add_rails(*ports);
+            const control::Introduction fresh = introduce(*ports);
+            inbound_->announce(fresh);
+            for (const auto& [id, peer] : peers->all()) peer->rails_changed();
             control_.post([fresh](control::Plane& plane) {
-              fresh->is_draining = plane.introduction().is_draining;
-              plane.introduction() = *fresh;
+              const bool is_draining = plane.introduction().is_draining;
+              plane.introduction() = fresh;
+              plane.introduction().is_draining = is_draining;
             });
             *introductions_due_ -= covered;
             if (*introductions_due_ > 0) introduce_anew();

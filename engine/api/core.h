@@ -44,6 +44,7 @@ class Core final : public Runtime {
   const LaneContext lanes{*this, transports_, control_, workers};
   RegionTable regions{*this, placement_};
   Registrar registrar{*this, transports_, gpus, placement_, regions};
+  Guarded<LateRegistrar> late_registrar{*this, transports_, registrar};
   Guarded<NotificationManager> events{*this};
   Guarded<LeaseTable> leases{*this, events.unchecked(), gpu_events_};
   Guarded<Channels> channels{*this};
@@ -62,8 +63,17 @@ class Core final : public Runtime {
   Status start(const Platform& platform);
   Status start_backends(const Platform& platform);
   Status listen();
-  /// Builds the engine's introduction, which may block.
-  control::Introduction introduce() const;
+  /// What the backends and the kernel say now.
+  struct Ports {
+    /// For each transport.
+    std::vector<std::vector<RailInfo>> rails;
+    std::vector<Bytes> descriptions;
+    std::vector<std::string> hosts;
+  };
+  /// It may block.
+  Ports read_ports() const;
+  void add_rails(const Ports& ports);
+  control::Introduction introduce(const Ports& ports) const;
   void introduce_anew();
   void report_loss(PeerLost event);
   void run_later(Seconds delay, Task task);

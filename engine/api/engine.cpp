@@ -15,7 +15,10 @@ Result<Region> open_region(const CorePtr& core, void* address, std::size_t size,
   RAILIO_TRY(core->check_not_defunct());
   RAILIO_TRY_GET(region,
                  core->registrar.open(static_cast<std::byte*>(address), size, may_write, options));
-  return Handles::make<Region>(detail::take_hold<detail::RegionHandle>(core, region));
+  const auto handle = detail::take_hold<detail::RegionHandle>(core, region);
+  // A rail may have come meanwhile.
+  core->enter([&] { core->late_registrar->catch_up(region); });
+  return Handles::make<Region>(handle);
 }
 
 /// Takes over one hold on the session.

@@ -23,6 +23,9 @@ RailStats totals_of(const Transport& transport, const Rail& rail) {
   return stats;
 }
 
+/// Where each port is in Stats::rails.
+using Positions = std::map<const RailTotals*, std::size_t>;
+
 const char* state_by_lanes(const RailStats& rail) {
   if (rail.failed_lanes == 0) return rail.lanes + rail.inbound_lanes == 0 ? "idle" : "working";
   return rail.lanes == 0 ? "failed" : "degraded";
@@ -30,16 +33,16 @@ const char* state_by_lanes(const RailStats& rail) {
 
 /// Adds its lanes to their rails' figures too.
 PeerStats stats_of(const OutboundPeer& peer, std::span<RailStats> rails,
-                   std::span<const std::size_t> first_rail) {
+                   const Positions& positions) {
   PeerStats stats{peer.introduction().name, peer.id(), true, peer.link_state()};
   stats.transfers = peer.transfers->operations.size() - peer.transfers->abandoned.size();
   for (const LanePtr& lane : peer.router->lanes.all()) {
-    RailStats& rail = rails[first_rail[lane->transport().index] + lane->route().rail];
+    RailStats& rail = rails[positions.at(lane->rail().totals.get())];
     rail.chunks_in_flight += lane->queue().chunks_in_flight();
     if (lane->is_ready()) {
       ++rail.lanes;
       ++stats.lanes;
-    } else if (lane->has_failed() && !lane->is_ruled_out()) {
+    } else if (lane->has_failed() && !lane->is_ruled_out() && !lane->is_replaced()) {
       ++rail.failed_lanes;
       ++stats.failed_lanes;
     }
@@ -58,18 +61,19 @@ Stats Core::snapshot() const {
   stats.unread_events = events->unread();
   for (const DataPath* path : paths_.all) path->add_to(stats);
 
-  std::vector<std::size_t> first_rail;
+  Positions positions;
   for (const Transport& transport : transports_) {
     if (transport.backend) stats.undestroyed += transport.backend->undestroyed();
-    first_rail.push_back(stats.rails.size());
-    for (RailId id = 0; id < transport.rails.size(); ++id)
+    for (const RailId id : transport.rails.current(transport.rails.size())) {
+      positions[transport.rails[id].totals.get()] = stats.rails.size();
       stats.rails.push_back(totals_of(transport, transport.rails[id]));
+    }
   }
   for (const auto& [id, peer] : peers->all()) {
     if (peer->ended()) continue;
     ++stats.peers;
     stats.claims += peer->transfers->claims.size();
-    stats.peer_states.push_back(stats_of(*peer, stats.rails, first_rail));
+    stats.peer_states.push_back(stats_of(*peer, stats.rails, positions));
   }
   for (const auto& [id, peer] : inbound_->all()) {
     if (peer->ended()) continue;
@@ -77,7 +81,7 @@ Stats Core::snapshot() const {
                                  peer->lanes().size(), 0, 0, peer->served().bytes,
                                  peer->served().transfers});
     peer->lanes().for_each([&](const Transport& transport, RailId rail) {
-      ++stats.rails[first_rail[transport.index] + rail].inbound_lanes;
+      ++stats.rails[positions.at(transport.rails[rail].totals.get())].inbound_lanes;
     });
   }
   for (RailStats& rail : stats.rails) {

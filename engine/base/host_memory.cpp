@@ -128,6 +128,35 @@ Result<HostMemory> inspect_host_memory(const void* address, std::size_t size) {
   return memory;
 }
 
+void populate_pages(std::byte* address, std::size_t size, bool for_writing) {
+  const auto page = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
+  const auto page_of = [page](std::byte* at) {
+    return at - reinterpret_cast<std::uintptr_t>(at) % page;
+  };
+  unsigned char is_present = 0;
+  if (mincore(page_of(address + size / 2), 1, &is_present) == 0 && (is_present & 1U) != 0) return;
+  // MADV_POPULATE_READ and MADV_POPULATE_WRITE of Linux 5.14, which older headers lack.
+  madvise(page_of(address), static_cast<std::size_t>(address + size - page_of(address)),
+          for_writing ? 23 : 22);
+}
+
+std::size_t page_bytes_at(const void* address) {
+  const auto wanted = reinterpret_cast<std::uintptr_t>(address);
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen("/proc/self/smaps", "re"),
+                                                             std::fclose);
+  std::array<char, PATH_MAX + 256> line{};
+  bool is_inside = false;
+  while (file && std::fgets(line.data(), line.size(), file.get()) != nullptr) {
+    char* rest = nullptr;
+    const std::uintptr_t begin = std::strtoull(line.data(), &rest, 16);
+    if (*rest == '-') is_inside = begin <= wanted && wanted < std::strtoull(rest + 1, nullptr, 16);
+    constexpr std::string_view key = "KernelPageSize:";
+    if (is_inside && std::string_view(line.data()).starts_with(key))
+      return std::strtoull(&line[key.size()], nullptr, 10) << 10U;
+  }
+  return 0;
+}
+
 Result<std::shared_ptr<std::byte>> allocate_pages(std::size_t size) {
   void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return fail(ErrorCode::exhausted, "cannot allocate {} bytes", size);

@@ -23,6 +23,11 @@ struct HostMemory {
 /// the first transfer.
 Result<HostMemory> inspect_host_memory(const void* address, std::size_t size);
 
+/// Faults the range in, if the kernel can, unless its middle is in memory already.
+void populate_pages(std::byte* address, std::size_t size, bool for_writing);
+/// The size of the pages at an address: more than usual only in hugetlbfs. 0 if it is not known.
+std::size_t page_bytes_at(const void* address);
+
 /// Whole pages of zeros, which cost nothing until they are used.
 Result<std::shared_ptr<std::byte>> allocate_pages(std::size_t size);
 

@@ -26,7 +26,24 @@ Subnet subnet_of(const ifaddrs& entry) {
   return subnet;
 }
 
+std::optional<IpAddress> address_in(const std::string& host) {
+  const std::vector<std::string> words = read_names(host, "[] ");
+  const std::optional<Subnet> parsed = words.empty() ? std::nullopt : parse_subnet(words.front());
+  return parsed ? std::optional(parsed->address) : std::nullopt;
+}
+
 }  // namespace
+
+std::optional<IpAddress> Interface::first_address(bool ipv4) const {
+  const auto found =
+      std::ranges::find(addresses, ipv4, [](const Subnet& each) { return is_ipv4(each.address); });
+  return found == addresses.end() ? std::nullopt : std::optional(found->address);
+}
+
+bool is_wildcard(const std::string& host) {
+  const std::optional<IpAddress> address = address_in(host);
+  return address == IpAddress() || address == ipv4_start;
+}
 
 std::vector<Interface> read_interfaces() {
   ifaddrs* list = nullptr;
@@ -76,10 +93,8 @@ bool is_bridge_or_tunnel(const std::string& interface) {
 }
 
 std::vector<Interface> listening_interfaces(const Options& options) {
-  const std::vector<std::string> words = read_names(*options.host, "[] ");
-  const std::optional<Subnet> host = words.empty() ? std::nullopt : parse_subnet(words.front());
-  const bool with_ipv6 = host && common_bits(host->address, {}) == 128;
-  if (!with_ipv6 && !(host && host->address == ipv4_start)) return {};
+  if (!is_wildcard(*options.host)) return {};
+  const bool with_ipv6 = address_in(*options.host) == IpAddress();
   const std::vector<std::string>& patterns = *options.interfaces;
   const bool are_chosen = !patterns.empty() && !patterns.front().starts_with('^');
   std::vector<Interface> interfaces = external_interfaces(patterns, with_ipv6);

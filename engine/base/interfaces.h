@@ -15,6 +15,9 @@ struct Interface {
   /// It is up, and has a link.
   bool is_running = false;
   std::vector<Subnet> addresses{};
+
+  /// Of one family.
+  std::optional<IpAddress> first_address(bool ipv4) const;
 };
 
 /// Those that have an address.
@@ -27,6 +30,8 @@ std::vector<Interface> external_interfaces(const std::vector<std::string>& patte
                                            bool with_ipv6);
 /// By its name: a container's bridge, an overlay or a VPN, which is no NIC of its own.
 bool is_bridge_or_tunnel(const std::string& interface);
+/// Whether the option `host` stands for all addresses.
+bool is_wildcard(const std::string& host);
 /// The NICs on which an engine with these options listens. None unless `host` is a wildcard.
 std::vector<Interface> listening_interfaces(const Options& options);
 

@@ -67,8 +67,6 @@ void add_routes(ByteView message, std::vector<IpRoute>& routes) {
 std::vector<std::uint32_t> interfaces_in(const nlmsghdr& header, ByteView message) {
   if (header.nlmsg_type == RTM_NEWLINK || header.nlmsg_type == RTM_DELLINK)
     return {static_cast<std::uint32_t>(head_of<ifinfomsg>(message).ifi_index)};
-  if (header.nlmsg_type == RTM_NEWADDR || header.nlmsg_type == RTM_DELADDR)
-    return {head_of<ifaddrmsg>(message).ifa_index};
   std::vector<IpRoute> routes;
   add_routes(message, routes);
   std::vector<std::uint32_t> interfaces(routes.size());
@@ -113,7 +111,7 @@ UniqueFd watch_network() {
   return netlink;
 }
 
-bool take_network_changes(int watch, std::span<const std::uint32_t> interfaces) {
+bool take_network_changes(int watch, std::span<const Interface> interfaces) {
   constexpr int batch = 64;
   Bytes buffer(netlink_datagram_bytes);
   bool matters = false;
@@ -123,8 +121,10 @@ bool take_network_changes(int watch, std::span<const std::uint32_t> interfaces) 
     if (size < 0) return matters || errno == ENOBUFS;
     for_each_record(ByteView(buffer).first(size), &nlmsghdr::nlmsg_len,
                     [&](const nlmsghdr& header, ByteView message) {
+                      if (header.nlmsg_type == RTM_NEWADDR || header.nlmsg_type == RTM_DELADDR)
+                        return void(matters = true);
                       for (const std::uint32_t index : interfaces_in(header, message))
-                        matters |= std::ranges::count(interfaces, index) > 0;
+                        matters |= std::ranges::count(interfaces, index, &Interface::index) > 0;
                     });
   }
   return matters;

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/base/ip_address.h"
+#include "engine/base/interfaces.h"
 #include "engine/base/unique_fd.h"
 
 /// What the kernel tells over rtnetlink. No packet is sent.
@@ -25,7 +25,8 @@ std::vector<IpRoute> read_routes();
 
 /// Readable after a change of any link, address or route. Empty if the kernel refuses it.
 UniqueFd watch_network();
-/// Reads a batch of those changes, and says whether any may be about one of these interfaces.
-bool take_network_changes(int watch, std::span<const std::uint32_t> interfaces);
+/// Reads a batch of those changes, and says whether any is about an address, or may be about one of
+/// these interfaces.
+bool take_network_changes(int watch, std::span<const Interface> interfaces);
 
 }  // namespace railio::detail

@@ -62,10 +62,7 @@ void ChannelState::answer(std::shared_ptr<ListenerState> listener, Seconds timeo
   });
   listener_ = std::move(listener);
   ++listener_->opening;
-  control::ChannelOpened answer{id_, geometry_.ring_bytes, geometry_.max_message, {}};
-  for (const Transport& transport : table_.context.transports)
-    answer.costs.push_back(transport.default_costs);
-  send(answer);
+  send(control::ChannelOpened{id_, geometry_.ring_bytes, geometry_.max_message});
 }
 
 void ChannelState::on(const control::ChannelOpened& answer) {
@@ -80,11 +77,15 @@ void ChannelState::on(const control::ChannelOpened& answer) {
             .value());
   }
   geometry_ = granted;
-  selector_->start(answer.costs);
+  selector_->start();
 }
 
 void ChannelState::select_lane() {
   if (selector_ && !ended_ && !is_shared()) selector_->select_lane();
+}
+
+void ChannelState::rails_changed() {
+  if (selector_ && selector_->has_started() && !ended_ && !is_shared()) selector_->start();
 }
 
 Result<ChannelLink::Spec> ChannelState::check(const control::OpenLink& request,

@@ -52,6 +52,7 @@ class ChannelState final : public Outcome, public std::enable_shared_from_this<C
   void abort(const Error& why);
   /// The peer's lanes have changed.
   void select_lane();
+  void rails_changed();
 
   void on(const control::ChannelOpened& answer);
   void on(const control::OpenLink& request, ConnectionId connection = 0);

@@ -69,6 +69,10 @@ void ChannelTable::select_lanes() {
   for (const auto& [id, channel] : open_) channel->select_lane();
 }
 
+void ChannelTable::rails_changed() {
+  for (const auto& [id, channel] : open_) channel->rails_changed();
+}
+
 void ChannelTable::close_all(const Error& why) {
   for (const auto& [id, channel] : open_) channel->close_in_time(why);
 }

@@ -24,6 +24,7 @@ class ChannelTable {
   }
 
   void select_lanes();
+  void rails_changed();
   void close_all(const Error& why);
   void abort_all(const Error& why);
   void forget(std::uint64_t id);

@@ -19,16 +19,16 @@ LaneSelector::~LaneSelector() {
   runtime_.timers.cancel(exclusion_timer_);
 }
 
-void LaneSelector::start(const std::vector<topology::Costs>& peer_costs) {
+void LaneSelector::start() {
+  const PeerContext& peer = router_.lanes.peer;
+  std::vector<RouteConstraints> fresh;
   for (const Transport& transport : router_.lanes.context.transports) {
-    auto& added = all_constraints_.emplace_back(
-        RouteConstraints::unconstrained(router_.lanes.peer, transport));
-    if (!added.refusal.empty()) continue;
-    added.add_costs({transport.default_costs, added.offer < peer_costs.size()
-                                                  ? peer_costs[added.offer]
-                                                  : topology::Costs()});
+    auto& added = fresh.emplace_back(RouteConstraints::unconstrained(peer, transport));
+    if (added.refusal.empty())
+      added.add_costs({transport.default_costs, peer.introduction().backends[added.offer].costs});
   }
-  constraints_ = all_constraints_;
+  if (fresh == all_constraints_) return;
+  constraints_ = all_constraints_ = std::move(fresh);
   route();
 }
 

@@ -13,8 +13,8 @@ class LaneSelector {
   LaneSelector& operator=(const LaneSelector&) = delete;
   ~LaneSelector();
 
-  /// `peer_costs` has, for each of the peer's backends, what each rail costs the peer's rings.
-  void start(const std::vector<topology::Costs>& peer_costs);
+  /// Called again when the rails at either end have changed.
+  void start();
   bool has_started() const { return !all_constraints_.empty(); }
   std::string explain() const;
 

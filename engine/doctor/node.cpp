@@ -44,6 +44,8 @@ class NodeCheck {
                         std::back_inserter(findings_));
     }
     auto backend = factory.create(context);
+    if (const auto absence = backend ? (*backend)->why_no_rails() : std::nullopt)
+      backend = fail(*absence);
     if (!backend) {
       const bool merely_absent =
           backend.error().code == ErrorCode::not_found && options_.backends->empty();

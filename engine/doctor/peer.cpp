@@ -18,7 +18,8 @@ class MatrixCheck {
     const Status probed = core_.locked([this] { return open_lanes(); });
     if (!probed) {
       // With neither side able to use it, as on a node with no NIC, nothing is amiss.
-      if (transport_.shares_memory || (transport_.unavailable && !peer_.offer_of(transport_)))
+      if (transport_.shares_memory ||
+          (transport_.unavailable() != nullptr && !peer_.offer_of(transport_)))
         return;
       return report.findings.push_back(
           finding_from(Health::broken, "peer", transport_.name, probed.error(),
@@ -36,8 +37,8 @@ class MatrixCheck {
 
  private:
   Status open_lanes() {
-    if (transport_.unavailable)
-      return fail(about("this node cannot use it", *transport_.unavailable));
+    if (transport_.unavailable() != nullptr)
+      return fail(about("this node cannot use it", *transport_.unavailable()));
     RAILIO_TRY(to_status(peer_.ended()));
     RAILIO_TRY_GET(position, peer_.offer_of(transport_));
     const control::BackendOffer& offer = peer_.introduction().backends[position];
@@ -84,7 +85,8 @@ class MatrixCheck {
     const auto health = [this](const RailPair& pair) {
       return cell(pair).error ? PairHealth::failed : PairHealth::working;
     };
-    for (const RailPair& pair : choose_pairs({pairs_, {&even, 1}, health}))
+    for (const RailPair& pair :
+         choose_pairs({pairs_, {&even, 1}, health, 0, 0, transport_.rails.followers_of_control()}))
       cell(pair).paired = true;
   }
 
@@ -156,7 +158,7 @@ Result<PeerReport> check_peer(std::string_view endpoint, const Options& options,
   for (const std::string& fault : Handles::state(*peer)->introduction().faults) {
     Finding& finding = report.findings.emplace_back(finding_from(
         Health::broken, "rail", "the peer's", {ErrorCode::device, fault}, "run railio doctor"));
-    finding.fix = "on the peer, " + finding.fix + "; then start it again";
+    finding.fix = "on the peer, " + finding.fix;
   }
   // A peer that was limited to some backends on purpose is not broken for that.
   for (Finding& finding : report.findings) {

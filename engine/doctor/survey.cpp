@@ -86,8 +86,8 @@ Result<Topology> inspect_topology(const Options& options, const Platform& platfo
   RAILIO_TRY(start_transports(platform.backends, context, transports));
   std::vector<RailInfo> rails;
   for (const Transport& transport : transports) {
-    if (transport.unavailable && skipped.empty())
-      skipped.push_back({transport.name, transport.unavailable->message});
+    if (transport.absence && skipped.empty())
+      skipped.push_back({transport.name, transport.absence->message});
     if (transport.is_one_sided && rails.empty()) rails = transport.rails.infos();
   }
   std::vector<std::string> names = rail_names(transports);

@@ -12,15 +12,24 @@ inline std::string region_label(std::string_view name, std::uint64_t id) {
   return name.empty() ? fmt::format("region {}", id) : fmt::format("region '{}'", name);
 }
 
-/// A region of this engine. Its outcome is its closing. All but `use` is fixed while it is open.
+/// A region of this engine. Its outcome is its closing. All but `use` and `backends` is fixed while
+/// it is open.
 struct RegionState : Outcome {
   /// What one backend has of it.
   struct OnBackend {
-    Available<std::unique_ptr<Registration>> registration{};
+    /// RegionOptions::backends allows the backend.
+    bool is_wanted = true;
+    Available<std::shared_ptr<RegisteredMemory>> registration{};
     /// The slots that it is packed through.
     Available<SlotPools*> slots = as_expected("a region has nic_atomics");
     /// What each of the backend's rails costs this memory.
     topology::Costs costs{};
+    /// The rails that it and its slots have been tried on.
+    RailSet asked_rails = 0;
+    /// Why rails have refused it, until that is logged.
+    std::vector<std::string> refusals{};
+    /// Why none of its nearest rails serves it, or empty.
+    std::string lost_nearest{};
   };
 
   struct Use {
@@ -28,6 +37,8 @@ struct RegionState : Outcome {
     bool closed_by_caller = false;
     /// The caller's handle, and each session that has a handle or a transfer.
     std::size_t holds = 0;
+    /// Its keys or its costs have changed since it was made.
+    bool was_extended = false;
     WeakList<RegionUser> users;
   };
 
@@ -42,7 +53,9 @@ struct RegionState : Outcome {
   bool may_vanish = false;
   /// One NIC serves it, and executes peers' atomics.
   bool nic_atomics = false;
+  std::string atomic_port;
   std::shared_ptr<void> owner;
+  /// Once the region is open, the engine's lock guards these.
   std::vector<OnBackend> backends;
   /// For GPU memory that a stream can serve.
   StagePools* stages = nullptr;

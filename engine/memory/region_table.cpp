@@ -83,12 +83,16 @@ void RegionTable::close(const RegionPtr& region) {
   });
 }
 
+std::vector<RegionPtr> RegionTable::all() const {
+  const MutexLock lock(mutex_);
+  std::vector<RegionPtr> regions;
+  regions.reserve(open_.size());
+  for (const auto& [id, region] : open_) regions.push_back(region);
+  return regions;
+}
+
 void RegionTable::close_all() {
-  const ById all = [this] {
-    const MutexLock lock(mutex_);
-    return open_;
-  }();
-  for (const auto& [id, region] : all) close(region);
+  for (const RegionPtr& region : all()) close(region);
 }
 
 void RegionTable::seal_all() const {

@@ -19,6 +19,7 @@ class RegionTable {
   Result<RegionPtr> find(std::uint64_t id) const;
   Result<RegionPtr> find(std::string_view name) const;
   std::vector<RegionPtr> named() const;
+  std::vector<RegionPtr> all() const;
   std::size_t size() const;
   std::uint64_t bytes() const { return *bytes_; }
 

@@ -35,6 +35,8 @@ class RegionUser {
   virtual ~RegionUser() = default;
   /// Calls `released` once it can no longer touch the region, perhaps before it returns.
   virtual void release_region(std::uint64_t region, const Error& why, Task released) = 0;
+  /// The region has been tried on further rails, or its rails have been ranked anew.
+  virtual void keys_changed(std::uint64_t /*region*/) {}
 };
 
 /// Asks all users to release the region, and defers `then` once they have.

@@ -6,17 +6,10 @@
 
 namespace railio::detail {
 
-bool SlotKeys::serves(std::size_t rail) const {
-  return count > 0 && bytes > 0 && rail < std::min(heads.size(), payloads.size()) &&
-         covers(heads[rail], count * head_bytes) &&
-         covers(payloads[rail], std::uint64_t{count} * bytes);
-}
-
 Result<std::unique_ptr<SlotPool>> SlotPool::create(Backend& backend,
                                                    std::vector<StagingBuffer> stages,
                                                    const std::optional<Memory::Gpu>& gpu,
-                                                   Access access, std::size_t cap,
-                                                   std::span<const std::uint8_t> rail_costs) {
+                                                   Access access, std::size_t cap, RailSet rails) {
   const auto count = static_cast<std::uint32_t>(stages.size());
   const std::span<std::byte> first = stages.front().buffer;
   std::unique_ptr<SlotPool> pool(new SlotPool);
@@ -26,15 +19,12 @@ Result<std::unique_ptr<SlotPool>> SlotPool::create(Backend& backend,
     const std::span head(pool->heads_.get() + number * SlotKeys::head_bytes, SlotKeys::head_bytes);
     pool->slots_.push_back({number, head, std::move(stages[number])});
   }
-  for (const Memory& memory :
-       {Memory{first.data(), count * first.size(), access, true, gpu, {}, rail_costs},
-        Memory{
-            pool->heads_.get(), count * SlotKeys::head_bytes, access, true, {}, {}, rail_costs}}) {
-    RAILIO_TRY_GET(registration, backend.register_memory(memory));
-    pool->registrations_.push_back(std::move(registration));
-  }
-  const Registration& of_payloads = *pool->registrations_[0];
-  const Registration& of_heads = *pool->registrations_[1];
+  const RegisteredMemory& of_payloads = pool->registered_payloads_.emplace(
+      backend, Memory{first.data(), count * first.size(), access, true, gpu});
+  const RegisteredMemory& of_heads = pool->registered_heads_.emplace(
+      backend, Memory{pool->heads_.get(), count * SlotKeys::head_bytes, access, true, {}});
+  std::vector<std::string> refusals;
+  RAILIO_TRY(pool->extend(rails, refusals));
   const auto bytes = static_cast<std::uint32_t>(first.size());
   pool->local_ = {count, bytes, of_heads.local, of_payloads.local};
   pool->remote_ = {count, bytes, of_heads.remote, of_payloads.remote};
@@ -43,6 +33,12 @@ Result<std::unique_ptr<SlotPool>> SlotPool::create(Backend& backend,
   const MutexLock lock(pool->mutex_);
   for (Slot& slot : pool->slots_) pool->idle_.push_back(&slot);
   return pool;
+}
+
+Status SlotPool::extend(RailSet rails, std::vector<std::string>& refusals) {
+  const Status payloads = registered_payloads_.value().extend(rails, refusals);
+  const Status heads = registered_heads_.value().extend(rails, refusals);
+  return payloads ? heads : payloads;
 }
 
 std::size_t SlotPool::in_use() const {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "engine/memory/memory_kind.h"
+#include "engine/memory/registered_memory.h"
 #include "engine/memory/stage.h"
 #include "engine/plan/slice.h"
 
@@ -17,12 +18,8 @@ struct SlotKeys {
 
   std::uint32_t count = 0;
   std::uint32_t bytes = 0;
-  /// One for each rail.
-  std::vector<RailKeys> heads{};
-  std::vector<RailKeys> payloads{};
-
-  /// Whether the keys cover all slots on that rail. A peer's keys are untrusted until it holds.
-  bool serves(std::size_t rail) const;
+  KeyTablePtr heads{};
+  KeyTablePtr payloads{};
 };
 
 struct Slot {
@@ -73,7 +70,9 @@ class SlotPool {
                                                   std::vector<StagingBuffer> stages,
                                                   const std::optional<Memory::Gpu>& gpu,
                                                   Access access, std::size_t cap,
-                                                  std::span<const std::uint8_t> rail_costs = {});
+                                                  RailSet rails = all_rails);
+  /// As RegisteredMemory::extend().
+  Status extend(RailSet rails, std::vector<std::string>& refusals);
 
   const SlotKeys& local_keys() const { return local_; }
   const SlotKeys& remote_keys() const { return remote_; }
@@ -99,7 +98,8 @@ class SlotPool {
   std::shared_ptr<std::byte> heads_;
   std::vector<Slot> slots_;
   /// Destroyed before the memory that they cover.
-  std::vector<std::unique_ptr<Registration>> registrations_;
+  std::optional<RegisteredMemory> registered_payloads_;
+  std::optional<RegisteredMemory> registered_heads_;
   SlotKeys local_;
   SlotKeys remote_;
   MemoryKind kind_;

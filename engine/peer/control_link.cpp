@@ -91,6 +91,7 @@ void ControlLink::close_link(const Error& why) {
   *lost_ = why;
   runtime_.timers.cancel(timer_);
   context_.control.close(std::exchange(connection_, 0));
+  control_lanes_->close_all();
   retransmit_ = {};
   for (const auto& [id, path] : paths) path->abort(why);
   check_progress();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "control/retransmit_buffer.h"
-#include "engine/transport/lane_end.h"
+#include "engine/peer/control_lanes.h"
 #include "railio/events.h"
 
 namespace railio::detail {
@@ -57,6 +57,7 @@ class ControlLink : public PeerContext, public Observer {
   virtual void on_silence() {}
 
   const LaneContext& context_;
+  Guarded<ControlLanes> control_lanes_{context_, *this};
 
  private:
   /// Says whether the message is for the layers above.

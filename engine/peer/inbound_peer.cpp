@@ -109,6 +109,27 @@ void InboundPeer::on(const control::FindRegions& request) {
   send(control::RegionList{request.request, to_wire(found.error()), {}});
 }
 
+void InboundPeer::on(const control::AskKeys& request) {
+  const auto transport = find_transport(context_.transports, request.backend);
+  if (!transport) return lose(protocol_error(transport.error().message).value());
+  // It has been told of a region that has closed.
+  if (const Result<RegionPtr> region = engine_.regions.find(request.region))
+    engine_.registrar.extend(*region, **transport, request.rails);
+}
+
+void InboundPeer::keys_changed(std::uint64_t region) {
+  if (const Result<RegionPtr> found = engine_.regions.find(region))
+    send(control::KeysChanged{region, describe_keys(**found)});
+}
+
+void InboundPeer::catch_up() {
+  for (const std::uint64_t id : given_keys_) {
+    if (const Result<RegionPtr> region = engine_.regions.find(id);
+        region && (*region)->use->was_extended)
+      keys_changed(id);
+  }
+}
+
 void InboundPeer::release_region(std::uint64_t region, const Error& /*why*/, Task released) {
   given_keys_.erase(region);
   if (state() == PeerState::disconnected) return released();

@@ -6,6 +6,7 @@
 #include "engine/memory/region_table.h"
 #include "engine/peer/control_link.h"
 #include "engine/routing/inbound_lanes.h"
+#include "engine/transport/late_registrar.h"
 
 namespace railio::detail {
 
@@ -16,6 +17,7 @@ class InboundPeer final : public ControlLink, public RegionUser {
   struct Collaborators {
     const LaneContext& lanes;
     RegionTable& regions;
+    LateRegistrar& registrar;
     LeaseTable& leases;
     NotificationManager& events;
     Channels& channels;
@@ -28,6 +30,8 @@ class InboundPeer final : public ControlLink, public RegionUser {
 
   /// It may have keys for `regions` from an earlier conversation. Gives those that have closed.
   std::vector<std::uint64_t> begin(const std::vector<std::uint64_t>& regions);
+  /// Tells it of keys that have come while it was away.
+  void catch_up();
   /// Takes a further connection, which has started with this message.
   void join(ConnectionId connection, const control::Message& message);
 
@@ -56,13 +60,17 @@ class InboundPeer final : public ControlLink, public RegionUser {
   void on_heard() override { recalls_.heard_from_peer(); }
   void advance() override;
   void release_region(std::uint64_t region, const Error& why, Task released) override;
+  void keys_changed(std::uint64_t region) override;
 
   void on(const control::FindRegions& request);
+  void on(const control::AskKeys& request);
   void on(const control::RegionReleased& released) {
     recalls_.complete({Recalls::Kind::region, released.region});
   }
   void on(const control::OpenLane& request) { lanes_.on(request); }
   void on(const control::CloseLane& request) { lanes_.on(request); }
+  void on(const control::OpenControlLane& request) { control_lanes_->on(request); }
+  void on(const control::ControlLaneClosed& closed) { control_lanes_->on(closed); }
   void on(const control::Notify& notify) { answer(notify.transfer, deliver(notify)); }
   void on(const control::Inquire& inquiry);
   void on(const control::ClaimLease& claim) { engine_.leases.claim(holder_, claim.lease); }

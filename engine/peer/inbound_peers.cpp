@@ -80,6 +80,7 @@ void InboundPeers::begin(ConnectionId id) {
   const bool drains = is_draining_ && incarnation != runtime_.incarnation;
   control_.send(id, control::Begun{peer->begin(request.regions), drains});
   if (rails_) peer->send(*rails_);
+  peer->catch_up();
   if (drains) peer->drain();
   forget_arrival(id);
 }
@@ -110,7 +111,7 @@ void InboundPeers::reject(ConnectionId id) {
 }
 
 void InboundPeers::announce(const control::Introduction& fresh) {
-  rails_ = descriptions_of(fresh);
+  rails_ = {fresh.backends, fresh.hosts};
   for (const auto& [id, peer] : peers_) peer->send(*rails_);
 }
 

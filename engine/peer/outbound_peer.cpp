@@ -20,7 +20,7 @@ OutboundPeer::OutboundPeer(const Collaborators& engine, OutboundPeers& owner,
                   update_hold();
                   if (!transfers->abandoned.has_writes()) router->redistribute();
                 }),
-      sessions(engine.regions, *transfers, *router),
+      sessions(engine.regions, engine.registrar, *transfers, *router),
       regions(*transfers),
       channels(engine.lanes, engine.channels, *this),
       engine_(engine),
@@ -32,14 +32,13 @@ void OutboundPeer::begin(ConnectionId connection, const control::PeerIdentity& p
   joins_ = party.connection;
   reached_ = context_.control.plane().dialled(connection).value_or(endpoint_.address);
   local_host_ = context_.control.plane().local_host(connection);
-  introduction_.hosts = party.introduction.hosts;
   open_link(connection, false);
   if (answer.is_draining) mark_draining();
   has_unfenced_writes_ = false;
   update_hold();
   regions->restore(answer.closed);
   for (const SessionPtr& session : sessions->all()) session->reset_paths();
-  on(descriptions_of(party.introduction));
+  on(control::RailsChanged{party.introduction.backends, party.introduction.hosts});
 }
 
 std::vector<control::Endpoint> OutboundPeer::other_endpoints() const {
@@ -63,8 +62,8 @@ ConnectionId OutboundPeer::dial_again(const std::shared_ptr<Observer>& observer,
 
 // A fence waits for the control connection, so heartbeats alone would find its failure too late.
 void OutboundPeer::check_link() {
-  if (introduction().hosts.size() < 2 || lost() || is_resuming() || check_timer_ != TimerId())
-    return;
+  const bool has_other_ways = introduction().hosts.size() > 1 || control_lanes_->has_standby();
+  if (!has_other_ways || lost() || is_resuming() || check_timer_ != TimerId()) return;
   send_heartbeat(true);
   check_timer_ = runtime_.timers.add(link_check_time, [this] {
     check_timer_ = {};
@@ -108,14 +107,31 @@ void OutboundPeer::on(const control::Notified& answer) {
 }
 
 void OutboundPeer::on(const control::RailsChanged& change) {
+  if (const Status sound = check(change); !sound) return lose(sound.error());
+  introduction_.hosts = change.hosts;
   auto& offers = introduction_.backends;
-  for (std::size_t i = 0; i < std::min(offers.size(), change.descriptions.size()); ++i)
-    offers[i].description = change.descriptions[i];
+  bool has_new_rails = false;
+  for (std::size_t i = 0; i < std::min(offers.size(), change.backends.size()); ++i) {
+    const control::BackendOffer& fresh = change.backends[i];
+    // Lanes stand on the rails that are known. A handshake may be older than the last message.
+    if (fresh.name != offers[i].name || fresh.rails.size() < offers[i].rails.size() ||
+        (offers[i].unavailable.empty() && !fresh.unavailable.empty()))
+      continue;
+    has_new_rails |= fresh.rails.size() > offers[i].rails.size();
+    offers[i] = fresh;
+  }
+  if (has_new_rails) std::ranges::for_each(sessions->all(), &SessionState::route_soon);
+  rails_changed();
+}
+
+void OutboundPeer::rails_changed() {
   router->rails_changed();
+  if (needs_lanes()) channels->rails_changed();
 }
 
 void OutboundPeer::rerouted(bool must_requeue) {
   channels->select_lanes();
+  control_lanes_->keep_standby(router->lanes);
   if (must_requeue) for_each_value(transfers->operations, std::mem_fn(&Operation::requeue));
 }
 
@@ -126,10 +142,12 @@ void OutboundPeer::update_hold() {
 void OutboundPeer::opened(ConnectionId id, control::PeerIdentity /*party*/) {
   std::erase(redials_, id);
   std::erase(other_redials_, id);
+  const bool is_on_lane = std::erase(lane_redials_, id) > 0;
   stop_redialling();
+  is_on_lane ? leave_lane_later() : runtime_.timers.cancel(return_timer_);
   const control::Address before =
       std::exchange(reached_, context_.control.plane().dialled(id).value_or(reached_));
-  local_host_ = context_.control.plane().local_host(id);
+  if (!is_on_lane) local_host_ = context_.control.plane().local_host(id);
   move_link_to(id);
   for (const LanePtr& lane : router->lanes.all()) {
     // These have taken the same way, and would each find that out in turn.
@@ -137,18 +155,21 @@ void OutboundPeer::opened(ConnectionId id, control::PeerIdentity /*party*/) {
   }
   resumed_at_ = runtime_.now();
   ++runtime_.counters->reconnections;
-  runtime_.log(LogLevel::info, "{}: the control connection has been made anew, to {}", label(),
-               to_string(reached_));
+  if (is_on_lane) {
+    runtime_.log(LogLevel::warning,
+                 "{}: no address of it answers, so the control connection runs over a lane",
+                 label());
+  } else {
+    runtime_.log(LogLevel::info, "{}: the control connection has been made anew, to {}", label(),
+                 to_string(reached_));
+  }
 }
 
 // An engine listens for as long as it lives, so a refusal most likely means that it has ended.
 void OutboundPeer::failed(ConnectionId id, control::Fault fault) {
-  using Reason = control::Reason;
-  if (std::erase(other_redials_, id) > 0) return;
+  if (std::erase(other_redials_, id) + std::erase(lane_redials_, id) > 0) return;
   const bool is_redial = std::erase(redials_, id) > 0;
-  const Reason why = fault.reason;
-  if (why != Reason::unreachable && why != Reason::ended && why != Reason::timed_out &&
-      why != Reason::exhausted) {
+  if (!may_pass(fault.reason)) {
     if (!is_redial) return lose(to_error(fault));
     const Error cause = about("its connection broke, and cannot be made anew", to_error(fault));
     if (other_endpoints().empty()) return lose(cause);
@@ -182,21 +203,39 @@ void OutboundPeer::redial() {
   }
   redials_.push_back(dial_again(observer(), {}));
   // Its present address has had the first round to itself.
-  if (redial_delay_ != Duration::zero()) {
-    for (const ConnectionId attempt : std::exchange(other_redials_, {}))
-      context_.control.close(attempt);
-    for (const control::Endpoint& other : other_endpoints())
-      other_redials_.push_back(context_.control.dial(other, joins_, observer()));
+  if (redial_delay_ != Duration::zero()) dial_others(other_endpoints());
+  // A lane comes last, since a connection on it has to be polled.
+  if (redial_delay_ > first_redial_delay) {
+    for (control::MakeStream& lane : control_lanes_->take_standbys())
+      lane_redials_.push_back(
+          context_.control.dial(reached(), joins_, observer(), std::move(lane)));
   }
   redial_delay_ =
       std::clamp<Duration>(2 * redial_delay_, first_redial_delay, std::chrono::seconds(1));
   runtime_.timers.set(redial_timer_, redial_delay_, [this] { redial(); });
 }
 
-void OutboundPeer::stop_redialling() {
-  for (const ConnectionId attempt : std::exchange(redials_, {})) context_.control.close(attempt);
+void OutboundPeer::dial_others(const std::vector<control::Endpoint>& endpoints) {
   for (const ConnectionId attempt : std::exchange(other_redials_, {}))
     context_.control.close(attempt);
+  for (const control::Endpoint& other : endpoints)
+    other_redials_.push_back(context_.control.dial(other, joins_, observer()));
+}
+
+void OutboundPeer::leave_lane_later() {
+  runtime_.timers.set(return_timer_, std::chrono::seconds(1), [this] {
+    std::vector<control::Endpoint> endpoints = other_endpoints();
+    endpoints.insert(endpoints.begin(), reached());
+    dial_others(endpoints);
+    leave_lane_later();
+  });
+}
+
+void OutboundPeer::stop_redialling() {
+  for (const ConnectionId attempt : std::exchange(redials_, {})) context_.control.close(attempt);
+  for (const ConnectionId attempt : std::exchange(lane_redials_, {}))
+    context_.control.close(attempt);
+  dial_others({});
   runtime_.timers.cancel(std::exchange(check_timer_, {}));
   runtime_.timers.cancel(std::exchange(loss_timer_, {}));
   runtime_.timers.cancel(redial_timer_);
@@ -249,6 +288,7 @@ void OutboundPeer::disconnect(const Error& why, bool reports_loss) {
       transfers->operations, [](const auto& entry) { return entry.second->job.op == Op::write; });
   update_hold();
   runtime_.timers.cancel(close_timer_);
+  runtime_.timers.cancel(return_timer_);
   close_link(why);
   stop_redialling();
   stop_work(why);

@@ -16,6 +16,7 @@ class OutboundPeer final : public ControlLink, public Outcome {
   struct Collaborators {
     const LaneContext& lanes;
     RegionTable& regions;
+    LateRegistrar& registrar;
     TransferRegistry& transfers;
     Channels& channels;
     ReportLoss report_loss;
@@ -50,6 +51,8 @@ class OutboundPeer final : public ControlLink, public Outcome {
   ConnectionId dial_again(const std::shared_ptr<Observer>& observer,
                           const ConnectionEnds& ends) override;
   void check_link() override;
+  /// After a change of the rails at either end.
+  void rails_changed();
 
   Guarded<Router> router;
   Guarded<TransferTable> transfers;
@@ -66,9 +69,12 @@ class OutboundPeer final : public ControlLink, public Outcome {
   void advance() override;
 
   void on(const control::RegionList& list) { regions->on(list); }
+  void on(const control::KeysChanged& change) { regions->on(change); }
   void on(const control::RegionClosed& closed) { regions->on(closed); }
   void on(const control::LaneOpened& opened) { router->lanes.on(opened); }
   void on(const control::LaneClosed& closed) { router->lanes.on(closed); }
+  void on(const control::ControlLaneOpened& opened) { control_lanes_->on(opened); }
+  void on(const control::ControlLaneClosed& closed) { control_lanes_->on(closed); }
   void on(const control::Notified& answer);
   void on(const control::RailsChanged& change);
   void on(const control::LeaseClaimed& claimed) { transfers->claims.on(claimed); }
@@ -84,6 +90,9 @@ class OutboundPeer final : public ControlLink, public Outcome {
   void update_hold();
   void mark_draining();
   void redial();
+  /// Replaces the attempts of the round before.
+  void dial_others(const std::vector<control::Endpoint>& endpoints);
+  void leave_lane_later();
   void stop_redialling();
   void stop_work(const Error& why);
   bool has_delivered_all() const;
@@ -106,7 +115,11 @@ class OutboundPeer final : public ControlLink, public Outcome {
   std::deque<ConnectionId> redials_;
   /// Those at its other addresses, whose failures say nothing of the peer.
   std::vector<ConnectionId> other_redials_;
+  /// Likewise, those over control lanes.
+  std::vector<ConnectionId> lane_redials_;
   TimerId redial_timer_;
+  /// While a lane carries the link: the next attempt to go back to an address.
+  TimerId return_timer_;
   /// While a heartbeat from check_link() is unanswered.
   TimerId check_timer_;
   /// Once its present address has refused: the limit on the wait for another.

@@ -26,17 +26,13 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
     const std::uint64_t number = ++last_caller_;
     const auto give_up = [self = shared_from_this(), number, timeout] {
       const Caller caller = std::move(self->callers_.extract(number).mapped());
-      const std::string hint = self->last_failure_
-                                   ? "the last attempt gave: " + self->last_failure_->message
-                               : self->step_ == Step::waiting
-                                   ? "this engine is still closing its earlier connection to it"
-                                   : "check the address, and any firewall on the way";
+      const std::string hint = self->hint();
       if (self->callers_.empty()) self->hang_up();
       caller.connected(fail(self->explain(
           make_error(ErrorCode::deadline, "no answer in {} s; {}", timeout.count(), hint))));
     };
-    callers_[number] = {std::move(connected), runtime_.timers.add(timeout, give_up), retries,
-                        later(runtime_.now(), timeout)};
+    callers_[number] = {std::move(connected), runtime_.timers.add(timeout, give_up),
+                        retries ? std::optional(later(runtime_.now(), timeout)) : std::nullopt};
   }
 
   void abort(const Error& error) {
@@ -96,7 +92,7 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
     runtime_.resources.add();
     peer->begin(connection_, party_, *answer);
     for (const auto& [number, caller] : callers_) {
-      if (caller.retries) peer->regions->retry_missing_until(caller.retries_until);
+      if (caller.retries_until) peer->regions->retry_missing_until(*caller.retries_until);
     }
     tell(peer);
   }
@@ -114,20 +110,26 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
   struct Caller {
     Connected connected;
     TimerId timer;
-    bool retries = false;
-    TimePoint retries_until{};
+    /// Set if it retries.
+    std::optional<TimePoint> retries_until;
   };
   using Callers = std::map<std::uint64_t, Caller>;
 
-  bool may_pass(control::Reason reason) const {
-    using enum control::Reason;
-    return reason == refused || reason == unreachable || reason == ended || reason == timed_out ||
-           reason == exhausted || (reason == stale && endpoint_.incarnation == 0);
+  /// A caller that retries also waits for an engine to start, or to replace one that drains.
+  bool is_worth_retrying(control::Reason reason) const {
+    return may_pass(reason) || reason == control::Reason::refused ||
+           (reason == control::Reason::stale && endpoint_.incarnation == 0);
+  }
+
+  std::string hint() const {
+    if (last_failure_) return "the last attempt gave: " + last_failure_->message;
+    if (step_ == Step::waiting) return "this engine is still closing its earlier connection to it";
+    return "check the address, and any firewall on the way";
   }
 
   void attempt_failed(const control::Fault& fault) {
-    const auto retries = [](const auto& entry) { return entry.second.retries; };
-    if (!may_pass(fault.reason) || std::ranges::none_of(callers_, retries))
+    const auto retries = [](const auto& entry) { return entry.second.retries_until.has_value(); };
+    if (!is_worth_retrying(fault.reason) || std::ranges::none_of(callers_, retries))
       return abort(to_error(fault));
     control_.close(std::exchange(connection_, 0));
     enter(Step::dialling);

@@ -24,16 +24,18 @@ void RemoteRegions::find(control::FindRegions request, Found found) {
     answer(number,
            fail(ErrorCode::deadline, "it did not list its regions in {} s", timeout.count()));
   };
+  // The last answer has to come before the look-up's own timeout.
+  const TimePoint retry_until = request.name.empty()
+                                    ? TimePoint()
+                                    : std::min(retry_until_, later(runtime_.now(), 0.9 * timeout));
   lookups_[number] = {std::move(found), request.id != 0 || !request.name.empty(),
-                      runtime_.timers.add(timeout, give_up), std::move(request)};
+                      runtime_.timers.add(timeout, give_up), std::move(request), retry_until};
 }
 
 bool RemoteRegions::ask_again(std::uint64_t request) {
   constexpr Duration pause = std::chrono::milliseconds(20);
   const auto lookup = lookups_.find(request);
-  // It stops in time for the last answer to come before the look-up's own timeout.
-  if (lookup == lookups_.end() || lookup->second.request.name.empty() ||
-      runtime_.now() >= std::min(retry_until_, lookup->second.timer.first - 25 * pause))
+  if (lookup == lookups_.end() || runtime_.now() + pause >= lookup->second.retry_until)
     return false;
   runtime_.timers.add(pause, [self = peer_.share(this), request] {
     const auto waiting = self->lookups_.find(request);
@@ -85,6 +87,15 @@ void RemoteRegions::answer(std::uint64_t request, Result<std::vector<RemotePtr>>
       std::move(result).map_error([&](const Error& error) { return about(peer_.label(), error); }));
 }
 
+void RemoteRegions::on(const control::KeysChanged& change) {
+  const auto found = by_id_.find(change.region);
+  if (found == by_id_.end()) return;
+  const RemotePtr region = found->second;
+  if (const Status read = read_keys(change.backends, *region); !read)
+    return peer_.lose(read.error());
+  for (const auto& user : region->use->users.alive()) user->keys_changed(region->id);
+}
+
 void RemoteRegions::on(const control::RegionClosed& closed) {
   auto node = by_id_.extract(closed.region);
   if (node.empty()) return peer_.send(control::RegionReleased{closed.region});
@@ -116,7 +127,10 @@ void RemoteRegions::set_aside() {
 }
 
 void RemoteRegions::restore(const std::vector<std::uint64_t>& closed) {
-  for (const RemotePtr& region : std::exchange(aside_, {}).alive()) add(region);
+  for (const RemotePtr& region : std::exchange(aside_, {}).alive()) {
+    for (RemoteRegionState::OnBackend& entry : region->backends) entry.asked_rails = 0;
+    add(region);
+  }
   for (const std::uint64_t id : closed) on(control::RegionClosed{id});
 }
 

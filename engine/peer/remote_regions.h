@@ -18,6 +18,7 @@ class RemoteRegions {
   /// start has to wait for its named regions too.
   void retry_missing_until(TimePoint time) { retry_until_ = std::max(retry_until_, time); }
   void on(const control::RegionList& list);
+  void on(const control::KeysChanged& change);
   void on(const control::RegionClosed& closed);
   void fail_lookups(const Error& error);
   /// Between conversations, a region is kept only for as long as a handle holds it.
@@ -31,6 +32,8 @@ class RemoteRegions {
     bool wants_one = false;
     TimerId timer;
     control::FindRegions request;
+    /// A missing region is asked for again until then.
+    TimePoint retry_until;
   };
 
   RemotePtr cached(const control::FindRegions& request) const;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/base/rail_keys.h"
+#include "engine/base/key_table.h"
 #include "engine/plan/runs.h"
 
 namespace railio::detail {
@@ -8,7 +8,7 @@ namespace railio::detail {
 /// The keys of one side of a session's pairs, on one rail.
 struct PairKeys {
   /// For each pair, its keys on all rails.
-  std::span<const std::vector<RailKeys>* const> pairs;
+  std::span<const KeyTable* const> pairs;
   std::uint32_t rail = 0;
 };
 

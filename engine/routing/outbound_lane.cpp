@@ -94,6 +94,12 @@ void OutboundLane::report_served() {
   unreported_.bytes = unreported_.transfers = 0;
 }
 
+bool OutboundLane::is_replaced() const {
+  const auto& theirs = peer_->introduction().backends[*peer_->offer_of(transport_)].rails;
+  return transport_.rails.newest(rail().info.name) != route_.rail ||
+         std::count(theirs.begin() + route_.peer_rail, theirs.end(), theirs[route_.peer_rail]) > 1;
+}
+
 void OutboundLane::record_failure() {
   backoff_.failed(runtime_.now(), runtime_.random());
   failed_ = true;

@@ -77,6 +77,8 @@ class OutboundLane final : public std::enable_shared_from_this<OutboundLane> {
   bool has_worked() const { return worked_; }
   /// Its backend has said that it will never reach this peer.
   bool is_ruled_out() const { return next_attempt() == never; }
+  /// A newer rail has taken the place of one of its two.
+  bool is_replaced() const;
   /// It is opening, and has taken so long that others should be tried too.
   bool is_overdue() const { return overdue_; }
   /// Why it last went down, or could not open.

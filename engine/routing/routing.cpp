@@ -33,7 +33,7 @@ bool is_on_first_try(const LanePtr& lane) { return lane->is_changing() && !lane-
 
 RouteConstraints RouteConstraints::unconstrained(const PeerContext& peer,
                                                  const Transport& transport) {
-  if (transport.unavailable) return refusing(transport, *transport.unavailable);
+  if (const Unavailable* why = transport.unavailable()) return refusing(transport, *why);
   const Available<std::size_t> offer = peer.offer_of(transport);
   if (!offer) return refusing(transport, offer.error());
   return {.offer = *offer,
@@ -47,8 +47,11 @@ RouteConstraints RouteConstraints::refusing(const Transport& transport, const Un
 }
 
 void RouteConstraints::add_costs(PairCosts pair) {
-  // A peer's list may have any length, and ours was made before any rail that has come since.
-  for (topology::Costs* side : {&pair.local, &pair.remote}) side->resize(limits::rails);
+  rails[local_side] &= first_rails(pair.local.size());
+  rails[remote_side] &= first_rails(pair.remote.size());
+  // Memory does without a rail that is newer than its costs, until those have been brought up to
+  // date.
+  for (topology::Costs* side : {&pair.local, &pair.remote}) side->resize(limits::rails, forbidden);
   if (std::ranges::count(costs, pair) == 0) costs.push_back(std::move(pair));
 }
 
@@ -254,10 +257,12 @@ void Routing::use(const Transport& transport, const std::vector<LanePtr>& lanes,
           priority == Priority::normal ? ready_ : by_priority_[Priority::normal];
   }
   speed_ = {};
-  std::set<std::uint32_t> counted;
+  used_rails_ = {};
   for (const OutboundLane* lane : ready_) {
+    used_rails_[remote_side] |= only_rail(lane->route().peer_rail);
     if (lane->route().priority == Priority::normal) speed_.reads += lane->reads();
-    if (!counted.insert(lane->route().rail).second) continue;
+    if (has_rail(used_rails_[local_side], lane->route().rail)) continue;
+    used_rails_[local_side] |= only_rail(lane->route().rail);
     const RailInfo& rail = lane->rail().info;
     speed_.bytes_per_second += rail.bytes_per_second;
     speed_.requests_per_second += rail.requests_per_second;

@@ -68,6 +68,8 @@ class Routing : public std::enable_shared_from_this<Routing> {
   bool is_set_up() const { return (set_up_ && !ready_.empty()) || outage_; }
   /// Set while every pair of rails on every transport has failed, and none has ever worked.
   const std::optional<Error>& dead_end() const { return dead_end_; }
+  /// Those of its ready lanes, at each end.
+  const BothSides<RailSet>& used_rails() const { return used_rails_; }
   const RailSpeed& speed() const { return speed_; }
   /// `path` is that of the transport's lanes unless given, and `remark` is about that.
   std::string explain(std::optional<Path> path = {}, std::string_view remark = {}) const;
@@ -105,6 +107,7 @@ class Routing : public std::enable_shared_from_this<Routing> {
   const Transport* transport_ = &transports_.front();
   std::vector<OutboundLane*> ready_;
   ByPriority<std::vector<OutboundLane*>> by_priority_;
+  BothSides<RailSet> used_rails_{};
   RailSpeed speed_;
   std::vector<std::string> passed_over_;
   std::optional<Error> dead_end_;

@@ -50,7 +50,7 @@ void AtomicOperation::dispatch() {
   // It claims its lease first, since it must never have to be sent again.
   if (is_queued_ || !passes_lease(true)) return;
   if (region().nic_atomics) {
-    if (ready_lanes().empty()) return;
+    if (ready_lanes().empty() || !session_->prepare_paths()) return;
     binding_ = &session_->lane_binding();
     if (session_->routing().transport().is_one_sided) return queue_on_one_lane();
     return fail_with(protocol_error("{} has nic_atomics on backend {}, which has no NIC",

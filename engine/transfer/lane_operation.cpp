@@ -12,7 +12,9 @@ Status LaneOperation::admit() const {
 }
 
 std::string LaneOperation::delay() const {
-  if (options.after || !ready_lanes().empty()) return Operation::delay();
+  if (options.after) return Operation::delay();
+  if (!ready_lanes().empty())
+    return session_->has_keys() ? "" : "its memory is still being registered on a further NIC";
   return "no rail works: " + session_->routing().explain();
 }
 

@@ -61,49 +61,117 @@ Status SessionState::start(SessionTable& table, std::vector<RegionPair> region_p
   }
   for (const RegionPtr& region : own_regions) local_gpus |= region->kind.gpu_bit();
 
-  Routing::Key key;
   std::size_t max_rails = 1;
   for (const Transport& transport : router().lanes.context.transports) {
-    key.constraints.push_back(bind(transport));
+    on_transport_.emplace_back();
     // The rails of one-sided transports set the turns, and else the ports of the others.
     const std::size_t ports =
         transport.rails.size() - std::popcount(transport.rails.followers_of_control());
     if (transport.is_one_sided || max_rails == 1) max_rails = std::max(max_rails, ports);
   }
-  if (*registry.runtime.options.nics_per_session != 0)
-    key.turn = registry.session_turn++ % max_rails;
+  if (*registry.runtime.options.nics_per_session != 0) turn_ = registry.session_turn++ % max_rails;
   ++registry.runtime.counters->sessions;
-  routing_ = router().routing(std::move(key));
-  routing_->when_settled([self] { self->routed(); });
+  route();
   return {};
 }
 
-RouteConstraints SessionState::bind(const Transport& transport) {
-  Bindings& bound = bindings_.emplace_back();
+// Changes come for one region after another, so they are gathered for a moment.
+void SessionState::route_soon() {
+  if (std::exchange(is_route_due_, true)) return;
+  transfers_->registry.runtime.timers.add(std::chrono::microseconds(100 + pairs.size()),
+                                          [weak = weak_from_this()] {
+                                            const SessionPtr self = weak.lock();
+                                            if (self) self->is_route_due_ = false;
+                                            if (self && !self->ended() && !self->peer().ended())
+                                              self->route();
+                                          });
+}
+
+void SessionState::route() {
+  Routing::Key key{.constraints = {}, .turn = turn_};
+  for (const Transport& transport : router().lanes.context.transports)
+    key.constraints.push_back(constrain(transport));
+  next_routing_ = router().routing(std::move(key));
+  if (!routing_) routing_ = next_routing_;
+  next_routing_->when_settled([self = shared_from_this(), settled = next_routing_.get()] {
+    if (self->next_routing_.get() == settled) self->routed();
+  });
+}
+
+RouteConstraints SessionState::constrain(const Transport& transport) {
   RouteConstraints constraints = RouteConstraints::unconstrained(peer(), transport);
   if (!constraints.refusal.empty()) return constraints;
-  BindRequest request{peer(), transport, constraints.offer, pairs, constraints.rails};
-  for (DataPath* path : transport.paths) {
-    if (auto binding = path->bind(request)) bound.push_back(std::move(binding));
-  }
-  if (request.obstacle) {
-    bound.clear();
-    return RouteConstraints::refusing(transport, *request.obstacle);
+  OnTransport& own = on_transport_[transport.index];
+  own.offer = constraints.offer;
+  if (const Available<> bound = own.bindings.empty() ? bind(transport) : Available<>(); !bound)
+    return RouteConstraints::refusing(transport, bound.error());
+  for (const Side side : {local_side, remote_side}) {
+    own.keyed[side] = all_rails;
+    for (const auto& binding : own.bindings) {
+      own.keyed[side] &= keyed_rails(binding->keys[side]);
+      constraints.rails[side] &= ~lost_rails(binding->keys[side]);
+    }
   }
   for (const auto& [local, remote] : pairs)
     constraints.add_costs(
-        {local->backends[transport.index].costs, remote->backends[request.offer].costs});
-  constraints.rails = request.rails;
+        {local->backends[transport.index].costs, remote->backends[own.offer].costs});
   return constraints;
 }
 
+Available<> SessionState::bind(const Transport& transport) {
+  OnTransport& own = on_transport_[transport.index];
+  BindRequest request{peer(), transport, own.offer, pairs};
+  Bindings bound;
+  for (DataPath* path : transport.paths) {
+    if (auto binding = path->bind(request)) bound.push_back(std::move(binding));
+  }
+  if (request.obstacle) return tl::unexpected(*request.obstacle);
+  own.bindings = std::move(bound);
+  return {};
+}
+
 void SessionState::routed() {
-  if (const auto& error = routing_->dead_end()) return end(*error);
+  std::shared_ptr<Routing> next = std::exchange(next_routing_, nullptr);
+  if (ended()) return;
+  if (next->dead_end() && !done()) return end(*next->dead_end());
+  // Lanes that work are not given up for none.
+  if (next->dead_end() && !routing_->ready_lanes().empty() && has_keys()) return;
+  const bool fell_back = std::exchange(routing_, std::move(next))->falls_back();
+  if (!operations_->empty()) router().redistribute();
+  if (done() && routing_->falls_back() && !fell_back) router().lanes.report_fallback(explain());
   is_routed_ = true;
-  if (!ended() && (routing_->ready_lanes().empty() || prepare_paths())) become_ready();
+  if (!done() && (routing_->ready_lanes().empty() || prepare_paths())) become_ready();
+}
+
+bool SessionState::has_keys() const {
+  const BothSides<RailSet>& used = routing_->used_rails();
+  return ((used[local_side] & ~in_use().keyed[local_side]) |
+          (used[remote_side] & ~in_use().keyed[remote_side])) == 0;
+}
+
+void SessionState::ask_for_keys() {
+  const Transport& transport = routing_->transport();
+  OnTransport& own = on_transport_[transport.index];
+  BothSides<RailSet> wanted = routing_->used_rails();
+  for (const Side side : {local_side, remote_side}) {
+    wanted[side] &= ~(own.keyed[side] | own.asked[side]);
+    own.asked[side] |= wanted[side];
+  }
+  if (wanted == BothSides<RailSet>{}) return;
+  for (const auto& [local, remote] : pairs) {
+    table_->registrar_.extend(local, transport, wanted[local_side]);
+    RailSet& asked = remote->backends[own.offer].asked_rails;
+    if ((wanted[remote_side] & ~asked) == 0) continue;
+    asked |= wanted[remote_side];
+    peer().send(control::AskKeys{remote->id, transport.name, wanted[remote_side]});
+  }
 }
 
 bool SessionState::prepare_paths() {
+  if (!has_keys()) {
+    if (!ended()) ask_for_keys();
+    return false;
+  }
   const auto unready = std::ranges::find(bindings(), false, &PathBinding::is_ready);
   if (unready == bindings().end()) return true;
   (*unready)->set_up(std::bind_front(&SessionState::path_prepared, shared_from_this()));
@@ -127,9 +195,11 @@ void SessionState::become_ready() {
 }
 
 void SessionState::reset_paths() {
-  for (const Bindings& bound : bindings_) {
-    for (const auto& binding : bound) binding->reset();
+  for (OnTransport& own : on_transport_) {
+    own.asked = {};
+    for (const auto& binding : own.bindings) binding->reset();
   }
+  route_soon();
 }
 
 std::array<ChunkRule, 2> SessionState::rules_for(const Job& job) const {
@@ -155,10 +225,9 @@ std::string SessionState::explain() const {
   for (const auto& binding : bindings()) remark += binding->remark(routing_->speed());
   for (const auto& [local, remote] : pairs) {
     if (local->is_closing()) continue;
-    const auto& registration = local->backends[routing_->transport().index].registration;
-    if (!registration || !(*registration)->lost_nearest) continue;
-    remark +=
-        fmt::format("; {} cannot use {}", local->label(), (*registration)->lost_rails.front());
+    const std::string& reason = local->backends[routing_->transport().index].lost_nearest;
+    if (reason.empty()) continue;
+    remark += fmt::format("; {} cannot use {}", local->label(), reason);
     break;
   }
   return routing_->explain(path(), remark);

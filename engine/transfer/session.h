@@ -4,6 +4,7 @@
 #include "engine/plan/planner.h"
 #include "engine/routing/router.h"
 #include "engine/transfer/operation.h"
+#include "engine/transport/late_registrar.h"
 
 namespace railio::detail {
 
@@ -35,8 +36,11 @@ class SessionState final : public Outcome,
 
   /// Whether its paths on the present transport are set up. If not, this starts that.
   bool prepare_paths();
+  bool has_keys() const;
   /// Discards the paths' set-up, for a new conversation.
   void reset_paths();
+  /// Has it choose among rails anew, and keeps it on its lanes until the new ones are ready.
+  void route_soon();
   /// The rule of the best path for the job, and the rule for pairs which that path leaves out.
   std::array<ChunkRule, 2> rules_for(const Job& job) const;
   const PathBinding& lane_binding() const { return *bindings().front(); }
@@ -49,6 +53,7 @@ class SessionState final : public Outcome,
   /// Stops its operations too.
   void end(const Error& why);
   void release_region(std::uint64_t region, const Error& why, Task released) override;
+  void keys_changed(std::uint64_t /*region*/) override { route_soon(); }
 
   const std::vector<RegionPtr> own_regions;
   // Fixed once it has started.
@@ -64,8 +69,22 @@ class SessionState final : public Outcome,
  private:
   using Bindings = std::vector<std::unique_ptr<PathBinding>>;
 
-  const Bindings& bindings() const { return bindings_[routing_->transport().index]; }
-  RouteConstraints bind(const Transport& transport);
+  /// What it has on one transport.
+  struct OnTransport {
+    /// In the order of the transport's paths. Empty until it can serve the session, and then fixed.
+    Bindings bindings;
+    std::size_t offer = 0;
+    /// At each end: the rails that have all its keys, and those that it has asked for.
+    BothSides<RailSet> keyed{};
+    BothSides<RailSet> asked{};
+  };
+
+  const OnTransport& in_use() const { return on_transport_[routing_->transport().index]; }
+  const Bindings& bindings() const { return in_use().bindings; }
+  RouteConstraints constrain(const Transport& transport);
+  Available<> bind(const Transport& transport);
+  void route();
+  void ask_for_keys();
   void routed();
   void path_prepared(const Result<bool>& fell_back);
   void become_ready();
@@ -74,9 +93,12 @@ class SessionState final : public Outcome,
   /// It keeps the peer alive, and with it `table_`.
   std::shared_ptr<TransferTable> transfers_;
   SessionTable* table_ = nullptr;
-  /// For each transport, in the order of its paths.
-  std::vector<Bindings> bindings_;
+  std::vector<OnTransport> on_transport_;
+  std::size_t turn_ = 0;
   std::shared_ptr<Routing> routing_;
+  /// It takes over once it has settled.
+  std::shared_ptr<Routing> next_routing_;
+  bool is_route_due_ = false;
   bool is_routed_ = false;
   Guarded<std::optional<Error>> ended_;
   Guarded<std::size_t> holds_{0U};
@@ -90,8 +112,9 @@ using SessionPtr = std::shared_ptr<SessionState>;
 /// One peer's sessions.
 class SessionTable {
  public:
-  SessionTable(RegionTable& regions, TransferTable& transfers, Router& router)
-      : regions_(regions), transfers_(transfers), router_(router) {}
+  SessionTable(RegionTable& regions, LateRegistrar& registrar, TransferTable& transfers,
+               Router& router)
+      : regions_(regions), registrar_(registrar), transfers_(transfers), router_(router) {}
 
   /// Starts one. Nothing holds it yet.
   Result<SessionPtr> open(std::vector<RegionPair> pairs);
@@ -104,6 +127,7 @@ class SessionTable {
   friend SessionState;
 
   RegionTable& regions_;
+  LateRegistrar& registrar_;
   TransferTable& transfers_;
   Router& router_;
   WeakList<SessionState> all_;

@@ -58,12 +58,12 @@ void ControlDispatcher::post(std::function<void(control::Plane&)> call) {
 }
 
 ConnectionId ControlDispatcher::dial(const control::Endpoint& endpoint, std::uint64_t joins,
-                                     std::shared_ptr<Observer> observer) {
+                                     std::shared_ptr<Observer> observer, control::MakeStream over) {
   const ConnectionId id = plane_->reserve();
   hand_over(id, std::move(observer));
   const control::Plane::Dial dial{
-      {endpoint.address}, keys_for(endpoint.key), endpoint.incarnation, joins};
-  if (network_->is_resolved(endpoint.address)) {
+      {endpoint.address}, keys_for(endpoint.key), endpoint.incarnation, joins, std::move(over)};
+  if (dial.over || network_->is_resolved(endpoint.address)) {
     start(id, dial);
   } else {
     (*unresolved_)[id] = dial;
@@ -75,6 +75,14 @@ ConnectionId ControlDispatcher::dial(const control::Endpoint& endpoint, std::uin
 void ControlDispatcher::start(ConnectionId id, control::Plane::Dial dial) {
   post([this, id, dial = std::move(dial)](control::Plane& plane) {
     plane.dial(id, dial);
+    next_due_ = TimePoint::min();
+    runtime_.wake();
+  });
+}
+
+void ControlDispatcher::adopt(control::MakeStream stream) {
+  post([this, stream = std::move(stream)](control::Plane& plane) {
+    plane.adopt(stream());
     next_due_ = TimePoint::min();
     runtime_.wake();
   });

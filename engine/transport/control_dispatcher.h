@@ -24,7 +24,9 @@ class ControlDispatcher final : Observer {
 
   /// `observer` is held until the connection ends or is handed over.
   ConnectionId dial(const control::Endpoint& endpoint, std::uint64_t joins,
-                    std::shared_ptr<Observer> observer);
+                    std::shared_ptr<Observer> observer, control::MakeStream over = {});
+  /// As Plane::adopt().
+  void adopt(control::MakeStream stream);
   void hand_over(ConnectionId id, std::shared_ptr<Observer> observer) {
     (*observers_)[id] = std::move(observer);
   }

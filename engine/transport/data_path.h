@@ -52,6 +52,9 @@ class PathBinding {
   const Path path;
   /// Something that no option asked for keeps the session from the best path.
   bool falls_back = false;
+  /// At each end, all the keys that its chunks may need. A lane carries the session only while they
+  /// are there for its rail.
+  BothSides<std::vector<const KeyTable*>> keys;
 };
 
 /// A new session on one transport. It is handed to each of the transport's paths in turn.
@@ -62,8 +65,8 @@ struct BindRequest {
   std::size_t offer;
   /// They last as long as the binding.
   std::span<const RegionPair> pairs;
-  /// The rails that the bindings so far can use, at each end.
-  BothSides<RailSet> rails;
+  /// At each end, the rails that the bindings so far cannot use.
+  BothSides<RailSet> lost_rails{};
   /// Why none of the bindings so far serves the session.
   std::optional<Unavailable> obstacle{};
 
@@ -86,10 +89,10 @@ class DataPath {
 
   virtual Path id() const = 0;
   virtual bool serves(const Transport& transport) const = 0;
-  /// At registration, after the backend has had the memory. It runs without the lock, and may
-  /// block.
+  /// After the backend has had the region: at registration, and again when `entry` has further
+  /// rails. It runs without the lock, and may block.
   virtual void prepare(const Transport& /*transport*/, RegionState& /*region*/,
-                       const Memory& /*memory*/) {}
+                       RegionState::OnBackend& /*entry*/) {}
   /// At the start of a conversation. Null if it keeps nothing for each peer.
   virtual std::shared_ptr<PeerPath> attach(PeerContext& /*peer*/, bool /*is_inbound*/) {
     return nullptr;

@@ -15,15 +15,18 @@ class LaneWindow {
     std::uint64_t first = 0;
     std::uint64_t least = 0;
     std::uint64_t most = 0;
-    /// In a smaller window than this, chunks are cut to a quarter of it.
-    std::uint64_t for_whole_chunks = 0;
+    /// Chunks stay whole until the lane has been measured.
+    bool is_likely_fast = false;
   };
 
-  explicit LaneWindow(Limits limits) : limits_(limits) { resize(limits.first); }
+  explicit LaneWindow(Limits limits) : limits_(limits), cuts_chunks_(!limits.is_likely_fast) {
+    resize(limits.first);
+  }
 
   std::uint64_t bytes() const { return bytes_; }
+  /// Short of the limit, a window holds several chunks, so that they end evenly.
   std::uint64_t largest_chunk() const {
-    return bytes_ < std::min(limits_.for_whole_chunks, limits_.most) ? bytes_ / 4 : UINT64_MAX;
+    return cuts_chunks_ && bytes_ < limits_.most ? bytes_ / 4 : UINT64_MAX;
   }
 
   /// Of `held` bytes in flight, `ended` have ended, `took` after the ones before them.
@@ -41,7 +44,8 @@ class LaneWindow {
         static_cast<double>(round_.bytes) * (time / std::max(round_.time, instant));
     // It at most doubles, since a shaper lets a first burst through at any speed.
     resize(static_cast<std::uint64_t>(
-        std::clamp(wanted, static_cast<double>(bytes_) / 2, static_cast<double>(bytes_) * 2)));
+        std::clamp(wanted, static_cast<double>(bytes_) / 4, static_cast<double>(bytes_) * 2)));
+    cuts_chunks_ = true;
     round_ = {};
   }
 
@@ -62,6 +66,7 @@ class LaneWindow {
   }
 
   Limits limits_;
+  bool cuts_chunks_;
   std::uint64_t bytes_ = 0;
   Round round_;
 };

@@ -45,7 +45,7 @@ class PeerContext : public std::enable_shared_from_this<PeerContext> {
       : runtime_(runtime), introduction_(std::move(introduction)), label_(std::move(label)) {}
   virtual ~PeerContext() = default;
 
-  /// Fixed, but for the descriptions of its backends.
+  /// Fixed, but for its addresses and the rails of its backends, which the engine's lock guards.
   const control::Introduction& introduction() const { return introduction_; }
   std::uint64_t id() const { return introduction_.incarnation; }
   const std::string& label() const { return label_; }

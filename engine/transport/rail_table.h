@@ -1,33 +1,10 @@
 #pragma once
 
+#include "engine/base/rail_set.h"
 #include "engine/runtime/monitor.h"
-#include "railio/limits.h"
 #include "railio/stats.h"
 
 namespace railio::detail {
-
-/// A rail's number within its backend. It never changes and is never reused, so keys, costs and
-/// routes can be indexed by it, here and at peers.
-using RailId = std::uint32_t;
-
-/// A bit for each RailId. A rail that is added later is in no earlier set.
-using RailSet = std::uint64_t;
-static_assert(limits::rails <= 64);
-
-inline bool has_rail(RailSet rails, std::size_t id) { return id < 64 && (rails >> id & 1U) != 0; }
-
-inline RailSet first_rails(std::size_t count) {
-  return count >= 64 ? ~RailSet{0} : (RailSet{1} << count) - 1;
-}
-
-/// Those of `rails` for which `keep(id)` holds.
-template <class Keep>
-RailSet rails_where(RailSet rails, Keep keep) {
-  for (RailId id = 0; id < limits::rails; ++id) {
-    if (has_rail(rails, id) && !keep(id)) rails &= ~(RailSet{1} << id);
-  }
-  return rails;
-}
 
 /// Counts for RailStats, added to by several workers.
 struct RailCounters {
@@ -59,13 +36,22 @@ struct ByPriority : std::array<T, priorities.size()> {
   }
 };
 
-struct Rail {
-  explicit Rail(RailInfo port) : info(std::move(port)) {}
-
-  const RailInfo info;
+/// What a port has moved, under all the ids that it has had.
+struct RailTotals {
   RailCounters counters{};
   ServedCounters served{};
   Guarded<std::map<Path, PathStats>> paths;
+};
+
+struct Rail {
+  explicit Rail(RailInfo port, std::shared_ptr<RailTotals> so_far = std::make_shared<RailTotals>())
+      : info(std::move(port)), totals(std::move(so_far)) {}
+
+  const RailInfo info;
+  const std::shared_ptr<RailTotals> totals;
+  RailCounters& counters = totals->counters;
+  ServedCounters& served = totals->served;
+  Guarded<std::map<Path, PathStats>>& paths = totals->paths;
   Guarded<bool> is_down{false};
   /// For each priority: the lanes, to any peer, that have more of it than their windows take.
   Guarded<ByPriority<unsigned>> backlogged_lanes{ByPriority<unsigned>()};
@@ -78,13 +64,32 @@ class RailTable {
   Result<RailId> add(RailInfo info) {
     const RailId id = size();
     if (id == limits::rails) return fail(ErrorCode::unsupported, "it has over {} rails", id);
-    rails_[id] = std::make_unique<Rail>(std::move(info));
+    const std::optional<RailId> earlier = newest(info.name);
+    rails_[id] = earlier ? std::make_unique<Rail>(std::move(info), rails_[*earlier]->totals)
+                         : std::make_unique<Rail>(std::move(info));
     size_ = id + 1;
     return id;
   }
 
   RailId size() const { return size_; }
   Rail& operator[](RailId id) const { return *rails_[id]; }
+
+  std::optional<RailId> newest(std::string_view name) const {
+    for (RailId id = size(); id-- > 0;) {
+      if (rails_[id]->info.name == name) return id;
+    }
+    return std::nullopt;
+  }
+  /// Among the first `count`: the newest of each name, in the order in which the names came.
+  std::vector<RailId> current(RailId count) const {
+    std::vector<RailId> ids;
+    for (RailId id = 0; id < count; ++id) {
+      const auto earlier = std::ranges::find(ids, rails_[id]->totals,
+                                             [this](RailId each) { return rails_[each]->totals; });
+      earlier != ids.end() ? void(*earlier = id) : ids.push_back(id);
+    }
+    return ids;
+  }
 
   /// Those with RailInfo::follows_control.
   RailSet followers_of_control() const {

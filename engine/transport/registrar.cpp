@@ -1,5 +1,7 @@
 #include "engine/transport/registrar.h"
 
+#include <set>
+
 #include "engine/base/host_memory.h"
 #include "engine/base/text.h"
 #include "engine/transport/data_path.h"
@@ -19,6 +21,10 @@ Status check_arguments(const std::byte* address, std::size_t size, const RegionO
   return fail(ErrorCode::invalid_argument,
               "a name may have {} bytes, and info {}; they have {} and {}", limits::name_bytes,
               limits::info_bytes, options.name.size(), options.info.size());
+}
+
+RailSet rails_at(const topology::Costs& costs, std::uint8_t cost) {
+  return rails_where(first_rails(costs.size()), [&](RailId rail) { return costs[rail] == cost; });
 }
 
 }  // namespace
@@ -54,7 +60,7 @@ Result<RegionPtr> Registrar::open(std::byte* address, std::size_t size, bool may
       // Again, since the lock was released.
       return regions_.check_room(options.name).map([&] {
         region->owner = options.owner;
-        report_lost_rails(*region);
+        for (RegionState::OnBackend& entry : region->backends) report_refusals(entry);
         regions_.add(region);
       });
     });
@@ -72,11 +78,13 @@ Status Registrar::choose_backends(RegionState& region,
   std::vector<std::string> known;
   for (const Transport& transport : transports_) {
     known.push_back(transport.name);
-    auto& registration = region.backends.emplace_back().registration;
-    if (!names.empty() && std::ranges::count(names, lowered(transport.name), lowered) == 0) {
-      registration = as_expected("it is registered only with " + joined(names));
-    } else if (transport.unavailable) {
-      registration = tl::unexpected(*transport.unavailable);
+    RegionState::OnBackend& entry = region.backends.emplace_back();
+    entry.is_wanted =
+        names.empty() || std::ranges::count(names, lowered(transport.name), lowered) > 0;
+    if (!entry.is_wanted) {
+      entry.registration = as_expected("it is registered only with " + joined(names));
+    } else if (const Unavailable* why = transport.unavailable()) {
+      entry.registration = tl::unexpected(*why);
     }
   }
   for (const std::string& name : names) {
@@ -119,32 +127,48 @@ Status Registrar::inspect(RegionState& region, bool may_write) {
 }
 
 Status Registrar::prepare(RegionState& region) {
-  region.nic_atomics = region.nic_atomics && register_for_nic_atomics(region);
-  if (!region.nic_atomics) RAILIO_TRY(register_with_backends(region));
-  // Only now, since pinning is what faults untouched pages in.
+  place_pages(region);
   region.location = placement_.locate(region.memory);
-  for (const Transport& transport : transports_)
-    region.backends[transport.index].costs = costs(region.location, transport);
-  return {};
+  // A rail that comes from here on is left to LateRegistrar, which sees it by the costs' length.
+  for (const Transport& transport : transports_) {
+    RegionState::OnBackend& entry = region.backends[transport.index];
+    if (entry.registration) entry.costs = costs(region.location, transport);
+  }
+  region.nic_atomics = region.nic_atomics && register_for_nic_atomics(region);
+  return region.nic_atomics ? Status() : register_with_backends(region);
+}
+
+// Pages that were never touched lie nowhere yet, so no NIC is nearest. Pinning would fault them in
+// anyway.
+void Registrar::place_pages(const RegionState& region) const {
+  const auto pins = [&](const Transport& transport) {
+    return transport.is_one_sided && region.backends[transport.index].registration;
+  };
+  if (!region.memory.gpu && placement_.locality().machine().nodes.size() > 1 &&
+      std::ranges::any_of(transports_, pins))
+    populate_pages(region.memory.address, region.memory.size, region.memory.writable);
 }
 
 // On the nearest rail that can.
 bool Registrar::register_for_nic_atomics(RegionState& region) {
-  Memory memory = region.memory;
-  const MemoryLocation location = placement_.locate(memory);
   for (const Transport& transport : transports_) {
-    if (!transport.is_one_sided || !region.backends[transport.index].registration) continue;
+    RegionState::OnBackend& entry = region.backends[transport.index];
+    if (!transport.is_one_sided || !entry.registration) continue;
     std::multimap<std::uint8_t, RailId> rails;
-    for (const std::uint8_t cost : costs(location, transport)) rails.emplace(cost, rails.size());
+    for (const std::uint8_t cost : entry.costs) rails.emplace(cost, rails.size());
     for (const auto& [cost, rail] : rails) {
-      memory.atomic_rail = rail;
-      auto registration = transport.backend->register_memory(memory);
-      if (!registration || !(*registration)->atomics) continue;
-      for (auto& other : region.backends) {
-        other.registration = unsupported(fmt::format("it has nic_atomics, so only {} serves it",
-                                                     transport.rails[rail].info.name));
+      auto registered = std::make_shared<RegisteredMemory>(*transport.backend, region.memory);
+      registered->set_atomic_rail(rail);
+      std::vector<std::string> refusals;
+      if (!registered->extend(first_rails(rails.size()), refusals) || !registered->has_atomics())
+        continue;
+      region.atomic_port = transport.rails[rail].info.name;
+      for (RegionState::OnBackend& other : region.backends) {
+        other.is_wanted = &other == &entry;
+        other.registration = unsupported(
+            fmt::format("it has nic_atomics, so only {} serves it", region.atomic_port));
       }
-      region.backends[transport.index].registration = std::move(*registration);
+      entry.registration = std::move(registered);
       return true;
     }
   }
@@ -159,23 +183,20 @@ Status Registrar::register_with_backends(RegionState& region) {
   bool served = false;
   bool served_across_hosts = false;
   for (const Transport& transport : transports_) {
-    auto& [registration, slots, rail_costs] = region.backends[transport.index];
+    RegionState::OnBackend& entry = region.backends[transport.index];
+    const auto& registration = entry.registration;
     if (!registration) {
-      if (transport.unavailable)
-        reasons.push_back(about(transport.name, registration.error()).message);
+      if (transport.absence) reasons.push_back(about(transport.name, registration.error()).message);
       continue;
     }
-    Memory memory = region.memory;
-    if (transport.rails.size() > 1)
-      memory.rail_costs = rail_costs = costs(placement_.locate(memory), transport);
-    registration = transport.backend->register_memory(memory).map_error(from_backend);
-    if (registration && (*registration)->lost_nearest && !may_fall_back) {
+    register_nearest(region.memory, transport, entry);
+    if (registration && !entry.lost_nearest.empty() && !may_fall_back) {
       return fail(ErrorCode::unsupported,
                   "{}: its nearest NIC cannot serve it: {}; fallback is off", transport.name,
-                  joined((*registration)->lost_rails, "; "));
+                  joined(entry.refusals, "; "));
     }
-    for (DataPath* path : transport.paths) path->prepare(transport, region, memory);
-    if (registration || slots) {
+    for (DataPath* path : transport.paths) path->prepare(transport, region, entry);
+    if (registration || entry.slots) {
       served = true;
       served_across_hosts |= !transport.shares_memory;
       continue;
@@ -188,16 +209,70 @@ Status Registrar::register_with_backends(RegionState& region) {
   return served ? Status() : fail(ErrorCode::unsupported, "{}", joined(reasons, "; "));
 }
 
-void Registrar::report_lost_rails(const RegionState& region) {
-  for (const auto& [registration, slots, costs] : region.backends) {
-    if (!registration || (*registration)->lost_rails.empty()) continue;
-    const bool falls_back = (*registration)->lost_nearest;
-    runtime_.counters->fallbacks += falls_back ? 1 : 0;
-    if (std::exchange(falls_back ? *logged_lost_nearest_ : *logged_lost_rail_, true)) continue;
-    runtime_.log(LogLevel::warning, "{} will not use {}",
-                 falls_back ? "falling back to a farther NIC, since some memory" : "some memory",
-                 joined((*registration)->lost_rails, "; "));
+// If none of the nearest rails supports the memory, the next nearest are tried.
+void Registrar::register_nearest(const Memory& memory, const Transport& transport,
+                                 RegionState::OnBackend& entry) {
+  std::set<std::uint8_t> tiers(entry.costs.begin(), entry.costs.end());
+  tiers.erase(forbidden);
+  const auto registered = entry.registration && *entry.registration
+                              ? *entry.registration
+                              : std::make_shared<RegisteredMemory>(*transport.backend, memory);
+  std::vector<std::string> refusals;
+  std::optional<Error> first_error;
+  for (const std::uint8_t tier : tiers) {
+    const RailSet rails = transport.is_one_sided ? rails_at(entry.costs, tier) : all_rails;
+    const Status status = registered->extend(rails, refusals);
+    if (!status && !first_error) first_error = status.error();
+    const bool is_nearest = tier == *tiers.begin();
+    if (status && (!transport.is_one_sided || (registered->local->keyed() & rails) != 0)) {
+      if (is_nearest || !refusals.empty()) entry.lost_nearest = is_nearest ? "" : refusals.front();
+      entry.asked_rails |= rails;
+      entry.registration = registered;
+      entry.refusals = std::move(refusals);
+      return;
+    }
+    if (!transport.is_one_sided ||
+        (is_nearest && !status && status.error().code != ErrorCode::unsupported))
+      break;
   }
+  // Slots may still serve it.
+  if (!tiers.empty()) entry.asked_rails |= rails_at(entry.costs, *tiers.begin());
+  if (entry.registration && *entry.registration) return void(entry.refusals = std::move(refusals));
+  entry.registration = tl::unexpected(from_backend(
+      first_error.value_or(Error{ErrorCode::unsupported, "no rail has given it keys"})));
+}
+
+void Registrar::extend(RegionState& region, const Transport& transport,
+                       RegionState::OnBackend& entry, RailSet rails) {
+  const bool has_new_rails = entry.costs.size() < transport.rails.size();
+  if (has_new_rails) entry.costs = costs(region.location, transport);
+  if (region.nic_atomics) {
+    // A port that has been reset takes over its old self's atomics.
+    entry.registration.value()->set_atomic_rail(transport.rails.newest(region.atomic_port).value());
+    std::vector<std::string> refusals;
+    std::ignore = entry.registration.value()->extend(first_rails(entry.costs.size()), refusals);
+    entry.asked_rails = first_rails(entry.costs.size());
+    return;
+  }
+  if (has_new_rails) register_nearest(region.memory, transport, entry);
+  // One by one, so that a rail which refuses it takes no other along.
+  for (RailId rail = 0; entry.registration && rail < limits::rails; ++rail) {
+    if (has_rail(rails, rail))
+      std::ignore = (*entry.registration)->extend(only_rail(rail), entry.refusals);
+  }
+  entry.asked_rails |= rails;
+  for (DataPath* path : transport.paths) path->prepare(transport, region, entry);
+}
+
+void Registrar::report_refusals(RegionState::OnBackend& entry) {
+  const std::vector<std::string> refusals = std::exchange(entry.refusals, {});
+  if (refusals.empty()) return;
+  const bool falls_back = !entry.lost_nearest.empty();
+  runtime_.counters->fallbacks += falls_back ? 1 : 0;
+  if (std::exchange(falls_back ? *logged_lost_nearest_ : *logged_lost_rail_, true)) return;
+  runtime_.log(LogLevel::warning, "{} will not use {}",
+               falls_back ? "falling back to a farther NIC, since some memory" : "some memory",
+               joined(refusals, "; "));
 }
 
 }  // namespace railio::detail

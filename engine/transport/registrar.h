@@ -20,6 +20,12 @@ class Registrar {
   /// Without the engine's lock; it blocks. The region comes with one hold.
   Result<RegionPtr> open(std::byte* address, std::size_t size, bool may_write,
                          const RegionOptions& options);
+  /// Likewise, for a copy of an open region's entry: ranks the transport's rails anew, and tries
+  /// the nearest and `rails`.
+  void extend(RegionState& region, const Transport& transport, RegionState::OnBackend& entry,
+              RailSet rails);
+  /// Under the lock.
+  void report_refusals(RegionState::OnBackend& entry);
 
  private:
   Status choose_backends(RegionState& region, const std::vector<std::string>& names) const;
@@ -30,7 +36,9 @@ class Registrar {
   }
   bool register_for_nic_atomics(RegionState& region);
   Status register_with_backends(RegionState& region);
-  void report_lost_rails(const RegionState& region);
+  void place_pages(const RegionState& region) const;
+  static void register_nearest(const Memory& memory, const Transport& transport,
+                               RegionState::OnBackend& entry);
 
   Runtime& runtime_;
   const Transports& transports_;

@@ -5,14 +5,15 @@
 
 namespace railio::detail {
 
-/// A region of a peer. All but `use` is fixed until it has closed and has no users left.
+/// A region of a peer. All but `use` and `backends` is fixed.
 struct RemoteRegionState {
   /// What one of the peer's backends has of it.
   struct OnBackend {
-    /// For each rail.
-    Available<std::vector<RailKeys>> keys{};
-    Available<SlotKeys> slots{};
+    Available<KeyTablePtr> keys = unsupported("");
+    Available<SlotKeys> slots = unsupported("");
     topology::Costs costs{};
+    /// The rails that its owner has been asked for in this conversation.
+    RailSet asked_rails = 0;
   };
 
   struct Use {
@@ -31,6 +32,7 @@ struct RemoteRegionState {
   std::uint64_t address = 0;
   bool nic_atomics = false;
   Bytes info;
+  /// Keys are only added to these, under the engine's lock, until it has closed and has no users.
   std::vector<OnBackend> backends;
   Guarded<Use> use;
 
@@ -48,5 +50,8 @@ struct RegionPair {
 control::RegionInfo describe(const RegionState& region);
 Result<RemotePtr> read_description(const control::RegionInfo& info,
                                    std::shared_ptr<PeerContext> peer);
+/// The same for its keys and costs alone.
+std::vector<control::RegionKeys> describe_keys(const RegionState& region);
+Status read_keys(const std::vector<control::RegionKeys>& backends, RemoteRegionState& region);
 
 }  // namespace railio::detail

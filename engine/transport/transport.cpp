@@ -33,7 +33,9 @@ Status start(Transport& transport, const BackendFactory& factory, const BackendC
   auto backend = catching([&] { return factory.create(context); });
   RAILIO_TRY(backend);
   const std::vector<RailInfo> rails = *backend ? (*backend)->rails() : std::vector<RailInfo>();
-  if (rails.empty() || rails.size() > limits::rails) {
+  const std::optional<Error> absence =
+      *backend && rails.empty() ? (*backend)->why_no_rails() : std::nullopt;
+  if ((rails.empty() && !absence) || rails.size() > limits::rails) {
     return fail(ErrorCode::unsupported, "it has {} rails, and may have 1 to {}", rails.size(),
                 limits::rails);
   }
@@ -43,7 +45,7 @@ Status start(Transport& transport, const BackendFactory& factory, const BackendC
   transport.needs_connection = transport.backend->needs_connection();
   transport.shares_memory =
       transport.backend->shares_memory() && !transport.is_one_sided && !transport.needs_connection;
-  return {};
+  return to_status(absence);
 }
 
 }  // namespace
@@ -75,19 +77,29 @@ bool Transport::has_lanes_for(Priority priority, const Options& options) const {
   return !shares_memory && (own.traffic_class || (own.service_level && is_one_sided));
 }
 
-control::BackendOffer Transport::offer() const {
-  return {name, backend ? backend->describe() : Bytes(), unavailable ? to_string(*unavailable) : "",
-          rails.names()};
+topology::Costs Transport::costs(const Locality& locality, const MemoryLocation& location) const {
+  topology::Costs all(rails.size(), forbidden);
+  const std::vector<RailId> ids = rails.current(static_cast<RailId>(all.size()));
+  if (ids.empty()) return all;
+  std::vector<RailInfo> infos(ids.size());
+  std::ranges::transform(ids, infos.begin(), [this](RailId id) { return rails[id].info; });
+  const topology::Costs ranked =
+      needs_connection ? locality.stream_costs(location, infos) : locality.costs(location, infos);
+  for (std::size_t i = 0; i < ids.size(); ++i) all[ids[i]] = ranked[i];
+  return all;
+}
+
+control::BackendOffer Transport::offer(Bytes description) const {
+  return {name, std::move(description), unavailable() != nullptr ? to_string(*absence) : "",
+          rails.names(), default_costs};
 }
 
 LaneWindow::Limits Transport::window_limits(const Options& options) const {
-  constexpr std::uint64_t least = 32 << 10;
+  constexpr std::uint64_t least = 16 << 10;
   const std::uint64_t most = *options.window_bytes;
-  const std::uint64_t chunk = is_one_sided ? *options.chunk_bytes : *options.frame_bytes;
-  // Memory is never slow, a NIC seldom, and a network may be.
-  if (shares_memory) return {2 * chunk, 2 * chunk, most};
-  return {4 * (is_one_sided ? chunk : std::min(chunk, least)), std::min(least, 4 * chunk), most,
-          4 * chunk};
+  if (shares_memory) return {most, 2 * *options.frame_bytes, most, true};
+  if (is_one_sided) return {2 * *options.chunk_bytes, least, most, true};
+  return {8 * least, least, most};
 }
 
 RateEstimator::Limits Transport::rate_limits(const Options& options, unsigned stall_factor,
@@ -199,7 +211,7 @@ Status start_transports(const std::vector<BackendFactory>& factories, const Back
     const Status started = start(transport, factory, context);
     if (started) continue;
     if (started.error().code == ErrorCode::invalid_argument) return fail(started.error());
-    transport.unavailable = from_backend(started.error());
+    transport.absence = from_backend(started.error());
     reasons.push_back(about(transport.name, started.error()).message);
   }
   if (reasons.size() < transports.size()) return {};

@@ -35,9 +35,10 @@ struct Transport {
   /// Its position among the engine's transports.
   std::size_t index = 0;
   std::string name;
-  /// Null if it did not start, and `unavailable` says why.
+  /// Null if it did not start.
   std::unique_ptr<Backend> backend;
-  std::optional<Unavailable> unavailable;
+  /// Set if it had no rail when the engine started.
+  std::optional<Unavailable> absence;
   /// Its lanes are DirectLanes: a peer's NIC reaches memory without this engine seeing it.
   bool is_one_sided = false;
   bool needs_connection = false;
@@ -51,11 +52,13 @@ struct Transport {
 
   /// The backend's pairs with a peer's offer of it, checked.
   Result<std::vector<RailPair>> pairs(const PeerRails& peer) const;
-  topology::Costs costs(const Locality& locality, const MemoryLocation& location) const {
-    return needs_connection ? locality.stream_costs(location, rails.infos())
-                            : locality.costs(location, rails.infos());
+  /// Why it has no rail now, or null.
+  const Unavailable* unavailable() const {
+    return absence && rails.size() == 0 ? &*absence : nullptr;
   }
-  control::BackendOffer offer() const;
+  topology::Costs costs(const Locality& locality, const MemoryLocation& location) const;
+  /// `description` is the backend's, which may block.
+  control::BackendOffer offer(Bytes description) const;
   /// Whether a priority has a class of its own in the network, and so needs lanes of its own.
   bool has_lanes_for(Priority priority, const Options& options) const;
   LaneWindow::Limits window_limits(const Options& options) const;

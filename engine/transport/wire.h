@@ -45,32 +45,33 @@ inline std::optional<Error> error_of(const control::WireStatus& status) {
   return peer_error(status.code, status.text);
 }
 
-inline control::RailsChanged descriptions_of(const control::Introduction& introduction) {
-  control::RailsChanged rails;
-  for (const control::BackendOffer& offer : introduction.backends)
-    rails.descriptions.push_back(offer.description);
-  return rails;
-}
-
 /// For a time that is above 0. One that is too long to count stays so.
 inline std::uint64_t to_microseconds(Seconds time) {
   return static_cast<std::uint64_t>(std::min(std::ceil(time.count() * 1e6), 1e18));
 }
 
+inline tl::unexpected<Error> wrong_in_introduction(std::string_view field, std::uint64_t value) {
+  return fail(ErrorCode::peer_lost, "its introduction is malformed: {} is {}", field, value);
+}
+
+inline Status check(const control::RailsChanged& rails) {
+  if (rails.hosts.size() > 4 * limits::rails)
+    return wrong_in_introduction("the count of addresses", rails.hosts.size());
+  for (const control::BackendOffer& offer : rails.backends) {
+    if (const std::size_t count = std::max(offer.rails.size(), offer.costs.size());
+        count > limits::rails)
+      return wrong_in_introduction("the count of rails", count);
+  }
+  return {};
+}
+
 inline Status check(const control::Introduction& introduction) {
-  const auto wrong = [](std::string_view field, std::uint64_t value) {
-    return fail(ErrorCode::peer_lost, "its introduction is malformed: {} is {}", field, value);
-  };
+  const auto wrong = wrong_in_introduction;
   if (introduction.name.size() > limits::name_bytes)
     return wrong("the name's length", introduction.name.size());
   if (introduction.incarnation == 0) return wrong("the incarnation", 0);
   if (introduction.frame_bytes < 4096) return wrong("frame_bytes", introduction.frame_bytes);
-  if (introduction.hosts.size() > 4 * limits::rails)
-    return wrong("the count of addresses", introduction.hosts.size());
-  for (const control::BackendOffer& offer : introduction.backends) {
-    if (offer.rails.size() > limits::rails) return wrong("the count of rails", offer.rails.size());
-  }
-  return {};
+  return check(control::RailsChanged{introduction.backends, introduction.hosts});
 }
 
 }  // namespace railio::detail

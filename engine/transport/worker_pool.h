@@ -13,7 +13,7 @@ class LaneEnd;
 class WorkerPool {
  public:
   struct Events {
-    /// Under the lock: a rail is up again, or its addresses have changed.
+    /// Under the lock: a rail is new or up again, or its addresses have changed.
     Task rail_restored;
     /// Without the lock, in an engine that has failed: every lane is destroyed.
     Task stopped;

@@ -83,7 +83,7 @@ TEST_CASE("revoke takes a round trip, or fence_timeout if the holder is frozen",
   s.world.freeze(s.p.initiator, frozen);
   const Completion revoked = lease.revoke_async();
   s.world.run_for(Seconds(frozen ? 1.001 : 0.0001));
-  CHECK((revoked.done() && s.p.target.stats().lanes == (frozen ? 0 : 2)));
+  CHECK((revoked.done() && s.p.target.stats().lanes == (frozen ? 1 : 3)));
 }
 
 TEST_CASE("a holder that wakes after an hour changes nothing", "[faults]") {

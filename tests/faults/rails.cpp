@@ -69,7 +69,7 @@ TEST_CASE("a lost rail costs no transfer, and comes back on new queue pairs", "[
   CHECK((has(s.p.session.explain(), "4 lanes") && rail(s, 0).state == "working"));
   const std::uint64_t before = rail(s, 0).bytes;
   check_both_ways(s.p);
-  CHECK((rail(s, 0).bytes > before && s.world.fabric().counts().qps == 8));
+  CHECK((rail(s, 0).bytes > before && s.world.fabric().counts().qps == 10));
 }
 
 TEST_CASE("a write whose notification arrived unacknowledged is not sent again", "[faults]") {

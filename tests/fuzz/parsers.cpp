@@ -47,10 +47,10 @@ bool control_messages(ByteView bytes) {
         scope->covers({1, start, 50});
     }
     const auto* change = std::get_if<control::RailsChanged>(&message);
-    for (const Bytes& description :
-         change != nullptr ? change->descriptions : std::vector<Bytes>()) {
+    for (const control::BackendOffer& offer :
+         change != nullptr ? change->backends : std::vector<control::BackendOffer>()) {
       const auto rails =
-          rdma::decode_rails(description).value_or(std::vector<rdma::RailDescription>());
+          rdma::decode_rails(offer.description).value_or(std::vector<rdma::RailDescription>());
       const std::vector<std::string> names(rails.size());
       rdma::pair_rails({names, rails}, {names, rails}, {});
     }

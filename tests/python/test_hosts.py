@@ -180,6 +180,28 @@ def test_an_interface_that_is_made_anew_is_used_again():
         eventually(lambda: one(round_trip) or one(rails, "bytes")["eth1"] > before)
 
 
+def test_an_interface_that_comes_later_is_used():
+    with two_hosts(1) as (one, other):
+        one(start)
+        one(connect, other(start))
+        link(one, other, 1)
+        eventually(lambda: one(round_trip) or used(one) == {"eth0", "eth1"})
+        other.shell("ip addr flush eth0")
+        one(round_trip)
+        assert one(seen, "engine.stats()")["peers_lost"] == 0
+
+
+def test_a_priority_has_its_traffic_class_on_sockets_of_its_own():
+    with two_hosts(1) as (one, other):
+        one(start, high_traffic_class=160)
+        one(connect, other(start, high_traffic_class=160))
+        one(seen, "session.write(0, 0, 1 << 20, priority='high').wait()")
+        for host in one, other:
+            eventually(lambda host=host: host.shell("ss -Htn --tos").count("tos:0xa0") == 2)
+        with fails("invalid_argument", "priority is 'high', 'normal' or 'low', not 'urgent'"):
+            one(seen, "session.write(0, 0, 1, priority='urgent')")
+
+
 def test_a_refusal_at_one_address_does_not_lose_the_peer():
     with two_hosts(2) as (one, other):
         one(start, peer_timeout=5)

@@ -35,6 +35,7 @@ void Cluster::add_node(std::uint16_t port) {
     // Failover opens more lanes than such a device has room for. That is tested by itself.
     nic.true_responder_slots = 1 << 20;
     if (rail_only_) nic.network = nic.subnet = static_cast<std::uint8_t>(rail);
+    if (rail > 0 && one_in(4)) nic.gigabits = 25;
     nic.bytes_per_second = any_of({0.0, 0.0, 1e8, 1e7});
   }
   Options own = options;

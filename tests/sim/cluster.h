@@ -83,6 +83,7 @@ class Cluster {
   bool node_died = false;
   bool connection_broke = false;
   bool device_removed = false;
+  bool device_is_back = false;
 
  private:
   const bool narrate_;

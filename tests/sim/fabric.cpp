@@ -58,6 +58,22 @@ void Nic::raise_for_ports(ibv_event_type type) const {
 
 Nic& State::nic(Fabric::NicId id) { return *hosts.at(id.host).at(id.nic); }
 
+Nic& State::make_nic(const Profile& profile, const std::string& name) {
+  Nic& nic = nics.emplace_back();
+  nic.profile = profile;
+  nic.number = static_cast<std::uint16_t>(nics.size());
+  nic.transport_type = profile.transport;
+  name.copy(nic.name, sizeof nic.name - 1);
+  fmt::format("uverbs{}", nic.number).copy(nic.dev_name, sizeof nic.dev_name - 1);
+  return nic;
+}
+
+void State::add_nic(std::size_t host, const Profile& profile) {
+  std::vector<Nic*>& own = hosts.at(host);
+  own.push_back(&make_nic(profile, profile.device_name.empty() ? fmt::format("sim{}", own.size())
+                                                               : profile.device_name));
+}
+
 int State::injected(const std::string& call) {
   const auto found = failures.find(call);
   if (found == failures.end() || found->second.skip-- > 0) return 0;
@@ -80,18 +96,21 @@ Fabric::~Fabric() {
 
 std::shared_ptr<rdma::Verbs> Fabric::add_host(const std::vector<Profile>& nics) {
   const std::lock_guard lock(state_->mutex);
-  std::vector<Nic*> own;
-  for (const Profile& profile : nics) {
-    Nic& nic = state_->nics.emplace_back();
-    nic.profile = profile;
-    nic.number = static_cast<std::uint16_t>(state_->nics.size());
-    nic.transport_type = profile.transport;
-    (profile.device_name.empty() ? fmt::format("sim{}", own.size()) : profile.device_name)
-        .copy(nic.name, sizeof nic.name - 1);
-    own.push_back(&nic);
-  }
-  state_->hosts.push_back(own);
-  return make_host(state_, own);
+  const std::size_t host = state_->hosts.size();
+  state_->hosts.emplace_back();
+  for (const Profile& profile : nics) state_->add_nic(host, profile);
+  return make_host(state_, host);
+}
+
+void Fabric::add_device(std::size_t host, const Profile& profile) {
+  const std::lock_guard lock(state_->mutex);
+  state_->add_nic(host, profile);
+}
+
+void Fabric::restore_device(NicId nic) {
+  const std::lock_guard lock(state_->mutex);
+  Nic*& place = state_->hosts.at(nic.host).at(nic.nic);
+  place = &state_->make_nic(place->profile, place->name);
 }
 
 void Fabric::use_clock(std::function<detail::TimePoint()> clock) {
@@ -173,6 +192,7 @@ void Fabric::set_link(NicId nic, Link link) {
   if (device.link == Link::port_down && link == Link::up)
     device.raise_for_ports(IBV_EVENT_PORT_ACTIVE);
   device.link = link;
+  if (link == Link::up) device.profile.port_state = IBV_PORT_ACTIVE;
 }
 
 void Fabric::set_rate(NicId nic, double bytes_per_second) {
@@ -192,9 +212,10 @@ void Fabric::kill_queue_pair(NicId nic) {
   qp.nic->raise({.element = {.qp = &qp}, .event_type = IBV_EVENT_QP_FATAL});
 }
 
-void Fabric::remove_device(NicId nic) {
+void Fabric::remove_device(NicId nic, bool silently) {
   const std::lock_guard lock(state_->mutex);
   Nic& device = state_->nic(nic);
+  if (silently) return void(device.is_leaving = true);
   for (const auto& [number, qp] : device.qps) state_->kill(*qp);
   device.raise({.element = {}, .event_type = IBV_EVENT_DEVICE_FATAL});
   device.removed = true;
@@ -224,6 +245,7 @@ Fabric::Counts Fabric::counts() const {
   Counts counts = state_->counts;
   counts.windows = state_->windows.size();
   counts.mrs = state_->mrs.size();
+  for (const auto& [key, mr] : state_->mrs) counts.pinned_bytes += mr->length;
   for (const Nic& nic : state_->nics) counts.qps += nic.qps.size();
   return counts;
 }

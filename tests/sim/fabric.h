@@ -57,12 +57,14 @@ class Fabric {
     /// Those that landed after their sender had stopped.
     std::uint64_t late_packets = 0;
     std::map<std::uint32_t, std::uint64_t> bytes_by_flow_label;
+    std::map<int, std::uint64_t> bytes_by_traffic_class;
     /// Of everything that happened, in order.
     std::uint64_t trace = 0;
     // Present counts.
     std::size_t contexts = 0;
     std::size_t pds = 0;
     std::size_t mrs = 0;
+    std::uint64_t pinned_bytes = 0;
     std::size_t windows = 0;
     std::size_t channels = 0;
     std::size_t cqs = 0;
@@ -71,7 +73,7 @@ class Fabric {
     std::size_t objects() const { return contexts + pds + mrs + windows + channels + cqs + qps; }
   };
 
-  /// A queue pair as it was set up, unless it is connected to itself.
+  /// A queue pair as it was set up, unless it is connected to itself or carries only messages.
   struct Connection {
     std::string nic;
     ibv_qp_attr attributes{};
@@ -134,7 +136,11 @@ class Fabric {
   /// One of its connected queue pairs stops, with an event and no completion.
   void kill_queue_pair(NicId nic);
   /// From then on its calls fail, destroying included, and only closing it frees its objects.
-  void remove_device(NicId nic);
+  /// `silently` it only stops passing packets and leaves the list, as Soft-RoCE does.
+  void remove_device(NicId nic, bool silently = false);
+  /// A new device takes the name and the place of one that was removed.
+  void restore_device(NicId nic);
+  void add_device(std::size_t host, const Profile& profile);
   /// Its queue pairs stop, as when its process is killed.
   void crash(std::size_t host);
   /// Its routable GIDs lie this far past their usual slots. With -1 they are gone.

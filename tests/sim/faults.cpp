@@ -69,7 +69,13 @@ void remove_device(Cluster& c) {
   if (c.device_removed || (!c.has_tcp && c.nodes[nic.host].nics == 1)) return;
   c.tell("device {}.{} is removed", nic.host, nic.nic);
   c.device_removed = true;
-  c.world.fabric().remove_device(nic);
+  c.world.fabric().remove_device(nic, c.one_in(2));
+  if (c.one_in(3)) return;
+  c.after(any_outage(c), [&c, nic] {
+    c.tell("device {}.{} is back", nic.host, nic.nic);
+    c.world.fabric().restore_device(nic);
+    c.device_is_back = true;
+  });
 }
 
 void damage_connection(Cluster& c) {

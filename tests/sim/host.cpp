@@ -25,12 +25,20 @@ const Profile& profile_of(ibv_context* context) { return context_of(context).nic
 
 class Host final : public rdma::Verbs {
  public:
-  Host(std::shared_ptr<State> state, const std::vector<Nic*>& nics)
-      : owner_(std::move(state)), state_(*owner_), devices_(nics.rbegin(), nics.rend()) {}
+  Host(std::shared_ptr<State> state, std::size_t number)
+      : owner_(std::move(state)), state_(*owner_), number_(number) {}
+
+  rdma::DeviceFiles device_files() override {
+    const auto guard = lock();
+    std::set<std::string> files;
+    for (const ibv_device* device : present()) files.insert(device->dev_name);
+    return files;
+  }
 
   std::vector<rdma::KernelDevice> kernel_devices() override {
+    const auto guard = lock();
     std::vector<rdma::KernelDevice> found;
-    for (const ibv_device* device : devices_) {
+    for (const ibv_device* device : present()) {
       const Profile& p = static_cast<const Nic*>(device)->profile;
       found.push_back({device->name, p.pci, p.name, "/dev/infiniband/uverbs0", p.access_error});
     }
@@ -41,14 +49,13 @@ class Host final : public rdma::Verbs {
   std::vector<rdma::NetInterface> net_interfaces() override {
     const auto guard = lock();
     std::vector<rdma::NetInterface> found;
-    found.reserve(devices_.size());
-    for (const ibv_device* device : devices_)
+    for (const ibv_device* device : present())
       found.push_back(static_cast<const Nic*>(device)->interface());
     return found;
   }
 
   rdma::KernelPort kernel_port(const std::string& device, unsigned /*port*/) override {
-    const Profile& p = profile_named(device);
+    const Profile p = profile_named(device);
     return {p.gigabits * 1e9 / 8, p.traffic_class};
   }
 
@@ -63,10 +70,13 @@ class Host final : public rdma::Verbs {
 
   ibv_device** get_device_list(int* count) override {
     const auto guard = lock();
-    *count = state_.injected("get_device_list") != 0 ? 0 : static_cast<int>(devices_.size());
-    return devices_.data();
+    const std::vector<ibv_device*> devices = present();
+    *count = state_.injected("get_device_list") != 0 ? 0 : static_cast<int>(devices.size());
+    return std::ranges::copy_backward(devices, new ibv_device*[devices.size()] + devices.size())
+        .out;
   }
-  void free_device_list(ibv_device** /*list*/) override {}
+
+  void free_device_list(ibv_device** list) override { delete[] list; }
 
   ibv_context* open_device(ibv_device* device) override {
     const auto guard = lock();
@@ -474,9 +484,18 @@ class Host final : public rdma::Verbs {
     delete cq;
   }
 
-  const Profile& profile_named(const std::string& device) const {
-    return static_cast<const Nic*>(*std::ranges::find(devices_, device, &ibv_device::name))
-        ->profile;
+  /// In no useful order, as on a real host.
+  std::vector<ibv_device*> present() const {
+    std::vector<ibv_device*> devices;
+    for (Nic* nic : state_.hosts[number_]) {
+      if (!nic->removed && !nic->is_leaving) devices.insert(devices.begin(), nic);
+    }
+    return devices;
+  }
+
+  Profile profile_named(const std::string& device) {
+    const auto guard = lock();
+    return (*std::ranges::find(state_.hosts[number_], device, &Nic::name))->profile;
   }
 
   int refusal(ibv_context* context, const char* call) {
@@ -523,15 +542,13 @@ class Host final : public rdma::Verbs {
   State& state_;
   /// One thread reads a host's events, and acknowledges each before the next.
   Context* reading_ = nullptr;
-  /// In no useful order, as on a real host.
-  std::vector<ibv_device*> devices_;
+  const std::size_t number_;
 };
 
 }  // namespace
 
-std::shared_ptr<rdma::Verbs> make_host(std::shared_ptr<State> state,
-                                       const std::vector<Nic*>& nics) {
-  return std::make_shared<Host>(std::move(state), nics);
+std::shared_ptr<rdma::Verbs> make_host(std::shared_ptr<State> state, std::size_t number) {
+  return std::make_shared<Host>(std::move(state), number);
 }
 
 }  // namespace railio::sim

@@ -83,7 +83,7 @@ class Pipes::Port final : public control::Listener {
     backlog_->streams.pop_front();
     return stream;
   }
-  Address reachable_at() const override { return address_; }
+  control::Reachability reachable_at() const override { return {address_}; }
   int fd() const override { return -1; }
 
  private:

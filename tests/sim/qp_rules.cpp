@@ -56,7 +56,9 @@ int apply(State& state, Qp& qp, const ibv_qp_attr& given) {
     kept.retry_cnt = given.retry_cnt;
     kept.max_rd_atomic = given.max_rd_atomic;
     state.trace(given.sq_psn);
-    if (!qp.is_loopback()) state.connections.push_back({qp.nic->name, kept, qp.capacity, qp.ece});
+    const bool moves_data = kept.qp_access_flags != 0 || kept.max_rd_atomic != 0;
+    if (moves_data && !qp.is_loopback())
+      state.connections.push_back({qp.nic->name, kept, qp.capacity, qp.ece});
   }
   return 0;
 }

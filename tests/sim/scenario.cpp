@@ -323,8 +323,9 @@ class Scenario {
       if (!moved)
         return expect(false, "nothing moves after the faults: " + to_string(moved.error()));
       if (session->backend() != "rdma") c_.world.run_for(Seconds(10));
-      expect(!c_.has_rdma || c_.device_removed || session->backend() == "rdma",
-             "a session has not gone back to RDMA: " + session->explain());
+      expect(
+          !c_.has_rdma || (c_.device_removed && !c_.device_is_back) || session->backend() == "rdma",
+          "a session has not gone back to RDMA: " + session->explain());
     });
   }
 

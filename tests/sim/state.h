@@ -33,6 +33,8 @@ struct Nic : ibv_device {
 
   Fabric::Link link = Fabric::Link::up;
   bool removed = false;
+  /// Its removal waits until it has been closed, and raises no event.
+  bool is_leaving = false;
   detail::TimePoint busy_until{};
   std::vector<Context*> contexts;
   /// Numbers are a device's own, so the same ones are in use on many.
@@ -44,7 +46,7 @@ struct Nic : ibv_device {
     return link == Fabric::Link::port_down || link == Fabric::Link::port_down_unheard;
   }
   bool passes_packets() const {
-    return !removed && !is_port_down() && link != Fabric::Link::black_hole;
+    return !removed && !is_leaving && !is_port_down() && link != Fabric::Link::black_hole;
   }
   void raise(const ibv_async_event& event) const;
   void raise_for_ports(ibv_event_type type) const;
@@ -187,6 +189,8 @@ struct State {
 
   detail::TimePoint now() const { return clock ? clock() : detail::TimePoint(); }
   Nic& nic(Fabric::NicId id);
+  void add_nic(std::size_t host, const Profile& profile);
+  Nic& make_nic(const Profile& profile, const std::string& name);
 
   // In transport.cpp.
   bool step();
@@ -225,6 +229,6 @@ struct State {
   std::vector<std::string> violations;
 };
 
-std::shared_ptr<rdma::Verbs> make_host(std::shared_ptr<State> state, const std::vector<Nic*>& nics);
+std::shared_ptr<rdma::Verbs> make_host(std::shared_ptr<State> state, std::size_t number);
 
 }  // namespace railio::sim

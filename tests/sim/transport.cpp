@@ -308,6 +308,7 @@ class Transport {
     }
     send.moved += bytes;
     state_.counts.bytes_by_flow_label[qp.attributes.ah_attr.grh.flow_label] += bytes;
+    state_.counts.bytes_by_traffic_class[qp.attributes.ah_attr.grh.traffic_class] += bytes;
     state_.trace(bytes);
     return send.moved == send.length ? announce(peer, send) : IBV_WC_SUCCESS;
   }

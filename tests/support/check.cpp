@@ -7,6 +7,8 @@
 #include <filesystem>
 #include <thread>
 
+#include "engine/api/handles.h"
+
 namespace railio::test {
 namespace {
 
@@ -42,6 +44,16 @@ bool is_readable(int fd, Seconds timeout) {
 std::string settled(const Session& session) {
   std::string text;
   eventually([&] { return !has(text = session.explain(), "has not answered yet"); });
+  const auto core = detail::Handles::core(session.peer());
+  const auto has_control_lane = [&] {
+    const Stats stats = core->locked([&] { return core->snapshot(); });
+    std::uint64_t others = stats.channels;
+    for (const RailStats& rail : stats.rails) others += rail.lanes + rail.inbound_lanes;
+    return stats.lanes > others;
+  };
+  // A very short completion queue has no room for one.
+  if (session.backend() == "rdma" && !core->options.completion_queue_depth.given())
+    eventually(has_control_lane);
   return text;
 }
 

@@ -44,7 +44,8 @@ bool has(std::string_view text, std::string_view part);
 bool eventually(const std::function<bool()>& condition);
 bool is_readable(int fd, Seconds timeout = Seconds(0));
 
-/// The session's explanation, once no lane of it is on its first attempt.
+/// The session's explanation, once no lane of it is on its first attempt, and a control lane stands
+/// by.
 std::string settled(const Session& session);
 /// The sum of an engine's rails' bytes.
 RailStats total_of(const IOEngine& engine);

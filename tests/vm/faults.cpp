@@ -91,8 +91,22 @@ TEST_CASE("one packet in a hundred is lost", "[vm]") {
   }
 }
 
+TEST_CASE("with TCP gone for good, the control connection runs over a lane", "[vm]") {
+  Bed bed("rdma");
+  const Options brief{.peer_timeout = Seconds(4)};
+  Pairing p(bed, {.initiator = brief, .target = brief});
+  settled(p.session);
+  const Change black_hole("tc qdisc add dev lo root netem loss 100%", "tc qdisc del dev lo root");
+  // It is too long for a marker, and so takes the control connection.
+  const Bytes payload = random_bytes(20'000, 1);
+  REQUIRE_OK(finish(p.session.write(0, 0, 8, {.notify = payload})));
+  CHECK(std::get<Notification>(p.target.poll().at(0)).payload == payload);
+  check_both_ways(p);
+  CHECK(p.initiator.stats().peers_lost + p.target.stats().peers_lost == 0);
+}
+
 TEST_CASE("a network that carries no TCP for some seconds fails no transfer", "[vm]") {
-  Bed bed(GENERATE("rdma", "tcp"));
+  Bed bed("tcp");
   Pairing p(bed, {.bytes = pair_bytes});
   move_through(p, [] {
     const Change black_hole("tc qdisc add dev lo root netem loss 100%", "tc qdisc del dev lo root");
@@ -100,17 +114,40 @@ TEST_CASE("a network that carries no TCP for some seconds fails no transfer", "[
   });
 }
 
-TEST_CASE("a device that is removed under a transfer", "[vm]") {
-  std::optional<Change> change;
+TEST_CASE("a device that is deleted under a transfer, and added again", "[vm]") {
   Bed bed("rdma");
   Pairing p(bed, {.bytes = pair_bytes});
   settled(p.session);
-  // Soft-RoCE waits for its users to close it, so the command ends only when the engine has.
-  move_through(p, [&] {
-    change.emplace("rdma link delete rxe_b1 >/dev/null 2>&1 & sleep 0.5",
-                   "until rdma link add rxe_b1 type rxe netdev b1 2>/dev/null; do sleep 0.2; done");
-  });
-  CHECK(has(p.session.explain(), "rxe_a0 to rxe_b0"));
+  {
+    std::optional<Change> change;
+    // Soft-RoCE waits for its users to close it, so the command ends only when the engine has.
+    move_through(p, [&] {
+      change.emplace("timeout 60 rdma link delete rxe_b1",
+                     "rdma link add rxe_b1 type rxe netdev b1");
+    });
+    CHECK(!has(p.session.explain(), "rxe_a1 to rxe_b1,"));
+  }
+  const std::uint64_t before = p.initiator.stats().rails[1].bytes;
+  CHECK(eventually([&] {
+    check_both_ways(p);
+    return p.initiator.stats().rails[1].bytes > before;
+  }));
+  CHECK(p.target.stats().rails.size() == 2);
+}
+
+TEST_CASE("a port that is down at the start is used once it is up", "[vm]") {
+  Bed bed("rdma");
+  std::optional<Change> down(std::in_place, "ip link set a0 down; ip link set a1 down",
+                             "ip link set a0 up; ip link set a1 up");
+  const std::vector<std::string> all;
+  Pairing p(bed,
+            {.initiator = {.backends = {"rdma", "tcp"}, .nics = all, .exclude_nics = {"rxe_b*"}},
+             .target = {.backends = {"rdma", "tcp"}, .nics = all, .exclude_nics = {"rxe_a*"}}});
+  CHECK(p.session.backend() == "tcp");
+  down.reset();
+  CHECK(eventually([&] { return has(p.session.explain(), "4 lanes over rxe"); }));
+  check_both_ways(p);
+  await_rails();
 }
 
 }  // namespace

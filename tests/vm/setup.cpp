@@ -1,4 +1,6 @@
 // Set-ups that break other engines, on Soft-RoCE, with no options but the lists of NICs.
+#include <sys/mman.h>
+
 #include "tests/vm/guest.h"
 
 namespace railio::test {
@@ -39,6 +41,23 @@ TEST_CASE("a rail that has only IPv6", "[vm]") {
     check_both_rails(p, "rxe_a1 to rxe_b1");
   }
   await_rails();
+}
+
+// libibverbs reads the variable once, so this runs in a process of its own.
+TEST_CASE("a part of a huge page registers under RDMAV_FORK_SAFE", "[vm-fork-safe]") {
+  constexpr std::size_t huge = 2 << 20;
+  const Change pages("echo 2 >/proc/sys/vm/nr_hugepages", "echo 0 >/proc/sys/vm/nr_hugepages");
+  void* const start = mmap(nullptr, 2 * huge, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+  REQUIRE(start != MAP_FAILED);
+  const std::shared_ptr<void> unmap(start, [](void* own) { munmap(own, 2 * huge); });
+  const std::span part(static_cast<std::byte*>(start) + 5000, huge + 12345);
+  Bed bed("rdma");
+  Pairing p(bed, {.bytes = part.size()});
+  const Region region = must(p.target.register_memory(part));
+  const RemoteRegion remote = must(p.initiator.attach(region.descriptor()));
+  REQUIRE_OK(finish(p.initiator.write(p.local_regions[0], 0, remote, 0, part.size())));
+  CHECK_SAME(part, p.local_model[0]);
 }
 
 std::string preferred_gid(const char* nic) {

@@ -47,9 +47,8 @@ struct Memory {
   std::optional<Gpu> gpu;
   /// Asks for this rail alone to serve it, and to execute peers' atomics on it.
   std::optional<std::uint32_t> atomic_rail{};
-  /// For each rail, if they are known: the lower, the nearer. The others are spares, whose errors
-  /// should not fail the registration.
-  std::span<const std::uint8_t> rail_costs{};
+  /// A bit for each rail to register it on. The engine asks again when it needs others.
+  std::uint64_t rails = ~std::uint64_t{0};
 };
 
 /// A backend's hold on a region. It is destroyed on a helper thread, before the backend.
@@ -61,9 +60,8 @@ struct RAILIO_API Registration {
   std::vector<RailKeys> remote;
   /// It is as Memory::atomic_rail asked.
   bool atomics = false;
-  /// Why some rails cannot serve it, and whether all of its nearest are among those.
+  /// Why some rails cannot serve it.
   std::vector<std::string> lost_rails;
-  bool lost_nearest = false;
 };
 
 /// A local port.
@@ -146,6 +144,8 @@ struct LaneSpec {
   std::size_t shared_bytes = 0;
   /// For a DirectLane that carries a channel. Both of its ends write.
   std::optional<Rings> rings{};
+  /// For a DirectLane that can carry the control connection. It need not reach any region.
+  bool only_messages = false;
 };
 
 /// What one call of Backend::take_events() found. Lanes go by their LaneSpec::id.
@@ -180,8 +180,11 @@ class RAILIO_API Backend {
 
   /// `direct` for DirectLanes, and otherwise `packed`. The engine adds the other paths by itself.
   virtual Path path() const = 0;
-  /// There are 1 to limits::rails of them, and the list never changes.
+  /// At most limits::rails of them. The list only grows, and a RailChange reports each addition. A
+  /// rail that has an earlier one's name replaces that.
   virtual std::vector<RailInfo> rails() const = 0;
+  /// For a backend that starts with no rail, and may gain some: as BackendFactory::create's error.
+  virtual std::optional<Error> why_no_rails() const { return std::nullopt; }
   /// What peers get in PeerRails; at most 8 KiB. It is asked again after a RailChange.
   virtual Bytes describe() const { return {}; }
   /// All the pairs that could carry lanes, or why there is none.

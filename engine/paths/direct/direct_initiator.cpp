@@ -176,7 +176,8 @@ class DirectInitiator final : public LaneDriver {
     // Waiting for room for a whole chain keeps doorbells and completions few.
     if (ledger.free_entries() < std::min<std::uint64_t>(batch_, ledger.depth() / 2)) return false;
     std::span<GatherEntry> entries = entries_;
-    const std::uint64_t chain_bytes = rate_.window().bytes() / 2;
+    const std::uint64_t chain_bytes =
+        std::min(rate_.window().bytes() / 2, rate_.window().largest_chunk());
     std::uint64_t bytes = 0;
     while (queue_.has_room() && queue_.chain_length() < batch_) {
       if (notification_due_) {

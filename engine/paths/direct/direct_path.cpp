@@ -11,16 +11,12 @@ std::unique_ptr<PathBinding> DirectPath::bind(BindRequest& request) {
   if (request.obstacle) return nullptr;
   auto binding = std::make_unique<DirectBinding>(options_);
   for (const auto& [local, remote] : request.pairs) {
-    const auto add = [&](Side side, const std::vector<RailKeys>& keys, std::uint64_t size) {
-      binding->keys[side].push_back(&keys);
-      request.rails[side] = rails_where(request.rails[side], [&](RailId rail) {
-        return rail < keys.size() && covers(keys[rail], size);
-      });
-    };
-    add(local_side, (*local->backends[request.transport.index].registration)->local,
-        local->memory.size);
-    add(remote_side, *remote->backends[request.offer].keys, remote->size);
+    binding->keys[local_side].push_back(
+        (*local->backends[request.transport.index].registration)->local.get());
+    binding->keys[remote_side].push_back(remote->backends[request.offer].keys->get());
   }
+  request.lost_rails = {lost_rails(binding->keys[local_side]),
+                        lost_rails(binding->keys[remote_side])};
   return binding;
 }
 

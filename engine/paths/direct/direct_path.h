@@ -29,6 +29,7 @@ class DirectPath final : public LanePath {
   const PackedPath& packed_;
 };
 
+/// Its `keys` are those of the regions, in the order of the pairs.
 struct DirectBinding final : PathBinding {
   explicit DirectBinding(const Options& engine_options)
       : PathBinding(Path::direct), options(engine_options) {}
@@ -36,8 +37,6 @@ struct DirectBinding final : PathBinding {
   std::optional<ChunkRule> rule_for(const Job& job, const RailSpeed& speed) const override;
 
   const Options& options;
-  /// For each pair, its keys on all rails.
-  BothSides<std::vector<const std::vector<RailKeys>*>> keys;
 };
 
 /// `peer` is the incarnation by which its slots are counted.

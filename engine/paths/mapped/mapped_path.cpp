@@ -23,10 +23,10 @@ bool PeerMappings::handle(const control::Message& message) {
 }
 
 // A session that needs the copiers tries again, and reports the failure as its fallback.
-void MappedPath::prepare(const Transport& transport, RegionState& region, const Memory& memory) {
-  if (memory.gpu && region.backends[transport.index].registration &&
-      *context_.runtime.options.gpu_mapping)
-    std::ignore = context_.gpus.copiers(*memory.gpu);
+void MappedPath::prepare(const Transport& /*transport*/, RegionState& region,
+                         RegionState::OnBackend& entry) {
+  if (region.memory.gpu && entry.registration && *context_.runtime.options.gpu_mapping)
+    std::ignore = context_.gpus.copiers(*region.memory.gpu);
 }
 
 std::shared_ptr<PeerPath> MappedPath::attach(PeerContext& peer, bool is_inbound) {

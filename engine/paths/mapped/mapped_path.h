@@ -40,7 +40,8 @@ class MappedPath final : public DataPath {
 
   Path id() const override { return Path::mapped; }
   bool serves(const Transport& transport) const override { return transport.shares_memory; }
-  void prepare(const Transport& transport, RegionState& region, const Memory& memory) override;
+  void prepare(const Transport& transport, RegionState& region,
+               RegionState::OnBackend& entry) override;
   std::shared_ptr<PeerPath> attach(PeerContext& peer, bool is_inbound) override;
   std::unique_ptr<PathBinding> bind(BindRequest& request) override;
 

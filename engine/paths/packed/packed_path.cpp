@@ -24,15 +24,17 @@ class StreamBinding final : public PathBinding {
 
 }  // namespace
 
-void PackedPath::prepare(const Transport& transport, RegionState& region, const Memory& memory) {
-  auto& [registration, slots, costs] = region.backends[transport.index];
+void PackedPath::prepare(const Transport& transport, RegionState& region,
+                         RegionState::OnBackend& entry) {
+  const Memory& memory = region.memory;
+  auto& registration = entry.registration;
   if (transport.is_one_sided) {
     // Slots also serve GPU memory that no NIC can register, which is a fallback unless asked for.
     if (registration || (memory.gpu && registration.error().code == ErrorCode::unsupported &&
                          (*runtime_.options.fallback || *runtime_.options.packing == true))) {
-      slots = slots_for(transport, memory, registration.has_value());
+      entry.slots = slots_for(transport, memory, entry);
     }
-  } else if (registration && memory.gpu) {
+  } else if (registration && memory.gpu && region.stages == nullptr) {
     // Now, since allocating and loading code can hold up the application's own GPU work later.
     const Result<StagePools*> stages = gpus_.staging_pools(memory);
     region.stages = stages.value_or(region.stages);
@@ -49,16 +51,23 @@ std::unique_ptr<PathBinding> PackedPath::bind(BindRequest& request) {
 }
 
 Available<SlotPools*> PackedPath::slots_for(const Transport& transport, const Memory& memory,
-                                            bool registered) {
+                                            RegionState::OnBackend& entry) {
   if (*runtime_.options.packing == false) return as_expected("packing is off");
   const SlotsKey key(transport.index, MemoryKind(memory.gpu));
   const MutexLock only_maker(making_);
-  if (SlotPools* existing = find_slots(key)) return existing;
+  if (SlotPools* existing = find_slots(key)) {
+    // A rail that refuses them is left without keys, which sessions see.
+    for (SlotPool* pool : {existing->own.get(), existing->lent.get()})
+      std::ignore = pool->extend(entry.asked_rails, entry.refusals);
+    return existing;
+  }
   Result<SlotPools> made;
   placement_.run_near(memory, [&] {
-    made = make_slots(*transport.backend, memory,
-                      memory.gpu ? StagingMemory::on_gpu : StagingMemory::pinned);
-    if (!made && !registered) made = make_slots(*transport.backend, memory, StagingMemory::pinned);
+    made =
+        make_slots(*transport.backend, memory,
+                   memory.gpu ? StagingMemory::on_gpu : StagingMemory::pinned, entry.asked_rails);
+    if (!made && !entry.registration)
+      made = make_slots(*transport.backend, memory, StagingMemory::pinned, entry.asked_rails);
   });
   if (!made) {
     const std::string reason = "it has no slots for packing: " + made.error().message;
@@ -71,7 +80,7 @@ Available<SlotPools*> PackedPath::slots_for(const Transport& transport, const Me
 }
 
 Result<SlotPools> PackedPath::make_slots(Backend& backend, const Memory& memory,
-                                         StagingMemory where) const {
+                                         StagingMemory where, RailSet rails) const {
   const Options& options = runtime_.options;
   const std::size_t count = *options.slots / 2;
   // Rounded down: a slot's size is also the size of its frames, which `frame_bytes` bounds.
@@ -84,7 +93,7 @@ Result<SlotPools> PackedPath::make_slots(Backend& backend, const Memory& memory,
     RAILIO_TRY_GET(
         made, SlotPool::create(backend, std::move(stages),
                                where == StagingMemory::on_gpu ? memory.gpu : std::nullopt, access,
-                               *options.slots_per_peer, memory.rail_costs));
+                               *options.slots_per_peer, rails));
     *pool = std::move(made);
   }
   return pools;

@@ -14,7 +14,8 @@ class PackedPath final : public LanePath {
 
   Path id() const override { return Path::packed; }
   bool serves(const Transport& /*transport*/) const override { return true; }
-  void prepare(const Transport& transport, RegionState& region, const Memory& memory) override;
+  void prepare(const Transport& transport, RegionState& region,
+               RegionState::OnBackend& entry) override;
   std::unique_ptr<PathBinding> bind(BindRequest& request) override;
   void add_to(Stats& stats) const override;
   void release() override;
@@ -33,10 +34,11 @@ class PackedPath final : public LanePath {
   using SlotsKey = std::pair<std::size_t, MemoryKind>;
 
   /// Makes them at the first call for that kind of memory; after a failure, the next tries again.
-  /// For GPU memory that is not `registered` with the backend, pinned host memory will do.
+  /// For GPU memory that is not registered with the backend, pinned host memory will do.
   Available<SlotPools*> slots_for(const Transport& transport, const Memory& memory,
-                                  bool registered);
-  Result<SlotPools> make_slots(Backend& backend, const Memory& memory, StagingMemory where) const;
+                                  RegionState::OnBackend& entry);
+  Result<SlotPools> make_slots(Backend& backend, const Memory& memory, StagingMemory where,
+                               RailSet rails) const;
   SlotPools* find_slots(SlotsKey key) const;
 
   Runtime& runtime_;

@@ -22,7 +22,7 @@ bool is_packing_forced(const BindRequest& request, const Options& options) {
 }
 
 Available<BothSides<RailSet>> SlotBinding::find_slots(const BindRequest& request) {
-  BothSides<RailSet> rails = request.rails;
+  BothSides<std::vector<const KeyTable*>> found;
   for (const RegionPair& pair : pairs_) {
     const Available<SlotPools*>& pools = pair.local->backends[request.transport.index].slots;
     const Available<SlotKeys>& far = pair.remote->backends[request.offer].slots;
@@ -30,10 +30,12 @@ Available<BothSides<RailSet>> SlotBinding::find_slots(const BindRequest& request
     RAILIO_TRY(far);
     const SlotKeys& near = own.emplace_back((*pools)->own.get())->local_keys();
     remote.push_back(&*far);
-    rails = {rails_where(rails[local_side], [&](RailId rail) { return near.serves(rail); }),
-             rails_where(rails[remote_side], [&](RailId rail) { return far->serves(rail); })};
+    found[local_side].insert(found[local_side].end(), {near.heads.get(), near.payloads.get()});
+    found[remote_side].insert(found[remote_side].end(), {far->heads.get(), far->payloads.get()});
   }
-  return rails;
+  keys = std::move(found);
+  return BothSides<RailSet>{request.lost_rails[local_side] | lost_rails(keys[local_side]),
+                            request.lost_rails[remote_side] | lost_rails(keys[remote_side])};
 }
 
 std::unique_ptr<SlotBinding> SlotBinding::bind(BindRequest& request, const Options& options) {
@@ -43,7 +45,8 @@ std::unique_ptr<SlotBinding> SlotBinding::bind(BindRequest& request, const Optio
     request.obstacle = Error{ErrorCode::unsupported, std::move(reason)};
   };
   if (!request.obstacle) {
-    if (rails && *rails == request.rails) return binding;
+    if (rails && *rails == request.lost_rails) return binding;
+    binding->keys = {};
     binding->use_ = Use::not_at_all;
     binding->reason_ = rails ? "not all of its rails reach the slots" : rails.error().message;
     binding->falls_back = rails || !rails.error().is_expected;
@@ -55,7 +58,6 @@ std::unique_ptr<SlotBinding> SlotBinding::bind(BindRequest& request, const Optio
   binding->reason_ = request.obstacle->message;
   binding->falls_back = !is_packing_forced(request, options);
   if (rails && (!binding->falls_back || *options.fallback)) {
-    request.rails = *rails;
     request.obstacle.reset();
   } else if (!binding->falls_back) {
     refuse(rails.error().message);

@@ -114,9 +114,9 @@ bool SlotSender::post_until(StagedChunk& staged, std::uint64_t end, std::uint64_
     const auto locate = [&](const SlotKeys& keys, std::uint32_t rail, std::uint64_t slot,
                             std::uint64_t most) {
       return is_head
-                 ? entry_at(keys.heads[rail], slot * SlotKeys::head_bytes + staged.posted_bytes,
+                 ? entry_at((*keys.heads)[rail], slot * SlotKeys::head_bytes + staged.posted_bytes,
                             most)
-                 : entry_at(keys.payloads[rail],
+                 : entry_at((*keys.payloads)[rail],
                             slot * keys.bytes + staged.posted_bytes - staged.layout_bytes, most);
     };
     const std::uint64_t left = (is_head ? staged.layout_bytes : end) - staged.posted_bytes;

@@ -27,8 +27,9 @@ TEST_CASE("writes to a GPU are flushed as that GPU needs, before they count", "[
   Pairing p(bed, {.kinds = on_gpus});
   check_both_ways(p);
   CHECK((StandInGpu::counts().flush_calls > 0) == (flush == GpuFlush::runtime_call));
+  settled(p.session);
   // One queue pair to itself on each of the four NICs.
-  CHECK(bed.fabric().counts().qps == (flush == GpuFlush::nic_read ? 12 : 8));
+  CHECK(bed.fabric().counts().qps == (flush == GpuFlush::nic_read ? 14 : 10));
   CHECK((StandInGpu::counts().launches == 0 &&
          StandInGpu::counts().made_synchronous == (bed.gpu()->name() == "cuda" ? 2 : 0)));
 }
@@ -43,7 +44,8 @@ TEST_CASE("the option gpu_flush overrules what the GPU says", "[gpu]") {
 
 TEST_CASE("over TCP, one launch on few blocks serves a whole frame of pages", "[gpu]") {
   Bed bed("tcp", Traits{.vendor = GENERATE("cuda", "hip")});
-  const Options options{.gpu_blocks = 3};
+  // A window this small never changes, and so cuts no frame.
+  const Options options{.window_bytes = 4096, .gpu_blocks = 3};
   Pairing p(bed, {.bytes = 512 << 10,
                   .kinds = {4, {Kind::second_gpu, Kind::gpu}},
                   .initiator = options,

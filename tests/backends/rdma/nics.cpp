@@ -35,19 +35,16 @@ TEST_CASE("large regions are pinned on all NICs at once", "[rdma]") {
   CHECK(bed.fabric().counts().registering_threads.size() == 2);
 }
 
-TEST_CASE("an error on a spare NIC loses that rail alone", "[rdma]") {
+TEST_CASE("a registration fails with its nearest NIC, and leaves the spares alone", "[rdma]") {
   Bed bed("sim:mlx5");
   std::vector nics(2, sim::profile("mlx5"));
   nics[0].gigabits = 10;
-  CapturedLog log;
-  Pairing p = between(bed, nics, nics, {.fallback = false, .log_level = LogLevel::warning});
+  Pairing p = between(bed, nics, nics, {.fallback = false});
   settled(p.session);
   const Buffer buffer = bed.buffer(4096);
   bed.fabric().fail("reg_mr", EIO, 1);
   const Region region = buffer.register_with(p.initiator);
-  CHECK(log.lines_with("will not use sim0: ibv_reg_mr failed") == 1);
   CHECK_OK(finish(p.initiator.write(region, 0, p.remote_regions[0], 0, 4096)));
-  bed.fabric().fail("reg_mr", EIO);
   CHECK_ERROR(device, "sim1: ibv_reg_mr failed", p.initiator.register_address(buffer.data(), 4096));
 }
 

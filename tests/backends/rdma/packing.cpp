@@ -152,7 +152,9 @@ TEST_CASE("slots that cannot be had are a fall-back at either end, for that regi
 
 TEST_CASE("each transfer of a mixed session is judged by its own kind of memory", "[gpu]") {
   Bed bed("sim:mlx5", StandInGpu::Traits{});
-  Pairing p(bed, {.kinds = {{Kind::gpu, Kind::gpu}, {Kind::host, Kind::host}}});
+  // A window this small never changes, and so cuts no frame.
+  Pairing p(bed, {.kinds = {{Kind::gpu, Kind::gpu}, {Kind::host, Kind::host}},
+                  .initiator = {.window_bytes = 4096}});
   const std::vector<std::uint64_t> pages = reversed_pages(256);
   for (const int pair : {1, 0}) {
     REQUIRE_OK(
@@ -240,7 +242,9 @@ TEST_CASE("a GPU's slots are in its own memory, and flushed before the kernel re
           "[gpu]") {
   const GpuFlush flush = GENERATE(GpuFlush::none, GpuFlush::nic_read, GpuFlush::runtime_call);
   Bed bed("sim:mlx5", StandInGpu::Traits{.flush = flush});
-  Pairing p(bed, {.bytes = 2 << 20, .kinds = {{Kind::gpu, Kind::second_gpu}}});
+  Pairing p(bed, {.bytes = 2 << 20,
+                  .kinds = {{Kind::gpu, Kind::second_gpu}},
+                  .initiator = {.window_bytes = 4096}});
   // On each of four NICs: a trial, the region and two pools, and perhaps the word that a flush
   // reads.
   CHECK(bed.fabric().counts().dmabuf_mrs == (flush == GpuFlush::nic_read ? 20 : 16));

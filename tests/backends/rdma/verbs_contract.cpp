@@ -23,7 +23,7 @@ struct QpPair {
                           ? must(rdma::load_system_verbs())
                           : bed.fabric().add_host({sim::profile(setting().bed.substr(4))}),
                       context))
-                 .front()
+                 .usable.at(0)
                  .port),
         source(must(rdma::PinnedBuffer::create(*port.device, page))),
         sink(must(rdma::PinnedBuffer::create(*port.device, page,

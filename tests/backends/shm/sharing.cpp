@@ -171,7 +171,7 @@ TEST_CASE("a listener that answers twice loses that channel", "[shm]") {
   const Joined j(bed);
   detail::Core& core = *detail::Handles::core(j.peer);
   core.locked([&] {
-    detail::Handles::state(j.peer)->channels->on(control::ChannelOpened{1, 4096, 100, {}});
+    detail::Handles::state(j.peer)->channels->on(control::ChannelOpened{1, 4096, 100});
   });
   CHECK_ERROR(device, "out of turn", j.near.recv(patience));
   CHECK(j.near.max_message() == j.far.max_message());

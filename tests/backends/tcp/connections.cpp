@@ -85,7 +85,7 @@ TEST_CASE("a closed port and a mute listener give typed errors", "[tcp]") {
   Bed bed("tcp");
   const IOEngine engine = bed.engine(Role::initiator, {.secret = "a secret of the tests"});
   auto mute = control::socket_network()->listen({"127.0.0.1", 0}).value();
-  const std::string address = to_string(mute->reachable_at());
+  const std::string address = to_string(mute->reachable_at().address);
   const Pending<Peer> unhurried = engine.connect_async(address, forever);
   CHECK_ERROR(deadline, address, engine.connect(address, std::chrono::milliseconds(30)));
   CHECK(!unhurried.done());
@@ -178,8 +178,9 @@ class SlowNames final : public control::Network {
     ++asked;
     released_.wait();
     if (a.host == "unknown") return control::fault(control::Reason::unreachable, "no such name");
-    const control::Address closed = real_->listen({"127.0.0.1", 0}).value()->reachable_at();
-    return std::vector<control::Address>{closed, mute_->reachable_at(), {"127.0.0.1", a.port}};
+    const control::Address closed = real_->listen({"127.0.0.1", 0}).value()->reachable_at().address;
+    return std::vector<control::Address>{
+        closed, mute_->reachable_at().address, {"127.0.0.1", a.port}};
   }
 
  private:

@@ -87,14 +87,14 @@ TEST_CASE("work requests cover the pieces exactly, within every limit and key", 
     const RandomCall call(random, bounds.size(), region_bytes);
     const Plan plan = must(call.plan(bounds));
     // An address tells its pair, and a key its span. The two sides' seams differ.
-    BothSides<std::vector<std::vector<RailKeys>>> tables;
-    BothSides<std::vector<const std::vector<RailKeys>*>> pointers;
+    BothSides<std::deque<KeyTable>> tables;
+    BothSides<std::vector<const KeyTable*>> pointers;
     for (const Side side : {local_side, remote_side}) {
       for (std::uint64_t pair = 0; pair < bounds.size(); ++pair) {
         RailKeys keys{pair << 32U, random() % 4096, 4096 * (1 + random() % 100), {}};
         while (!covers(keys, region_bytes))
           keys.keys.push_back(static_cast<std::uint32_t>(keys.keys.size()));
-        tables[side].push_back({keys});
+        tables[side].emplace_back().add(1, {&keys, 1}, region_bytes);
       }
       for (const auto& table : tables[side]) pointers[side].push_back(&table);
     }
@@ -132,8 +132,9 @@ TEST_CASE("work requests cover the pieces exactly, within every limit and key", 
 TEST_CASE("pieces that touch are merged, and scattered local ones are gathered", "[unit]") {
   const auto requests = [](const Result<Plan>& planned, std::size_t entry_count) {
     const Plan plan = must(planned);
-    const std::vector<RailKeys> table = {{0, 0, region_bytes, {1}}};
-    const std::array tables = {&table};
+    KeyTable table;
+    table.add(1, std::vector<RailKeys>{{0, 0, region_bytes, {1}}}, region_bytes);
+    const std::array<const KeyTable*, 1> tables = {&table};
     std::vector<GatherEntry> entries(entry_count);
     RequestBuilder builder;
     builder.start(plan, cut(plan, 0, plan.bytes), {PairKeys{tables, 0}, PairKeys{tables, 0}},

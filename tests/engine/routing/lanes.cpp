@@ -35,7 +35,9 @@ struct LoggedWork final : LaneWork {
   std::string log;
 };
 
-RateEstimator fixed_window(std::uint64_t bytes) { return RateEstimator({{bytes, bytes, bytes}}); }
+RateEstimator fixed_window(std::uint64_t bytes) {
+  return RateEstimator(RateEstimator::Limits{{bytes, bytes, bytes}});
+}
 
 TEST_CASE("each chunk of a lane is ended once, in order, and a failure blames one", "[unit]") {
   BareRuntime bare;
@@ -103,7 +105,7 @@ TEST_CASE("lower priorities get a small share of a rail, and all that is left of
 }
 
 TEST_CASE("a window holds a few milliseconds, or else the gaps between answers", "[unit]") {
-  LaneWindow window({1 << 20, 32 << 10, 64 << 20, 4 << 20});
+  LaneWindow window({1 << 20, 32 << 10, 64 << 20});
   constexpr double bytes_per_second = 100e6;
   const auto stream = [&] {
     for (int i = 0; i < 200; ++i) {

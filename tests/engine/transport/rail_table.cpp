@@ -19,13 +19,10 @@ TEST_CASE("a rail keeps its id and its place while the table grows", "[unit]") {
   CHECK(!rails.add({"one too many"}));
 }
 
-TEST_CASE("costs that are older than a rail are extended to it", "[unit]") {
-  RouteConstraints constraints{.rails = {0b111, 0b10}};
-  constraints.add_costs({{5}, {}});
-  const PairCosts& costs = constraints.costs.at(0);
-  CHECK(costs.local.at(0) == 5);
-  CHECK(costs.local.at(2) == 0);
-  CHECK(costs.remote.at(1) == 0);
+TEST_CASE("a rail that is newer than some memory's costs does not serve it yet", "[unit]") {
+  RouteConstraints constraints{.rails = {0b111, 0b110}};
+  constraints.add_costs({{5}, {0, 0, 0}});
+  CHECK(constraints.rails == BothSides<RailSet>{0b1, 0b110});
 }
 
 }  // namespace
