@@ -15,7 +15,7 @@ class LaneWindow {
     std::uint64_t first = 0;
     std::uint64_t least = 0;
     std::uint64_t most = 0;
-    /// Chunks stay whole until the lane has been measured.
+    /// Chunks stay whole unless the lane has been found slow.
     bool is_likely_fast = false;
   };
 
@@ -45,7 +45,7 @@ class LaneWindow {
     // It at most doubles, since a shaper lets a first burst through at any speed.
     resize(static_cast<std::uint64_t>(
         std::clamp(wanted, static_cast<double>(bytes_) / 4, static_cast<double>(bytes_) * 2)));
-    cuts_chunks_ = true;
+    cuts_chunks_ = !limits_.is_likely_fast || wanted < static_cast<double>(limits_.most);
     round_ = {};
   }
 

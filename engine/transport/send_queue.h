@@ -37,10 +37,11 @@ class SendQueue {
   /// For the request just added. It is signalled if much has gone since the last that was, so a
   /// slow lane still shows its progress, and is not taken for stalled.
   void count_bytes(std::uint64_t bytes) {
-    constexpr std::uint64_t max_unsignalled = 256 << 10;
     unsignalled_bytes_ += bytes;
-    if (unsignalled_bytes_ >= max_unsignalled) signal_last();
+    if (unsignalled_bytes_ >= most_unsignalled_) signal_last();
   }
+  /// For a small window, whose bytes should not all end at once.
+  void signal_within(std::uint64_t bytes) { most_unsignalled_ = std::min(bytes, max_unsignalled); }
   /// The initiator sends requests, and the target answers each. No more are unanswered than either
   /// end has receives, so none ever finds a queue empty.
   bool may_request() const { return has_room() && unanswered_ < limits_.messages; }
@@ -67,6 +68,8 @@ class SendQueue {
   Result<Received> open_answer(const LaneMessage& message);
 
  private:
+  static constexpr std::uint64_t max_unsignalled = 256 << 10;
+
   void signal_last();
   void add_message(std::uint64_t chunk, LaneHeader header, ByteView text);
   Result<Received> open(const LaneMessage& message);
@@ -80,6 +83,7 @@ class SendQueue {
   std::vector<LaneMessage> messages_;
   Harvest harvest_;
   std::uint64_t unsignalled_bytes_ = 0;
+  std::uint64_t most_unsignalled_ = max_unsignalled;
   std::uint32_t sent_ = 0;
   std::uint32_t received_ = 0;
   std::uint32_t unanswered_ = 0;

@@ -131,6 +131,8 @@ void bind_engine(nb::module_& module) {
   load_event_classes();
   bind_lease(module);
   module.def("create_engine", create_engine);
+  module.def("is_option",
+             [](std::string_view name) { return std::ranges::count(Options::names(), name) > 0; });
   module.def("metrics", [](const nb::list& held) {
     std::vector<IOEngine> engines;
     for (const nb::handle engine : held) engines.push_back(*nb::cast<const Engine&>(engine));

@@ -1,18 +1,18 @@
 from __future__ import annotations
 
-import datetime
 import os
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _native, _process
+from ._arguments import backend_names, listed, native_scope, natives, option_text
 from ._channel import Listener, retry
 from ._completion import Completion, Pending, Transfer
 from ._errors import invalid
 from ._events import Event
-from ._how import Bytes, How, Integers, Pages, native_after, native_pages, seconds, text
+from ._how import Bytes, How, Integers, Pages, native_after, seconds, text
 from ._lease import Lease, Scope
 from ._memory import Memory, memory_of
 from ._peer import Peer, RemoteRegion
@@ -25,54 +25,6 @@ if TYPE_CHECKING:
 
 Regions = Region | Sequence[Region]
 RemoteRegions = RemoteRegion | Sequence[RemoteRegion]
-R = TypeVar("R", Region, RemoteRegion)
-
-
-def _option_text(option: str, value: object) -> str:
-    """An option's value, as it would stand in the environment."""
-    if isinstance(value, datetime.timedelta):
-        value = value.total_seconds()
-    if isinstance(value, float):
-        return str(int(value)) if value.is_integer() else f"{value:.9f}"
-    if isinstance(value, bytes):
-        raise invalid(f"option {option}: it takes text, not bytes")
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        items = [str(item) for item in value]
-        if option == "old_secrets" and any("," in item for item in items):
-            raise invalid("option old_secrets: a secret with a comma cannot be listed")
-        names = ",".join(items)
-        if not names and option in ("backends", "nics"):
-            raise invalid(f"option {option}: the list is empty; None allows all")
-        return names
-    return str(value)
-
-
-def _listed(regions: object) -> list[Any]:
-    # A buffer that was given in place of its region is not taken apart.
-    is_buffer = isinstance(regions, str | Bytes) or hasattr(regions, "__dlpack__")
-    return list(regions) if isinstance(regions, Iterable) and not is_buffer else [regions]
-
-
-def _backend_names(backends: object) -> list[str]:
-    listed = ",".join(text(name, "a backend's name") for name in _listed(backends))
-    if names := listed.replace(",", " ").split():
-        return names
-    raise invalid("backends is empty; give None for all")
-
-
-def _natives(regions: list[Any], kind: type[R], what: str) -> list[Any]:
-    for region in regions:
-        if not isinstance(region, kind):
-            raise invalid(f"{what} takes a {kind.__name__}, not {type(region).__name__}")
-    return [region._native for region in regions]
-
-
-def _native_scope(scope: object) -> tuple[object, ...]:
-    if not isinstance(scope, Scope):
-        raise invalid(f"scope takes a railio.Scope or a list of them, not {type(scope).__name__}")
-    regions = _natives(_listed(scope.regions), Region, "a scope")
-    pages = None if scope.pages is None else native_pages(scope.pages)
-    return regions, pages, scope.size, scope.rows
 
 
 class IOEngine:
@@ -101,7 +53,7 @@ class IOEngine:
         if options.get("log_level") is None and not os.environ.get("RAILIO_LOG_LEVEL"):
             options["log_level"] = _process.logger_level()
         given = {
-            key: _option_text(key, value) for key, value in options.items() if value is not None
+            key: option_text(key, value) for key, value in options.items() if value is not None
         }
         try:
             self._native = _native.create_engine(name, given)
@@ -243,13 +195,13 @@ class IOEngine:
         A region may repeat, and host and GPU memory may mix. `remote` may also be this engine's
         own regions, as for offloading a cache.
         """
-        others = _listed(remote)
+        others = listed(remote)
         own = any(isinstance(other, Region) for other in others)
         work = self._native.session(
-            _natives(_listed(local), Region, "the local side"),
-            _natives(others, Region, "the other side")
+            natives(listed(local), Region, "the local side"),
+            natives(others, Region, "the other side")
             if own
-            else _natives(others, RemoteRegion, "the remote side"),
+            else natives(others, RemoteRegion, "the remote side"),
             own,
         )
         return Pending(self, work, lambda native: Session(self, native))._wait_if(wait)
@@ -371,7 +323,7 @@ class IOEngine:
         token, ttl = text(token or "", "a lease's token"), seconds(ttl, "ttl")
         if access not in ("read", "write"):
             raise invalid(f"a lease's access is 'read' or 'write', not {access!r}")
-        scopes = None if scope is None else [_native_scope(each) for each in _listed(scope)]
+        scopes = None if scope is None else [native_scope(each) for each in listed(scope)]
         terms = scopes, ACCESSES.index(access), bool(shared)
         return Lease(self, self._native.lease(token, expect, ttl, native_after(after), tag, *terms))
 
@@ -462,7 +414,7 @@ class IOEngine:
             bool(leased),
             info,
             bool(nic_atomics),
-            [] if backends is None else _backend_names(backends),
+            [] if backends is None else backend_names(backends),
             memory.writable,
             # A tuple releases `owner` first, so the guard's use count excludes it.
             (memory.storage_use, memory.owner),
@@ -479,13 +431,13 @@ class IOEngine:
             return peer
 
     def _cached(self, local: Regions, remote: RemoteRegions) -> Submitter:
-        remotes = _listed(remote)
+        remotes = listed(remote)
 
         def pairing() -> _native.Pairing:
             if any(isinstance(region, Region) for region in remotes):
                 raise invalid("this call takes a peer's regions; session() pairs an engine's own")
-            own = _natives(_listed(local), Region, "the local side")
-            return self._native.pairing(own, _natives(remotes, RemoteRegion, "the remote side"))
+            own = natives(listed(local), Region, "the local side")
+            return self._native.pairing(own, natives(remotes, RemoteRegion, "the remote side"))
 
         def peer() -> _native.Peer:
             return next(each for each in remotes if isinstance(each, RemoteRegion))._native.peer()

@@ -222,6 +222,18 @@ def pieces_of(request, regions):
     )
 
 
+def test_several_cache_groups_are_one_list_of_pages():
+    regions = AddressMap(np.array([(4096 * (1 + layer), 4096, layer) for layer in range(3)]))
+    runs = np.array([(4096 * (1 + layer), 64, 0, 64, 64) for layer in range(3)])
+    prepared = _layout.PreparedList.of_runs(runs, regions, "")
+    groups = [5, 9, 2, 40], [7], [11, 3]
+    ours = np.array([64 * layer + page for each in groups for layer in range(3) for page in each])
+    request = _layout.request_for_indices(prepared, ours, prepared, ours + 1)
+    assert request.is_paged and (len(request.local.indices), len(request.local_regions)) == (7, 3)
+    named = [(4096 + 64 * index, 4160 + 64 * index, 64) for index in ours]
+    assert sorted(pieces_of(request, regions)) == sorted(named)
+
+
 def test_any_lists_and_indices_give_the_pieces_that_they_name():
     regions = AddressMap(
         np.array([(4096, 512, 0), (4608, 512, 1), (4096, 1024, 2), (9000, 512, 3)])
@@ -238,7 +250,7 @@ def test_any_lists_and_indices_give_the_pieces_that_they_name():
             continue
         request = _layout.request_for_indices(ours, left, theirs, right)
         named = zip(near[left, 0], far[right, 0], near[left, 1], strict=True)
-        assert pieces_of(request, regions) == [piece for piece in named if piece[2]]
+        assert sorted(pieces_of(request, regions)) == sorted(piece for piece in named if piece[2])
         assert (request.descriptor_count, request.total_bytes) == (len(left), near[left, 1].sum())
         kinds.append((request.is_paged, len(request.local_regions) > 1))
     assert all(kinds.count((paged, several)) > 20 for paged in (0, 1) for several in (0, 1))

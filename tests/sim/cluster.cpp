@@ -22,6 +22,7 @@ Cluster::Cluster(std::uint64_t seed, bool narrate, Options given)
   options.notification_depth = any_of({1U, 4U});
   options.qps_per_nic = 1 + below(2);
   options.tcp_connections = 1 + below(2);
+  if (one_in(4)) options.high_traffic_class = std::optional<std::uint64_t>(160);
   tell("rdma {}, tcp {}, {} rails, rail-only {}", has_rdma, has_tcp, rails_, rail_only_);
   for (std::uint64_t count = one_in(4) ? 3 : 2; count > 0; --count) add_node();
 }

@@ -226,6 +226,7 @@ class RetryScenario {
   void submit(Attempt& a) {
     check(*a.page, a.page->memory, "before the next transfer");
     How how;
+    how.priority = c_.any_of({Priority::high, Priority::normal, Priority::normal, Priority::low});
     if (a.lease) how.lease = a.lease->token();
     if (a.lease || c_.one_in(3)) how.notify = ByteView();
     a.submitted = c_.world.now();

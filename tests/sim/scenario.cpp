@@ -152,6 +152,7 @@ class Scenario {
     const bool last = index + 1 == r.parts.size();
     How how{.tag = tag_of(r, index)};
     if (last && r.note) how.notify = as_bytes(*r.note);
+    how.priority = c_.any_of({Priority::high, Priority::normal, Priority::normal, Priority::low});
     if (r.lease) how.lease = r.lease->token();
     if (c_.one_in(12)) {
       how.deadline = c_.up_to({30, 1000, 500'000});

@@ -59,6 +59,7 @@ class DirectInitiator final : public LaneDriver {
   }
 
   void refill() override {
+    queue_.signal_within(rate_.window().largest_chunk());
     pulled_.clear();
     const std::uint64_t earlier = chunks_.tail();
     if (source_->pull(rate_, moving_bytes_ + packed_bytes_, max_chunks - chunks_.size(), pulled_)) {
@@ -176,8 +177,7 @@ class DirectInitiator final : public LaneDriver {
     // Waiting for room for a whole chain keeps doorbells and completions few.
     if (ledger.free_entries() < std::min<std::uint64_t>(batch_, ledger.depth() / 2)) return false;
     std::span<GatherEntry> entries = entries_;
-    const std::uint64_t chain_bytes =
-        std::min(rate_.window().bytes() / 2, rate_.window().largest_chunk());
+    const std::uint64_t chain_bytes = rate_.window().bytes() / 2;
     std::uint64_t bytes = 0;
     while (queue_.has_room() && queue_.chain_length() < batch_) {
       if (notification_due_) {

@@ -16,25 +16,12 @@ from vllm.v1.kv_cache_interface import KVCacheConfig
 from vllm.v1.metrics.cache_hit_source import CacheHitSource
 from vllm.v1.request import Request, RequestStatus
 
-from .. import IOEngine
+from .. import IOEngine, _native
 from . import _releases
 from ._cache import check_supported, groups_of, layout_of, name_of
 from ._metrics import Counters, Counts
 from ._scheduler import Scheduler, Tables
 from ._worker import Commands, Worker
-
-_NIXL_OPTIONS = (
-    "bidirectional_kv_xfer",
-    "decoder_kv_blocks_ttl",
-    "enforce_handshake_compat",
-    "engine_ttl",
-    "kv_recompute_threshold",
-    "mamba_checkpoint_backoff",
-    "num_threads",
-    "push_registration_timeout",
-    "transfer_mode",
-    "ucx_backend_params",
-)
 
 
 @dataclass
@@ -56,15 +43,15 @@ def _seconds(options: dict[str, Any], name: str, default: float) -> float:
     return value
 
 
-def _refuse_nixl_options(options: dict[str, Any]) -> None:
+def _refuse_unknown(options: dict[str, Any]) -> None:
     """The engine would refuse them only once the model has loaded."""
-    found = [name for name in options if name in _NIXL_OPTIONS]
+    found = [name for name in options if not _native.is_option(name.lower().replace("-", "_"))]
     if any(name in str(options.get("backends")) for name in ("UCX", "LIBFABRIC")):
         found.append("backends")
     if found:
         raise ValueError(
             f"remove {', '.join(found)} from kv_connector_extra_config, since railio's connector "
-            "does not take the settings of vLLM's NixlConnector"
+            "takes only its own settings and the engine's options, and none of NixlConnector's"
         )
 
 
@@ -85,7 +72,6 @@ class RailioConnector(base.KVConnectorBase_V1, base.SupportsHMA):
                 "RailioConnector needs a secret that all servers share, since kv_transfer_params "
                 "hold no key; set RAILIO_SECRET to a long random text"
             )
-        _refuse_nixl_options(options)
         self._load_timeout = _seconds(options, "load_timeout", 60)
         self._is_producer = self._kv_transfer_config.is_kv_producer
         self._scheduler = Scheduler(
@@ -95,6 +81,7 @@ class RailioConnector(base.KVConnectorBase_V1, base.SupportsHMA):
             self._is_producer,
             self._shorten,
         )
+        _refuse_unknown(options)
         self._engine_options = options
         self._worker: Worker | None = None
         self._on_gpu = False

@@ -1,10 +1,10 @@
 import collections
 import operator
-import select
 import threading
 
 import railio
 
+from .._draining import keep_draining
 from ._status import TransferStatus
 from ._types import PeerFailureEvent, PeerFailureReason
 
@@ -19,11 +19,7 @@ def payload_for(uid: int) -> bytes:
 
 
 class Inbound:
-    """Peers' transfers that have ended, by sender and id, and the peers that were lost.
-
-    A thread takes the engine's events as they come, since an engine with too many unread ones
-    refuses notifications.
-    """
+    """Peers' transfers that have ended, by sender and id, and the peers that were lost."""
 
     def __init__(self, engine: railio.IOEngine) -> None:
         self._engine = engine
@@ -31,7 +27,7 @@ class Inbound:
         self._ended: collections.OrderedDict[tuple[str, bytes], railio.Error | None]
         self._ended = collections.OrderedDict()
         self._failures: collections.deque[PeerFailureEvent] = collections.deque()
-        threading.Thread(target=self._run, name="railio-mori", daemon=True).start()
+        keep_draining(self._take_events)
 
     def pop(self, sender: str, uid: int) -> TransferStatus | None:
         self._take_events()
@@ -46,7 +42,8 @@ class Inbound:
         with self._lock:
             return self._failures.popleft() if self._failures else None
 
-    def _take_events(self) -> None:
+    def _take_events(self) -> bool:
+        """Says whether more may come."""
         with self._lock:
             for event in self._engine.poll():
                 if isinstance(event, railio.Notification):
@@ -54,6 +51,7 @@ class Inbound:
                 elif isinstance(event, railio.PeerLost) and len(self._failures) < MOST_FAILURES:
                     reason, detail = PeerFailureReason.PEER_UNREACHABLE, str(event.error)
                     self._failures.append(PeerFailureEvent(event.name, reason, detail=detail))
+        return not self._engine.closed
 
     def _remember(self, note: railio.Notification) -> None:
         """The payload has an id for each entry of its batch."""
@@ -63,11 +61,3 @@ class Inbound:
             self._ended[key] = self._ended.get(key) or note.error
             if len(self._ended) > MOST_REMEMBERED:
                 self._ended.popitem(last=False)
-
-    def _run(self) -> None:
-        # It does not wait in the engine's poll(), which would hide events from pop() for a moment.
-        while (descriptor := self._engine.fileno()) >= 0:
-            poller = select.poll()
-            poller.register(descriptor, select.POLLIN)
-            poller.poll(500)
-            self._take_events()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ import railio
 
 from ._memory import AddressMap, Ints
 from .bindings import nixlInvalidParamError, nixlNotFoundError
+
+MOST_ROWS = 1 << 12
+MOST_GROUPS = 64
 
 
 class Blocks(NamedTuple):
@@ -189,24 +193,47 @@ def _leading_in_one_run(prepared: PreparedList, indices: Any) -> int:
     return int(outside.argmax()) if outside.any() else len(head)
 
 
+def _width(local: PreparedList, ours: Any, remote: PreparedList, theirs: Any) -> int:
+    return min(_leading_in_one_run(local, ours), _leading_in_one_run(remote, theirs))
+
+
+def _tables(
+    local: PreparedList, ours: Any, remote: PreparedList, theirs: Any
+) -> Iterator[tuple[Any, Any]]:
+    """Ways to lay out both sides' indices, so that each row might be one layer's blocks."""
+    width = _width(local, ours, remote, theirs)
+    if len(ours) % width == 0:
+        yield ours.reshape(-1, width), theirs.reshape(-1, width)
+    # Cache groups that share their layers' memory come one after another, each with its own width.
+    runs = local.run_of(ours[::width][: MOST_ROWS + 1])
+    rows = int((runs[1:] == runs[0]).argmax()) + 1 if len(runs) > 1 else 1
+    near, far = [], []
+    while 1 < rows and len(near) < MOST_GROUPS and (size := rows * width) <= len(ours):
+        near.append(ours[:size].reshape(rows, width))
+        far.append(theirs[:size].reshape(rows, width))
+        ours, theirs = ours[size:], theirs[size:]
+        if len(ours) == 0:
+            yield np.hstack(near), np.hstack(far)
+            return
+        width = _width(local, ours, remote, theirs)
+
+
 def _request_for_table(
     local: PreparedList, ours: Any, remote: PreparedList, theirs: Any
 ) -> Request | None:
     """Servers pick the same blocks from the run of each layer, which is one paged transfer."""
-    if not (local.has_runs and remote.has_runs):
-        return None
-    width = min(_leading_in_one_run(local, ours), _leading_in_one_run(remote, theirs))
+    rows, width = ours.shape
     # Each row is a pair of regions, which costs as much as several blocks.
-    if len(ours) % width or len(ours) // width > min(64 * width, 1 << 12):
+    if rows > min(64 * width, MOST_ROWS):
         return None
-    near = local.pages(ours.reshape(-1, width))
-    far = near and remote.pages(theirs.reshape(-1, width))
+    near = local.pages(ours)
+    far = near and remote.pages(theirs)
     if near is None or far is None or not near[0].length.all():
         return None
     sizes = near[0].length
     _check_lengths(sizes, far[0].length)
     regions = near[0].region.tolist(), far[0].region.tolist()
-    return Request(*regions, True, near[1], far[1], (sizes,), len(ours), int(sizes.sum()) * width)
+    return Request(*regions, True, near[1], far[1], (sizes,), ours.size, int(sizes.sum()) * width)
 
 
 def request_for_indices(
@@ -216,8 +243,10 @@ def request_for_indices(
     theirs = _indices(remote_indices, remote, "remote")
     if len(ours) != len(theirs):
         raise nixlInvalidParamError(f"{len(ours)} local indices, but {len(theirs)} remote ones")
-    if request := _request_for_table(local, ours, remote, theirs):
-        return request
+    if local.has_runs and remote.has_runs:
+        for near, far in _tables(local, ours, remote, theirs):
+            if request := _request_for_table(local, near, remote, far):
+                return request
     if local.uniform and remote.uniform and local.uniform[1] == remote.uniform[1] > 0:
         pair = local.uniform[0], remote.uniform[0]
         return _one_pair(pair, local.offsets(ours), remote.offsets(theirs), local.uniform[1])

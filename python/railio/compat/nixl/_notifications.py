@@ -3,13 +3,12 @@
 import collections
 import threading
 import time
-import weakref
-from collections.abc import Callable
 
 import railio
 
+from .._draining import keep_draining
+
 MOST_UNCLAIMED = 1 << 16
-DRAIN_INTERVAL = 0.05
 # A caller that finds nothing this often, so soon each time, is spinning and would take a core from
 # the worker that it waits for. The wait is short, since SGLang asks once for each of its requests.
 SPIN_CALLS = 4
@@ -18,10 +17,7 @@ SPIN_WAIT = 0.0001
 
 
 class Inbox:
-    """An engine with too many unread events refuses notifications, and Ray never reads its own.
-
-    So until the owner first asks, a thread empties the engine's queue, and keeps the newest.
-    """
+    """Until the owner first asks, which Ray never does, a thread keeps the newest."""
 
     def __init__(self, engine: railio.IOEngine) -> None:
         self._engine = engine
@@ -29,8 +25,7 @@ class Inbox:
         self._unclaimed: collections.deque[railio.Event] | None
         self._unclaimed = collections.deque(maxlen=MOST_UNCLAIMED)
         self._spins = self._asked_ns = 0
-        arguments = (weakref.WeakMethod(self._drain),)
-        threading.Thread(target=_repeat, args=arguments, name="railio-nixl", daemon=True).start()
+        keep_draining(self._drain)
 
     def take(self) -> dict[str, list[bytes]]:
         """A transfer that has failed notifies nothing."""
@@ -52,9 +47,3 @@ class Inbox:
                 return False
             self._unclaimed.extend(self._engine.poll())
             return True
-
-
-def _repeat(method: "weakref.WeakMethod[Callable[[], bool]]") -> None:
-    while (call := method()) and call():
-        del call
-        time.sleep(DRAIN_INTERVAL)
