@@ -3,9 +3,6 @@
 namespace railio::detail {
 namespace {
 
-/// A transfer up to this size keeps to one chunk in any window, so that its notification can go
-/// with it.
-constexpr std::uint64_t always_whole = 64 << 10;
 constexpr std::uint64_t least_trickle = 4 << 10;
 /// A NIC serves its lanes in turn, so only a short chunk leaves the others most of its time.
 constexpr std::uint64_t most_trickle_alone = 16 << 10;
@@ -75,6 +72,7 @@ bool LaneQueue::drop_spent(Queue& queue) {
 bool LaneQueue::pull(const RateEstimator& rate, std::uint64_t moving_bytes, std::size_t room,
                      std::vector<Chunk>& out) {
   if (rate.bytes_per_second() > 0) bytes_per_second_ = rate.bytes_per_second();
+  largest_whole_ = std::max(rate.window().largest_chunk(), always_whole);
   bool earlier_was_last = std::exchange(cleared_, false);
   std::size_t starved = 0;
   for (Level& level : levels_) {
@@ -113,8 +111,8 @@ void LaneQueue::fill_window(Level& level, Pull& pull) {
                             (large == nullptr || level.small_bytes_since_large < window / 8);
     const bool small = !level.small.empty() && (hungry || may_top_up);
     if (!small && (!hungry || large == nullptr)) break;
-    const Chunk& chunk = take(level, hungry ? large : nullptr, small, pull, largest,
-                              std::max(largest, always_whole));
+    const Chunk& chunk =
+        take(level, hungry ? large : nullptr, small, pull, largest, largest_whole_);
     if (hungry) batch += chunk.load();
     if (batch >= window / 2) batch = 0;
   }

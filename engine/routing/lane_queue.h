@@ -38,6 +38,10 @@ class LaneWork {
 /// get only a trickle.
 class LaneQueue final : public ChunkSource {
  public:
+  /// A transfer up to this size keeps to one chunk in any window, so that its notification can go
+  /// with it.
+  static constexpr std::uint64_t always_whole = 64 << 10;
+
   /// `moved` is told of each chunk that has succeeded.
   LaneQueue(Rail& rail, std::string label, Task reached,
             std::function<void(const Chunk&)> moved = {})
@@ -60,6 +64,8 @@ class LaneQueue final : public ChunkSource {
   std::size_t chunks_in_flight() const { return in_flight_.size(); }
   /// How long a small transfer would wait here, at the lane's rate.
   double backlog() const { return static_cast<double>(backlog_bytes_) / bytes_per_second_; }
+  /// The most load that a small transfer may have and stay one chunk, as of the last pull().
+  std::uint64_t largest_whole() const { return largest_whole_; }
   bool carries(const LaneWork& work) const;
 
   /// Forgets the transfers that wait. Its chunks stay.
@@ -139,6 +145,7 @@ class LaneQueue final : public ChunkSource {
   std::uint64_t backlog_bytes_ = 0;
   /// Until it is known, any guess that all lanes share will do.
   double bytes_per_second_ = 1e9;
+  std::uint64_t largest_whole_ = UINT64_MAX;
   LaneFailure failure_;
 };
 

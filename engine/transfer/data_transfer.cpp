@@ -35,14 +35,23 @@ void DataTransfer::dispatch() {
   if (ready_lanes().empty() || !session_->prepare_paths()) return;
   rules_ = session_->rules_for(job);
   if (unsent_.size() > 0 && !passes_lease(rules_[0].needs_claim || rules_[1].needs_claim)) return;
-  if (unsent_.has_gaps() || cut_from(unsent_.next()).range.end < job.plan.bytes)
-    return queue_on_all_lanes();
+  if (!is_one_chunk()) return queue_on_all_lanes();
   // A lone write's notification can follow it down its lane, which saves a round trip.
   if (notice_ == Notice::due && job.op == Op::write && unsent_.size() == job.plan.bytes &&
       rules_[0].carries_notification && fits_on_lane()) {
     notice_ = Notice::with_next;
   }
   queue_on_one_lane();
+}
+
+// Slow lanes take smaller chunks, so what would be one on a fast lane is striped over those.
+bool DataTransfer::is_one_chunk() const {
+  std::uint64_t most_load = UINT64_MAX;
+  if (unsent_.size() > LaneQueue::always_whole) {
+    for (const OutboundLane* lane : ready_lanes())
+      most_load = std::min(most_load, lane->queue().largest_whole());
+  }
+  return !unsent_.has_gaps() && cut_from(unsent_.next(), most_load).range.end >= job.plan.bytes;
 }
 
 Chunk DataTransfer::cut_from(Range rest, std::uint64_t most_load) const {

@@ -59,7 +59,8 @@ class DataTransfer final : public LaneOperation {
   Status check(const LeaseTerms& terms) const override;
 
   bool fits_on_lane() const;
-  Chunk cut_from(Range rest, std::uint64_t most_load = UINT64_MAX) const;
+  bool is_one_chunk() const;
+  Chunk cut_from(Range rest, std::uint64_t most_load) const;
   void send_again_at_once(Range range);
 
   UnsentBytes unsent_;

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[2] / "bench/measure"))
 from compare.contests import Contest, ContestRunner
+from compare.links import linked_hosts
 from compare.pair import CannotRun, Pair
 from compare.pools import Placement, Pool
 from compare.settings import PATHS, EngineConfig, railio
@@ -54,6 +56,23 @@ def test_railio_runs_and_an_engine_that_cannot_is_listed(monkeypatch):
     contests = list(runner.contests())
     assert [(c.test, len(c.samples["railio"])) for c in contests] == [("write", 2), ("read", 2)]
     assert "No module named" in runner.absent["absent (defaults) on own"]
+
+
+def test_the_sides_of_a_links_contest_reach_each_other_over_every_link(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
+    path = next(each for each in PATHS if each.name == "links")
+    with contextlib.ExitStack() as stack:
+        try:
+            hosts = stack.enter_context(linked_hosts(path.links))
+        except CannotRun as why:
+            pytest.skip(str(why))
+        pair = Pair(path.configs[0], replace(path, launchers=hosts), 16 << 20)
+        stack.callback(pair.close)
+        for _ in range(3):
+            pair.move(Shape("", 64, 65536), True)
+        counters = [f"/sys/class/net/eth{i}/statistics/rx_bytes" for i in range(3)]
+        received = subprocess.check_output([*hosts[1], "cat", *counters]).split()
+    assert min(map(int, received)) > 65536
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
@@ -120,6 +139,12 @@ def test_a_pair_that_has_died_says_so_each_time(monkeypatch):
 def test_verdicts(test, unit, figures, missed):
     samples = {name: [figure] for name, figure in ({"railio": 1} | figures).items()}
     assert misses(Contest("tcp", test, "", 256, unit, samples)) == missed
+
+
+def test_equal_links_have_the_higher_target():
+    samples = {"railio": [0.88], "ceiling": [1]}
+    found = [misses(Contest(p, "read", "", 1, "GB/s", samples)) for p in ("links", "unequal-links")]
+    assert found == [["under 90% of the ceiling"], []]
 
 
 def test_the_ucx_driver_calls_only_what_its_library_defines():

@@ -110,6 +110,15 @@ def test_transfers_use_every_link_that_both_engines_listen_on(dialler, listener,
         assert sockets and all("timer:" in each for each in sockets)
 
 
+def test_one_frames_worth_is_striped_over_links_that_are_not_known_to_be_fast():
+    with two_hosts(3) as (one, other):
+        one(start)
+        one(connect, other(start))
+        eventually(lambda: "6 lanes" in one(seen, "session.explain()"))
+        one(seen, "session.write(0, 0, 1 << 20).wait()")
+        assert len(used(one)) > 1
+
+
 def test_an_interface_that_is_left_out_carries_nothing():
     with two_hosts(2) as (one, other):
         endpoint = other(start, interfaces="eth1")
@@ -141,7 +150,7 @@ def test_a_cut_link_fails_nothing_though_it_has_the_control_connection(cut, mend
         assert one(seen, "peer.address").startswith("198.18.0.2:")
         one(round_trip, cut)
         one(round_trip)
-        assert not one(seen, "peer.address").startswith("198.18.0.2:")
+        eventually(lambda: not one(seen, "peer.address").startswith("198.18.0.2:"))
         before = one(rails, "bytes")["eth0"]
         one.shell(mend)
         eventually(lambda: one(round_trip) or one(rails, "bytes")["eth0"] > before)

@@ -18,6 +18,7 @@ void move_through(Pairing& p, const std::function<void()>& fault) {
   fault();
   transfers.push_back(must(p.session.write(0, 0, pair_bytes, {.notify = ByteView()})));
   REQUIRE_OK(wait_all(transfers, patience));
+  p.model(false, 0, 0, 0, pair_bytes);
   CHECK_SAME(p.remote[0].read(), p.local_model[0]);
   CHECK(p.target.poll().size() == transfers.size());
   p.local[0].write(Bytes(pair_bytes));

@@ -4,6 +4,7 @@ Start it through `bench/run --compare`. It exits with 1 if a target is missed.
 """
 
 import argparse
+import contextlib
 import ctypes
 import dataclasses
 import importlib.metadata
@@ -16,6 +17,7 @@ import railio
 from workloads import WORKLOADS
 
 from .contests import MIB, Contest, ContestRunner
+from .links import linked_hosts
 from .pair import CannotRun
 from .settings import LAYER, PATHS
 from .verdicts import PEERS, misses, table
@@ -27,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("bench/run --compare", description=__doc__)
     names = [path.name for path in PATHS]
     parser.add_argument(
-        "paths", nargs="*", metavar="PATH", help=", ".join(names) + " (the first three)"
+        "paths", nargs="*", metavar="PATH", help=", ".join(names) + " (the first four)"
     )
     parser.add_argument("--build", type=pathlib.Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--json", type=pathlib.Path, help="also write every sample to this file")
@@ -48,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
         help="let Mooncake run: it listens on every interface, and asks for no key",
     )
     given = parser.parse_args()
-    given.paths = given.paths or (["rdma"] if given.nics else names[:3])
+    given.paths = given.paths or (["rdma"] if given.nics else names[:4])
     if unknown := set(given.paths) - set(names):
         parser.error(f"there is no path {min(unknown)}; choose from {', '.join(names)}")
     if "rdma" in given.paths and not given.nics:
@@ -96,17 +98,25 @@ def main() -> int:
         if path.on_gpu and not pathlib.Path("/dev/nvidiactl").exists():
             absent["all, on gpu"] = "it needs an NVIDIA GPU"
             continue
-        path = dataclasses.replace(
-            path,
-            configs=[config for config in path.configs if config.engine in engines],
-            nics=tuple(given.nics) if path.name == "rdma" else path.nics,
-        )
-        sizes = given.sizes, workloads, given.rounds, given.round_mib * MIB
-        for contest in ContestRunner(given.build, path, *sizes, absent).contests():
-            contests.append(contest)
-            # So that a run which is cut short leaves what it has.
-            if given.json:
-                save(given, contests, absent)
+        with contextlib.ExitStack() as stack:
+            try:
+                if path.links:
+                    hosts = stack.enter_context(linked_hosts(path.links))
+                    path = dataclasses.replace(path, launchers=hosts)
+            except CannotRun as why:
+                absent[f"all, on {path.name}"] = str(why)
+                continue
+            path = dataclasses.replace(
+                path,
+                configs=[config for config in path.configs if config.engine in engines],
+                nics=tuple(given.nics) if path.name == "rdma" else path.nics,
+            )
+            sizes = given.sizes, workloads, given.rounds, given.round_mib * MIB
+            for contest in ContestRunner(given.build, path, *sizes, absent).contests():
+                contests.append(contest)
+                # So that a run which is cut short leaves what it has.
+                if given.json:
+                    save(given, contests, absent)
         label = ", on Soft-RoCE: no claim about hardware" * is_soft_roce(path.nics[0] or "none")
         held = [contest for contest in contests if contest.path == path.name]
         print(f"\n## {path.name}{label}\n\n{table(held)}", flush=True)

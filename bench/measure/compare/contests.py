@@ -138,9 +138,10 @@ class ContestRunner:
         if not self.path.on_gpu:
             # Peers take seconds for this many small pieces.
             most_pages = self.round_bytes // 2048
-            pages = {size: min(self.round_bytes // size, most_pages) for size in self.sizes}
+            round_bytes = self.round_bytes // 4 if self.path.links else self.round_bytes
+            pages = {size: min(round_bytes // size, most_pages) for size in self.sizes}
             shapes = [Shape(size_name(size), count, size) for size, count in pages.items()]
-            yield from self._rates_in(4 * self.round_bytes, shapes)
+            yield from self._rates_in(4 * round_bytes, shapes)
             return
         for workload in self.workloads:
             # Every config has two pools on the one GPU, so they are no larger than needed.
@@ -164,6 +165,8 @@ class ContestRunner:
     def _ceiling(self, shape: Shape, op: str, pool_bytes: int) -> dict[str, Measure]:
         if self.path.on_gpu:
             return {"ceiling": lambda: baselines.gpu(self.build, shape.piece)["kernel"]}
+        if self.path.links:
+            return {"ceiling": lambda: sum(self.path.links) / 8000}
         if self.path.name == "rdma":
             run = partial(baselines.perftest, op, shape.pages, shape.piece, nics=self.path.nics)
             return {"perftest": lambda: run() / 1000}

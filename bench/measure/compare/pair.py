@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from workloads import Shape
@@ -22,13 +22,15 @@ class CannotRun(Exception):
 
 
 class SideProcess:
-    def __init__(self, environment: dict[str, str], timeout: float) -> None:
+    def __init__(
+        self, launcher: Sequence[str], environment: dict[str, str], timeout: float
+    ) -> None:
         self._link, theirs = multiprocessing.Pipe()
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._timeout = timeout
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.side", str(theirs.fileno())],
+                [*launcher, sys.executable, "-m", f"{__package__}.side", str(theirs.fileno())],
                 env=os.environ | environment,
                 pass_fds=[theirs.fileno()],
                 stdout=self._log,
@@ -97,8 +99,12 @@ class Pair:
     def __init__(self, config: EngineConfig, path: Path, pool_bytes: int, regions: int = 1) -> None:
         self.config = config
         self._sides = [
-            SideProcess({k: v.format(nic=nic) for k, v in config.environment.items()}, path.timeout)
-            for nic in path.nics
+            SideProcess(
+                launcher,
+                {k: v.format(nic=nic) for k, v in config.environment.items()},
+                path.timeout,
+            )
+            for launcher, nic in zip(path.launchers, path.nics, strict=True)
         ]
         self._near, self._far = self._sides
         with self._turn():

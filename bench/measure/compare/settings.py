@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -27,6 +28,10 @@ class Path:
     nics: tuple[str, str] = ("", "")
     # Seconds for one call to a side.
     timeout: float = 90
+    # With these, the sides run on two hosts that are joined by links of so many Mbit/s.
+    links: tuple[int, ...] = ()
+    # The prefix of each side's command.
+    launchers: tuple[Sequence[str], Sequence[str]] = ((), ())
 
 
 def nixl(label: str, environment: dict[str, str]) -> EngineConfig:
@@ -89,6 +94,14 @@ MOONCAKE_TCP = [
         MC_TCP_SLICE_SIZE="1048576",
     ),
 ]
+OVER_LINKS = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "eth0,eth1,eth2"}
+THREE_RAILS = {f"UCX_MAX_{kind}_RAILS": "3" for kind in ("RMA", "RNDV", "EAGER")}
+LINK_CONFIGS = [
+    railio("tcp", host="0.0.0.0"),
+    *ucx_family("defaults", OVER_LINKS),
+    *ucx_family("three rails", OVER_LINKS | THREE_RAILS),
+    *ucx_family("three rails, 256 KiB segments", OVER_LINKS | THREE_RAILS | LARGE_SEGMENTS),
+]
 
 PATHS = [
     Path(
@@ -130,6 +143,8 @@ PATHS = [
         on_gpu=True,
         timeout=600,
     ),
+    Path("links", "tcp", LINK_CONFIGS, links=(200, 200, 200)),
+    Path("unequal-links", "tcp", LINK_CONFIGS, links=(400, 150, 50)),
     Path(
         "rdma",
         "rdma",

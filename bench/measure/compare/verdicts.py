@@ -59,7 +59,9 @@ def _own_misses(contest: Contest) -> list[str]:
         return behind
     # The GPU's target only reports the peers.
     peers_ignored = lead["ceiling"] >= 0.95 or contest.path == "gpu"
-    return behind * (not peers_ignored) + ["under 85% of the ceiling"] * (lead["ceiling"] < 0.85)
+    least = 0.9 if contest.path == "links" else 0.85
+    slow = [f"under {least:.0%} of the ceiling"] * (lead["ceiling"] < least)
+    return behind * (not peers_ignored) + slow
 
 
 def verdict_of(contest: Contest) -> str:
