@@ -208,7 +208,7 @@ def _tables(
     runs = local.run_of(ours[::width][: MOST_ROWS + 1])
     rows = int((runs[1:] == runs[0]).argmax()) + 1 if len(runs) > 1 else 1
     near, far = [], []
-    while 1 < rows and len(near) < MOST_GROUPS and (size := rows * width) <= len(ours):
+    while rows > 1 and len(near) < MOST_GROUPS and (size := rows * width) <= len(ours):
         near.append(ours[:size].reshape(rows, width))
         far.append(theirs[:size].reshape(rows, width))
         ours, theirs = ours[size:], theirs[size:]
