@@ -261,6 +261,9 @@ Expected<void> Plane::deliver(ConnectionId id, Connection& connection, Message m
                                                 FramedStream::message_bytes));
   }
   if (auto party = std::move(connection.handshake->party())) {
+    // Whoever asks for any engine at an address wants one that will take its work.
+    if (connection.dial && connection.dial->incarnation == 0 && party->introduction.is_draining)
+      return fault(Reason::stale, "it is draining; connect to its successor");
     connection.handshake.reset();
     unauthenticated_.erase(id);
     observer.opened(id, std::move(*party));
@@ -270,6 +273,18 @@ Expected<void> Plane::deliver(ConnectionId id, Connection& connection, Message m
 
 void Plane::fail(ConnectionId id, Fault fault, Observer& observer) {
   Connection& connection = connections_.at(id);
+  if (connection.handshake && connection.dial && connection.stream &&
+      fault.reason == Reason::stale && connection.dial->addresses.size() > 1) {
+    // Another address of the name may have the engine that is wanted.
+    Dial others = std::move(*connection.dial);
+    others.addresses.erase(others.addresses.begin() +
+                           static_cast<std::ptrdiff_t>(connection.reached));
+    close(id);
+    dial(id, std::move(others));
+    connections_.at(id).passed_over = std::move(fault);
+    return;
+  }
+  if (connection.handshake && connection.passed_over) fault = *connection.passed_over;
   if (connection.handshake && !connection.dial && fault.reason <= Reason::exhausted) {
     std::ignore =
         connection.stream->send(Refusal{static_cast<std::uint8_t>(fault.reason), fault.text});

@@ -108,6 +108,8 @@ class Plane {
     std::list<Attempt> attempts;
     std::size_t next_address = 0;
     std::size_t reached = 0;
+    /// What an earlier address has answered, which says more than a failure at the others.
+    std::optional<Fault> passed_over;
   };
 
   Plane(std::shared_ptr<Network> network, Random random, Identity identity, Poller poller,

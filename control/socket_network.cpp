@@ -223,6 +223,12 @@ Expected<std::unique_ptr<Listener>> listen_on(const addrinfo& entry, const Addre
     }
     std::tie(reach.address.host, reach.reason) =
         external_host(std::move(interfaces), ipv6, !patterns.empty());
+    if (reach.address.host == "127.0.0.1" || reach.address.host == "::1") {
+      reach.warning = fmt::format(
+          "no running interface has an address for the host '{}', so the endpoint has a loopback "
+          "address; set advertise{}",
+          asked.host, ipv6 ? "" : ", or for IPv6 the host '::'");
+    }
   }
   if (detail::is_loopback(bound.ip()) && !look_up(asked, AI_NUMERICHOST) &&
       detail::lowered(asked.host).find("localhost") == std::string::npos) {

@@ -92,6 +92,15 @@ Status Core::start_backends(const Platform& platform) {
     has_host_nic |=
         transport.is_one_sided && !placement_.locality().pinned(transport.rails.infos()).empty();
   }
+  for (const Interface& interface : listening_interfaces(options)) {
+    for (const auto* list : {&options.nics, &options.exclude_nics}) {
+      if (std::ranges::count(**list, interface.name) == 0) continue;
+      log(LogLevel::warning,
+          "nics and exclude_nics take RDMA devices, and {} is a network interface; choose those "
+          "with the option interfaces",
+          interface.name);
+    }
+  }
   if (!options.host_nics->empty() && !has_host_nic) {
     log(LogLevel::warning, "option host_nics is ignored: '{}' picks no NIC that can serve",
         joined(*options.host_nics));
@@ -119,6 +128,7 @@ Status Core::listen() {
     self.address.host = advertised.host;
     if (advertised.port != 0) self.address.port = advertised.port;
     reason = "as the option advertise says";
+    if (is_wildcard(*options.host)) warning.clear();
   }
   if (!warning.empty()) log.write(LogLevel::warning, warning);
   log(LogLevel::info, "listening at {}{}{}", to_string(self.address), reason.empty() ? "" : ", ",

@@ -42,6 +42,21 @@ Result<NicList> read_nic_list(std::string_view option, const std::vector<std::st
   return list;
 }
 
+Status check_devices(std::string_view option, const NicList& list) {
+  for (const std::string& entry : list.patterns) {
+    // A topology file may call a NIC by its PCI address, which ends in a number too.
+    const std::size_t colon = entry.rfind(':');
+    if (entry.find_first_not_of("0123456789") != std::string::npos &&
+        (colon == std::string::npos || entry.find('_', colon) == std::string::npos))
+      continue;
+    return fail(ErrorCode::invalid_argument,
+                "option {}: '{:.64}' cannot be a name; give devices, such as mlx5_0 or mlx5_0:1, "
+                "with commas between them",
+                option, entry);
+  }
+  return {};
+}
+
 // A number is never taken for the start of a longer one, as NCCL takes mlx5_1 for mlx5_10.
 bool starts_name(const std::string& start, const std::string& name) {
   if (start.empty() || start.size() >= name.size() || !name.starts_with(start)) return false;
@@ -59,6 +74,8 @@ Status normalise_nic_lists(Options& options) {
   RAILIO_TRY_GET(excluded, read_nic_list("exclude_nics", *options.exclude_nics));
   RAILIO_TRY_GET(for_host, read_nic_list("host_nics", *options.host_nics));
   RAILIO_TRY_GET(interfaces, read_nic_list("interfaces", *options.interfaces));
+  RAILIO_TRY(check_devices("nics", nics));
+  RAILIO_TRY(check_devices("exclude_nics", excluded));
   if (for_host.excludes)
     return fail(ErrorCode::invalid_argument, "option host_nics: it takes no ^; list those to use");
   if (nics.excludes) {

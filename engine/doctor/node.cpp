@@ -1,5 +1,6 @@
 #include <iterator>
 
+#include "engine/api/environment.h"
 #include "engine/base/findings.h"
 #include "engine/doctor/doctor.h"
 #include "engine/transport/transport.h"
@@ -19,6 +20,10 @@ class NodeCheck {
 
   Result<std::vector<Finding>> run() {
     RAILIO_TRY_GET(factories, allowed_backends(platform_.backends, options_));
+    for (std::string& warning : ignored_variables()) {
+      findings_.push_back(
+          {Health::warning, "options", "", std::move(warning), "mend its name, or unset it"});
+    }
     for (const BackendFactory& factory : factories) check_backend(factory);
     const Result<Topology> topology = inspect_topology(options_, platform_);
     check_topology(topology);

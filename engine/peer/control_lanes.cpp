@@ -1,10 +1,14 @@
 #include "engine/peer/control_lanes.h"
 
+#include <set>
+
 namespace railio::detail {
 namespace {
 
-/// One in use, one standing by, and those that are closing.
-constexpr std::size_t max_control_lanes = 4;
+/// The port that has the peer's IP address may fail, and take one standby with it.
+constexpr std::size_t wanted_standbys = 2;
+/// Also those that are in use, and those that are closing.
+constexpr std::size_t max_control_lanes = 2 * wanted_standbys + 1;
 /// For the conversation's last messages to leave.
 constexpr Duration control_linger = std::chrono::milliseconds(100);
 
@@ -13,22 +17,34 @@ constexpr Duration control_linger = std::chrono::milliseconds(100);
 void ControlLanes::keep_standby(const LaneTable& data) {
   data_ = &data;
   if (peer_.ended()) return;
-  const OutboundLane* free_pair = nullptr;
+  std::vector<Route> covered;
+  std::vector<const OutboundLane*> free_pairs;
+  std::set<const Entry*> on_working_pairs;
   for (const LanePtr& lane : data.all()) {
     if (!lane->is_ready() || !lane->transport().is_one_sided) continue;
     const auto beside = std::ranges::find_if(lanes_, [&](const auto& each) {
       return each.second.transport == &lane->transport() && lane->has_rails_of(each.second.route);
     });
-    if (beside != lanes_.end() && !beside->second.is_in_use && !beside->second.is_closing) return;
-    if (beside == lanes_.end() && free_pair == nullptr) free_pair = lane.get();
+    if (beside == lanes_.end()) {
+      free_pairs.push_back(lane.get());
+    } else if (const Entry& entry = beside->second;
+               on_working_pairs.insert(&entry).second && !entry.is_in_use && !entry.is_closing) {
+      covered.push_back(entry.route);
+    }
   }
-  if (free_pair == nullptr) return;
+  const auto next = std::ranges::find_if(free_pairs, [&](const OutboundLane* lane) {
+    return std::ranges::none_of(covered, [route = lane->route()](Route other) {
+      return other.rail == route.rail || other.peer_rail == route.peer_rail;
+    });
+  });
+  if (covered.size() >= wanted_standbys || next == free_pairs.end()) return;
   if (runtime_.now() < backoff_.next_attempt())
     return runtime_.timers.set(timer_, backoff_.next_attempt(), [this] { keep_standby(*data_); });
+  if (lanes_.size() < max_control_lanes) return open_beside(**next);
+  // Only for lack of room, since one may still work where the lanes beside it do not.
   for (auto& [number, entry] : lanes_) {
-    if (!entry.is_in_use) close(entry);
+    if (!entry.is_in_use && !on_working_pairs.contains(&entry)) close(entry);
   }
-  if (lanes_.size() < max_control_lanes) open_beside(*free_pair);
 }
 
 void ControlLanes::open_beside(const OutboundLane& lane) {
@@ -78,6 +94,7 @@ void ControlLanes::start(std::uint64_t number) {
   }
   backoff_.became_ready(runtime_.now());
   entry.end->run(entry.stream->make_driver(std::move(lane), std::move(on_first_bytes)));
+  if (data_ != nullptr) keep_standby(*data_);
 }
 
 control::MakeStream ControlLanes::use(Entry& entry) {

@@ -6,15 +6,15 @@
 namespace railio::detail {
 
 /// One end of the lanes that can carry a conversation's control connection when no IP address of
-/// the peer works. Opening a lane takes that connection, so the dialler keeps one standing by. They
-/// reach no region, and so take no part in fences.
+/// the peer works. Opening a lane takes that connection, so the dialler keeps some standing by.
+/// They reach no region, and so take no part in fences.
 class ControlLanes {
  public:
   ControlLanes(const LaneContext& context, PeerContext& peer) : context_(context), peer_(peer) {}
 
   // At the dialler.
 
-  /// After `data` has changed: sees to it that one stands by, on a pair of rails that works.
+  /// After `data` has changed: has two stand by, on working pairs of rails that share no port.
   void keep_standby(const LaneTable& data);
   bool has_standby() const;
   /// Each is for one attempt at a connection.

@@ -44,7 +44,7 @@ void OutboundPeer::begin(ConnectionId connection, const control::PeerIdentity& p
 std::vector<control::Endpoint> OutboundPeer::other_endpoints() const {
   std::vector<control::Endpoint> others;
   // Behind a NAT or a VPN, its own addresses mean nothing here, or lead around the tunnel.
-  if (std::ranges::count(introduction().hosts, reached_.host) == 0) return others;
+  if (!is_reached_directly_) return others;
   for (const std::string& host : introduction().hosts) {
     if (host != reached_.host && parse_subnet(host))
       others.push_back({{host, reached_.port}, id(), endpoint_.key});
@@ -109,6 +109,7 @@ void OutboundPeer::on(const control::Notified& answer) {
 void OutboundPeer::on(const control::RailsChanged& change) {
   if (const Status sound = check(change); !sound) return lose(sound.error());
   introduction_.hosts = change.hosts;
+  is_reached_directly_ |= std::ranges::count(change.hosts, reached_.host) > 0;
   auto& offers = introduction_.backends;
   bool has_new_rails = false;
   for (std::size_t i = 0; i < std::min(offers.size(), change.backends.size()); ++i) {
@@ -172,7 +173,8 @@ void OutboundPeer::failed(ConnectionId id, control::Fault fault) {
   if (!may_pass(fault.reason)) {
     if (!is_redial) return lose(to_error(fault));
     const Error cause = about("its connection broke, and cannot be made anew", to_error(fault));
-    if (other_endpoints().empty()) return lose(cause);
+    if (other_endpoints().empty() && !control_lanes_->has_standby() && lane_redials_.empty())
+      return lose(cause);
     // A firewall or another host may have answered for that one address.
     if (loss_timer_ == TimerId())
       loss_timer_ = runtime_.timers.add(other_addresses_time, [this, cause] { lose(cause); });

@@ -117,6 +117,8 @@ class OutboundPeer final : public ControlLink, public Outcome {
   std::vector<ConnectionId> other_redials_;
   /// Likewise, those over control lanes.
   std::vector<ConnectionId> lane_redials_;
+  /// It has answered at an address of its own, which it may have lost since.
+  bool is_reached_directly_ = false;
   TimerId redial_timer_;
   /// While a lane carries the link: the next attempt to go back to an address.
   TimerId return_timer_;

@@ -20,9 +20,12 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
   Dial(OutboundPeers& peers, control::Endpoint endpoint, bool is_redial)
       : peers_(peers), endpoint_(std::move(endpoint)), is_redial_(is_redial) {}
 
-  void start() { connection_ = control_.dial(endpoint_, 0, shared_from_this()); }
+  void start() {
+    connection_ = control_.dial(endpoint_, 0, shared_from_this());
+    if (std::ranges::any_of(callers_, retries)) limit_attempt();
+  }
 
-  void add(Seconds timeout, Connected connected, bool retries = false) {
+  void add(Seconds timeout, Connected connected, bool retry = false) {
     const std::uint64_t number = ++last_caller_;
     const auto give_up = [self = shared_from_this(), number, timeout] {
       const Caller caller = std::move(self->callers_.extract(number).mapped());
@@ -32,7 +35,8 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
           make_error(ErrorCode::deadline, "no answer in {} s; {}", timeout.count(), hint))));
     };
     callers_[number] = {std::move(connected), runtime_.timers.add(timeout, give_up),
-                        retries ? std::optional(later(runtime_.now(), timeout)) : std::nullopt};
+                        retry ? std::optional(later(runtime_.now(), timeout)) : std::nullopt};
+    if (retry && retry_timer_ == TimerId()) limit_attempt();
   }
 
   void abort(const Error& error) {
@@ -44,9 +48,6 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
 
   void opened(ConnectionId /*id*/, control::PeerIdentity party) override {
     if (const Status sound = check(party.introduction); !sound) return abort(sound.error());
-    // Whoever asks for any engine at an address wants the one that will take its work.
-    if (party.introduction.is_draining && endpoint_.incarnation == 0)
-      return attempt_failed({control::Reason::stale, "it is draining; connect to its successor"});
     party_ = std::move(party);
     step_ = Step::waiting;
     begin();
@@ -115,6 +116,20 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
   };
   using Callers = std::map<std::uint64_t, Caller>;
 
+  static bool retries(const Callers::value_type& entry) {
+    return entry.second.retries_until.has_value();
+  }
+
+  /// An address that has gone stays silent, while its name may have moved to another.
+  void limit_attempt() {
+    runtime_.timers.set(retry_timer_, *runtime_.options.connect_timeout,
+                        [self = shared_from_this()] {
+                          if (self->step_ != Step::dialling) return;
+                          self->control_.close(self->connection_);
+                          self->start();
+                        });
+  }
+
   /// A caller that retries also waits for an engine to start, or to replace one that drains.
   bool is_worth_retrying(control::Reason reason) const {
     return may_pass(reason) || reason == control::Reason::refused ||
@@ -124,18 +139,17 @@ class OutboundPeers::Dial final : public Observer, public std::enable_shared_fro
   std::string hint() const {
     if (last_failure_) return "the last attempt gave: " + last_failure_->message;
     if (step_ == Step::waiting) return "this engine is still closing its earlier connection to it";
-    return "check the address, and any firewall on the way";
+    return "check the address, the name service, and any firewall on the way";
   }
 
   void attempt_failed(const control::Fault& fault) {
-    const auto retries = [](const auto& entry) { return entry.second.retries_until.has_value(); };
     if (!is_worth_retrying(fault.reason) || std::ranges::none_of(callers_, retries))
       return abort(to_error(fault));
     control_.close(std::exchange(connection_, 0));
     enter(Step::dialling);
     last_failure_ = to_error(fault);
     pause_ = std::clamp<Duration>(2 * pause_, 10ms, 250ms);
-    retry_timer_ = runtime_.timers.add(pause_, [self = shared_from_this()] { self->start(); });
+    runtime_.timers.set(retry_timer_, pause_, [self = shared_from_this()] { self->start(); });
     Callers failed = std::exchange(callers_, {});
     std::ranges::copy_if(failed, std::inserter(callers_, callers_.end()), retries);
     std::erase_if(failed, retries);

@@ -36,9 +36,12 @@ bool LaneQueue::push_small(std::shared_ptr<LaneWork> work) {
   return wakes;
 }
 
-bool LaneQueue::push_large(std::shared_ptr<LaneWork> work, std::uint64_t bytes, std::size_t lanes) {
+bool LaneQueue::push_large(std::shared_ptr<LaneWork> work, std::uint64_t bytes, std::size_t lanes,
+                           double rate_of_all) {
   Queue& queue = levels_[work->priority()].large[static_cast<unsigned>(std::bit_width(bytes)) / 2];
-  return push(queue, std::move(work), lanes);
+  const bool wakes = push(queue, std::move(work), lanes);
+  queue.back().rate_of_all = rate_of_all;
+  return wakes;
 }
 
 bool LaneQueue::drop_spent_large(Level& level) {
@@ -50,11 +53,21 @@ bool LaneQueue::drop_spent_large(Level& level) {
   return any;
 }
 
+// Several lanes share the slow link, so the margin is wide.
+bool LaneQueue::would_end_last(const Share& share) const {
+  constexpr double margin = 2;
+  const auto own_bytes =
+      static_cast<double>(backlog_bytes_ + std::min(largest_chunk_, share.bytes_left));
+  return margin * own_bytes * share.rate_of_all >
+         static_cast<double>(share.work->bytes_left()) * bytes_per_second_;
+}
+
 LaneQueue::LargeQueues::value_type* LaneQueue::next_large(Level& level, bool lane_is_dry) {
   auto next = level.large.upper_bound(level.last_size);
   for (std::size_t i = 0; i < level.large.size(); ++i, ++next) {
     if (next == level.large.end()) next = level.large.begin();
     Share& share = next->second.front();
+    if (would_end_last(share)) continue;
     if (share.bytes_left == 0 && (lane_is_dry || in_flight_.head() >= share.taken_until))
       share.bytes_left = share_of(*share.work, share.lanes);
     if (share.bytes_left > 0) return &*next;
@@ -72,7 +85,8 @@ bool LaneQueue::drop_spent(Queue& queue) {
 bool LaneQueue::pull(const RateEstimator& rate, std::uint64_t moving_bytes, std::size_t room,
                      std::vector<Chunk>& out) {
   if (rate.bytes_per_second() > 0) bytes_per_second_ = rate.bytes_per_second();
-  largest_whole_ = std::max(rate.window().largest_chunk(), always_whole);
+  largest_chunk_ = rate.window().largest_chunk();
+  measured_at_ = rate.measured_at();
   bool earlier_was_last = std::exchange(cleared_, false);
   std::size_t starved = 0;
   for (Level& level : levels_) {
@@ -91,8 +105,11 @@ bool LaneQueue::pull(const RateEstimator& rate, std::uint64_t moving_bytes, std:
       earlier_was_last |= is_outranked && level.load > 0;
       is_outranked ? trickle(level, pull) : fill_window(level, pull);
     }
+    // A lane that leaves the rest to faster ones is not woken when they have taken it.
+    for (const auto& [size, queue] : levels_[priority].large)
+      earlier_was_last |= !in_flight_.empty() && would_end_last(queue.front());
     set_backlogged(priority, levels_[priority].has_work());
-    is_outranked |= (*rail_.backlogged_lanes)[priority] > 0;
+    is_outranked |= rail_.precedence->holds_back_lower(priority);
   }
   return earlier_was_last;
 }
@@ -112,7 +129,7 @@ void LaneQueue::fill_window(Level& level, Pull& pull) {
     const bool small = !level.small.empty() && (hungry || may_top_up);
     if (!small && (!hungry || large == nullptr)) break;
     const Chunk& chunk =
-        take(level, hungry ? large : nullptr, small, pull, largest, largest_whole_);
+        take(level, hungry ? large : nullptr, small, pull, largest, largest_whole());
     if (hungry) batch += chunk.load();
     if (batch >= window / 2) batch = 0;
   }
@@ -122,10 +139,14 @@ void LaneQueue::fill_window(Level& level, Pull& pull) {
 void LaneQueue::trickle(Level& level, Pull& pull) {
   if (level.load > 0) return;
   const std::uint64_t bytes = std::max(
-      least_trickle,
-      std::min(pull.window.bytes(), std::max(pull.moving_bytes, 16 * most_trickle_alone)) / 16);
-  while (level.has_work() && level.load < bytes && pull.out.size() < pull.room)
-    take(level, next_large(level, true), !level.small.empty(), pull, bytes, bytes).last = true;
+      least_trickle, std::min(pull.window.bytes(),
+                              std::max(pull.moving_bytes, Precedence::ratio * most_trickle_alone)) /
+                         Precedence::ratio);
+  while (level.load < bytes && pull.out.size() < pull.room) {
+    auto* const large = next_large(level, true);
+    if (large == nullptr && level.small.empty()) break;
+    take(level, large, !level.small.empty(), pull, bytes, bytes).last = true;
+  }
 }
 
 Chunk& LaneQueue::take(Level& level, LargeQueues::value_type* large, bool small, Pull& pull,
@@ -152,14 +173,15 @@ Chunk& LaneQueue::take(Level& level, LargeQueues::value_type* large, bool small,
 
 void LaneQueue::set_backlogged(Priority priority, bool is_backlogged) {
   if (std::exchange(levels_[priority].is_backlogged, is_backlogged) == is_backlogged) return;
-  unsigned& lanes = (*rail_.backlogged_lanes)[priority];
-  is_backlogged ? ++lanes : --lanes;
+  is_backlogged ? rail_.precedence->add_backlog(priority)
+                : rail_.precedence->remove_backlog(priority);
 }
 
 void LaneQueue::settle(const std::optional<ChunkError>& error) {
   const auto [work, chunk, priority] = take_oldest();
   if (error)
     return work->chunk_ended(chunk, ChunkError(about(label_, *error), error->must_claim), nullptr);
+  rail_.precedence->moved(priority, chunk.load());
   count(rail_.counters.bytes, chunk.range.size());
   count(rail_.counters.chunks);
   // A notification that follows by itself says nothing of the path that the bytes took.

@@ -34,8 +34,7 @@ class LaneWork {
 /// ones. A large one waits on all its session's lanes, each of which may take an even share; a lane
 /// that runs dry takes more.
 ///
-/// While any lane of the rail has more work of one priority than its window takes, lower priorities
-/// get only a trickle.
+/// A priority that the rail's Precedence holds back gets only a trickle.
 class LaneQueue final : public ChunkSource {
  public:
   /// A transfer up to this size keeps to one chunk in any window, so that its notification can go
@@ -50,9 +49,12 @@ class LaneQueue final : public ChunkSource {
         reached_(std::move(reached)),
         moved_(std::move(moved)) {}
 
-  /// These say whether the lane needs waking. `lanes` share a transfer of `bytes` in all.
+  /// These say whether the lane needs waking. `lanes` share a transfer of `bytes` in all. A lane
+  /// that is far slower than others is given the rate of all, and takes nothing that they would
+  /// have to wait for.
   bool push_small(std::shared_ptr<LaneWork> work);
-  bool push_large(std::shared_ptr<LaneWork> work, std::uint64_t bytes, std::size_t lanes);
+  bool push_large(std::shared_ptr<LaneWork> work, std::uint64_t bytes, std::size_t lanes,
+                  double rate_of_all = 0);
 
   void reached() override { reached_(); }
   bool pull(const RateEstimator& rate, std::uint64_t moving_bytes, std::size_t room,
@@ -64,8 +66,14 @@ class LaneQueue final : public ChunkSource {
   std::size_t chunks_in_flight() const { return in_flight_.size(); }
   /// How long a small transfer would wait here, at the lane's rate.
   double backlog() const { return static_cast<double>(backlog_bytes_) / bytes_per_second_; }
+  /// 0 unless it has been measured lately.
+  double rate_at(TimePoint now) const {
+    return measured_at_ != never && now - measured_at_ < RateEstimator::rate_lifetime
+               ? bytes_per_second_
+               : 0;
+  }
   /// The most load that a small transfer may have and stay one chunk, as of the last pull().
-  std::uint64_t largest_whole() const { return largest_whole_; }
+  std::uint64_t largest_whole() const { return std::max(largest_chunk_, always_whole); }
   bool carries(const LaneWork& work) const;
 
   /// Forgets the transfers that wait. Its chunks stay.
@@ -85,6 +93,8 @@ class LaneQueue final : public ChunkSource {
     std::uint64_t weight = 0;
     /// In the numbering of `in_flight_`: just past its newest chunk.
     std::uint64_t taken_until = 0;
+    /// From push_large().
+    double rate_of_all = 0;
   };
   using Queue = std::deque<Share>;
   using LargeQueues = std::map<unsigned, Queue>;
@@ -100,7 +110,7 @@ class LaneQueue final : public ChunkSource {
     std::uint64_t small_bytes_since_large = 0;
     /// Of its chunks in flight.
     std::uint64_t load = 0;
-    /// It is counted in Rail::backlogged_lanes.
+    /// It is counted in Rail::precedence.
     bool is_backlogged = false;
 
     bool has_work() const { return !small.empty() || !large.empty(); }
@@ -122,6 +132,7 @@ class LaneQueue final : public ChunkSource {
   /// Drops what has nothing left for any lane from the front. Says whether there was any.
   bool drop_spent(Queue& queue);
   bool drop_spent_large(Level& level);
+  bool would_end_last(const Share& share) const;
   /// The next in turn whose first transfer has some of its share left, or null.
   LargeQueues::value_type* next_large(Level& level, bool lane_is_dry);
   void fill_window(Level& level, Pull& pull);
@@ -145,7 +156,8 @@ class LaneQueue final : public ChunkSource {
   std::uint64_t backlog_bytes_ = 0;
   /// Until it is known, any guess that all lanes share will do.
   double bytes_per_second_ = 1e9;
-  std::uint64_t largest_whole_ = UINT64_MAX;
+  TimePoint measured_at_ = never;
+  std::uint64_t largest_chunk_ = UINT64_MAX;
   LaneFailure failure_;
 };
 

@@ -196,8 +196,8 @@ void OutboundLane::enqueue_small(std::shared_ptr<LaneWork> work) {
 }
 
 void OutboundLane::enqueue_large(std::shared_ptr<LaneWork> work, std::uint64_t bytes,
-                                 std::size_t lanes) {
-  if (is_ready() && queue_->push_large(std::move(work), bytes, lanes)) end_->wake();
+                                 std::size_t lanes, double rate_of_all) {
+  if (is_ready() && queue_->push_large(std::move(work), bytes, lanes, rate_of_all)) end_->wake();
 }
 
 void OutboundLane::clear_queue() {

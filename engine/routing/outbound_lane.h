@@ -99,7 +99,8 @@ class OutboundLane final : public std::enable_shared_from_this<OutboundLane> {
   void report_served();
 
   void enqueue_small(std::shared_ptr<LaneWork> work);
-  void enqueue_large(std::shared_ptr<LaneWork> work, std::uint64_t bytes, std::size_t lanes);
+  void enqueue_large(std::shared_ptr<LaneWork> work, std::uint64_t bytes, std::size_t lanes,
+                     double rate_of_all);
   void clear_queue();
 
   void on(const control::LaneOpened& answer);

@@ -1,6 +1,34 @@
 #include "engine/transfer/lane_operation.h"
 
 namespace railio::detail {
+namespace {
+
+/// The measured rates of a transfer's lanes.
+class LaneRates {
+ public:
+  LaneRates(const std::vector<OutboundLane*>& lanes, TimePoint now) : now_(now) {
+    for (const OutboundLane* lane : lanes) {
+      const double rate = lane->queue().rate_at(now);
+      sum_ += rate;
+      if (rate > best_) best_ = rate, fastest_ = lane;
+    }
+  }
+
+  double sum() const { return sum_; }
+  /// Doing without such a lane costs little. Lanes on one link differ only by chance.
+  bool is_slow(const OutboundLane& lane) const {
+    const double rate = lane.queue().rate_at(now_);
+    return rate > 0 && rate < best_ / 8 && !lane.has_rails_of(fastest_->route());
+  }
+
+ private:
+  TimePoint now_;
+  double sum_ = 0;
+  double best_ = 0;
+  const OutboundLane* fastest_ = nullptr;
+};
+
+}  // namespace
 
 LaneOperation::LaneOperation(SessionPtr session)
     : Operation(session->transfers()), session_(std::move(session)) {
@@ -32,10 +60,12 @@ void LaneOperation::queue_on_one_lane() {
   is_queued_ = true;
   const std::vector<OutboundLane*>& lanes = ready_lanes();
   const std::size_t first = table_->rotation++;
-  OutboundLane* soonest = lanes[first % lanes.size()];
-  for (std::size_t i = 1; i < lanes.size(); ++i) {
+  const LaneRates rates(lanes, record.submitted);
+  OutboundLane* soonest = nullptr;
+  for (std::size_t i = 0; i < lanes.size(); ++i) {
     OutboundLane* lane = lanes[(first + i) % lanes.size()];
-    if (lane->queue().backlog() < soonest->queue().backlog()) soonest = lane;
+    if (rates.is_slow(*lane)) continue;
+    if (soonest == nullptr || lane->queue().backlog() < soonest->queue().backlog()) soonest = lane;
   }
   soonest->enqueue_small({shared_from_this(), this});
 }
@@ -44,9 +74,12 @@ void LaneOperation::queue_on_all_lanes() {
   is_queued_ = true;
   const std::vector<OutboundLane*>& lanes = ready_lanes();
   const std::size_t first = table_->rotation++;
-  for (std::size_t i = 0; i < lanes.size(); ++i)
-    lanes[(first + i) % lanes.size()]->enqueue_large({shared_from_this(), this}, job.plan.bytes,
-                                                     lanes.size());
+  const LaneRates rates(lanes, record.submitted);
+  for (std::size_t i = 0; i < lanes.size(); ++i) {
+    OutboundLane& lane = *lanes[(first + i) % lanes.size()];
+    lane.enqueue_large({shared_from_this(), this}, job.plan.bytes, lanes.size(),
+                       rates.is_slow(lane) ? rates.sum() : 0);
+  }
 }
 
 Chunk LaneOperation::take_chunk(std::uint64_t most_load) {

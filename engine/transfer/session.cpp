@@ -158,6 +158,18 @@ void SessionState::ask_for_keys() {
     own.asked[side] |= wanted[side];
   }
   if (wanted == BothSides<RailSet>{}) return;
+  // Transfers have deadlines of their own. Pinning a large pool takes many seconds.
+  Runtime& runtime = transfers_->registry.runtime;
+  const Seconds timeout = 12 * *runtime.options.connect_timeout;
+  if (!done()) {
+    runtime.timers.add(timeout, [weak = weak_from_this(), timeout] {
+      if (const SessionPtr self = weak.lock(); self && !self->done()) {
+        self->end(make_error(ErrorCode::deadline,
+                             "{}: the regions got no keys for a further NIC in {} s",
+                             self->peer().label(), timeout.count()));
+      }
+    });
+  }
   for (const auto& [local, remote] : pairs) {
     table_->registrar_.extend(local, transport, wanted[local_side]);
     RailSet& asked = remote->backends[own.offer].asked_rails;

@@ -65,8 +65,8 @@ struct BindRequest {
   std::size_t offer;
   /// They last as long as the binding.
   std::span<const RegionPair> pairs;
-  /// At each end, the rails that the bindings so far cannot use.
-  BothSides<RailSet> lost_rails{};
+  /// At each end, the rails that the bindings so far have keys for.
+  BothSides<RailSet> keyed_rails{};
   /// Why none of the bindings so far serves the session.
   std::optional<Unavailable> obstacle{};
 

@@ -36,7 +36,7 @@ class LaneWindow {
     round_.bytes += ended;
     round_.time += took;
     round_.longest_gap = std::max<Seconds>(round_.longest_gap, took);
-    if (round_.bytes < bytes_) return;
+    if (round_.bytes < bytes_ && round_.time < 2 * std::max(longest_time, round_trip)) return;
     // Answers that come all at once, as from a busy host or GPU, need a window that covers the gap.
     const Seconds time = std::min(std::max({usual_time, 2 * round_trip, 1.5 * round_.longest_gap}),
                                   std::max(longest_time, 2 * round_trip));

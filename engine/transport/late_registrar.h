@@ -18,7 +18,7 @@ class LateRegistrar {
     if (!entry.is_wanted) return;
     rails &= first_rails(transport.rails.size()) & ~entry.asked_rails;
     if (rails == 0 && entry.costs.size() == transport.rails.size()) return;
-    Job& job = waiting_[{region->id, transport.index}];
+    Job& job = waiting_[{rails == 0, region->id, transport.index}];
     job = {region, job.rails | rails};
     start_next();
   }
@@ -37,7 +37,8 @@ class LateRegistrar {
     while (!is_busy_ && !waiting_.empty()) {
       const auto next = waiting_.extract(waiting_.begin());
       // The gate keeps the region from being deregistered meanwhile.
-      if (next.mapped().region->gate.enter()) start(next.mapped(), transports_[next.key().second]);
+      if (next.mapped().region->gate.enter())
+        start(next.mapped(), transports_[std::get<2>(next.key())]);
     }
   }
 
@@ -64,8 +65,8 @@ class LateRegistrar {
   Runtime& runtime_;
   const Transports& transports_;
   Registrar& registrar_;
-  /// By the region's id and the transport's position.
-  std::map<std::pair<std::uint64_t, std::size_t>, Job> waiting_;
+  /// By the region's id and the transport's position, and first those that a session waits for.
+  std::map<std::tuple<bool, std::uint64_t, std::size_t>, Job> waiting_;
   bool is_busy_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include "engine/base/rail_set.h"
 #include "engine/runtime/monitor.h"
+#include "engine/transport/precedence.h"
 #include "railio/stats.h"
 
 namespace railio::detail {
@@ -26,16 +27,6 @@ struct ServedCounters {
   }
 };
 
-inline constexpr std::array priorities = {Priority::high, Priority::normal, Priority::low};
-
-template <class T>
-struct ByPriority : std::array<T, priorities.size()> {
-  T& operator[](Priority priority) { return this->data()[static_cast<std::size_t>(priority)]; }
-  const T& operator[](Priority priority) const {
-    return this->data()[static_cast<std::size_t>(priority)];
-  }
-};
-
 /// What a port has moved, under all the ids that it has had.
 struct RailTotals {
   RailCounters counters{};
@@ -53,8 +44,7 @@ struct Rail {
   ServedCounters& served = totals->served;
   Guarded<std::map<Path, PathStats>>& paths = totals->paths;
   Guarded<bool> is_down{false};
-  /// For each priority: the lanes, to any peer, that have more of it than their windows take.
-  Guarded<ByPriority<unsigned>> backlogged_lanes{ByPriority<unsigned>()};
+  Guarded<Precedence> precedence;
 };
 
 /// One backend's rails. It only grows, and a rail never moves, so any thread may read it while one

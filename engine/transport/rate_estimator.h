@@ -18,6 +18,9 @@ class RateEstimator {
     Duration grace{};
   };
 
+  /// A rate that is older than this says nothing of the link any more.
+  static constexpr Seconds rate_lifetime{10};
+
   explicit RateEstimator(Limits limits) : limits_(limits), window_(limits.window) {}
 
   /// After each round: whether the lane has work in flight, whether anything completed or arrived,
@@ -29,6 +32,7 @@ class RateEstimator {
 
   /// 0 until it is known.
   double bytes_per_second() const { return seconds_ > 0 ? bytes_ / seconds_ : 0; }
+  TimePoint measured_at() const { return measured_at_; }
   const LaneWindow& window() const { return window_; }
 
   /// Raises the stall timeout, while the lane has work that cannot be retried. 0 restores it.
@@ -50,6 +54,7 @@ class RateEstimator {
   /// Sums over the time that it was busy, with the older parts fading.
   double bytes_ = 0;
   double seconds_ = 0;
+  TimePoint measured_at_ = never;
   Seconds longest_silence_{};
   Seconds round_trip_ = forever;
 

@@ -196,7 +196,9 @@ def test_nic_lists_as_people_paste_them(option):
     assert nics_in(dump, "-o", "nics=^mlx5") == ["bnxt_re0"]
 
 
-@pytest.mark.parametrize("names", ["mlx5_0,^mlx5_1", "{mlx5_0}", "$NICS", "mlx5_[0"])
+@pytest.mark.parametrize(
+    "names", ["mlx5_0,^mlx5_1", "{mlx5_0}", "$NICS", "mlx5_[0", "0,1", "mlx5_0:mlx5_1"]
+)
 def test_what_cannot_be_a_name_is_refused(names):
     result, _ = topo_of(nccl_dump(['name="mlx5_0"']), "-o", f"exclude_nics={names}")
     assert result.returncode != 0 and "cannot be a name" in result.stderr

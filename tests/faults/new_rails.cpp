@@ -129,6 +129,23 @@ TEST_CASE("a spare that refuses the memory is passed over", "[faults]") {
   CHECK((carrying(s) == "tcp " && s.p.initiator.stats().fallbacks > 0));
 }
 
+TEST_CASE("a spare that has refused the slots costs later sessions nothing", "[faults]") {
+  std::vector<sim::Profile> nics = separate_rails(2);
+  nics[1].gigabits = 25;
+  Simulation s(nics, nics, {.log_level = LogLevel::off, .packing = true});
+  s.world.fabric().fail("reg_mr", ENOMEM, GENERATE(range(4, 24, 2)), 1000);
+  s.world.fabric().set_link({0, 0}, Fabric::Link::port_down);
+  check_both_ways(s.p);
+  s.world.fabric().clear_failures();
+  s.world.fabric().set_link({0, 0}, Fabric::Link::up);
+  s.world.run_for(Seconds(10));
+  const Region own = s.bed.buffer(4096).register_with(s.p.initiator);
+  const Region other = s.bed.buffer(4096).register_with(s.p.target);
+  const Session fresh =
+      must(s.p.initiator.session(own, must(s.p.initiator.attach(other.descriptor()))));
+  CHECK((fresh.backend() == "rdma" && fresh.path() == Path::packed));
+}
+
 TEST_CASE("with no IP path the control connection goes over a lane, and comes back", "[faults]") {
   Simulation s(separate_rails(2), separate_rails(2),
                {.backends = {"rdma"}, .log_level = LogLevel::off});
@@ -151,6 +168,18 @@ TEST_CASE("with no IP path the control connection goes over a lane, and comes ba
   s.world.fabric().set_link({1, 0}, Fabric::Link::up);
   s.world.run_for(Seconds(80));
   CHECK((s.p.initiator.stats().reconnections == 3 && s.world.fabric().counts().qps == idle_qps));
+  CHECK(s.p.initiator.stats().peers_lost + s.p.target.stats().peers_lost == 0);
+}
+
+TEST_CASE("a port that fails together with the IP path loses no peer", "[faults]") {
+  Simulation s(separate_rails(2), separate_rails(2),
+               {.backends = {"rdma"}, .log_level = LogLevel::off});
+  s.world.run_for(Seconds(1));
+  const std::size_t port = GENERATE(0, 1);
+  s.world.pipes().partition(1, std::chrono::seconds(100), {});
+  s.world.fabric().set_link({1, port}, GENERATE(Fabric::Link::port_down, Fabric::Link::black_hole));
+  CHECK(carrying(s) == (port == 0 ? "sim1 " : "sim0 "));
+  s.world.run_for(Seconds(30));
   CHECK(s.p.initiator.stats().peers_lost + s.p.target.stats().peers_lost == 0);
 }
 

@@ -69,7 +69,7 @@ TEST_CASE("a lost rail costs no transfer, and comes back on new queue pairs", "[
   CHECK((has(s.p.session.explain(), "4 lanes") && rail(s, 0).state == "working"));
   const std::uint64_t before = rail(s, 0).bytes;
   check_both_ways(s.p);
-  CHECK((rail(s, 0).bytes > before && s.world.fabric().counts().qps == 10));
+  CHECK((rail(s, 0).bytes > before && s.world.fabric().counts().qps == 12));
 }
 
 TEST_CASE("a write whose notification arrived unacknowledged is not sent again", "[faults]") {
@@ -102,6 +102,14 @@ TEST_CASE("with every rail down a session goes to TCP and returns, or else waits
   REQUIRE_OK(waiting.wait(patience));
   s.world.run_for(Seconds(10));
   CHECK(s.p.session.backend() == "rdma");
+}
+
+TEST_CASE("a far slower rail holds no transfer up", "[faults]") {
+  Simulation s = on_rails({GENERATE(2e5, 1e6), 2e7});
+  for (int i = 0; i < 4; ++i) REQUIRE_OK(finish(s.p.session.write(0, 0, four_mib)));
+  const Seconds start = s.world.elapsed();
+  for (int i = 0; i < 4; ++i) REQUIRE_OK(finish(s.p.session.write(0, 0, four_mib)));
+  CHECK((s.world.elapsed() - start).count() < 1.1 * 4 * four_mib / 2e7);
 }
 
 TEST_CASE("a slow rail is not taken for a stalled one, and rails carry what they can", "[faults]") {

@@ -79,6 +79,70 @@ def test_a_name_that_resolves_to_loopback_gets_a_warning():
         assert "loopback address 127.0.1.1" in eventually(lambda: one(seen, "log"))[0]
 
 
+def test_settings_that_would_do_nothing_get_a_warning():
+    with two_hosts(1) as (one, other):
+        one(start, exclude_nics="eth0")
+        assert "eth0 is a network interface" in eventually(lambda: one(seen, "log"))[0]
+        other.shell("ip addr flush eth0")
+        other(start)
+        assert "the endpoint has a loopback address" in eventually(lambda: other(seen, "log"))[0]
+
+
+SECRET = {"secret": "a secret of the tests"}
+
+
+def start_draining():
+    here.old = railio.IOEngine("old", "198.18.0.1", port=7000, **SECRET)
+    here.old.drain(5)
+
+
+def test_a_draining_engine_does_not_hide_another_under_its_name():
+    with two_hosts(1) as (one, other), tempfile.NamedTemporaryFile("w") as names:
+        print("198.18.0.1 cache\n198.18.0.2 cache", file=names, flush=True)
+        one.shell(f"mount --bind {names.name} /etc/hosts")
+        one(start_draining)
+        one(start, **SECRET)
+        with fails("stale", "draining"):
+            one(connect, "cache:7000")
+        other(start, port=7000, **SECRET)
+        one(connect, "cache:7000")
+        assert one(seen, "peer.address") == "198.18.0.2:7000"
+
+
+def connect_while_the_name_moves(names):
+    pending = here.engine.connect("cache:7000", 30, retry=True, wait=False)
+    eventually(lambda: shell("ss -Htn state syn-sent"))
+    shell(f"echo 198.18.0.2 cache > {names}")
+    return pending.wait().address
+
+
+def test_a_retry_follows_a_name_away_from_a_silent_address():
+    with two_hosts(1) as (one, other), tempfile.NamedTemporaryFile("w") as names:
+        print("198.18.0.9 cache", file=names, flush=True)
+        one.shell(f"mount --bind {names.name} /etc/hosts")
+        one.shell("ip neigh add 198.18.0.9 lladdr 02:00:00:00:00:01 dev eth0")
+        other(start, port=7000, **SECRET)
+        one(start, connect_timeout=1, **SECRET)
+        assert one(connect_while_the_name_moves, names.name) == "198.18.0.2:7000"
+
+
+def write_small():
+    for _ in range(12):
+        here.session.write(0, 0, 1 << 16).wait()
+
+
+def test_a_far_slower_link_gets_no_small_transfers():
+    with two_hosts(2) as (one, other):
+        one.shell("tc qdisc add dev eth1 root tbf rate 2mbit burst 4k latency 1s")
+        one(start)
+        one(connect, other(start))
+        eventually(lambda: "4 lanes" in one(seen, "session.explain()"))
+        one(write_small)
+        before = one(rails, "bytes")["eth1"]
+        one(write_small)
+        assert one(rails, "bytes")["eth1"] - before < 3 << 16
+
+
 def test_an_ipv6_scope_that_this_host_lacks_is_explained():
     with two_hosts(0) as (one, _):
         one(start, "127.0.0.1", secret="a secret of the tests")

@@ -15,8 +15,8 @@ std::unique_ptr<PathBinding> DirectPath::bind(BindRequest& request) {
         (*local->backends[request.transport.index].registration)->local.get());
     binding->keys[remote_side].push_back(remote->backends[request.offer].keys->get());
   }
-  request.lost_rails = {lost_rails(binding->keys[local_side]),
-                        lost_rails(binding->keys[remote_side])};
+  request.keyed_rails = {keyed_rails(binding->keys[local_side]),
+                         keyed_rails(binding->keys[remote_side])};
   return binding;
 }
 

@@ -30,11 +30,14 @@ void PackedPath::prepare(const Transport& transport, RegionState& region,
   auto& registration = entry.registration;
   if (transport.is_one_sided) {
     // Slots also serve GPU memory that no NIC can register, which is a fallback unless asked for.
-    if (registration || (memory.gpu && registration.error().code == ErrorCode::unsupported &&
-                         (*runtime_.options.fallback || *runtime_.options.packing == true))) {
+    if (registration || entry.slots ||
+        (memory.gpu && registration.error().code == ErrorCode::unsupported &&
+         (*runtime_.options.fallback || *runtime_.options.packing == true))) {
       entry.slots = slots_for(transport, memory, entry);
     }
   } else if (registration && memory.gpu && region.stages == nullptr) {
+    // Lanes read `stages` without the lock, so a region that is open keeps what it has.
+    if (region.id != 0) return void(registration = unsupported("it has no staging buffers"));
     // Now, since allocating and loading code can hold up the application's own GPU work later.
     const Result<StagePools*> stages = gpus_.staging_pools(memory);
     region.stages = stages.value_or(region.stages);

@@ -34,8 +34,8 @@ Available<BothSides<RailSet>> SlotBinding::find_slots(const BindRequest& request
     found[remote_side].insert(found[remote_side].end(), {far->heads.get(), far->payloads.get()});
   }
   keys = std::move(found);
-  return BothSides<RailSet>{request.lost_rails[local_side] | lost_rails(keys[local_side]),
-                            request.lost_rails[remote_side] | lost_rails(keys[remote_side])};
+  return BothSides<RailSet>{request.keyed_rails[local_side] & lost_rails(keys[local_side]),
+                            request.keyed_rails[remote_side] & lost_rails(keys[remote_side])};
 }
 
 std::unique_ptr<SlotBinding> SlotBinding::bind(BindRequest& request, const Options& options) {
@@ -45,7 +45,7 @@ std::unique_ptr<SlotBinding> SlotBinding::bind(BindRequest& request, const Optio
     request.obstacle = Error{ErrorCode::unsupported, std::move(reason)};
   };
   if (!request.obstacle) {
-    if (rails && *rails == request.lost_rails) return binding;
+    if (rails && *rails == BothSides<RailSet>{}) return binding;
     binding->keys = {};
     binding->use_ = Use::not_at_all;
     binding->reason_ = rails ? "not all of its rails reach the slots" : rails.error().message;

@@ -29,7 +29,7 @@ class SlotBinding final : public PathBinding {
  private:
   enum class Use : std::uint8_t { when_faster, not_at_all, always };
 
-  /// Gives the rails that are lost to the session if it packs.
+  /// Gives the rails that serve the session's regions, but not the slots.
   Available<BothSides<RailSet>> find_slots(const BindRequest& request);
   /// `gpu` is the local one, for pages that have a GPU at both ends, and otherwise null.
   PackingRates rates(const RailSpeed& speed, const Memory::Gpu* gpu, Op op) const;

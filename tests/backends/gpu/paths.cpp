@@ -29,7 +29,7 @@ TEST_CASE("writes to a GPU are flushed as that GPU needs, before they count", "[
   CHECK((StandInGpu::counts().flush_calls > 0) == (flush == GpuFlush::runtime_call));
   settled(p.session);
   // One queue pair to itself on each of the four NICs.
-  CHECK(bed.fabric().counts().qps == (flush == GpuFlush::nic_read ? 14 : 10));
+  CHECK(bed.fabric().counts().qps == (flush == GpuFlush::nic_read ? 16 : 12));
   CHECK((StandInGpu::counts().launches == 0 &&
          StandInGpu::counts().made_synchronous == (bed.gpu()->name() == "cuda" ? 2 : 0)));
 }

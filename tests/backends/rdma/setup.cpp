@@ -28,14 +28,14 @@ TEST_CASE("lanes share one context and domain for each device, with random PSNs"
       pair_on(bed, {dual, profile("mlx5")}, Nics(3, profile("bnxt_re")), {.qps_per_nic = 3});
   CHECK(has(settled(p.session), "with 9 lanes over sim0:1 to sim0, sim0:2 to sim2, sim1"));
   const auto counts = bed.fabric().counts();
-  CHECK((counts.contexts == 5 && counts.pds == 5 && counts.qps == 20));
+  CHECK((counts.contexts == 5 && counts.pds == 5 && counts.qps == 22));
   std::set<std::uint32_t> psns;
   for (const auto& connection : bed.fabric().connections())
     psns.insert(connection.attributes.sq_psn);
   // Two equal ones may happen by chance.
   CHECK(psns.size() >= 17);
   must(p.initiator.session(p.local_regions, p.remote_regions));
-  CHECK(bed.fabric().counts().qps == 20);
+  CHECK(bed.fabric().counts().qps == 22);
   check_both_ways(p);
 }
 

@@ -104,6 +104,27 @@ TEST_CASE("lower priorities get a small share of a rail, and all that is left of
   CHECK(round() == std::min<std::uint64_t>(room * 1000, 100'000));
 }
 
+TEST_CASE("a backlog that does not move stops holding back the rail's other lanes", "[unit]") {
+  BareRuntime bare;
+  Rail rail({"rail"});
+  LaneQueue stuck(rail, "stuck", {});
+  LaneQueue sound(rail, "sound", {});
+  const auto urgent = std::make_shared<LoggedWork>(5'000'000, Priority::high);
+  const auto usual = std::make_shared<LoggedWork>(50'000'000);
+  stuck.push_large(urgent, urgent->bytes, 1);
+  sound.push_large(usual, usual->bytes, 1);
+  std::vector<Chunk> chunks;
+  bare([&] {
+    stuck.pull(fixed_window(100'000), 0, 1000, chunks);
+    while (usual->taken < 10'000'000) {
+      chunks.clear();
+      sound.pull(fixed_window(100'000), 0, 1000, chunks);
+      while (sound.chunks_in_flight() > 0) sound.settle(std::nullopt);
+    }
+  });
+  CHECK(chunks.size() == 100);
+}
+
 TEST_CASE("a window holds a few milliseconds, or else the gaps between answers", "[unit]") {
   LaneWindow window({1 << 20, 32 << 10, 64 << 20});
   constexpr double bytes_per_second = 100e6;

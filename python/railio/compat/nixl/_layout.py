@@ -207,7 +207,8 @@ def _tables(
     # Cache groups that share their layers' memory come one after another, each with its own width.
     runs = local.run_of(ours[::width][: MOST_ROWS + 1])
     rows = int((runs[1:] == runs[0]).argmax()) + 1 if len(runs) > 1 else 1
-    near, far = [], []
+    near: list[Any] = []
+    far: list[Any] = []
     while rows > 1 and len(near) < MOST_GROUPS and (size := rows * width) <= len(ours):
         near.append(ours[:size].reshape(rows, width))
         far.append(theirs[:size].reshape(rows, width))
