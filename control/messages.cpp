@@ -70,6 +70,7 @@ auto fields_of(T& record) {
   RAILIO_TIE_IF(8, a, b, c, d, e, f, g, h)
   RAILIO_TIE_IF(9, a, b, c, d, e, f, g, h, i)
   RAILIO_TIE_IF(10, a, b, c, d, e, f, g, h, i, j)
+  RAILIO_TIE_IF(11, a, b, c, d, e, f, g, h, i, j, k)
 }
 
 template <class T>

@@ -168,6 +168,8 @@ struct RegionInfo {
   std::uint64_t address = 0;
   /// Atomics are executed by the NIC of its only rail, and not by the owner's CPU.
   bool nic_atomics = false;
+  /// It is host memory that other processes can map.
+  bool is_shared = false;
 };
 
 struct RegionList {

@@ -50,7 +50,7 @@ Result<std::unique_ptr<RailList>> RailList::create(const BackendContext& backend
 }
 
 Status RailList::add(UsablePort usable, bool is_starting) {
-  auto& [port, state] = usable;
+  auto [port, state] = std::move(usable);
   const std::shared_ptr<Device> device = port.device;
   const std::vector<KernelDevice> known = device->verbs().kernel_devices();
   const auto in_sysfs = std::ranges::find(known, device->name(), &KernelDevice::name);

@@ -1,5 +1,7 @@
 #include "backends/shm/rendezvous.h"
 
+#include <fcntl.h>
+#include <pwd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -7,6 +9,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <cstring>
 #include <ctime>
 #include <utility>
@@ -46,22 +49,26 @@ Result<UniqueFd> make_socket() {
               "cannot make a Unix socket: {}", std::system_category().message(errno));
 }
 
-bool is_own_user(const UniqueFd& socket) {
+constexpr const char* other_user =
+    "the two engines run as different users; to let them share memory, list each user in the "
+    "other's option shm_users";
+
+bool is_known_user(const UniqueFd& socket, std::span<const uid_t> others) {
   ucred peer{};
   socklen_t length = sizeof peer;
   return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-         peer.uid == geteuid();
+         (peer.uid == geteuid() || std::ranges::count(others, peer.uid) > 0);
 }
 
-Result<UniqueFd> connect_socket(const ShmAddress& address, std::span<const std::string> folders) {
+Result<UniqueFd> connect_socket(const ShmAddress& address, Meeting meeting) {
   const char* reason = "the two engines share neither a network namespace nor a folder of shm_dirs";
-  for (std::size_t i = 0; i <= folders.size(); ++i) {
+  for (std::size_t i = 0; i <= meeting.folders.size(); ++i) {
     auto socket = make_socket();
     RAILIO_TRY(socket);
-    const std::string path = path_of(i == 0 ? "" : folders[i - 1], address);
+    const std::string path = path_of(i == 0 ? "" : meeting.folders[i - 1], address);
     const bool reached = at_path(::connect, *socket, path);
-    if (reached && is_own_user(*socket)) return socket;
-    if (reached || errno == EACCES) reason = "the two engines run as different users";
+    if (reached && is_known_user(*socket, meeting.users)) return socket;
+    if (reached || errno == EACCES) reason = other_user;
   }
   return fail(Error{ErrorCode::not_found, reason});
 }
@@ -111,15 +118,17 @@ std::vector<int> receive_with_fds(const UniqueFd& socket, std::span<std::byte> b
 
 }  // namespace
 
-Result<Acceptor> Acceptor::open(const ShmAddress& address, std::span<const std::string> folders) {
-  Acceptor acceptor(address);
+Result<Acceptor> Acceptor::open(const ShmAddress& address, Meeting meeting) {
+  const auto [folders, users] = meeting;
+  Acceptor acceptor(address, users);
   for (std::size_t i = 0; i <= folders.size(); ++i) {
     RAILIO_TRY_GET(listener, make_socket());
     const std::string path = path_of(i == 0 ? "" : folders[i - 1], address);
-    // The file takes its mode from the socket, so it is never open to others.
+    // The file takes its mode from the socket, so it is never open to others by accident.
     fchmod(listener.get(), S_IRUSR | S_IWUSR);
     if (!at_path(bind, listener, path)) continue;
     if (i > 0) acceptor.files_.push_back(path);
+    if (i > 0 && !users.empty()) fchmodat(AT_FDCWD, path.c_str(), DEFFILEMODE, AT_SYMLINK_NOFOLLOW);
     if (listen(listener.get(), listen_backlog) == 0)
       acceptor.listeners_.push_back(std::move(listener));
   }
@@ -131,12 +140,16 @@ Acceptor::~Acceptor() {
 }
 
 Result<Connection> Acceptor::accept() {
+  bool has_refused = false;
   for (const UniqueFd& listener : listeners_) {
     for (int i = 0; i <= listen_backlog; ++i) {
       UniqueFd socket(
           [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
       if (!socket) break;
-      if (!is_own_user(socket)) continue;
+      if (!is_known_user(socket, users_)) {
+        has_refused = true;
+        continue;
+      }
       decltype(ShmAddress::password) password{};
       UniqueFd memory([&] {
         const auto taken = receive_with_fds(socket, std::as_writable_bytes(std::span(password)), 1);
@@ -146,16 +159,16 @@ Result<Connection> Acceptor::accept() {
         return Connection{std::move(socket), std::move(memory)};
     }
   }
+  if (has_refused) return fail(Error{ErrorCode::not_found, other_user});
   return fail(
       ErrorCode::device,
       "the peer's memory descriptor did not arrive; check this process's limit on open files");
 }
 
-Result<Connection> connect(const ShmAddress& address, std::span<const std::string> folders,
-                           UniqueFd memory) {
-  Result<UniqueFd> socket = connect_socket(address, folders);
+Result<Connection> connect(const ShmAddress& address, Meeting meeting, UniqueFd memory) {
+  Result<UniqueFd> socket = connect_socket(address, meeting);
   // The listening process may be killed before it removes them.
-  for (const std::string& folder : folders) unlink(path_of(folder, address).c_str());
+  for (const std::string& folder : meeting.folders) unlink(path_of(folder, address).c_str());
   RAILIO_TRY(socket);
   auto password = address.password;
   if (!send_with_fds(*socket, std::as_writable_bytes(std::span(password)),
@@ -173,6 +186,22 @@ Status send_descriptors(const UniqueFd& socket, std::span<const int> descriptors
 std::vector<int> take_descriptors(const UniqueFd& socket) {
   std::byte nothing{};
   return receive_with_fds(socket, {&nothing, 1}, max_descriptors);
+}
+
+Result<std::vector<uid_t>> find_users(std::span<const std::string> names) {
+  std::vector<uid_t> users;
+  for (const std::string& name : names) {
+    passwd entry{};
+    passwd* found = nullptr;
+    std::array<char, 16 << 10> text;
+    getpwnam_r(name.c_str(), &entry, text.data(), text.size(), &found);
+    const char* const end = name.data() + name.size();
+    if (found == nullptr &&
+        std::from_chars(name.data(), end, entry.pw_uid) != std::from_chars_result{end, {}})
+      return fail(ErrorCode::invalid_argument, "option shm_users: there is no user '{:.64}'", name);
+    users.push_back(entry.pw_uid);
+  }
+  return users;
 }
 
 Status check_folder(const std::string& folder) {

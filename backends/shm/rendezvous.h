@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <array>
 #include <span>
 #include <string>
@@ -21,7 +23,14 @@ struct ShmAddress {
   std::array<std::uint64_t, 2> password{};
 };
 
-/// A socket between two processes of one user, and the memory that they share.
+/// Where an engine may meet another, and whom.
+struct Meeting {
+  std::span<const std::string> folders;
+  /// Besides its own.
+  std::span<const uid_t> users{};
+};
+
+/// A socket between two processes, and the memory that they share.
 struct Connection {
   detail::UniqueFd socket;
   detail::UniqueFd memory;
@@ -31,7 +40,7 @@ struct Connection {
 class Acceptor {
  public:
   /// Skips folders that it cannot use.
-  static Result<Acceptor> open(const ShmAddress& address, std::span<const std::string> folders);
+  static Result<Acceptor> open(const ShmAddress& address, Meeting meeting);
   Acceptor(Acceptor&&) noexcept = default;
   ~Acceptor();
 
@@ -39,21 +48,24 @@ class Acceptor {
   Result<Connection> accept();
 
  private:
-  explicit Acceptor(const ShmAddress& address) : address_(address) {}
+  Acceptor(const ShmAddress& address, std::span<const uid_t> users)
+      : address_(address), users_(users) {}
 
   ShmAddress address_;
+  std::span<const uid_t> users_;
   std::vector<detail::UniqueFd> listeners_;
   std::vector<std::string> files_;
 };
 
 /// Sends `memory` to the Acceptor. The error is `not_found` if it is out of reach. Never waits.
-Result<Connection> connect(const ShmAddress& address, std::span<const std::string> folders,
-                           detail::UniqueFd memory);
+Result<Connection> connect(const ShmAddress& address, Meeting meeting, detail::UniqueFd memory);
 
 /// These pass up to 64 descriptors over a Connection's socket. Neither waits.
 Status send_descriptors(const detail::UniqueFd& socket, std::span<const int> descriptors);
 std::vector<int> take_descriptors(const detail::UniqueFd& socket);
 
+/// The option `shm_users`, as numbers.
+Result<std::vector<uid_t>> find_users(std::span<const std::string> names);
 /// An error if a socket's path in this folder would be too long.
 Status check_folder(const std::string& folder);
 /// Removes the socket files of processes that were killed while they listened.

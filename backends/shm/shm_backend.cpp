@@ -64,12 +64,11 @@ Result<std::shared_ptr<std::byte>> map_memory(const UniqueFd& memory, std::size_
 /// wake-ups.
 class ShmLane final : public SharedLane {
  public:
-  ShmLane(std::size_t size, std::span<const std::string> folders)
-      : size_(size), folders_(folders) {}
+  ShmLane(std::size_t size, Meeting meeting) : size_(size), meeting_(meeting) {}
 
   Status listen(const ShmAddress& address) {
     detail::append_bytes(address_, address);
-    return Acceptor::open(address, folders_).map([this](Acceptor acceptor) {
+    return Acceptor::open(address, meeting_).map([this](Acceptor acceptor) {
       acceptor_.emplace(std::move(acceptor));
     });
   }
@@ -118,11 +117,11 @@ class ShmLane final : public SharedLane {
     }
     std::memcpy(&address, peer_address.data(), sizeof address);
     return make_memory(size_).and_then(
-        [&](UniqueFd memory) { return shm::connect(address, folders_, std::move(memory)); });
+        [&](UniqueFd memory) { return shm::connect(address, meeting_, std::move(memory)); });
   }
 
   const std::size_t size_;
-  const std::span<const std::string> folders_;
+  const Meeting meeting_;
   Bytes address_;
   std::optional<Acceptor> acceptor_;
   std::shared_ptr<UniqueFd> socket_;
@@ -144,7 +143,8 @@ Bytes describe_namespace() {
 
 class ShmBackend final : public Backend {
  public:
-  explicit ShmBackend(const BackendContext& context) : context_(context) {}
+  ShmBackend(const BackendContext& context, std::vector<uid_t> users)
+      : context_(context), users_(std::move(users)) {}
 
   Path path() const override { return Path::packed; }
   bool shares_memory() const override { return true; }
@@ -158,7 +158,7 @@ class ShmBackend final : public Backend {
   Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) override {
     std::span<const std::string> folders = *context_.options.shm_dirs;
     if (!namespace_.empty() && spec.peer_description == namespace_) folders = {};
-    auto lane = std::make_unique<ShmLane>(spec.shared_bytes, folders);
+    auto lane = std::make_unique<ShmLane>(spec.shared_bytes, Meeting{folders, users_});
     if (!spec.initiator) return lane;
     const auto& random = context_.random;
     RAILIO_TRY(lane->listen({.name = {random(), random()}, .password = {random(), random()}}));
@@ -167,6 +167,7 @@ class ShmBackend final : public Backend {
 
  private:
   const BackendContext& context_;
+  const std::vector<uid_t> users_;
   const Bytes namespace_ = describe_namespace();
 };
 
@@ -178,7 +179,8 @@ BackendFactory backend_factory() {
               RAILIO_TRY(check_folder(folder));
               remove_stale_sockets(folder);
             }
-            return std::make_unique<ShmBackend>(context);
+            RAILIO_TRY_GET(users, find_users(*context.options.shm_users));
+            return std::make_unique<ShmBackend>(context, std::move(users));
           }};
 }
 

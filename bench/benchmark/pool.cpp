@@ -65,16 +65,20 @@ Pool::Pool(const Workload& workload, End end)
     device_ =
         static_cast<int>((end == End::local ? workload.device : workload.remote_device) % devices);
     memory_ = must(gpu_->allocate(device_, bytes));
-  } else {
+  } else if (!workload.allocated) {
     memory_ = workload.offload ? must(must(load_gpu_runtime())->allocate_pinned(0, bytes))
                                : allocate_host(bytes);
   }
-  const bool is_source = end == workload.source();
-  if (!is_source) {
+  if (end != workload.source()) {
     source_pages_ = workload.page_list(workload.source());
     destination_pages_ = workload.page_list(end);
   }
-  if (!is_source && !workload.gpu) return;
+  if (!workload.allocated) fill();
+}
+
+void Pool::fill() {
+  const bool is_source = end_ == workload_.source();
+  if (!is_source && !workload_.gpu && !workload_.allocated) return;
   edit_regions([&](std::uint64_t number, std::span<std::byte> region) -> Fault {
     if (is_source) {
       write_pattern(region, number * region_bytes_, workload_.seed);
@@ -86,6 +90,7 @@ Pool::Pool(const Workload& workload, End end)
 }
 
 std::byte* Pool::region(std::uint64_t number) const {
+  if (workload_.allocated) return allocations_[number].get();
   return static_cast<std::byte*>(memory_.get()) + number * region_bytes_;
 }
 
@@ -115,16 +120,19 @@ Pool::Fault Pool::edit_regions(Edit edit) {
   return fault;
 }
 
-std::vector<Region> Pool::register_with(const IOEngine& engine, const std::string& prefix) const {
+std::vector<Region> Pool::register_with(const IOEngine& engine, const std::string& prefix) {
   std::vector<Region> regions;
   regions.reserve(workload_.regions);
   for (std::uint64_t number = 0; number < workload_.regions; ++number) {
-    regions.push_back(
-        must(engine.register_address(region(number), region_bytes_,
-                                     {.name = prefix.empty() ? "" : prefix + std::to_string(number),
-                                      .access = prefix.empty() ? Access::local : Access::write,
-                                      .owner = memory_})));
+    const RegionOptions options{.name = prefix.empty() ? "" : prefix + std::to_string(number),
+                                .access = prefix.empty() ? Access::local : Access::write,
+                                .owner = memory_};
+    regions.push_back(must(workload_.allocated
+                               ? engine.allocate(region_bytes_, options)
+                               : engine.register_address(region(number), region_bytes_, options)));
+    if (workload_.allocated) allocations_.push_back(regions.back().buffer());
   }
+  if (workload_.allocated) fill();
   return regions;
 }
 

@@ -20,7 +20,8 @@ class Pool {
   Pool(const Workload& workload, End end);
 
   /// Named `prefix` and a number, or unnamed if `prefix` is empty. Each keeps the memory alive.
-  std::vector<Region> register_with(const IOEngine& engine, const std::string& prefix) const;
+  /// It is called once, and allocated memory exists only from then on.
+  std::vector<Region> register_with(const IOEngine& engine, const std::string& prefix);
 
   /// For the destination: checks every byte, those between the pages too, and zeroes it again.
   /// Describes a wrong one.
@@ -29,6 +30,7 @@ class Pool {
   std::uint64_t host_bytes() const { return gpu_ ? 0 : workload_.regions * region_bytes_; }
 
  private:
+  void fill();
   std::byte* region(std::uint64_t number) const;
   /// Lets `edit` read and change each region in host memory, until it finds a fault.
   template <class Edit>
@@ -43,6 +45,7 @@ class Pool {
   std::shared_ptr<GpuRuntime> gpu_;
   int device_ = 0;
   std::shared_ptr<void> memory_;
+  std::vector<std::shared_ptr<std::byte>> allocations_;
 };
 
 /// A peer's regions, as Pool::register_with() named them.

@@ -31,6 +31,8 @@ struct Workload {
   std::uint64_t seed = 1;
   /// With `gpu`: the other end is pinned host memory of the initiator's own engine.
   bool offload = false;
+  /// Host memory from IOEngine::allocate().
+  bool allocated = false;
   /// Each write has a notification, and the target answers it with one like it.
   bool ping_pong = false;
   /// The GPU of each end, modulo the count that it sees.
@@ -45,7 +47,10 @@ struct Workload {
   Workload reverse() const;
 
   bool is_on_gpu(End end) const { return gpu && !(offload && end == End::remote); }
-  const char* memory_name() const { return offload ? "offload" : gpu ? "gpu" : "host"; }
+  const char* memory_name() const {
+    if (gpu) return offload ? "offload" : "gpu";
+    return allocated ? "allocated" : "host";
+  }
   End destination() const { return read ? End::local : End::remote; }
   End source() const { return read ? End::remote : End::local; }
   std::uint64_t row_stride(End end) const {

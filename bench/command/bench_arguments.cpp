@@ -78,8 +78,11 @@ void declare_flags(CLI::App& bench, BenchArguments& a) {
       ->excludes(listen)
       ->excludes(connect);
   bench.add_option("--op", a.op, "(write)")->check(CLI::IsMember({"read", "write", "stream"}));
-  bench.add_option("--memory", a.memory, "offload is one engine's GPU and pinned memory (host)")
-      ->check(CLI::IsMember({"host", "gpu", "offload"}));
+  bench
+      .add_option(
+          "--memory", a.memory,
+          "allocated is the engine's own; offload is one engine's GPU and pinned memory (host)")
+      ->check(CLI::IsMember({"host", "allocated", "gpu", "offload"}));
   auto* workload = bench.add_option("--workload", a.workload, "(llama70b)")
                        ->check(CLI::IsMember(Workload::names()));
   declare_sweep(bench, a.sweep);
@@ -163,7 +166,8 @@ std::vector<Point> BenchArguments::points() const {
     w = must(Workload::named(workload.empty() ? "llama70b" : workload));
   }
   w.read = op == "read";
-  w.gpu = memory != "host";
+  w.allocated = memory == "allocated";
+  w.gpu = memory != "host" && !w.allocated;
   w.offload = memory == "offload";
   w.spread = spread;
   w.ping_pong = latency;

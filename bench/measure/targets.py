@@ -35,6 +35,35 @@ def shm(build: Path) -> Iterator[Figure]:
             yield median_ratio(f"shm {op}, {workload}, to the ceiling", found, "GB/s", 0.8)
 
 
+def allocated(build: Path) -> Iterator[Figure]:
+    """Allocated pools, against two bare threads and against ordinary memory through the ring."""
+    for page in (256 << shift for shift in range(0, 13, 2)):
+        for op in "write", "read":
+            shape = f"--backend shm --page-size {page} --pages {128 * MIB // page} --transfers 1"
+            shape += f" --spread 4 --op {op} --rounds 3"
+            turns = [
+                (
+                    bench(build, f"{shape} --memory allocated"),
+                    bench(build, shape),
+                    host_ceiling(build, "one_copy", page, 128 * MIB, 512 * MIB, 3),
+                )
+                for _ in range(5)
+            ]
+            name = f"allocated {op}, {page} B"
+            if page < 4096:
+                rates = [(ours["gb_per_s"], ring["gb_per_s"]) for ours, ring, _ in turns]
+                yield median_ratio(f"{name}, to the ring", rates, "GB/s", 1)
+                continue
+            rates = [(ours["gb_per_s"], ceiling) for ours, _, ceiling in turns]
+            yield median_ratio(f"{name}, to the ceiling", rates, "GB/s", 0.85)
+            costs = [(cpu_seconds(ours), cpu_seconds(ring)) for ours, ring, _ in turns]
+            yield median_ratio(f"{name}, CPU time to the ring's", costs, "s/GB", most=0.6)
+
+
+def cpu_seconds(run: Any) -> float:
+    return float(sum(run["cpu_seconds_per_gb"].values()))
+
+
 def gpu(build: Path) -> Iterator[Figure]:
     """All but the one beside GEMMs, which needs PyTorch and so runs only from the bundle."""
     targets = Targets(build)
@@ -201,7 +230,7 @@ def cut(build: Path) -> Iterator[Figure]:
 
 TARGETS: dict[str, Callable[[Path], Iterator[Figure]]] = {
     target.__name__: target
-    for target in (shm, gpu, memory, stream, chains, packing, ring, rails, unequal, cut)
+    for target in (shm, allocated, gpu, memory, stream, chains, packing, ring, rails, unequal, cut)
 }
 VM_ARGUMENTS = {
     "chains": ["-r", "1"],

@@ -11,10 +11,10 @@ using detail::plan_pages;
 namespace {
 
 Result<Region> open_region(const CorePtr& core, void* address, std::size_t size, bool may_write,
-                           const RegionOptions& options) {
+                           const RegionOptions& options, const detail::SharedMemory& shared = {}) {
   RAILIO_TRY(core->check_not_defunct());
-  RAILIO_TRY_GET(region,
-                 core->registrar.open(static_cast<std::byte*>(address), size, may_write, options));
+  RAILIO_TRY_GET(region, core->registrar.open(static_cast<std::byte*>(address), size, may_write,
+                                              options, shared));
   const auto handle = detail::take_hold<detail::RegionHandle>(core, region);
   // A rail may have come meanwhile.
   core->enter([&] { core->late_registrar->catch_up(region); });
@@ -127,6 +127,17 @@ Result<Region> IOEngine::register_address(const void* address, std::size_t size,
 Result<Region> IOEngine::register_address(void* address, std::size_t size,
                                           const RegionOptions& options) const {
   return open_region(handle_->core, address, size, true, options);
+}
+
+Result<Region> detail::register_shared(const IOEngine& engine, const SharedMemory& memory,
+                                       const RegionOptions& options) {
+  return open_region(Handles::core(engine), memory.bytes.get(), memory.size, true, options, memory);
+}
+
+Result<Region> IOEngine::allocate(std::size_t size, const RegionOptions& options) const {
+  RAILIO_TRY(handle_->core->check_not_defunct());
+  RAILIO_TRY_GET(memory, detail::SharedMemory::allocate(size));
+  return register_shared(*this, memory, options);
 }
 
 Result<Peer> IOEngine::connect(std::string_view endpoint, std::optional<Seconds> timeout,

@@ -109,6 +109,9 @@ constexpr std::array entries = {
     Entry{"low_traffic_class", &Options::low_traffic_class, 0, 255},
     Entry{"high_service_level", &Options::high_service_level, 0, 15},
     Entry{"low_service_level", &Options::low_service_level, 0, 15},
+    Entry{"copy_threads", &Options::copy_threads, 0, 64},
+    Entry{"min_mapped_bytes", &Options::min_mapped_bytes, 1, gib* mib},
+    Entry{"shm_users", &Options::shm_users},
 };
 
 /// The value, or a description of what the text should have been.

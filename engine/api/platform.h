@@ -2,11 +2,13 @@
 
 #include "backends/builtin.h"
 #include "control/network.h"
+#include "engine/base/shared_memory.h"
 #include "engine/paths/mapped/mapping_context.h"
 
 namespace railio {
 class IOEngine;
-}
+class Region;
+}  // namespace railio
 
 namespace railio::detail {
 
@@ -32,5 +34,8 @@ struct Platform {
 Result<Platform> system_platform();
 
 Result<IOEngine> create_engine(std::string_view name, const Options& options, Platform platform);
+/// IOEngine::allocate(), for memory that has been allocated already.
+Result<Region> register_shared(const IOEngine& engine, const SharedMemory& memory,
+                               const RegionOptions& options);
 
 }  // namespace railio::detail

@@ -17,6 +17,7 @@
 #include <optional>
 
 #include "engine/base/errors.h"
+#include "engine/base/shared_memory.h"
 
 namespace railio::detail {
 namespace {
@@ -96,10 +97,11 @@ class Mappings {
   std::array<char, PATH_MAX> name_{};
 };
 
-/// Devices, and shared memory that has no name to be opened by, keep their size.
+/// Devices, our own sealed files, and shared memory that has no descriptor keep their size.
 bool can_shrink(std::string_view path) {
   if (path.starts_with("/dev/"))
     return path.starts_with("/dev/shm/") || path.starts_with("/dev/hugepages");
+  if (path.starts_with("/memfd:")) return !path.substr(7).starts_with(SharedMemory::file_name);
   return path.starts_with('/') && !path.starts_with("/SYSV") && !path.starts_with("/anon_hugepage");
 }
 
@@ -167,13 +169,23 @@ Result<std::shared_ptr<std::byte>> allocate_pages(std::size_t size) {
 namespace {
 
 Status check_count(long moved, std::size_t wanted) {
-  if (moved == static_cast<long>(wanted)) return {};
+  return moved == static_cast<long>(wanted) ? Status() : missing_page();
+}
+
+}  // namespace
+
+Status missing_page() {
   return fail(ErrorCode::device,
               "a page of a mapped file is missing; the file has shrunk, or its disk is full or has "
               "failed");
 }
 
-}  // namespace
+Status checked_copy(std::span<const iovec> from, std::span<const iovec> to) {
+  std::size_t bytes = 0;
+  for (const iovec& each : to) bytes += each.iov_len;
+  return check_count(process_vm_readv(gettid(), to.data(), to.size(), from.data(), from.size(), 0),
+                     bytes);
+}
 
 bool has_checked_copies() {
   std::byte from{};

@@ -39,9 +39,12 @@ bool has_checked_copies();
 
 /// `pages` are at most IOV_MAX, and as long together as the buffer.
 Status checked_gather(std::span<const iovec> pages, std::span<std::byte> to);
+Status checked_copy(std::span<const iovec> from, std::span<const iovec> to);
 Status checked_scatter(std::span<const std::byte> from, std::span<const iovec> pages);
 
 /// For a word that the CPU is about to change.
 Status check_present(std::byte* word);
+/// The error of those calls.
+Status missing_page();
 
 }  // namespace railio::detail

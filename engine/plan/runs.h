@@ -22,15 +22,16 @@ class Runs {
   Runs() = default;
 
   explicit Runs(const Slice& slice) : left_(slice.length) {
-    if (left_ == 0) return;
-    indices_ = slice.indices.data();
-    enter(slice.segments.data());
-    std::uint64_t row = slice.skip / segment_->size;
-    for (unsigned d = 0; d < segment_->dimensions; row /= segment_->rows[d++]) {
-      row_[d] = row % segment_->rows[d];
-      row_start_ += row_[d] * segment_->row_stride[d];
-    }
-    into_row_ = slice.skip % segment_->size;
+    if (left_ > 0) start(slice, slice.segments.data(), 0, slice.skip);
+  }
+
+  /// A part of the slice's bytes, which is not empty.
+  Runs(const Slice& slice, Range range) : left_(range.size()) {
+    const std::uint64_t position = slice.skip + range.begin;
+    const Segment& segment =
+        *std::prev(std::ranges::upper_bound(slice.segments, position, {}, &Segment::begin));
+    const std::uint64_t into = position - segment.begin;
+    start(slice, &segment, into / segment.page_bytes, into % segment.page_bytes);
   }
 
   std::uint64_t left() const { return left_; }
@@ -66,10 +67,21 @@ class Runs {
   }
 
  private:
-  void enter(const Segment* segment) {
+  void start(const Slice& slice, const Segment* segment, std::uint64_t page, std::uint64_t skip) {
+    indices_ = slice.indices.data();
+    enter(segment, page);
+    std::uint64_t row = skip / segment_->size;
+    for (unsigned d = 0; d < segment_->dimensions; row /= segment_->rows[d++]) {
+      row_[d] = row % segment_->rows[d];
+      row_start_ += row_[d] * segment_->row_stride[d];
+    }
+    into_row_ = skip % segment_->size;
+  }
+
+  void enter(const Segment* segment, std::uint64_t page = 0) {
     segment_ = segment;
-    page_ = indices_ + segment->first;
-    last_page_ = page_ + segment->count - 1;
+    page_ = indices_ + segment->first + page;
+    last_page_ = indices_ + segment->first + segment->count - 1;
     row_start_ = segment->base + *page_ * segment->stride;
   }
 

@@ -24,6 +24,8 @@ class Runtime : public Monitor {
 
   /// Runs `work` on a helper thread without the lock, and afterwards `then` with it.
   void offload(Task work, Task then = {}, Executor::Kind kind = Executor::Kind::other);
+  /// For a worker, without the lock: starts work that uses nothing of the engine, and never throws.
+  void run_beside(Task work) { executor_->post(Executor::Kind::copying, std::move(work)); }
 
   /// An error once closing has begun, or the engine has failed.
   Status check_open() const;

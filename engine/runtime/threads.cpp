@@ -103,8 +103,9 @@ class HelperThreads final : public Executor {
 
   Mutex mutex_;
   std::condition_variable_any changed_;
-  std::array<Queue, 3> queues_ RAILIO_GUARDED_BY(mutex_) = {
-      Queue{.max_running = 32}, Queue{.max_running = 4}, Queue{.max_running = 64}};
+  std::array<Queue, 4> queues_ RAILIO_GUARDED_BY(mutex_) = {
+      Queue{.max_running = 32}, Queue{.max_running = 4}, Queue{.max_running = 64},
+      Queue{.max_running = 64}};
   bool stopping_ RAILIO_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_ RAILIO_GUARDED_BY(mutex_);
   std::jthread retired_ RAILIO_GUARDED_BY(mutex_);

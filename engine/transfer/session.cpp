@@ -39,6 +39,9 @@ Status SessionState::start(SessionTable& table, std::vector<RegionPair> region_p
   TransferRegistry& registry = table.transfers_.registry;
   RAILIO_TRY(registry.runtime.check_open());
   RAILIO_TRY(to_status(table.transfers_.peer.ended()));
+  const auto class_of = [](const auto& region) {
+    return region.kind.code() * 2U + (region.is_shared ? 1U : 0U);
+  };
   for (const auto& [local, remote] : region_pairs) {
     if (local->is_closing()) return fail(local->closed_error());
     RAILIO_TRY(to_status(remote->use->closed));
@@ -47,7 +50,7 @@ Status SessionState::start(SessionTable& table, std::vector<RegionPair> region_p
     any_needs_lease |= remote->leased;
     bounds.push_back({{local->memory.size, remote->size},
                       {local->name, remote->name},
-                      local->kind.code() * 256U + remote->kind.code(),
+                      class_of(*local) << 16U | class_of(*remote),
                       {local->address(), remote->address}});
   }
   const SessionPtr self = shared_from_this();

@@ -30,7 +30,7 @@ RailSet rails_at(const topology::Costs& costs, std::uint8_t cost) {
 }  // namespace
 
 Result<RegionPtr> Registrar::open(std::byte* address, std::size_t size, bool may_write,
-                                  const RegionOptions& options) {
+                                  const RegionOptions& options, const SharedMemory& shared) {
   const auto refuse = [&](const Error& error) {
     const std::string name = options.name.substr(0, limits::name_bytes);
     return fail(
@@ -48,6 +48,9 @@ Result<RegionPtr> Registrar::open(std::byte* address, std::size_t size, bool may
     region = std::make_shared<RegionState>();
     region->name = options.name;
     region->leased = options.leased;
+    region->allocation = shared.bytes;
+    region->shared_file = shared.file;
+    region->is_shared = shared.file != nullptr;
     region->nic_atomics = options.nic_atomics;
     region->info.assign(options.info.begin(), options.info.end());
     region->memory = {address, size, options.access, true, std::nullopt};

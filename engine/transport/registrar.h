@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/base/shared_memory.h"
 #include "engine/memory/gpus.h"
 #include "engine/memory/region_table.h"
 #include "engine/transport/transport.h"
@@ -19,7 +20,7 @@ class Registrar {
 
   /// Without the engine's lock; it blocks. The region comes with one hold.
   Result<RegionPtr> open(std::byte* address, std::size_t size, bool may_write,
-                         const RegionOptions& options);
+                         const RegionOptions& options, const SharedMemory& shared = {});
   /// Likewise, for a copy of an open region's entry: ranks the transport's rails anew, and tries
   /// the nearest and `rails`.
   void extend(RegionState& region, const Transport& transport, RegionState::OnBackend& entry,

@@ -90,7 +90,8 @@ control::RegionInfo describe(const RegionState& region) {
           describe_keys(region),
           region.leased,
           region.address(),
-          region.nic_atomics};
+          region.nic_atomics,
+          region.is_shared};
 }
 
 Result<RemotePtr> read_description(const control::RegionInfo& info,
@@ -114,6 +115,7 @@ Result<RemotePtr> read_description(const control::RegionInfo& info,
   region->leased = info.leased;
   region->address = info.address;
   region->nic_atomics = info.nic_atomics;
+  region->is_shared = info.is_shared;
   region->info = info.info;
   RAILIO_TRY(read_keys(info.backends, *region));
   return region;

@@ -31,6 +31,7 @@ struct RemoteRegionState {
   /// In its owner.
   std::uint64_t address = 0;
   bool nic_atomics = false;
+  bool is_shared = false;
   Bytes info;
   /// Keys are only added to these, under the engine's lock, until it has closed and has no users.
   std::vector<OnBackend> backends;

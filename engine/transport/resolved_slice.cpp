@@ -76,7 +76,10 @@ Status ResolvedSlice::resolve(const FindMapping& find) {
     RAILIO_TRY_GET(found, find(segment.region));
     Mapping& mapping = *found;
     guards_.push_back({{found, &mapping.gate}});
-    if (mapping.in_process_source) guard(mapping.in_process_source);
+    if (mapping.in_process_source) {
+      guard(mapping.in_process_source);
+      may_vanish_ |= mapping.in_process_source->may_vanish;
+    }
     reached_by_ &= std::uint64_t{1} << mapping.gpu;
     if (!reach(segment).at_most(mapping.size)) {
       return fail(ErrorCode::invalid_argument,

@@ -1,18 +1,21 @@
 #pragma once
 
+#include "engine/memory/host_copy.h"
 #include "engine/memory/region.h"
 #include "engine/transport/chunk.h"
 #include "engine/transport/lane_driver.h"
 
 namespace railio::detail {
 
-/// A peer's region, as one of this engine's GPUs reaches it.
+/// A peer's region, as this engine's CPUs or one of its GPUs reach it.
 struct Mapping {
   std::uint64_t address = 0;
   std::uint64_t size = 0;
-  /// The engine's number for the GPU that runs its copies, and that GPU's copiers.
+  /// The engine's number for the GPU that runs its copies, and that GPU's copiers; or else the
+  /// threads that do.
   unsigned gpu = 0;
   Pool<GpuCopier>* copiers = nullptr;
+  CopyThreads* threads = nullptr;
   /// The region itself, if it is in this process. Nothing keeps such memory from being freed, so
   /// each copy passes that region's gate too.
   RegionPtr in_process_source;
@@ -22,7 +25,7 @@ struct Mapping {
 
   Gate gate;
   /// Dropped on a helper thread, once the gate is drained.
-  std::unique_ptr<GpuMapping> hold;
+  std::shared_ptr<void> hold;
 };
 
 using MappingPtr = std::shared_ptr<Mapping>;

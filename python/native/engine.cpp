@@ -42,6 +42,18 @@ Held<Region> register_memory(const Engine& engine, nb::handle address, nb::handl
   raise(region.error());
 }
 
+Held<Region> allocate(const Engine& engine, nb::handle size, std::string name, std::uint8_t access,
+                      bool leased, nb::handle info, std::vector<std::string> backends) {
+  const std::size_t bytes = number_of(size, "size");
+  const BytesOf geometry(info, "info");
+  const RegionOptions options{.name = std::move(name),
+                              .access = Access{access},
+                              .leased = leased,
+                              .info = geometry.bytes(),
+                              .backends = std::move(backends)};
+  return Held<Region>(unwrap(without_gil([&] { return engine->allocate(bytes, options); })));
+}
+
 /// From the tuple that railio._engine makes. Owns the lists that Scope points to.
 class ScopeOf {
  public:
@@ -151,6 +163,7 @@ void bind_engine(nb::module_& module) {
       .def("has_workers", [](Self self) { return *self->options().workers > 0; })
       .def("register", register_memory, any, any, typed, typed, typed, any, typed, typed, typed,
            any)
+      .def("allocate", allocate, any, typed, typed, typed, any, typed)
       .def(
           "connect",
           [](Self self, std::string_view endpoint, Timeout timeout, bool retry) {

@@ -16,7 +16,7 @@ from ._how import Bytes, How, Integers, Pages, native_after, seconds, text
 from ._lease import Lease, Scope
 from ._memory import Memory, memory_of
 from ._peer import Peer, RemoteRegion
-from ._region import ACCESSES, Access, Region
+from ._region import ACCESSES, Access, Region, access_number
 from ._session import Session
 from ._submit import Submitter
 
@@ -139,6 +139,24 @@ class IOEngine:
         """
         memory = Memory(address, size, True, owner)
         return self._register(memory, name, access, leased, info, nic_atomics, backends)
+
+    def allocate(
+        self,
+        size: int,
+        name: str | None = None,
+        access: Access = "write",
+        leased: bool = False,
+        info: Bytes = b"",
+        *,
+        backends: str | Iterable[str] | None = None,
+    ) -> Region:
+        """A region of zeroed host memory, which peers on this host copy from directly.
+
+        Its bytes are `Region.buffer`. The other arguments are those of `register`.
+        """
+        terms = text(name or "", "a region's name"), access_number(access), bool(leased), info
+        names = [] if backends is None else backend_names(backends)
+        return Region(self, self._native.allocate(size, *terms, names))
 
     @overload
     def connect(
@@ -404,13 +422,11 @@ class IOEngine:
     ) -> Region:
         if access is None:
             access = "write" if memory.writable else "read"
-        if access not in ACCESSES:
-            raise invalid(f"access is 'write', 'read' or 'local', not {access!r}")
         native = self._native.register(
             memory.address,
             memory.size,
             text(name or "", "a region's name"),
-            ACCESSES.index(access),
+            access_number(access),
             bool(leased),
             info,
             bool(nic_atomics),

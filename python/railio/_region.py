@@ -4,11 +4,18 @@ from typing import Literal
 
 from . import _native
 from ._completion import Completion, wait_if
+from ._errors import invalid
 from ._owner import Owner
 
 Access = Literal["local", "read", "write"]
 # By their native numbers.
 ACCESSES: tuple[Access, ...] = ("local", "read", "write")
+
+
+def access_number(access: Access) -> int:
+    if access not in ACCESSES:
+        raise invalid(f"access is 'write', 'read' or 'local', not {access!r}")
+    return ACCESSES.index(access)
 
 
 class Region:
@@ -32,6 +39,15 @@ class Region:
     def address(self) -> int:
         """Of offset 0."""
         return self._native.address()
+
+    @property
+    def buffer(self) -> memoryview:
+        """The bytes of a region from `IOEngine.allocate`, writable.
+
+        The view, and any array over it, stays valid after the region has closed. It does not keep
+        the region open.
+        """
+        return memoryview(self._native.allocation())
 
     @property
     def size(self) -> int:

@@ -216,9 +216,11 @@ TEST_CASE("close gives everything back, and handles outlive it safely", "[confor
   Bed bed;
   // Libraries may keep something from their first use.
   Pairing(bed, {.bytes = 64}).session.alive();
-  const std::size_t descriptors = open_descriptors();
+  std::size_t descriptors = open_descriptors();
   const std::size_t threads = running_threads();
   const Pairing p(bed, {.initiator = {.workers = 2, .fence_timeout = patience}});
+  // The two buffers keep their files, so that they can be registered again.
+  descriptors += setting().allocated ? 2 : 0;
   const Transfer transfer = must(p.session.write(0, 0, 1 << 20));
   std::jthread poller([&] { p.initiator.poll(forever); });
   std::jthread other_closer([&] { p.initiator.close(); });

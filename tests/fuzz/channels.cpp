@@ -84,7 +84,7 @@ bool carry(ByteView bytes, MakeDriver make_driver) {
   detail::ChannelDriverReport report;
   const auto driver =
       make_driver(std::move(lane), detail::Relay::resume(rings, 0).value(),
-                  detail::ChannelDriverSetting{{2048, 4096, {}, {}}, counters, report, {}});
+                  detail::ChannelDriverSetting{{{2048, 2048, 4096}}, counters, report, {}});
   detail::Producer producer(rings);
   detail::Consumer consumer(rings);
   const Bytes message(700);

@@ -21,7 +21,8 @@ struct Writer {
         engine(bed.engine(Bed::Role::initiator, options)),
         region(memory.register_with(engine)),
         session(must(engine.session(region, must(engine.attach(descriptor))))) {
-    CHECK((session.path() == Path::mapped) == (setting().on_gpu && bed.backend() == "shm"));
+    CHECK((session.path() == Path::mapped) ==
+          (usual_kind() != Kind::host && bed.backend() == "shm"));
   }
 
   /// Returns when the first has ended, and the last is far from it.

@@ -31,7 +31,10 @@ class OtherProcess {
         std::filesystem::read_symlink("/proc/self/exe").replace_filename("railio-test-peer");
     words.insert(words.begin(),
                  {program, bed.backend(), nics != nullptr && bed.backend() == "rdma" ? nics : "",
-                  setting().packing ? "true" : "auto", setting().on_gpu ? setting().gpu : "host"});
+                  setting().packing ? "true" : "auto",
+                  setting().on_gpu      ? setting().gpu
+                  : setting().allocated ? "allocated"
+                                        : "host"});
     std::vector<char*> arguments(words.size() + 1);
     std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
     std::array<int, 2> ends{};

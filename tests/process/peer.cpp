@@ -1,6 +1,6 @@
 // The other process of the tests in this folder. It ends when its standard input does.
 //
-//   railio-test-peer BACKEND NICS PACKING host|cuda|hip|real ...
+//   railio-test-peer BACKEND NICS PACKING host|allocated|cuda|hip|real ...
 //     own PORT               serves a region "pool", and prints its descriptor
 //     write ENDPOINT TOKEN   writes to "pool" until that fails, and says how
 //     echo ENDPOINT          opens the channel "echo", and sends back what comes
@@ -35,6 +35,12 @@ void write_until_refused(const IOEngine& engine, const Region& region, const std
   say(std::string(to_string(status.error().code)));
 }
 
+Region allocate_pool(const IOEngine& engine) {
+  const Region region = must(engine.allocate(4 << 20, {.name = "pool"}));
+  std::fill_n(region.data(), region.size(), std::byte{0x55});
+  return region;
+}
+
 /// With no `gpu`, in host memory.
 Region make_pool(const IOEngine& engine, const std::shared_ptr<GpuRuntime>& gpu) {
   const auto bytes = std::make_shared<Bytes>(4 << 20, std::byte{0x55});
@@ -52,9 +58,10 @@ void run(std::vector<std::string> words) {
   std::optional<test::StandInGpu> stand_in;
   std::shared_ptr<GpuRuntime> gpu;
   detail::Platform platform = must(detail::system_platform());
-  if (const std::string& memory = words.at(3); memory == "real") {
+  const std::string memory = words.at(3);
+  if (memory == "real") {
     gpu = must(load_gpu_runtime());
-  } else if (memory != "host") {
+  } else if (memory != "host" && memory != "allocated") {
     gpu = stand_in.emplace(test::StandInGpu::Traits{memory}).runtime();
     platform.gpu_runtimes = [gpu] { return std::vector{gpu}; };
   }
@@ -62,7 +69,7 @@ void run(std::vector<std::string> words) {
   const bool owns = words.at(2) == "own";
   if (owns) must(options.set("port", words.at(3)));
   const IOEngine engine = must(detail::create_engine("other", options, std::move(platform)));
-  const Region region = make_pool(engine, gpu);
+  const Region region = memory == "allocated" ? allocate_pool(engine) : make_pool(engine, gpu);
   if (owns) {
     std::string hex;
     for (const std::byte byte : region.descriptor())

@@ -141,6 +141,12 @@ def test_verdicts(test, unit, figures, missed):
     assert misses(Contest("tcp", test, "", 256, unit, samples)) == missed
 
 
+def test_an_allocated_pool_has_to_double_each_peer_from_64_kib():
+    samples = {"railio": [1.1], "railio_allocated": [1.9], "ucx": [1], "nixl": [0.5]}
+    found = [misses(Contest("same-host", "read", "", n, "GB/s", samples)) for n in (4096, 65536)]
+    assert found == [[], ["railio_allocated under twice ucx"]]
+
+
 def test_equal_links_have_the_higher_target():
     samples = {"railio": [0.88], "ceiling": [1]}
     found = [misses(Contest(p, "read", "", 1, "GB/s", samples)) for p in ("links", "unequal-links")]

@@ -72,8 +72,9 @@ class Host final : public rdma::Verbs {
     const auto guard = lock();
     const std::vector<ibv_device*> devices = present();
     *count = state_.injected("get_device_list") != 0 ? 0 : static_cast<int>(devices.size());
-    return std::ranges::copy_backward(devices, new ibv_device*[devices.size()] + devices.size())
-        .out;
+    auto* const list = new ibv_device*[devices.size()];
+    std::ranges::copy(devices, list);
+    return list;
   }
 
   void free_device_list(ibv_device** list) override { delete[] list; }

@@ -50,6 +50,7 @@ void Buffer::write(ByteView bytes) const {
 
 Region Buffer::register_with(const IOEngine& engine, RegionOptions options) const {
   if (!options.owner) options.owner = allocation_;
+  if (shared_.bytes) return must(register_shared(engine, shared_, options));
   return must(engine.register_address(data(), size_, options));
 }
 
@@ -107,6 +108,7 @@ Result<IOEngine> Bed::try_engine(Role role, Options options,
   // Pinning takes long in the VM.
   if (!options.slots.given()) options.slots = 8;
   if (!options.packing.given() && setting().packing) options.packing = true;
+  if (!options.min_mapped_bytes.given() && setting().allocated) options.min_mapped_bytes = 1;
   // Many tests provoke errors on purpose.
   if (!options.log_level.given()) options.log_level = LogLevel::off;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets these
@@ -118,6 +120,7 @@ Result<IOEngine> Bed::try_engine(Role role, Options options,
 
 Buffer Bed::buffer(std::size_t size, Kind kind) {
   if (kind == Kind::host) return {size, ++buffers_};
+  if (kind == Kind::allocated) return {must(detail::SharedMemory::allocate(size)), ++buffers_};
   constexpr std::size_t lead = Buffer::usual_lead;
   if (kind == Kind::pinned) {
     return {must(gpu_->allocate_pinned(0, lead + size)), lead, size, ++buffers_, nullptr, 0};

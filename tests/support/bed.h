@@ -10,9 +10,12 @@
 
 namespace railio::test {
 
-enum class Kind : std::uint8_t { host, gpu, second_gpu, pinned, virtual_gpu };
+enum class Kind : std::uint8_t { host, allocated, gpu, second_gpu, pinned, virtual_gpu };
 
-inline Kind usual_kind() { return setting().on_gpu ? Kind::gpu : Kind::host; }
+inline Kind usual_kind() {
+  if (setting().on_gpu) return Kind::gpu;
+  return setting().allocated ? Kind::allocated : Kind::host;
+}
 
 /// Memory of either kind, filled from a seed. It starts at an odd address inside its allocation.
 class Buffer {
@@ -24,6 +27,10 @@ class Buffer {
   /// In an allocation that is given, and may hold others.
   Buffer(std::shared_ptr<void> allocation, std::size_t lead, std::size_t size, std::uint64_t seed,
          std::shared_ptr<GpuRuntime> gpu, int device);
+  Buffer(detail::SharedMemory memory, std::uint64_t seed)
+      : Buffer(memory.bytes, 0, memory.size, seed, nullptr, 0) {
+    shared_ = std::move(memory);
+  }
 
   void* data() const { return data_; }
   std::size_t size() const { return size_; }
@@ -38,6 +45,7 @@ class Buffer {
   std::size_t size_;
   std::shared_ptr<void> allocation_;
   std::byte* data_;
+  detail::SharedMemory shared_;
 };
 
 /// What engines under test run on: a backend, its devices, and a GPU. When it ends, it checks that

@@ -84,6 +84,8 @@ struct Setting {
   bool packing = false;
   /// Whether memory is on the GPU, unless a test says which kind.
   bool on_gpu = false;
+  /// Host memory is such as IOEngine::allocate() gives.
+  bool allocated = false;
 };
 Setting& setting();
 

@@ -45,6 +45,7 @@ int run(int argc, char** argv) {
       railio::test::setting().packing = std::string_view(argv[++i]) == "packed";
     } else if (flag == "--memory") {
       railio::test::setting().on_gpu = std::string_view(argv[++i]) == "gpu";
+      railio::test::setting().allocated = std::string_view(argv[i]) == "allocated";
     } else if (flag != "--needs") {
       rest.push_back(argv[i]);
     } else if (const std::string found = look_for(argv[++i]); found != "ok") {

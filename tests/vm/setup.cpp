@@ -1,6 +1,7 @@
 // Set-ups that break other engines, on Soft-RoCE, with no options but the lists of NICs.
 #include <sys/mman.h>
 
+#include "engine/base/host_memory.h"
 #include "tests/vm/guest.h"
 
 namespace railio::test {
@@ -43,15 +44,26 @@ TEST_CASE("a rail that has only IPv6", "[vm]") {
   await_rails();
 }
 
+TEST_CASE("allocated memory takes reserved huge pages while there are enough", "[vm]") {
+  constexpr std::size_t bytes = (8 << 20) + 1;
+  const Change pages("echo 7 >/proc/sys/vm/nr_hugepages", "echo 0 >/proc/sys/vm/nr_hugepages");
+  Bed bed(GENERATE("shm", "rdma"));
+  Pairing p(bed, {.bytes = bytes, .kinds = {{Kind::allocated, Kind::allocated}}});
+  CHECK(detail::page_bytes_at(p.local[0].data()) == 2 << 20);
+  CHECK(detail::page_bytes_at(p.remote[0].data()) == 4096);
+  CHECK((p.session.path() == Path::mapped) == (bed.backend() == "shm"));
+  check_both_ways(p);
+}
+
 // libibverbs reads the variable once, so this runs in a process of its own.
 TEST_CASE("a part of a huge page registers under RDMAV_FORK_SAFE", "[vm-fork-safe]") {
-  constexpr std::size_t huge = 2 << 20;
+  constexpr std::size_t huge_page = 2 << 20;
   const Change pages("echo 2 >/proc/sys/vm/nr_hugepages", "echo 0 >/proc/sys/vm/nr_hugepages");
-  void* const start = mmap(nullptr, 2 * huge, PROT_READ | PROT_WRITE,
+  void* const start = mmap(nullptr, 2 * huge_page, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
   REQUIRE(start != MAP_FAILED);
-  const std::shared_ptr<void> unmap(start, [](void* own) { munmap(own, 2 * huge); });
-  const std::span part(static_cast<std::byte*>(start) + 5000, huge + 12345);
+  const std::shared_ptr<void> unmap(start, [](void* own) { munmap(own, 2 * huge_page); });
+  const std::span part(static_cast<std::byte*>(start) + 5000, huge_page + 12345);
   Bed bed("rdma");
   Pairing p(bed, {.bytes = part.size()});
   const Region region = must(p.target.register_memory(part));

@@ -3,8 +3,9 @@
 // `tcp`, that is for pages packed through a buffer and for pages handed to the kernel as vectors,
 // on one loopback socket. Over `ring`, one thread gathers into eight slots of 256 KiB, with
 // ordinary stores and with ones that stream past the caches, and the other scatters out of them.
+// With `one_copy`, each thread copies half of the pages straight across, in the same two ways.
 //
-//   host-ceiling tcp|ring PAGE_BYTES [ROUND_BYTES POOL_BYTES ROUNDS]
+//   host-ceiling tcp|ring|one_copy PAGE_BYTES [ROUND_BYTES POOL_BYTES ROUNDS]
 #include <arpa/inet.h>
 #include <sched.h>
 #include <sys/socket.h>
@@ -73,21 +74,39 @@ void stream(char* to, const void* from, std::size_t bytes) {
 #endif
 }
 
-void copy(Pages pages, char* frame, Way way) {
+void prefetch_ahead(Pages pages, std::size_t i) {
   constexpr std::size_t lookahead = 8;
+  const iovec& coming = pages[std::min(i + lookahead, pages.size() - 1)];
+  for (std::size_t at = 0; at < std::min<std::size_t>(coming.iov_len, 1024); at += 64)
+    __builtin_prefetch(static_cast<char*>(coming.iov_base) + at);
+}
+
+void fence() {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
+}
+
+void copy_across(Pages from, Pages to, bool streams) {
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    prefetch_ahead(from, i);
+    if (!streams) prefetch_ahead(to, i);
+    char* const page = static_cast<char*>(to[i].iov_base);
+    streams ? stream(page, from[i].iov_base, from[i].iov_len)
+            : void(std::memcpy(page, from[i].iov_base, from[i].iov_len));
+  }
+  fence();
+}
+
+void copy(Pages pages, char* frame, Way way) {
   for (std::size_t i = 0; i < pages.size(); frame += pages[i++].iov_len) {
-    const iovec& coming = pages[std::min(i + lookahead, pages.size() - 1)];
-    for (std::size_t at = 0; at < std::min<std::size_t>(coming.iov_len, 1024); at += 64) {
-      __builtin_prefetch(static_cast<char*>(coming.iov_base) + at);
-    }
+    prefetch_ahead(pages, i);
     void* page = pages[i].iov_base;
     if (way == Way::gather) std::memcpy(frame, page, pages[i].iov_len);
     if (way == Way::stream) stream(frame, page, pages[i].iov_len);
     if (way == Way::scatter) std::memcpy(page, frame, pages[i].iov_len);
   }
-#if defined(__x86_64__)
-  if (way == Way::stream) _mm_sfence();
-#endif
+  if (way == Way::stream) fence();
 }
 
 void pump(int fd, Pages pages, bool packed, bool sending) {
@@ -151,18 +170,20 @@ double time_apart(const auto& send, const auto& receive) {
   cpu_set_t others = allowed;
   if (CPU_COUNT(&allowed) > 1) CPU_CLR(core, &others);
 
-  enum class Step : std::uint8_t { starting, ready, going };
+  enum class Step : std::uint8_t { starting, ready, going, sent };
   std::atomic step = Step::starting;
   const std::jthread sender([&] {
     sched_setaffinity(0, sizeof others, &others);
     for (step = Step::ready; step != Step::going;) std::this_thread::yield();
     send();
+    step = Step::sent;
   });
   sched_setaffinity(0, sizeof own, &own);
   while (step != Step::ready) std::this_thread::yield();
   const auto start = std::chrono::steady_clock::now();
   step = Step::going;
   receive();
+  while (step != Step::sent) std::this_thread::yield();
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   sched_setaffinity(0, sizeof allowed, &allowed);
   return took.count();
@@ -205,7 +226,20 @@ void report(const std::string& medium, const Sizes& sizes) {
     std::printf("{\"cached\": %.4f, \"streamed\": %.4f}\n", cached, over_ring(Way::stream));
     return;
   }
-  require(medium == "tcp", "the medium is tcp or ring");
+  if (medium == "one_copy") {
+    const auto in_halves = [&](bool streams) {
+      return rate([&](Pages /*own*/, bool is_first) {
+        const auto half = [=](Pages all) {
+          return is_first ? all.first(all.size() / 2) : all.subspan(all.size() / 2);
+        };
+        copy_across(half(from), half(to), streams);
+      });
+    };
+    const double cached = in_halves(false);
+    std::printf("{\"cached\": %.4f, \"streamed\": %.4f}\n", cached, in_halves(true));
+    return;
+  }
+  require(medium == "tcp", "the medium is tcp, ring or one_copy");
   const std::pair sockets = connected_pair();
   const auto over_socket = [&](bool packed) {
     return rate([&](Pages pages, bool sending) {
@@ -221,7 +255,7 @@ void report(const std::string& medium, const Sizes& sizes) {
 int main(int argc, char** argv) {
   try {
     require(argc == 3 || argc == 6,
-            "usage: host-ceiling tcp|ring PAGE_BYTES [ROUND_BYTES POOL_BYTES ROUNDS]");
+            "usage: host-ceiling tcp|ring|one_copy PAGE_BYTES [ROUND_BYTES POOL_BYTES ROUNDS]");
     const auto number = [&](int word) { return std::stoul(argv[word]); };
     report(argv[1],
            argc == 3 ? Sizes{number(2)} : Sizes{number(2), number(3), number(4), number(5)});

@@ -19,7 +19,7 @@ from workloads import WORKLOADS
 from .contests import MIB, Contest, ContestRunner
 from .links import linked_hosts
 from .pair import CannotRun
-from .settings import LAYER, PATHS
+from .settings import ALLOCATED, LAYER, PATHS
 from .verdicts import PEERS, misses, table
 
 SIZES = [256 << shift for shift in range(0, 13, 2)]
@@ -87,7 +87,7 @@ def save(given: argparse.Namespace, contests: list[Contest], absent: dict[str, s
 
 def main() -> int:
     given = parse_arguments()
-    engines = {"railio", LAYER, *(given.engines or PEERS)}
+    engines = {"railio", LAYER, ALLOCATED, *(given.engines or PEERS)}
     workloads = [each for each in WORKLOADS if each.name in given.workloads]
     contests: list[Contest] = []
     absent = {}

@@ -17,7 +17,7 @@ import baselines
 from workloads import Shape
 
 from .pair import CannotRun, Pair
-from .settings import EngineConfig, Path, for_latency
+from .settings import ALLOCATED, EngineConfig, Path, for_latency
 
 MIB = 1 << 20
 Measure = Callable[[], float]
@@ -201,6 +201,7 @@ class ContestRunner:
 
         # Each sample takes two new processes, so only an engine's first setting is tried.
         firsts = {config.engine: config for config in reversed(self.path.configs)}
+        firsts.pop(ALLOCATED, None)
         return self._run_contest(
             Contest(self.path.name, "first transfer", shape.name, shape.piece, "ms"),
             [(config, partial(milliseconds, config)) for config in reversed(firsts.values())],

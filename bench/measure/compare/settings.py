@@ -8,6 +8,8 @@ from typing import Any
 
 # railio, driven by the same calls as NIXL.
 LAYER = "railio_nixl"
+# railio, on a pool from `allocate`.
+ALLOCATED = "railio_allocated"
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ def railio_as_nixl(backend: str) -> EngineConfig:
 def for_latency(configs: list[EngineConfig]) -> list[EngineConfig]:
     """Driven by the waiting callers. Only NIXL may gain from a thread, and is tried both ways."""
     driven = [
-        railio(e.setting["backends"], workers=0) if e.engine == "railio" else e for e in configs
+        railio(e.setting["backends"], workers=0) if e.engine == "railio" else e
+        for e in configs
+        if e.engine != ALLOCATED
     ]
     return driven + [
         replace(e, label=e.label + ", no thread", setting=e.setting | {"progress_thread": False})
@@ -123,6 +127,7 @@ PATHS = [
         "shm",
         [
             railio("shm"),
+            replace(railio("shm"), engine=ALLOCATED),
             railio_as_nixl("shm"),
             *ucx_family("defaults", SAME_HOST),
             *ucx_family("64 KiB segments", SAME_HOST | {"UCX_MM_SEG_SIZE": "64k"}),

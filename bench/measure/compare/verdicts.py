@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 
 from .contests import Contest
-from .settings import LAYER
+from .settings import ALLOCATED, LAYER
 
 PEERS = ("ucx", "nixl", "mooncake")
 
@@ -30,7 +30,17 @@ def leads(contest: Contest) -> dict[str, float]:
 
 
 def misses(contest: Contest) -> list[str]:
-    return _own_misses(contest) + _layer_misses(contest)
+    return _own_misses(contest) + _layer_misses(contest) + _allocated_misses(contest)
+
+
+def _allocated_misses(contest: Contest) -> list[str]:
+    if ALLOCATED not in contest.samples or contest.piece_bytes < 65536:
+        return []
+    return [
+        f"{ALLOCATED} under twice {peer}"
+        for peer in PEERS
+        if peer in contest.samples and statistics.median(ratios(contest, ALLOCATED, peer)) < 2
+    ]
 
 
 def _layer_misses(contest: Contest) -> list[str]:

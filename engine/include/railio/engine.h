@@ -73,6 +73,8 @@ class RAILIO_API IOEngine {
     const std::span view(memory);
     return register_address(view.data(), view.size_bytes(), options);
   }
+  /// A region of zeroed host memory, which peers on this host copy from directly.
+  Result<Region> allocate(std::size_t size, const RegionOptions& options = {}) const;
 
   /// The one Peer for that incarnation. `timeout` defaults to the option `connect_timeout`.
   /// With `retry`, an attempt that is refused, or finds no such host, is made again until then.

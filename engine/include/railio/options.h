@@ -161,6 +161,13 @@ struct RAILIO_API Options {
   Option<std::optional<std::uint64_t>> high_service_level{};
   Option<std::optional<std::uint64_t>> low_service_level{};
 
+  // One host.
+  /// Threads that help the workers with copies of host memory. Unset, they follow the allowed CPUs.
+  Option<std::optional<std::uint64_t>> copy_threads{};
+  Number min_mapped_bytes = Number::defaulted(64 << 10);
+  /// Other users whose engines may share memory with this one, by name or number.
+  Option<std::vector<std::string>> shm_users{};
+
   /// Gives the option `name` from text as people type it: "64KiB", "64k", "TRUE", "250ms", "a, b".
   Status set(std::string_view name, std::string_view value);
 

@@ -50,6 +50,9 @@ class RAILIO_API Region {
  public:
   const std::string& name() const;
   std::byte* data() const;
+  /// The memory of a region from IOEngine::allocate(), or else null. That memory lasts for as long
+  /// as this or a handle of the region is held, even after close().
+  std::shared_ptr<std::byte> buffer() const;
   std::size_t size() const;
   bool on_gpu() const;
   /// Whether it asked for that, and a NIC could.

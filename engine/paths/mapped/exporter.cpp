@@ -6,7 +6,7 @@ namespace railio::detail {
 namespace {
 
 Status hand_over(const Transports& transports, const control::AskShares& ask,
-                 const std::vector<UniqueFd>& descriptors) {
+                 std::span<const UniqueFd> descriptors) {
   const auto lane =
       find_transport(transports, ask.backend).and_then([](const Transport* transport) {
         return transport->open_for_descriptors(false, {});
@@ -19,8 +19,14 @@ Status hand_over(const Transports& transports, const control::AskShares& ask,
 }
 
 /// The next batch of the allocations under a region. May block.
-Status list_shares(const Transports& transports, const Memory& memory,
+Status list_shares(const Transports& transports, const RegionState& region,
                    const control::AskShares& ask, control::Shares& answer) {
+  const Memory& memory = region.memory;
+  if (region.is_shared) {
+    answer.runtime = host_runtime;
+    answer.size = answer.bytes = memory.size;
+    return hand_over(transports, ask, {region.shared_file.get(), 1});
+  }
   if (!memory.gpu) return fail(ErrorCode::unsupported, "it is host memory of another process");
   GpuRuntime& runtime = *memory.gpu->runtime;
   RAILIO_TRY_GET(whole, runtime.allocations_under(memory.address, memory.size));
@@ -66,8 +72,6 @@ void Exporter::on(const control::RegionsMapped& answer) {
 }
 
 Result<RegionPtr> Exporter::find(std::uint64_t region) {
-  if (!*context_.runtime.options.gpu_mapping)
-    return fail(ErrorCode::unsupported, "gpu_mapping is off");
   if (is_sharing_)
     return fail(ErrorCode::exhausted, "the previous AskShares is still being answered");
   if (is_inbound_)
@@ -76,6 +80,8 @@ Result<RegionPtr> Exporter::find(std::uint64_t region) {
   const auto entry = exported_.find(region);
   if (entry == exported_.end() || !entry->second)
     return fail(ErrorCode::closed, "region {} is closed, or was not offered", region);
+  if (entry->second->kind.is_gpu() && !*context_.runtime.options.gpu_mapping)
+    return fail(ErrorCode::unsupported, "gpu_mapping is off");
   for (const Transport& transport : context_.transports) {
     if (transport.shares_memory && entry->second->backends[transport.index].registration)
       return entry->second;
@@ -94,9 +100,9 @@ void Exporter::on(const control::AskShares& ask) {
   context_.runtime.offload(
       [this, region = *found, ask, answer] {
         const bool is_open = region->gate.enter();
-        answer->status = to_wire(
-            is_open ? error_of(list_shares(context_.transports, region->memory, ask, *answer))
-                    : region->closed_error());
+        answer->status =
+            to_wire(is_open ? error_of(list_shares(context_.transports, *region, ask, *answer))
+                            : region->closed_error());
         if (is_open) region->gate.leave();
       },
       [self = shared_from_this(), answer] {

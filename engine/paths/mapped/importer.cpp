@@ -35,7 +35,8 @@ struct Importer::Attempt {
 
 void Importer::map(const std::vector<MapRequest>& requests, Mapped mapped) {
   if (closed_) return mapped(fail(*closed_));
-  if (!*runtime_.options.gpu_mapping)
+  const auto is_on_gpu = [](const MapRequest& request) { return request.local->kind.is_gpu(); };
+  if (!*runtime_.options.gpu_mapping && std::ranges::any_of(requests, is_on_gpu))
     return mapped(fail(ErrorCode::unsupported, "gpu_mapping is off"));
   if (requests.empty()) return mapped({});
   if (steps_.size() + requests.size() > max_steps || mappings_.size() >= max_mappings)
@@ -88,7 +89,9 @@ void Importer::start(const Step& step) {
   if (closed_) return step.batch->add(fail(*closed_));
   RegionState& destination = *step.request.local;
   const Result<MappingPtr> known = find(step.request.remote, destination.kind);
-  if (known && (destination.reached_by >> (*known)->gpu & 1U) != 0) return step.batch->add(known);
+  if (known &&
+      ((*known)->threads != nullptr || (destination.reached_by >> (*known)->gpu & 1U) != 0))
+    return step.batch->add(known);
   busy_ = true;
   attempt_ = std::make_shared<Attempt>(Attempt{step});
   attempt_->work.emplace(context_, step.request.local);
@@ -102,6 +105,8 @@ void Importer::ask() {
     Attempt& attempt = *attempt_;
     attempt.request = {attempt.step.request.remote, attempt.work->mapped_bytes(), 0,
                        transport.name};
+    // Its own engine hands a region over, and has no descriptor to pass.
+    if (is_own() && context_.in_process && attempt.out_of_reach.empty()) return send_request();
     const Bytes& description = peer_->introduction().backends[*offer].description;
     return offload(
         [&attempt, &transport, description] {
@@ -129,14 +134,17 @@ void Importer::on(const control::Shares& answer) {
   const RegionPtr source = handoff != 0 ? context_.in_process->close(handoff) : nullptr;
   if (!source)
     return offload([&attempt, answer] { return attempt.work->add(answer); }, &Importer::ask);
-  const auto adopt = [&attempt, source, is_own = peer_->id() == runtime_.incarnation] {
+  const auto adopt = [&attempt, source, is_own = is_own()] {
     Status adopted = attempt.work->adopt(source, is_own);
     if (adopted || !source->kind.is_gpu() || !attempt.step.request.local->kind.is_gpu())
       return adopted;
     attempt.out_of_reach = adopted.error().message;
     return Status();
   };
-  offload(adopt, &Importer::ask);
+  if (source->kind.is_gpu() || attempt.step.request.local->kind.is_gpu())
+    return offload(adopt, &Importer::ask);
+  // Host memory needs no call that could block.
+  finish(adopt().map([&] { return attempt.work->mapping(); }));
 }
 
 void Importer::offload(std::function<Status()> work, void (Importer::*next)()) {

@@ -4,28 +4,46 @@
 
 namespace railio::detail {
 
+namespace {
+
+/// A copy holds up the closing of its regions, and the transfers behind it on its lane.
+constexpr std::uint64_t host_chunk_bytes = 4 << 20;
+
+int gpus_of(const RegionPair& pair) {
+  return (pair.local->kind.is_gpu() ? 1 : 0) + (pair.remote->kind.is_gpu() ? 1 : 0);
+}
+
+}  // namespace
+
 // A GPU reaches host memory only if that is pinned, and in its own process.
-bool MappedBinding::is_mappable(const RegionPair& pair) const {
-  const int gpus = (pair.local->kind.is_gpu() ? 1 : 0) + (pair.remote->kind.is_gpu() ? 1 : 0);
-  return gpus == 2 || (gpus == 1 && peer_.id() == runtime_.incarnation);
+bool MappedBinding::is_mappable(Op op, const RegionPair& pair) const {
+  if (gpus_of(pair) == 2 || peer_.id() == runtime_.incarnation) return true;
+  return gpus_of(pair) == 0 && (op == Op::write ? pair.local->is_shared : pair.remote->is_shared);
 }
 
 bool MappedBinding::has_mappable_pairs() const {
-  return std::ranges::any_of(pairs_, [this](const RegionPair& pair) { return is_mappable(pair); });
+  return std::ranges::any_of(pairs_, [this](const RegionPair& pair) {
+    return is_mappable(Op::read, pair) || is_mappable(Op::write, pair);
+  });
 }
 
 std::optional<ChunkRule> MappedBinding::rule_for(const Job& job, const RailSpeed& /*speed*/) const {
-  const auto is_mapped = [&](const Plan::Block& block) { return carries(job.op, block.pair); };
-  if (!state_.any || std::ranges::none_of(job.plan.blocks, is_mapped)) return std::nullopt;
+  const auto maps_any = [&](bool on_gpu) {
+    return state_.any && std::ranges::any_of(job.plan.blocks, [&](const Plan::Block& block) {
+             return carries(job.op, block.pair) && (gpus_of(pairs_[block.pair]) > 0) == on_gpu;
+           });
+  };
+  const bool on_host = job.plan.bytes >= *runtime_.options.min_mapped_bytes && maps_any(false);
+  if (!on_host && !maps_any(true)) return std::nullopt;
   // A write is valid only if its source stayed open throughout, which only this engine knows. So
   // the notification is sent afterwards.
   return ChunkRule{.binding = this,
-                   .max_bytes = Slice::max_mapped_bytes,
+                   .max_bytes = on_host ? host_chunk_bytes : Slice::max_mapped_bytes,
                    .use = SliceUse::mapped,
                    .needs_claim = job.op == Op::read,
                    .carries_notification = false,
                    .is_partial = true,
-                   .load_shift = 8};
+                   .load_shift = on_host ? 2U : 8U};
 }
 
 std::string MappedBinding::remark(const RailSpeed& /*speed*/) const {
@@ -37,18 +55,21 @@ std::string MappedBinding::remark(const RailSpeed& /*speed*/) const {
 void MappedBinding::set_up(const std::function<void(const Result<bool>&)>& done) {
   if (std::exchange(state_.step, Step::under_way) == Step::under_way) return;
   const auto attempt = std::make_shared<Attempt>(Attempt{done});
-  if (!*runtime_.options.gpu_mapping) {
-    state_.obstacle = "gpu_mapping is off";
-    return finish(*attempt);
-  }
   state_.sources.resize(pairs_.size());
   state_.writes.resize(pairs_.size());
   std::map<std::tuple<bool, MemoryKind, MemoryKind>, Group> groups;
   for (std::size_t pair = 0; pair < pairs_.size(); ++pair) {
-    if (!is_mappable(pairs_[pair])) continue;
     const auto& [local, remote] = pairs_[pair];
-    if (local->memory.writable) groups[{false, local->kind, remote->kind}].push_back(pair);
-    if (remote->access == Access::write) groups[{true, local->kind, remote->kind}].push_back(pair);
+    for (const Op op : {Op::read, Op::write}) {
+      const bool is_allowed =
+          op == Op::read ? local->memory.writable : remote->access == Access::write;
+      if (!is_allowed || !is_mappable(op, pairs_[pair])) continue;
+      if (gpus_of(pairs_[pair]) > 0 && !*runtime_.options.gpu_mapping) {
+        state_.obstacle = "gpu_mapping is off";
+      } else {
+        groups[{op == Op::write, local->kind, remote->kind}].push_back(pair);
+      }
+    }
   }
   // A large cache in virtual memory has thousands of parts, and a peer that has gone is noticed
   // long before.
@@ -72,8 +93,7 @@ void MappedBinding::map_group(const std::shared_ptr<Attempt>& attempt, Op op, co
       if (op == Op::read) state_.sources[group[i]] = (*mapped)[i];
     }
     state_.any |= mapped.has_value();
-    const auto& [local, remote] = pairs_[group.front()];
-    if (!mapped) record_failure(mapped.error(), local->kind.is_gpu() && remote->kind.is_gpu());
+    if (!mapped) record_failure(mapped.error(), gpus_of(pairs_[group.front()]) != 1);
     if (--attempt->unanswered == 0) finish(*attempt);
   };
   std::vector<MapRequest> requests;
@@ -85,10 +105,10 @@ void MappedBinding::map_group(const std::shared_ptr<Attempt>& attempt, Op op, co
                  : mappings->exporter->offer(requests, answered);
 }
 
-void MappedBinding::record_failure(const Error& error, bool between_gpus) {
-  if (state_.obstacle.empty() || (between_gpus && !state_.falls_back))
+void MappedBinding::record_failure(const Error& error, bool is_fallback) {
+  if (state_.obstacle.empty() || (is_fallback && !state_.falls_back))
     state_.obstacle = error.message;
-  state_.falls_back |= between_gpus;
+  state_.falls_back |= is_fallback;
 }
 
 void MappedBinding::finish(Attempt& attempt) {
@@ -97,7 +117,7 @@ void MappedBinding::finish(Attempt& attempt) {
     state_.step = Step::over;
     if (!state_.falls_back || *runtime_.options.fallback) return done(state_.falls_back);
     done(fail(ErrorCode::unsupported,
-              "GPU memory cannot be mapped between this engine and {}: {}; fallback is off",
+              "memory cannot be mapped between this engine and {}: {}; fallback is off",
               peer_.label(), state_.obstacle));
   });
 }

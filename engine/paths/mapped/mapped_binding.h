@@ -36,7 +36,7 @@ class MappedBinding final : public PathBinding {
     /// For each pair.
     std::vector<bool> writes;
     std::vector<MappingPtr> sources;
-    /// Why some pairs are not mapped, and whether any of those has a GPU at both ends.
+    /// Why some pairs are not mapped, and whether any of those should have been.
     std::string obstacle;
     bool falls_back = false;
   };
@@ -48,9 +48,9 @@ class MappedBinding final : public PathBinding {
     TimerId timer{};
   };
 
-  bool is_mappable(const RegionPair& pair) const;
+  bool is_mappable(Op op, const RegionPair& pair) const;
   void map_group(const std::shared_ptr<Attempt>& attempt, Op op, const Group& group);
-  void record_failure(const Error& error, bool between_gpus);
+  void record_failure(const Error& error, bool is_fallback);
   void finish(Attempt& attempt);
 
   Runtime& runtime_;

@@ -59,16 +59,19 @@ Status MappedCopy::bind(ByteView layout, std::uint64_t bytes, std::uint64_t leas
 }
 
 Status MappedCopy::resolve_source(const ResolvedSlice::FindMapping& find) {
-  RAILIO_TRY(from_.resolve([&](std::uint64_t region) {
+  RAILIO_TRY(from_.resolve([&](std::uint64_t region) -> Result<MappingPtr> {
     Result<MappingPtr> found = find(region);
     if (found && first_mapping_ == nullptr) first_mapping_ = found->get();
-    return found;
+    if (!found || (*found)->threads == first_mapping_->threads) return found;
+    return fail(ErrorCode::unsupported, "a copy's sources are both on the host and on a GPU");
   }));
+  if (first_mapping_->threads != nullptr) return {};
   if (from_.is_reached_by(first_mapping_->gpu) && to_.is_reached_by(first_mapping_->gpu)) return {};
   return fail(ErrorCode::unsupported, "no one GPU reaches all the memory of the copy");
 }
 
 void MappedCopy::reset() {
+  if (on_host_) std::exchange(on_host_, nullptr)->stop();
   run_ = {};
   copier_.reset();
   from_.reset();
@@ -86,8 +89,29 @@ Status MappedCopy::start() {
   return run_.poll();
 }
 
-bool MappedCopy::run() {
+bool MappedCopy::run_on_host(Activity& activity) {
+  if (!on_host_) {
+    error_ = error_of(to_.pin().and_then([this] { return from_.pin(); }));
+    if (!error_) {
+      on_host_ = std::make_shared<HostCopy>(from_.slice, to_.slice,
+                                            from_.may_vanish() || to_.may_vanish());
+      first_mapping_->threads->help_with(on_host_);
+    }
+  }
+  if (!error_) {
+    while ((activity != Activity::worked || first_mapping_->awaits_copies) && on_host_->copy_part())
+      activity = Activity::worked;
+    if (!on_host_->has_ended()) return false;
+    error_ = error_of(on_host_->status());
+  }
+  from_.unpin();
+  to_.unpin();
+  return true;
+}
+
+bool MappedCopy::run(Activity& activity) {
   if (error_ || run_.has_ended()) return true;
+  if (first_mapping_->threads != nullptr) return run_on_host(activity);
   if (!copier_) copier_ = first_mapping_->copiers->borrow();
   if (!copier_) return false;
   error_ = error_of(run_.is_running() ? run_.poll() : start());

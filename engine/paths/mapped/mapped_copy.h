@@ -18,6 +18,11 @@ ChunkResult<> check_sources(ByteView layout, std::uint64_t lease, TargetHost& ho
 /// One chunk on the mapped path, at the owner of its destination.
 class MappedCopy {
  public:
+  MappedCopy() = default;
+  MappedCopy(const MappedCopy&) = delete;
+  MappedCopy& operator=(const MappedCopy&) = delete;
+  ~MappedCopy() { reset(); }
+
   /// A read, at its initiator.
   void bind(const Chunk& chunk);
   /// A write, at its target. An error is a malformed layout; a refusal ends the copy in error().
@@ -26,19 +31,22 @@ class MappedCopy {
   /// Waits for a copy that is still running.
   void reset();
 
-  /// Never waits. Says whether it has ended, and is called again until it has.
-  bool run();
+  /// Says whether it has ended, and is called again until it has. It never waits. Of a copy on the
+  /// host it does a part, unless this round of its lane has worked already.
+  bool run(Activity& activity);
   const std::optional<ChunkError>& error() const { return error_; }
 
  private:
   Status resolve_source(const ResolvedSlice::FindMapping& find);
   Status start();
+  bool run_on_host(Activity& activity);
 
   ResolvedSlice from_;
   ResolvedSlice to_;
   const Mapping* first_mapping_ = nullptr;
   Pool<GpuCopier>::Loan copier_;
   GpuRun run_;
+  std::shared_ptr<HostCopy> on_host_;
   std::optional<ChunkError> error_;
 };
 

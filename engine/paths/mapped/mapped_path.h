@@ -32,8 +32,8 @@ class PeerMappings final : public PeerPath {
   const bool is_inbound_;
 };
 
-/// The destination's owner copies on a GPU, from a mapping of the source. Its chunks travel as
-/// frames without a payload, on the lanes of the packed path.
+/// The destination's owner copies, on a GPU or with threads, from a mapping of the source. Its
+/// chunks travel as frames without a payload, on the lanes of the packed path.
 class MappedPath final : public DataPath {
  public:
   explicit MappedPath(MappingContext context) : context_(std::move(context)) {}

@@ -1,6 +1,6 @@
 #include "engine/paths/mapped/mapping_attempt.h"
 
-#include "engine/base/unique_fd.h"
+#include "engine/base/shared_memory.h"
 #include "engine/transport/wire.h"
 
 namespace railio::detail {
@@ -12,6 +12,19 @@ Status reach_region(const Memory::Gpu& gpu, RegionState& region) {
   Status reached = gpu.runtime->reach(gpu.device, region.memory.address, region.memory.size);
   region.gate.leave();
   return reached;
+}
+
+tl::unexpected<Error> missing_descriptor() {
+  return fail(ErrorCode::exhausted,
+              "a descriptor did not come; check this process's limit on open files");
+}
+
+Result<std::vector<UniqueFd>> take_descriptors(SharedLane* lane) {
+  if (lane == nullptr) return missing_descriptor();
+  RAILIO_TRY(lane->connect({}));
+  std::vector<UniqueFd> descriptors;
+  for (const int fd : lane->take_descriptors()) descriptors.emplace_back([fd] { return fd; });
+  return descriptors;
 }
 
 }  // namespace
@@ -28,6 +41,7 @@ Status MappingAttempt::add(const control::Shares& answer) {
   const std::unique_ptr<SharedLane> lane = std::move(descriptor_lane_);
   if (const auto refusal = error_of(answer.status)) return fail(about("its owner", *refusal));
   const std::optional<Memory::Gpu>& gpu = destination_->memory.gpu;
+  if (!gpu && answer.runtime == host_runtime) return add_host_memory(lane.get(), answer.size);
   if (!gpu || gpu->runtime->name() != answer.runtime)
     return fail(ErrorCode::unsupported, "the two regions are not of one GPU runtime");
   if (!partial_) {
@@ -42,47 +56,60 @@ Status MappingAttempt::add(const control::Shares& answer) {
 
   std::vector<UniqueFd> descriptors;
   if (std::ranges::any_of(answer.shares, [](auto& share) { return share.handle.empty(); })) {
-    RAILIO_TRY(lane->connect({}));
-    for (const int fd : lane->take_descriptors()) descriptors.emplace_back([fd] { return fd; });
+    RAILIO_TRY_GET(taken, take_descriptors(lane.get()));
+    descriptors = std::move(taken);
   }
   auto descriptor = descriptors.begin();
   for (const control::Share& share : answer.shares) {
-    if (share.handle.empty() && descriptor == descriptors.end()) {
-      return fail(ErrorCode::exhausted,
-                  "a descriptor did not come; check this process's limit on open files");
-    }
+    if (share.handle.empty() && descriptor == descriptors.end()) return missing_descriptor();
     RAILIO_TRY(
         partial_->add({share.size, share.handle, share.handle.empty() ? descriptor++->get() : -1}));
     mapped_bytes_ += share.size;
   }
   if (mapped_bytes_ < total_bytes_) return {};
-  return complete(*gpu, partial_->address() + answer.lead, answer.size);
+  return complete(gpu, partial_->address() + answer.lead, answer.size);
+}
+
+Status MappingAttempt::add_host_memory(SharedLane* lane, std::uint64_t size) {
+  RAILIO_TRY_GET(descriptors, take_descriptors(lane));
+  if (descriptors.empty()) return missing_descriptor();
+  RAILIO_TRY_GET(bytes, map_shared_memory(descriptors.front(), size));
+  RAILIO_TRY(complete(std::nullopt, bytes.get(), size));
+  mapping_->hold = std::move(bytes);
+  return {};
 }
 
 Status MappingAttempt::adopt(const RegionPtr& source, bool is_own) {
   descriptor_lane_.reset();
-  const Memory& memory = destination_->memory.gpu ? destination_->memory : source->memory;
-  // Another engine has its own numbers for the GPUs.
-  if (!memory.gpu || !context_.gpus.knows(*memory.gpu))
-    return fail(ErrorCode::unsupported, "this engine has no GPU to run the copy");
-  RAILIO_TRY(reach_region(*memory.gpu, *source));
-  RAILIO_TRY(reach_region(*memory.gpu, *destination_));
-  RAILIO_TRY(complete(*memory.gpu, source->memory.address, source->memory.size));
+  const auto& gpu = destination_->memory.gpu ? destination_->memory.gpu : source->memory.gpu;
+  if (gpu) {
+    // Another engine has its own numbers for the GPUs.
+    if (!context_.gpus.knows(*gpu))
+      return fail(ErrorCode::unsupported, "this engine has no GPU to run the copy");
+    RAILIO_TRY(reach_region(*gpu, *source));
+    RAILIO_TRY(reach_region(*gpu, *destination_));
+  }
+  RAILIO_TRY(complete(gpu, source->memory.address, source->memory.size));
   mapping_->in_process_source = source;
   mapping_->awaits_copies = !is_own && *context_.runtime.options.workers == 0;
   return {};
 }
 
-Status MappingAttempt::complete(const Memory::Gpu& gpu, const std::byte* address,
+Status MappingAttempt::complete(const std::optional<Memory::Gpu>& gpu, const std::byte* address,
                                 std::uint64_t size) {
-  RAILIO_TRY_GET(copiers, context_.gpus.copiers(gpu));
-  destination_->reached_by |= std::uint64_t{1} << gpu.number;
-  mapping_ = std::make_shared<Mapping>();
-  mapping_->address = reinterpret_cast<std::uintptr_t>(address);
-  mapping_->size = size;
-  mapping_->gpu = gpu.number;
-  mapping_->copiers = copiers;
-  mapping_->hold = std::move(partial_);
+  auto mapping = std::make_shared<Mapping>();
+  mapping->address = reinterpret_cast<std::uintptr_t>(address);
+  mapping->size = size;
+  if (gpu) {
+    RAILIO_TRY_GET(copiers, context_.gpus.copiers(*gpu));
+    destination_->reached_by |= std::uint64_t{1} << gpu->number;
+    mapping->gpu = gpu->number;
+    mapping->copiers = copiers;
+    mapping->hold = std::move(partial_);
+  } else {
+    mapping->threads = context_.copy_threads.get();
+  }
+  mapping_ = std::move(mapping);
   return {};
 }
 

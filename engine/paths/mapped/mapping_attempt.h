@@ -26,7 +26,10 @@ class MappingAttempt {
   const std::shared_ptr<Mapping>& mapping() const { return mapping_; }
 
  private:
-  Status complete(const Memory::Gpu& gpu, const std::byte* address, std::uint64_t size);
+  Status add_host_memory(SharedLane* lane, std::uint64_t size);
+  /// With no GPU, threads run its copies.
+  Status complete(const std::optional<Memory::Gpu>& gpu, const std::byte* address,
+                  std::uint64_t size);
 
   const MappingContext& context_;
   const RegionPtr destination_;

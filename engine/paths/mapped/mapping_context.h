@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/memory/gpus.h"
+#include "engine/memory/host_copy.h"
 #include "engine/memory/region.h"
 #include "engine/memory/region_table.h"
 #include "engine/transport/transport.h"
@@ -44,6 +45,10 @@ struct MappingContext {
   Gpus& gpus;
   /// Without it, each engine is taken to be alone in its process.
   std::shared_ptr<InProcessRegistry> in_process;
+  std::shared_ptr<CopyThreads> copy_threads = std::make_shared<CopyThreads>(runtime);
 };
+
+/// In Shares::runtime, for host memory.
+inline constexpr std::string_view host_runtime = "host";
 
 }  // namespace railio::detail

@@ -18,8 +18,9 @@ struct Frame {
 
   bool is_copy() const { return header.kind == LaneHeader::Kind::copy; }
   /// At the receiver: polled until the payload is visible in its pages, or lost.
-  bool copy_in() {
-    return is_copy() ? mapped->run() : header.kind == LaneHeader::Kind::read || payload.stage_in();
+  bool copy_in(Activity& activity) {
+    return is_copy() ? mapped->run(activity)
+                     : header.kind == LaneHeader::Kind::read || payload.stage_in();
   }
 
   std::size_t head_bytes() const { return sizeof header + body.size(); }

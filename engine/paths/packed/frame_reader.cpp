@@ -116,17 +116,18 @@ Result<bool> FrameReader::receive() {
 }
 
 Status FrameReader::finish_received(Handler& handler, Activity& activity) {
-  // Every frame is polled, since that is also what starts its GPU copy.
+  // Every frame is polled, since that is also what starts its copy.
   bool blocked = false;
+  Activity copying = Activity::idle;
   for (std::uint64_t i = received_.head(); i < received_.tail(); ++i) {
-    blocked |= !received_[i]->copy_in();
+    blocked |= !received_[i]->copy_in(copying);
     if (blocked) continue;
     FramePtr frame = std::move(received_.front());
     received_.pop();
     RAILIO_TRY(handler.finish(std::move(frame)));
     activity |= Activity::worked;
   }
-  if (blocked) activity |= Activity::waiting;
+  if (blocked) activity |= std::max(copying, Activity::waiting);
   return {};
 }
 

@@ -1,6 +1,6 @@
 #include "engine/paths/packed/frame_writer.h"
 
-#include "engine/ring/non_temporal_writer.h"
+#include "engine/base/non_temporal_writer.h"
 
 namespace railio::detail {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "engine/base/store_choice.h"
 #include "engine/paths/packed/frame.h"
-#include "engine/ring/store_choice.h"
 
 namespace railio::detail {
 

@@ -77,20 +77,21 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
   }
 
   Activity frame_chunks() {
+    Activity activity = Activity::idle;
     // Each chunk is polled, since that is also what starts its copy.
     for (std::uint64_t i = framed_; i < chunks_.tail(); ++i) {
-      if (!is_copied(chunks_[i]) || i > framed_) continue;
+      if (!is_copied(chunks_[i], activity) || i > framed_) continue;
       writer_.push(make_frame(chunks_[i]));
       ++framed_;
     }
-    return framed_ < chunks_.tail() ? Activity::waiting : Activity::idle;
+    return framed_ < chunks_.tail() ? activity |= Activity::waiting : activity;
   }
 
-  static bool is_copied(Entry& entry) {
+  static bool is_copied(Entry& entry, Activity& activity) {
     if (entry.chunk.path != Path::mapped || !entry.chunk.is_read() || entry.has_data) return true;
     if (!entry.copy) entry.copy = std::make_unique<MappedCopy>();
     if (!std::exchange(entry.is_copying, true)) entry.copy->bind(entry.chunk);
-    if (!entry.copy->run()) return false;
+    if (!entry.copy->run(activity)) return false;
     entry.error = entry.copy->error();
     entry.copy->reset();
     return entry.has_data = true;

@@ -1,7 +1,7 @@
 #include "engine/paths/packed/payload.h"
 
 #include "engine/base/host_memory.h"
-#include "engine/ring/non_temporal_writer.h"
+#include "engine/base/non_temporal_writer.h"
 
 namespace railio::detail {
 namespace {

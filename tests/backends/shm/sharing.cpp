@@ -118,7 +118,7 @@ TEST_CASE("only the peer with the password is let in, and no file stays", "[shm]
     return detail::UniqueFd([] { return memfd_create("test", MFD_CLOEXEC); });
   };
   {
-    shm::Acceptor acceptor = must(shm::Acceptor::open(address, folders));
+    shm::Acceptor acceptor = must(shm::Acceptor::open(address, {folders}));
     REQUIRE(folder.files() == 1);
     CHECK(fs::directory_iterator(folder.path)->status().permissions() ==
           (fs::perms::owner_read | fs::perms::owner_write));
@@ -128,8 +128,8 @@ TEST_CASE("only the peer with the password is let in, and no file stays", "[shm]
     CHECK_OK(acceptor.accept());
   }
   CHECK(folder.files() == 0);
-  const shm::Acceptor killed_later = must(shm::Acceptor::open(address, folders));
-  CHECK_OK(shm::connect(address, folders, memory()));
+  const shm::Acceptor killed_later = must(shm::Acceptor::open(address, {folders}));
+  CHECK_OK(shm::connect(address, {folders}, memory()));
   CHECK(folder.files() == 0);
 }
 
@@ -137,7 +137,7 @@ TEST_CASE("an engine removes the sockets of dead processes, and nothing else", "
   const Folder folder;
   const std::vector folders = {folder.path};
   const auto random = control::system_random();
-  const shm::Acceptor alive = must(shm::Acceptor::open({.name = {random(), random()}}, folders));
+  const shm::Acceptor alive = must(shm::Acceptor::open({.name = {random(), random()}}, {folders}));
   const std::string dead = folder.path + "/.railio-" + std::string(32, '0');
   REQUIRE(mknod(dead.c_str(), S_IFSOCK | S_IRUSR | S_IWUSR, 0) == 0);
   std::ofstream(folder.path + "/.railio-" + std::string(32, '1')) << "no socket";

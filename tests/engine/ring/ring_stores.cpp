@@ -1,7 +1,7 @@
 #include <random>
 
-#include "engine/ring/non_temporal_writer.h"
-#include "engine/ring/store_choice.h"
+#include "engine/base/non_temporal_writer.h"
+#include "engine/base/store_choice.h"
 #include "tests/support/check.h"
 
 namespace railio::test {

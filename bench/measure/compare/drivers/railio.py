@@ -16,10 +16,13 @@ class Railio(Driver):
         options = {"peer_timeout": 86400, "nics": nic or None} | setting
         self._engine = railio.IOEngine("compare", **options)
 
-    def metadata(self) -> str:
-        self._local = [
+    def _regions(self) -> list[railio.Region]:
+        return [
             self._engine.register_address(*span, name=str(i)) for i, span in enumerate(self.spans)
         ]
+
+    def metadata(self) -> str:
+        self._local = self._regions()
         return self._engine.endpoint
 
     def connect(self, metadata: str) -> None:

@@ -50,27 +50,43 @@ class NonTemporalWriter {
     hold(bytes);
   }
 
+  /// For scattered pieces, after the last of which fence() is due. Only whole lines are streamed.
+  static void copy(std::byte* to, ByteView from) {
+    const std::size_t head =
+        std::min(-reinterpret_cast<std::uintptr_t>(to) % cache_line_bytes, from.size());
+    const std::size_t tail = (from.size() - head) % cache_line_bytes;
+    if (head > 0) std::memmove(to, from.data(), head);
+    std::byte* const end = stream_lines(to + head, from.subspan(head, from.size() - head - tail));
+    if (tail > 0) std::memmove(end, from.last(tail).data(), tail);
+  }
+
+  static void fence() {
+#if defined(__x86_64__)
+    _mm_sfence();
+#endif
+  }
+
  private:
   void hold(ByteView bytes) {
     copy_bytes(bytes, line_.data() + held_);
     held_ += bytes.size();
   }
 
+  void put_lines(ByteView lines) { next_ = stream_lines(next_, lines); }
+
+  static std::byte* stream_lines(std::byte* start, ByteView lines) {
 #if defined(__x86_64__)
-  void put_lines(ByteView lines) {
-    auto* to = reinterpret_cast<__m128i*>(next_);
+    auto* to = reinterpret_cast<__m128i*>(start);
     const auto* from = reinterpret_cast<const __m128i_u*>(lines.data());
     for (std::size_t i = 0; i < lines.size() / cache_line_bytes; ++i) {
 #pragma GCC unroll 4
       for (int part = 0; part < 4; ++part) _mm_stream_si128(to++, _mm_loadu_si128(from++));
     }
-    next_ += lines.size();
-  }
-  static void fence() { _mm_sfence(); }
 #else
-  void put_lines(ByteView lines) { next_ = copy_bytes(lines, next_); }
-  static void fence() {}
+    std::memmove(start, lines.data(), lines.size());
 #endif
+    return start + lines.size();
+  }
 
   std::byte* next_;
   /// The start of the line at `next_`. Storing part of a line would fetch it, or be slow.

@@ -9,15 +9,19 @@
 
 namespace railio::detail {
 
-/// Whether a ring is filled with ordinary stores, or with streaming (non-temporal) ones.
+/// Whether a thread copies with ordinary stores, or with streaming (non-temporal) ones.
 ///
-/// An ordinary store has to take its line back from the reader's cache. That is quick where the two
-/// cores share a cache, and halves the rate where they do not. Threads move, and a virtual machine
+/// An ordinary store has to fetch its line, from memory or from a reader's cache. That is quick
+/// where the line is near, and halves the rate where it is not. Threads move, and a virtual machine
 /// cannot see where, so each way is timed now and then.
 class StoreChoice {
  public:
   /// Smaller copies are not timed, and always go through the caches.
   static constexpr std::size_t min_bytes = 16 << 10;
+
+  /// It streams where that is `min_gain` times as fast. The default is for a ring, where streaming
+  /// also costs the reader something, which the writer cannot time.
+  explicit StoreChoice(double min_gain = 1.25) : min_gain_(min_gain) {}
 
   /// For the next copy.
   bool streams() const { return is_streaming_ != (is_trial() && copies_ >= samples); }
@@ -33,7 +37,7 @@ class StoreChoice {
     cost = std::min(cost, Seconds(end - start) / static_cast<double>(bytes));
     if (++copies_ < 2 * samples) return;
     const auto [cached, streamed] = std::exchange(cost_, {forever, forever});
-    const bool gains = cached > min_gain * streamed;
+    const bool gains = cached > min_gain_ * streamed;
     period_ = gains == is_streaming_ ? std::min(2 * period_, longest_period) : shortest_period;
     is_streaming_ = gains;
   }
@@ -45,11 +49,10 @@ class StoreChoice {
   static constexpr unsigned longest_period = 256;
   /// After this long, either thread may have slept, and woken on another core.
   static constexpr Duration long_pause = std::chrono::milliseconds(1);
-  /// Streaming also costs the reader and the memory bus something, which the writer cannot time.
-  static constexpr double min_gain = 1.25;
 
   bool is_trial() const { return copies_ < 2 * samples; }
 
+  double min_gain_;
   bool is_streaming_ = false;
   unsigned copies_ = 0;
   unsigned period_ = shortest_period;
