@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <numeric>
 
 #include "backends/rdma/errors.h"
@@ -45,19 +46,22 @@ RailKeys plan_mrs(const Device& device, std::span<std::byte> bytes,
   return {address, (span - boundaries[0] % span) % span, span, {}};
 }
 
-/// Under RDMAV_FORK_SAFE, libibverbs keeps the range from children, which the kernel refuses for a
-/// part of a huge page. The MR then covers the whole pages.
-ibv_mr* register_mr(const Device& device, std::span<std::byte> bytes, unsigned access) {
-  ibv_mr* const mr = device.verbs().register_mr(device.pd(), bytes.data(), bytes.size(), access);
-  if (mr != nullptr || errno != EINVAL) return mr;
-  const std::size_t first_page = std::max(detail::page_bytes_at(bytes.data()), page_bytes());
-  const std::size_t last_page = std::max(detail::page_bytes_at(&bytes.back()), page_bytes());
-  errno = EINVAL;
-  if (std::max(first_page, last_page) == page_bytes()) return nullptr;
-  const auto begin = reinterpret_cast<std::uintptr_t>(bytes.data());
-  const std::size_t lead = begin % first_page;
-  const std::size_t end = detail::divide_up(begin + bytes.size(), last_page) * last_page;
-  return device.verbs().register_mr(device.pd(), bytes.data() - lead, end - begin + lead, access);
+// ibv_is_fork_initialized() does not tell on a kernel that needs no such protection.
+bool keeps_memory_from_children(Verbs& verbs) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): only reads
+  return std::getenv("RDMAV_FORK_SAFE") != nullptr || std::getenv("IBV_FORK_SAFE") != nullptr ||
+         verbs.is_fork_initialized() == IBV_FORK_ENABLED;
+}
+
+/// The kernel refuses to keep a part of a huge page from children. libibverbs does not ask for what
+/// an earlier MR covers, so a huge page that `edge` cuts gets an MR first, which peers cannot use.
+void cover_huge_page(const Device& device, std::byte* edge, std::vector<OwnedMr>& covers) {
+  const std::size_t size = detail::page_bytes_at(edge);
+  if (size <= page_bytes()) return;
+  if (const std::size_t lead = reinterpret_cast<std::uintptr_t>(edge) % size; lead != 0) {
+    covers.push_back(OwnedMr(device.verbs().register_mr(device.pd(), edge - lead, size, 0),
+                             {device.destroy_queue()}));
+  }
 }
 
 /// `make` registers a range, given by its offset and length.
@@ -124,9 +128,18 @@ Result<DeviceMemory> register_by_address(const Device& device, const Memory& mem
 
 Result<DeviceMemory> register_with_flags(const Device& device, std::span<std::byte> bytes,
                                          unsigned access) {
-  return register_spans(device, bytes, {}, "ibv_reg_mr", [&](auto offset, auto length) {
-    return register_mr(device, bytes.subspan(offset, length), access);
+  std::vector<OwnedMr> covers;
+  const bool needs_covers = keeps_memory_from_children(device.verbs());
+  auto made = register_spans(device, bytes, {}, "ibv_reg_mr", [&](auto offset, auto length) {
+    if (needs_covers) {
+      for (std::byte* edge : {&bytes[offset], &bytes[offset] + length})
+        cover_huge_page(device, edge, covers);
+    }
+    return device.verbs().register_mr(device.pd(), &bytes[offset], length, access);
   });
+  // Last in the list, so that they outlast the MRs that they cover.
+  if (made) std::ranges::move(covers, std::back_inserter(made->mrs));
+  return made;
 }
 
 Result<PinnedBuffer> PinnedBuffer::create(const Device& device, std::size_t size,

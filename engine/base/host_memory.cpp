@@ -144,6 +144,14 @@ void populate_pages(std::byte* address, std::size_t size, bool for_writing) {
 
 std::size_t page_bytes_at(const void* address) {
   const auto wanted = reinterpret_cast<std::uintptr_t>(address);
+  // Reading smaps walks the page tables, so it is left to mappings that may be of hugetlbfs.
+  Mappings mappings;
+  const std::optional<MapsEntry> mapping =
+      mappings.available() ? mappings.at(wanted) : std::nullopt;
+  if (!mapping) return 0;
+  if (!mapping->path.starts_with('/') || mapping->path.starts_with("/dev/nvidia") ||
+      mapping->path.starts_with("/dev/dri/"))
+    return static_cast<std::size_t>(getpagesize());
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen("/proc/self/smaps", "re"),
                                                              std::fclose);
   std::array<char, PATH_MAX + 256> line{};
