@@ -420,13 +420,12 @@ class IOEngine:
         nic_atomics: bool,
         backends: str | Iterable[str] | None,
     ) -> Region:
-        if access is None:
-            access = "write" if memory.writable else "read"
+        usual: Access = "write" if memory.writable else "read"
         native = self._native.register(
             memory.address,
             memory.size,
             text(name or "", "a region's name"),
-            access_number(access),
+            access_number(usual if access is None else access),
             bool(leased),
             info,
             bool(nic_atomics),
