@@ -17,6 +17,8 @@ class Shape:
     remote_row_stride: int = 0
     # The transfers are in flight together, each with pages of its own.
     transfers: int = 1
+    # If it is set, each transfer is a read of one page, and only so many are in flight.
+    depth: int = 0
 
     @property
     def bytes(self) -> int:

@@ -28,7 +28,7 @@ Trial = Callable[[bool], float]
 @dataclass
 class Contest:
     path: str
-    # "write", "read", "ping-pong" or "first transfer".
+    # "write", "read", "ping-pong", "first transfer" or "small reads".
     test: str
     shape: str
     piece_bytes: int
@@ -54,6 +54,8 @@ class ContestRunner:
         if self.path.name in ("tcp", "same-host"):
             yield self._ping_pong()
             yield self._first_transfer()
+        if self.path.name == "same-host":
+            yield from self._small_reads()
 
     @contextlib.contextmanager
     def _recording_failure(self, config: EngineConfig, test: str) -> Iterator[None]:
@@ -190,6 +192,28 @@ class ContestRunner:
                 [(pair.config, partial(one_way, pair)) for pair in pairs],
                 {"railio, C++": natively},
             )
+
+    def _small_reads(self) -> Iterator[Contest]:
+        """Independent reads of 4 KiB, in us for each."""
+        count, size = 8192, 4096
+
+        def microseconds(pair: Pair, shape: Shape, apart: bool) -> float:
+            return pair.move(shape, False, apart) / count * 1e6
+
+        def natively(depth: int) -> float:
+            shape = f"--page-size {size} --pages 1 --transfers {count} --depth {depth}"
+            run = baselines.bench(self.build, f"--backend shm --op read {shape} --rounds 1")
+            return float(run["round_seconds"][0] / count * 1e6)
+
+        for depth, engines in (1, ("railio", "nixl")), (256, ("railio", "nixl", "ucx")):
+            shape = Shape(f"4 KiB, {depth} in flight", 1, size, transfers=count, depth=depth)
+            configs = [config for config in self.path.configs if config.engine in engines]
+            with self._pairs(configs, 4 * shape.bytes) as pairs:
+                yield self._run_contest(
+                    Contest(self.path.name, "small reads", shape.name, size, "us"),
+                    [(pair.config, partial(microseconds, pair, shape)) for pair in pairs],
+                    {"railio, C++": partial(natively, depth)},
+                )
 
     def _first_transfer(self) -> Contest:
         """From the peer's address in hand to the end of one page in each region."""

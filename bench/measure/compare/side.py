@@ -42,7 +42,8 @@ class Side:
         start = time.perf_counter()
         if metadata is not None:
             self._driver.connect(metadata)
-        run = self._driver.prepare(write, *sides)
+        driver = self._driver
+        run = driver.prepare_reads(*sides) if shape.depth else driver.prepare(write, *sides)
         if metadata is None:
             start = time.perf_counter()
         run()

@@ -62,6 +62,8 @@ def _own_misses(contest: Contest) -> list[str]:
         return ["nothing ran beside it"]
     if contest.test == "first transfer":
         return behind + ["over 10 ms"] * (statistics.median(contest.samples["railio"]) >= 10)
+    if contest.shape.endswith("256 in flight"):
+        return behind + ["under 3 times nixl"] * (lead.get("nixl", 3) < 3)
     if "perftest" in lead:
         level = contest.piece_bytes < 65536 or max(ratios(contest, "railio", "perftest")) >= 1
         return behind + ["below perftest in every pair"] * (not level)

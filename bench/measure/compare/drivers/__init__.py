@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import ctypes
 from collections.abc import Callable
 from typing import Any
@@ -38,6 +39,26 @@ class Driver:
     def prepare(self, write: bool, local: Placement, remote: Placement) -> Callable[[], None]:
         """Builds whatever the engine lets a caller prepare. The result makes one round."""
         raise NotImplementedError
+
+    def read_calls(
+        self, local: Placement, remote: Placement
+    ) -> tuple[Callable[[int], Any], Callable[[Any], object]]:
+        """Returns a call that starts the read of one page by its number, and one that ends it."""
+        raise NotImplementedError
+
+    def prepare_reads(self, local: Placement, remote: Placement) -> Callable[[], None]:
+        """As `prepare`, for a shape that has a depth."""
+        (start, finish), shape = self.read_calls(local, remote), local.shape
+
+        def run() -> None:
+            in_flight = collections.deque(map(start, range(shape.depth)))
+            for page in range(shape.depth, shape.transfers):
+                finish(in_flight.popleft())
+                in_flight.append(start(page))
+            for each in in_flight:
+                finish(each)
+
+        return run
 
     def idle(self, fd: int) -> None:
         """For an engine with no thread of its own: serves until `fd` is readable."""

@@ -60,6 +60,23 @@ class Nixl(Driver):
 
         return run
 
+    def read_calls(
+        self, local: Placement, remote: Placement
+    ) -> tuple[Callable[[int], Any], Callable[[Any], object]]:
+        agent = self._agent
+        ours, theirs = self._prepared(local.offsets(), remote.offsets(), local.shape.piece)
+
+        def start(page: int) -> tuple[Any, str]:
+            handle = agent.make_prepped_xfer("READ", ours, [page], theirs, [page])
+            return handle, agent.transfer(handle)
+
+        def finish(started: tuple[Any, str]) -> None:
+            if started[1] != "DONE":
+                self._await(started[0])
+            agent.release_xfer_handle(started[0])
+
+        return start, finish
+
     def ping_calls(self) -> tuple[Callable[[], object], Callable[[], object]]:
         agent = self._agent
         ours, theirs = self._prepared(np.array([0]), np.array([PING_OFFSET]), PING_BYTES)

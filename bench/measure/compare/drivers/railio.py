@@ -43,6 +43,13 @@ class Railio(Driver):
         calls = [(pages(local, i), pages(remote, i)) for i in range(shape.transfers)]
         return lambda: railio.wait_all([move(*call, shape.piece, shape.rows) for call in calls])
 
+    def read_calls(
+        self, local: Placement, remote: Placement
+    ) -> tuple[Callable[[int], Any], Callable[[Any], object]]:
+        read, size = self._engine.session(self._local, self._remote).read, local.shape.piece
+        ours, theirs = (side.offsets().ravel().tolist() for side in (local, remote))
+        return lambda page: read(ours[page], theirs[page], size), railio.Transfer.wait
+
     def idle(self, fd: int) -> None:
         while self._engine.step() or not select.select([fd], [], [], 0.001)[0]:
             pass

@@ -55,6 +55,10 @@ class Ucx(Driver):
 
         return run
 
+    def prepare_reads(self, local: Placement, remote: Placement) -> Callable[[], None]:
+        """Its pages are independent reads anyway, and it may have any number in flight."""
+        return self.prepare(False, local, remote)
+
     def idle(self, fd: int) -> None:
         self._call("serve", fd)
 
