@@ -16,6 +16,7 @@ Result<Region> open_region(const CorePtr& core, void* address, std::size_t size,
   RAILIO_TRY_GET(region, core->registrar.open(static_cast<std::byte*>(address), size, may_write,
                                               options, shared));
   const auto handle = detail::take_hold<detail::RegionHandle>(core, region);
+  handle->allocation = shared.bytes;
   // A rail may have come meanwhile.
   core->enter([&] { core->late_registrar->catch_up(region); });
   return Handles::make<Region>(handle);

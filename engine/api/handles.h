@@ -46,6 +46,9 @@ std::shared_ptr<Handle> take_hold(const CorePtr& core, const std::shared_ptr<Sta
 struct RegionHandle : Hold<RegionState> {
   using Hold::Hold;
   ~RegionHandle();
+
+  /// For a region from allocate(): it outlasts the closing.
+  std::shared_ptr<std::byte> allocation;
 };
 
 struct SessionHandle : Hold<SessionState> {
@@ -92,6 +95,7 @@ struct Handles {
 
   /// Says whether it is done by the deadline.
   static bool await(const Completion& work, TimePoint deadline) {
+    if (work.outcome_->is_brief) work.core_->poll_for(*work.outcome_, deadline);
     if (!work.done())
       return work.core_->wait(
           work.outcome_->waiters, [&] { return work.done(); }, deadline);

@@ -25,7 +25,7 @@ detail::RegionHandle::~RegionHandle() {
 
 const std::string& Region::name() const { return handle_->state->name; }
 std::byte* Region::data() const { return handle_->state->memory.address; }
-std::shared_ptr<std::byte> Region::buffer() const { return handle_->state->allocation; }
+std::shared_ptr<std::byte> Region::buffer() const { return handle_->allocation; }
 std::size_t Region::size() const { return handle_->state->memory.size; }
 bool Region::on_gpu() const { return handle_->state->kind.is_gpu(); }
 bool Region::nic_atomics() const { return handle_->state->nic_atomics; }

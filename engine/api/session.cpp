@@ -74,9 +74,9 @@ SessionHandle::~SessionHandle() {
 }
 
 Result<RegionPtr> own_region(const CorePtr& core, const Region& region) {
-  const auto& [owner, state] = Handles::of(region);
-  if (owner == core) return state;
-  return fail(ErrorCode::invalid_argument, "{} belongs to another engine", state->label());
+  const RegionHandle& handle = Handles::of(region);
+  if (handle.core == core) return handle.state;
+  return fail(ErrorCode::invalid_argument, "{} belongs to another engine", handle.state->label());
 }
 
 Status check_lengths(std::size_t local, std::size_t remote) {

@@ -26,18 +26,23 @@ tl::unexpected<Error> system_error(std::string_view what, std::size_t size) {
               std::system_category().message(errno));
 }
 
-/// Huge pages can be mapped as such only at an address that is aligned to them.
+/// Huge pages can be mapped as such only at an address that is aligned to them. A peer's memory is
+/// kept from forked children, which would hold it for as long as they live.
 Result<std::shared_ptr<std::byte>> map_aligned(const UniqueFd& file, std::size_t size,
-                                               int protection) {
+                                               bool is_own) {
   const std::size_t reserved = size + (size >= huge_page_bytes ? huge_page_bytes : 0);
   void* const room =
       mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (room == MAP_FAILED) return system_error("map", size);
-  const std::shared_ptr<void> whole(room, [reserved](void* own) { munmap(own, reserved); });
+  const std::shared_ptr<void> whole(room, [=, generation = fork_generation()](void* mapped) {
+    if (is_own || generation == fork_generation()) munmap(mapped, reserved);
+  });
   const std::size_t lead =
       reserved > size ? -reinterpret_cast<std::uintptr_t>(room) % huge_page_bytes : 0;
   std::byte* const start = static_cast<std::byte*>(room) + lead;
-  if (mmap(start, size, protection, MAP_SHARED | MAP_FIXED, file.get(), 0) == MAP_FAILED)
+  const int protection = is_own ? PROT_READ | PROT_WRITE : PROT_READ;
+  if (mmap(start, size, protection, MAP_SHARED | MAP_FIXED, file.get(), 0) == MAP_FAILED ||
+      (!is_own && madvise(start, size, MADV_DONTFORK) != 0))
     return system_error("map", size);
   return std::shared_ptr<std::byte>(whole, start);
 }
@@ -60,7 +65,7 @@ Result<SharedMemory> allocate_file(std::size_t size, bool reserved) {
       std::make_shared<UniqueFd>([=] { return memfd_create(SharedMemory::file_name, flags); });
   if (!*file || ftruncate(file->get(), static_cast<off_t>(whole)) != 0)
     return system_error("allocate", size);
-  RAILIO_TRY_GET(bytes, map_aligned(*file, whole, PROT_READ | PROT_WRITE));
+  RAILIO_TRY_GET(bytes, map_aligned(*file, whole, true));
   if (!reserved) use_transparent_huge_pages(bytes.get(), whole);
   // A page that is taken later could be refused, which is a signal and not an error. A signal that
   // interrupts the call undoes it, so each one is short.
@@ -104,7 +109,7 @@ Result<std::shared_ptr<std::byte>> map_shared_memory(const UniqueFd& file, std::
                 "the peer's memory is not sealed with {} bytes in place (seals {:#x}, size {})",
                 size, seals, status.st_size);
   }
-  return map_aligned(file, static_cast<std::size_t>(status.st_size), PROT_READ);
+  return map_aligned(file, static_cast<std::size_t>(status.st_size), false);
 }
 
 }  // namespace railio::detail

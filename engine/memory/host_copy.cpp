@@ -138,8 +138,8 @@ void CopyThreads::help_with(const std::shared_ptr<HostCopy>& copy) {
   const MutexLock lock(queue_->mutex);
   std::erase_if(queue_->copies, std::mem_fn(&std::weak_ptr<HostCopy>::expired));
   queue_->copies.push_back(copy);
-  for (std::uint64_t wanted = copy->parts() - 1; wanted > 0 && queue_->threads < most_threads_;
-       --wanted, ++queue_->threads)
+  const auto threads = static_cast<std::uint64_t>(queue_.use_count() - 1);
+  for (std::uint64_t i = threads; i < std::min(most_threads_, threads + copy->parts() - 1); ++i)
     runtime_.run_beside([queue = queue_] { queue->serve(); });
 }
 
@@ -149,7 +149,7 @@ void CopyThreads::Queue::serve() {
       const MutexLock lock(mutex);
       while (!copies.empty() && (copies.front().expired() || copies.front().lock() == copy))
         copies.pop_front();
-      if (copies.empty()) return void(--threads);
+      if (copies.empty()) return;
       copy = copies.front().lock();
     }
     while (copy && copy->copy_part()) {

@@ -49,14 +49,13 @@ class CopyThreads {
   void help_with(const std::shared_ptr<HostCopy>& copy);
 
  private:
-  /// Threads may outlast the engine's parts, so they hold this alone.
+  /// Threads may outlast the engine's parts, so they hold this alone. Its holders count them.
   struct Queue {
     void serve();
 
     Mutex mutex;
     /// Each is a chunk in flight on some lane.
     std::deque<std::weak_ptr<HostCopy>> copies RAILIO_GUARDED_BY(mutex);
-    std::uint64_t threads RAILIO_GUARDED_BY(mutex) = 0;
   };
 
   Runtime& runtime_;

@@ -55,7 +55,7 @@ struct RegionState : Outcome {
   bool nic_atomics = false;
   std::string atomic_port;
   std::shared_ptr<void> owner;
-  /// For a region from allocate(): its memory, which outlasts it, and the file that peers map.
+  /// For a region from allocate(): its memory, and the file that peers map.
   std::shared_ptr<std::byte> allocation;
   std::shared_ptr<const UniqueFd> shared_file;
   bool is_shared = false;

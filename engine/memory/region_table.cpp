@@ -6,6 +6,7 @@ namespace {
 void deregister(RegionState& region) {
   region.backends.clear();
   region.owner.reset();
+  region.allocation.reset();
   region.shared_file.reset();
 }
 

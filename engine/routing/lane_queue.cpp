@@ -54,10 +54,12 @@ bool LaneQueue::drop_spent_large(Level& level) {
 }
 
 // Several lanes share the slow link, so the margin is wide.
-bool LaneQueue::would_end_last(const Share& share) const {
+bool LaneQueue::is_spent(const Share& share) const {
+  if (!share.work->may_be_pulled()) return true;
+  if (share.rate_of_all == 0) return false;
   constexpr double margin = 2;
   const auto own_bytes =
-      static_cast<double>(backlog_bytes_ + std::min(largest_chunk_, share.bytes_left));
+      static_cast<double>(backlog_bytes_ + std::min(largest_chunk_, share.work->bytes_left()));
   return margin * own_bytes * share.rate_of_all >
          static_cast<double>(share.work->bytes_left()) * bytes_per_second_;
 }
@@ -67,7 +69,6 @@ LaneQueue::LargeQueues::value_type* LaneQueue::next_large(Level& level, bool lan
   for (std::size_t i = 0; i < level.large.size(); ++i, ++next) {
     if (next == level.large.end()) next = level.large.begin();
     Share& share = next->second.front();
-    if (would_end_last(share)) continue;
     if (share.bytes_left == 0 && (lane_is_dry || in_flight_.head() >= share.taken_until))
       share.bytes_left = share_of(*share.work, share.lanes);
     if (share.bytes_left > 0) return &*next;
@@ -77,7 +78,7 @@ LaneQueue::LargeQueues::value_type* LaneQueue::next_large(Level& level, bool lan
 
 bool LaneQueue::drop_spent(Queue& queue) {
   const std::size_t before = queue.size();
-  for (; !queue.empty() && !queue.front().work->may_be_pulled(); queue.pop_front())
+  for (; !queue.empty() && is_spent(queue.front()); queue.pop_front())
     backlog_bytes_ -= queue.front().weight;
   return queue.size() != before;
 }
@@ -105,9 +106,6 @@ bool LaneQueue::pull(const RateEstimator& rate, std::uint64_t moving_bytes, std:
       earlier_was_last |= is_outranked && level.load > 0;
       is_outranked ? trickle(level, pull) : fill_window(level, pull);
     }
-    // A lane that leaves the rest to faster ones is not woken when they have taken it.
-    for (const auto& [size, queue] : levels_[priority].large)
-      earlier_was_last |= !in_flight_.empty() && would_end_last(queue.front());
     set_backlogged(priority, levels_[priority].has_work());
     is_outranked |= rail_.precedence->holds_back_lower(priority);
   }
@@ -157,9 +155,9 @@ Chunk& LaneQueue::take(Level& level, LargeQueues::value_type* large, bool small,
   Chunk& chunk =
       pull.out.emplace_back(share.work->take_chunk(level.larges_turn ? most_large : most_small));
   share.bytes_left -= std::min(share.bytes_left, chunk.range.size());
-  chunk.last = share.bytes_left == 0 || !share.work->may_be_pulled();
   backlog_bytes_ += chunk.range.size();
   backlog_bytes_ -= std::exchange(share.weight, 0);
+  chunk.last = share.bytes_left == 0 || is_spent(share);
   in_flight_.push({share.work.get(), chunk, share.work->priority()});
   share.taken_until = in_flight_.tail();
   pull.moving_bytes += chunk.load();

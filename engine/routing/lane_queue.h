@@ -68,7 +68,7 @@ class LaneQueue final : public ChunkSource {
   double backlog() const { return static_cast<double>(backlog_bytes_) / bytes_per_second_; }
   /// 0 unless it has been measured lately.
   double rate_at(TimePoint now) const {
-    return measured_at_ != never && now - measured_at_ < RateEstimator::rate_lifetime
+    return measured_at_ != TimePoint() && now - measured_at_ < RateEstimator::rate_lifetime
                ? bytes_per_second_
                : 0;
   }
@@ -129,10 +129,11 @@ class LaneQueue final : public ChunkSource {
   };
 
   bool push(Queue& queue, std::shared_ptr<LaneWork> work, std::size_t lanes);
-  /// Drops what has nothing left for any lane from the front. Says whether there was any.
+  /// Drops what is spent from the front. Says whether there was any.
   bool drop_spent(Queue& queue);
   bool drop_spent_large(Level& level);
-  bool would_end_last(const Share& share) const;
+  /// It has nothing left, or nothing that faster lanes would not have to wait for.
+  bool is_spent(const Share& share) const;
   /// The next in turn whose first transfer has some of its share left, or null.
   LargeQueues::value_type* next_large(Level& level, bool lane_is_dry);
   void fill_window(Level& level, Pull& pull);
@@ -156,7 +157,7 @@ class LaneQueue final : public ChunkSource {
   std::uint64_t backlog_bytes_ = 0;
   /// Until it is known, any guess that all lanes share will do.
   double bytes_per_second_ = 1e9;
-  TimePoint measured_at_ = never;
+  TimePoint measured_at_{};
   std::uint64_t largest_chunk_ = UINT64_MAX;
   LaneFailure failure_;
 };

@@ -31,6 +31,8 @@ struct Outcome {
   void watch(Task watcher) { assert_locked(), watchers_.push_back(std::move(watcher)); }
 
   WaitQueue waiters;
+  /// It usually ends sooner than a sleeping thread wakes. Set before anyone can wait for it.
+  bool is_brief = false;
 
  private:
   std::vector<Task> watchers_;

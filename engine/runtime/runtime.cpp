@@ -19,6 +19,12 @@ bool Runtime::wait(WaitQueue& queue, const Condition& ready, TimePoint deadline)
   return in_time;
 }
 
+void Runtime::poll_for(const Outcome& outcome, TimePoint deadline) const {
+  if (outcome.done() || *options.workers == 0 || *options.poll_mode == PollMode::event) return;
+  deadline = std::min(deadline, later(now(), *options.spin));
+  while (!outcome.done() && now() < deadline) clock->pause();
+}
+
 void Runtime::flush_output() {
   without_throwing([this] {
     control_output.flush();

@@ -3,6 +3,7 @@
 #include "control/crypto.h"
 #include "engine/base/unique_fd.h"
 #include "engine/runtime/logger.h"
+#include "engine/runtime/outcome.h"
 #include "engine/runtime/threads.h"
 #include "engine/runtime/timers.h"
 #include "railio/stats.h"
@@ -19,6 +20,8 @@ class Runtime : public Monitor {
   TimePoint now() const { return clock->now(); }
   /// Like Monitor::wait(), and what the engine has logged and sent by then is out when it returns.
   bool wait(WaitQueue& queue, const Condition& ready, TimePoint deadline = never);
+  /// Before such a wait: spins for the option `spin`, unless this thread has to run the engine.
+  void poll_for(const Outcome& outcome, TimePoint deadline) const;
   void flush_output();
   bool step() { return !is_inherited() && try_step(); }
 

@@ -6,6 +6,7 @@ DataTransfer::DataTransfer(SessionPtr session, Op op, Plan plan)
     : LaneOperation(std::move(session)), unsent_(plan.bytes) {
   job.op = op;
   job.plan = std::move(plan);
+  is_brief = job.plan.bytes <= LaneQueue::always_whole;
 }
 
 std::string DataTransfer::describe() const {

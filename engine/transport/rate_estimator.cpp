@@ -30,7 +30,7 @@ void RateEstimator::observe(TimePoint now, bool waiting, bool heard, std::uint64
   const Duration took = now - std::exchange(sample_start_, now);
   if (std::exchange(starting_, false)) round_trip_ = std::min<Seconds>(round_trip_, took);
   if (held >= min_sample) {
-    if (now > later(std::exchange(measured_at_, now), rate_lifetime)) bytes_ = seconds_ = 0;
+    if (now - std::exchange(measured_at_, now) > rate_lifetime) bytes_ = seconds_ = 0;
     add_sample(bytes, took);
   }
   window_.observe(held, bytes, took, round_trip_ == forever ? Seconds(0) : round_trip_);

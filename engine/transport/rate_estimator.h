@@ -32,6 +32,7 @@ class RateEstimator {
 
   /// 0 until it is known.
   double bytes_per_second() const { return seconds_ > 0 ? bytes_ / seconds_ : 0; }
+  /// The clock's start, until there is a measure.
   TimePoint measured_at() const { return measured_at_; }
   const LaneWindow& window() const { return window_; }
 
@@ -54,7 +55,7 @@ class RateEstimator {
   /// Sums over the time that it was busy, with the older parts fading.
   double bytes_ = 0;
   double seconds_ = 0;
-  TimePoint measured_at_ = never;
+  TimePoint measured_at_{};
   Seconds longest_silence_{};
   Seconds round_trip_ = forever;
 

@@ -98,14 +98,24 @@ void ResolvedSlice::reset() {
   reached_by_ = ~std::uint64_t{0};
 }
 
+Error ResolvedSlice::Guard::error() const {
+  if (region != nullptr) return region->closed_error();
+  return is_lease ? unknown_lease() : Error{ErrorCode::closed, "the mapped source is closed"};
+}
+
 Status ResolvedSlice::pin() {
   for (; pinned_ < guards_.size(); ++pinned_) {
     const Guard& guard = guards_[pinned_];
     if (guard.gate->enter()) continue;
     unpin();
-    if (guard.region != nullptr) return fail(guard.region->closed_error());
-    return fail(guard.is_lease ? unknown_lease()
-                               : Error{ErrorCode::closed, "the mapped source is closed"});
+    return fail(guard.error());
+  }
+  return {};
+}
+
+Status ResolvedSlice::check_open() const {
+  for (const Guard& guard : guards_) {
+    if (guard.gate->is_sealed()) return fail(guard.error());
   }
   return {};
 }

@@ -62,6 +62,8 @@ class ResolvedSlice {
   /// All the gates, or none.
   Status pin();
   void unpin();
+  /// An error once an owner waits for one of them.
+  Status check_open() const;
 
   Slice slice;
 
@@ -71,6 +73,8 @@ class ResolvedSlice {
     /// For the error. Null for a lease or a mapping.
     const RegionState* region = nullptr;
     bool is_lease = false;
+
+    Error error() const;
   };
 
   void guard(const std::shared_ptr<RegionState>& region);

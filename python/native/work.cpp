@@ -17,7 +17,10 @@ struct CompletionQueue {
 bool await_final(const Work& work, Timeout timeout) {
   return wait_interruptibly(timeout,
                             [&](Seconds time) {
-                              std::ignore = work.end.wait(time);
+                              // Unless it is the only one, an attempt with no time is not worth its
+                              // cost.
+                              if (time.count() > 0 || timeout == 0 || work.end.done())
+                                std::ignore = work.end.wait(time);
                               return timeout_unless(work.end.done(), "not final");
                             })
       .has_value();

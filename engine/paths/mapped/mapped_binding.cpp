@@ -6,7 +6,7 @@ namespace railio::detail {
 
 namespace {
 
-/// A copy holds up the closing of its regions, and the transfers behind it on its lane.
+/// A copy holds up the transfers behind it on its lane.
 constexpr std::uint64_t host_chunk_bytes = 4 << 20;
 
 int gpus_of(const RegionPair& pair) {

@@ -101,8 +101,14 @@ bool MappedCopy::run_on_host(Activity& activity) {
   if (!error_) {
     while ((activity != Activity::worked || first_mapping_->awaits_copies) && on_host_->copy_part())
       activity = Activity::worked;
-    if (!on_host_->has_ended()) return false;
-    error_ = error_of(on_host_->status());
+    if (on_host_->has_ended()) {
+      error_ = error_of(on_host_->status());
+    } else {
+      // The owner must not have to wait for all that a peer has queued.
+      error_ = error_of(to_.check_open().and_then([this] { return from_.check_open(); }));
+      if (!error_) return false;
+      on_host_->stop();
+    }
   }
   from_.unpin();
   to_.unpin();

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "engine/base/shared_memory.h"
-#include "tests/support/bed.h"
+#include "tests/process/other_process.h"
 
 namespace railio::test {
 namespace {
@@ -84,6 +84,29 @@ TEST_CASE("allocated memory is zeros, and outlasts its region and its engine", "
   }
   CHECK_SAME(ByteView(buffer.get(), size), Bytes(size));
   CHECK(open_descriptors() == descriptors);
+}
+
+TEST_CASE("a session does not keep the memory of a region that has closed", "[one-copy]") {
+  Bed bed("shm");
+  const IOEngine engine = bed.engine(Bed::Role::target);
+  std::optional region = must(engine.allocate(4096));
+  const Session session = must(engine.session(*region, must(engine.allocate(4096))));
+  const std::weak_ptr memory = region->buffer();
+  region->close();
+  CHECK(!memory.expired());
+  region.reset();
+  CHECK(memory.expired());
+}
+
+TEST_CASE("a forked child has its parent's allocation, and not a peer's", "[one-copy]") {
+  const SharedMemory memory = must(SharedMemory::allocate(4096));
+  const auto mapped = must(map_shared_memory(*memory.file, 4096));
+  const auto is_there = [](std::byte* page) { return msync(page, 4096, MS_ASYNC) == 0; };
+  const pid_t child = fork_for_a_while();
+  if (child == 0) _exit(is_there(memory.bytes.get()) && !is_there(mapped.get()) ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
 }
 
 TEST_CASE("whoever has an allocation's file can read it, and do nothing else", "[one-copy]") {

@@ -125,6 +125,19 @@ TEST_CASE("a backlog that does not move stops holding back the rail's other lane
   CHECK(chunks.size() == 100);
 }
 
+TEST_CASE("a slow lane that leaves a transfer to the others goes on with the next", "[unit]") {
+  BareRuntime bare;
+  Rail rail({"rail"});
+  LaneQueue queue(rail, "lane", {});
+  const auto left = std::make_shared<LoggedWork>(4000);
+  const auto next = std::make_shared<LoggedWork>(4000);
+  queue.push_large(left, left->bytes, 2, 1e12);
+  queue.push_large(next, next->bytes, 1);
+  std::vector<Chunk> chunks;
+  bare([&] { queue.pull(fixed_window(1 << 20), 0, 100, chunks); });
+  CHECK(std::pair(left->taken, next->taken) == std::pair(0UL, 4000UL));
+}
+
 TEST_CASE("a window holds a few milliseconds, or else the gaps between answers", "[unit]") {
   LaneWindow window({1 << 20, 32 << 10, 64 << 20});
   constexpr double bytes_per_second = 100e6;
