@@ -17,17 +17,21 @@ constexpr BothSides<std::string_view> side_name = {"local", "remote"};
 constexpr std::uint64_t max_bytes = std::uint64_t{1} << 62U;
 static_assert(limits::row_dimensions == Segment::max_dimensions);
 
+/// `to` is as long as `from`.
+Status copy(const Integers& from, std::string_view what, std::span<std::uint64_t> to) {
+  const auto at = from.copy_to(to);
+  if (!at) return {};
+  return fail(ErrorCode::invalid_argument, "{}[{}] is negative ({})", what, *at,
+              static_cast<std::int64_t>(to[*at]));
+}
+
 Status load(const Integers& from, std::string_view what, Values& to) {
   if (from.size() > limits::list_length) {
     return fail(ErrorCode::exhausted, "{} has {} values, and the limit is {}; split the transfer",
                 what, from.size(), limits::list_length);
   }
   to.resize(from.size());
-  if (const auto at = from.copy_to(to)) {
-    return fail(ErrorCode::invalid_argument, "{}[{}] is negative ({})", what, *at,
-                static_cast<std::int64_t>(to[*at]));
-  }
-  return {};
+  return copy(from, what, to);
 }
 
 Status load_pairs(const Integers& from, std::string_view what, std::size_t pairs, Values& to) {
@@ -53,14 +57,15 @@ class PerPair {
                   "{} has {} values; give one, or one for each of the session's {} pairs", what,
                   from.size(), pairs);
     }
-    return load(from, what, values_);
+    return from.size() == 1 ? copy(from, what, {&for_all_, 1}) : load(from, what, values_);
   }
 
   std::uint64_t operator[](std::size_t pair) const {
-    return values_[values_.size() == 1 ? 0 : pair];
+    return values_.empty() ? for_all_ : values_[pair];
   }
 
  private:
+  std::uint64_t for_all_ = 0;
   Values values_;
 };
 
@@ -126,24 +131,25 @@ void order_rows(Plan& plan) {
 }
 
 Status load_rows(Plan& plan, const Integers& rows, const BothSides<const Pages*>& pages) {
-  Values extents;
-  RAILIO_TRY(load(rows, "rows", extents));
-  if (extents.empty() || extents.size() > Segment::max_dimensions) {
-    return fail(ErrorCode::invalid_argument, "rows has {} dimensions; give 1 to {}", extents.size(),
+  const std::size_t dimensions = rows.size();
+  if (dimensions == 0 || dimensions > Segment::max_dimensions) {
+    return fail(ErrorCode::invalid_argument, "rows has {} dimensions; give 1 to {}", dimensions,
                 limits::row_dimensions);
   }
-  BothSides<Values> strides;
+  Plan::PerDimension extents{};
+  RAILIO_TRY(copy(rows, "rows", std::span(extents).first(dimensions)));
+  BothSides<Plan::PerDimension> strides{};
   for (const Side side : sides) {
-    RAILIO_TRY(load(pages[side]->row_stride, "row_stride", strides[side]));
-    plan.dense[side] = strides[side].empty();
-    if (!plan.dense[side] && strides[side].size() != extents.size()) {
+    const Integers& given = pages[side]->row_stride;
+    plan.dense[side] = given.size() == 0;
+    if (!plan.dense[side] && given.size() != dimensions) {
       return fail(ErrorCode::invalid_argument, "the {} row_stride has {} values, but rows has {}",
-                  side_name[side], strides[side].size(), extents.size());
+                  side_name[side], given.size(), dimensions);
     }
-    strides[side].resize(extents.size());
+    RAILIO_TRY(copy(given, "row_stride", std::span(strides[side]).first(given.size())));
   }
   Checked total = 1;
-  for (std::size_t d = extents.size(); d-- > 0;) {
+  for (std::size_t d = dimensions; d-- > 0;) {
     total = total * extents[d];
     if (extents[d] <= 1) continue;
     plan.rows[plan.dimensions] = extents[d];
