@@ -202,6 +202,7 @@ runs = {
   'control plane and frames': ['[tcp]'],
   'shared memory': ['[shm]'],
   'one copy on the host': ['[one-copy]'],
+  'copy threads': ['[copy-threads]'],
   'scribbling on shared memory': ['[scribbling]'],
   'IPv6': ['--needs', 'ipv6', '[ipv6]'],
   'NUMA placement': ['--needs', 'two-cpus', '[two-cpus]'],
@@ -242,7 +243,8 @@ foreach nic : ['bnxt_re', 'ionic', 'irdma', 'infiniband', 'minimal']
 endforeach
 not_for_tsan = ['scribbling on shared memory', 'unit', 'faults, one at a time', 'fault scenarios from seeds']
 # Each end maps a ring at its own address, so TSan cannot see that the ring orders a transfer's bytes.
-not_for_tsan += ['conformance on shm', 'shared memory']
+not_for_tsan += ['conformance on shm', 'shared memory', 'one copy on the host']
+not_for_tsan += ['conformance with allocated memory', 'real processes with allocated memory']
 # The two conformance runs on mlx5 show TSan the same threads in far less time.
 not_for_tsan += 'RDMA on simulated NICs'
 # These add least for their time, so they are left to `tests/run full`.

@@ -141,7 +141,7 @@ Status load_rows(Plan& plan, const Integers& rows, const BothSides<const Pages*>
   BothSides<Plan::PerDimension> strides{};
   for (const Side side : sides) {
     const Integers& given = pages[side]->row_stride;
-    plan.dense[side] = given.size() == 0;
+    plan.dense[side] = given.empty();
     if (!plan.dense[side] && given.size() != dimensions) {
       return fail(ErrorCode::invalid_argument, "the {} row_stride has {} values, but rows has {}",
                   side_name[side], given.size(), dimensions);
