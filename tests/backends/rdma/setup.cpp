@@ -27,8 +27,10 @@ TEST_CASE("lanes share one context and domain for each device, with random PSNs"
   Pairing p =
       pair_on(bed, {dual, profile("mlx5")}, Nics(3, profile("bnxt_re")), {.qps_per_nic = 3});
   CHECK(has(settled(p.session), "with 9 lanes over sim0:1 to sim0, sim0:2 to sim2, sim1"));
+  // Two control lanes open in the background.
+  CHECK(eventually([&] { return bed.fabric().counts().qps == 22; }));
   const auto counts = bed.fabric().counts();
-  CHECK((counts.contexts == 5 && counts.pds == 5 && counts.qps == 22));
+  CHECK((counts.contexts == 5 && counts.pds == 5));
   std::set<std::uint32_t> psns;
   for (const auto& connection : bed.fabric().connections())
     psns.insert(connection.attributes.sq_psn);

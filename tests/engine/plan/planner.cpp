@@ -1,3 +1,5 @@
+#include <deque>
+
 #include "engine/plan/request_builder.h"
 #include "tests/support/check.h"
 #include "tests/support/layouts.h"
