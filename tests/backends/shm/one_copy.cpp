@@ -67,11 +67,11 @@ TEST_CASE("any host memory of one engine takes one copy, and a lost page is an e
   CHECK_ERROR(device, "is missing", finish(session.read(0, 0, bytes)));
 }
 
-// The caller moves both ends of the ring, so TSan sees all that orders the copy threads' bytes.
+// One worker moves both ends of the ring, so TSan sees all that orders the copy threads' bytes.
 TEST_CASE("the copy threads have left a transfer's memory when it is final", "[copy-threads]") {
   constexpr std::size_t bytes = 8 << 20;
   Bed bed("shm");
-  const IOEngine engine = bed.engine(Bed::Role::initiator, {.workers = 0, .copy_threads = 3});
+  const IOEngine engine = bed.engine(Bed::Role::initiator, {.workers = 1, .copy_threads = 3});
   for (int round = 0; round < 4; ++round) {
     const Buffer from = bed.buffer(bytes, Kind::host);
     const Buffer to = bed.buffer(bytes, Kind::host);
