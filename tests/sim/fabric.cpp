@@ -246,7 +246,10 @@ Fabric::Counts Fabric::counts() const {
   counts.windows = state_->windows.size();
   counts.mrs = state_->mrs.size();
   for (const auto& [key, mr] : state_->mrs) counts.pinned_bytes += mr->length;
-  for (const Nic& nic : state_->nics) counts.qps += nic.qps.size();
+  for (const Nic& nic : state_->nics) {
+    counts.qps += nic.qps.size();
+    for (const auto& [number, qp] : nic.qps) counts.loopback_qps += qp->is_loopback() ? 1 : 0;
+  }
   return counts;
 }
 

@@ -69,6 +69,8 @@ class Fabric {
     std::size_t channels = 0;
     std::size_t cqs = 0;
     std::size_t qps = 0;
+    /// Those of them that are connected to themselves.
+    std::size_t loopback_qps = 0;
 
     std::size_t objects() const { return contexts + pds + mrs + windows + channels + cqs + qps; }
   };

@@ -109,6 +109,8 @@ Result<IOEngine> Bed::try_engine(Role role, Options options,
   if (!options.slots.given()) options.slots = 8;
   if (!options.packing.given() && setting().packing) options.packing = true;
   if (!options.min_mapped_bytes.given() && setting().allocated) options.min_mapped_bytes = 1;
+  // A simulated NIC is a thread, which a busy machine keeps waiting for longer than a stall takes.
+  if (fabric_ && !options.stall_timeout.given()) options.stall_timeout = Seconds(5);
   // Many tests provoke errors on purpose.
   if (!options.log_level.given()) options.log_level = LogLevel::off;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets these

@@ -27,9 +27,8 @@ TEST_CASE("writes to a GPU are flushed as that GPU needs, before they count", "[
   Pairing p(bed, {.kinds = on_gpus});
   check_both_ways(p);
   CHECK((StandInGpu::counts().flush_calls > 0) == (flush == GpuFlush::runtime_call));
-  // One queue pair to itself on each of the four NICs. Control lanes open in the background.
-  const std::size_t qps = flush == GpuFlush::nic_read ? 16 : 12;
-  CHECK(eventually([&] { return bed.fabric().counts().qps == qps; }));
+  // One on each of the four NICs.
+  CHECK(bed.fabric().counts().loopback_qps == (flush == GpuFlush::nic_read ? 4 : 0));
   CHECK((StandInGpu::counts().launches == 0 &&
          StandInGpu::counts().made_synchronous == (bed.gpu()->name() == "cuda" ? 2 : 0)));
 }
