@@ -1,10 +1,9 @@
 #include "backends/rdma/description.h"
 
 #include <algorithm>
-#include <cstring>
-#include <set>
 
 #include "engine/base/errors.h"
+#include "engine/base/nic_lists.h"
 #include "railio/limits.h"
 
 namespace railio::rdma {
@@ -13,13 +12,8 @@ namespace {
 constexpr std::size_t encoded_gid_bytes = 2 + sizeof(IpAddress);
 constexpr std::uint32_t max_lanes = 16;
 
-/// A rail's position when its node's rails are sorted by name, whatever the order of `nics`.
 int ordinal(std::span<const std::string> names, std::size_t rail) {
-  // A port that has been reset is listed again.
-  const std::set<std::string_view> distinct(names.begin(), names.end());
-  return static_cast<int>(std::ranges::count_if(distinct, [&](std::string_view name) {
-    return strverscmp(name.data(), names[rail].c_str()) < 0;
-  }));
+  return static_cast<int>(detail::position_by_name(names, names[rail]));
 }
 
 /// Nodes of one cluster are alike, so equal names rank first. Next is the longest common prefix,

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/rdma/errors.h"
+#include "engine/base/errors.h"
 
 namespace railio::rdma {
 namespace {
@@ -61,7 +61,7 @@ bool DeviceWatcher::settle(const Port& port) {
   auto usable = prepare_port(port);
   if (!usable) {
     // Nobody reads the events of a device that has no rail.
-    if (usable.error().message == removed_error().message) port.device->mark_removed();
+    if (port.device->is_removed()) port.device->mark_removed();
     return !may_become_usable(usable.error());
   }
   if (const Status added = rails_.add(std::move(*usable), false); !added)

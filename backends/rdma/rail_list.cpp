@@ -110,6 +110,11 @@ std::vector<RailInfo> RailList::infos() const {
   return all;
 }
 
+RailList::Entry RailList::at(std::size_t id) const {
+  const detail::MutexLock lock(mutex_);
+  return entries_[id];
+}
+
 std::vector<RailDescription> RailList::descriptions() const {
   const detail::MutexLock lock(mutex_);
   std::vector<RailDescription> all(entries_.size());

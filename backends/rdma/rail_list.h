@@ -12,6 +12,13 @@ namespace railio::rdma {
 /// keeps its id and its name. Safe from any thread.
 class RailList {
  public:
+  struct Entry {
+    RailInfo info;
+    RailDescription description;
+    /// Null once its device has gone.
+    std::shared_ptr<Rail> rail;
+  };
+
   static Result<std::unique_ptr<RailList>> create(const BackendContext& backend);
 
   /// The engine hears of these two as a RailChange, unless it is still starting.
@@ -19,6 +26,7 @@ class RailList {
   /// The device closes once its lanes have.
   void remove(Device& device);
 
+  Entry at(std::size_t id) const;
   std::vector<RailInfo> infos() const;
   /// What peers were last sent. It serves only for pairing: each lane queries its port again.
   std::vector<RailDescription> descriptions() const;
@@ -33,12 +41,6 @@ class RailList {
   void take_events(unsigned worker, BackendNews& news);
 
  private:
-  struct Entry {
-    RailInfo info;
-    RailDescription description;
-    std::shared_ptr<Rail> rail;
-  };
-
   explicit RailList(const BackendContext& backend) : backend_(backend) {}
 
   /// A token is twice the id of one of the device's rails, plus 1 for its asynchronous events.

@@ -58,13 +58,12 @@ class RdmaBackend final : public Backend {
 
   Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) override {
     const Route& route = spec.route;
-    const std::shared_ptr<Rail> rail = rails_->rails()[route.rail];
+    const auto [info, ours, rail] = rails_->at(route.rail);
     if (!rail) return fail(removed_error());
     if (!spec.initiator) return make_lane(rail, spec, 0, {});
     RAILIO_TRY_GET(theirs, decode_rails(spec.peer_description));
     theirs.resize(route.peer_rail + 1);
-    const bool bonded =
-        std::max(rails_->descriptions()[route.rail].bond_members, theirs.back().bond_members) > 1;
+    const bool bonded = std::max(ours.bond_members, theirs.back().bond_members) > 1;
     // The label becomes the UDP source port, by which a bond picks its member. It changes with each
     // attempt, so that a retry can avoid a dead member.
     const auto label =

@@ -34,12 +34,14 @@ std::uint64_t wr_id_prefix(WorkQueue queue, std::uint64_t lane) {
   return static_cast<std::uint64_t>(queue) << 62U | (lane & 0x3fffU) << 48U;
 }
 
+bool reaches_regions(const LaneSpec& spec) { return !spec.rings && !spec.only_messages; }
+
 class RdmaLane final : public DirectLane {
  public:
   RdmaLane(std::shared_ptr<Rail> rail, const LaneSpec& spec, PinnedBuffer buffers,
            std::optional<RingRegistration> rings, std::unique_ptr<QueuePair> pair)
       : rail_(std::move(rail)),
-        reaches_regions_(!spec.rings && !spec.only_messages),
+        reaches_regions_(reaches_regions(spec)),
         send_prefix_(wr_id_prefix(WorkQueue::send, spec.id)),
         receive_prefix_(wr_id_prefix(WorkQueue::receive, spec.id)),
         depth_(pair->granted().max_recv_wr),
@@ -265,9 +267,8 @@ Result<std::unique_ptr<Lane>> make_lane(const std::shared_ptr<Rail>& rail, const
   if (!*options.notifications) messages = std::min(messages, marker_depth);
   messages =
       std::clamp<std::uint64_t>(device.attributes().max_mr_size / (2 * buffer_bytes), 1, messages);
-  const bool reaches_regions = !spec.rings && !spec.only_messages;
-  QueuePair::Request request{.initiates = spec.initiator && reaches_regions,
-                             .serves = !spec.initiator && reaches_regions,
+  QueuePair::Request request{.initiates = spec.initiator && reaches_regions(spec),
+                             .serves = !spec.initiator && reaches_regions(spec),
                              .send_depth = static_cast<std::uint32_t>(
                                  spec.initiator ? *options.send_queue_depth : messages),
                              .receive_depth = static_cast<std::uint32_t>(messages),

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstring>
+#include <set>
 
 #include "engine/base/text.h"
 
@@ -104,6 +106,14 @@ bool names_rail(const std::string& pattern, const std::string& rail) {
 
 bool any_names_rail(const std::vector<std::string>& patterns, const std::string& rail) {
   return std::ranges::any_of(patterns, [&](auto& pattern) { return names_rail(pattern, rail); });
+}
+
+std::size_t position_by_name(std::span<const std::string> rails, const std::string& rail) {
+  std::set<std::string_view> earlier;
+  for (const std::string& other : rails) {
+    if (strverscmp(other.c_str(), rail.c_str()) < 0) earlier.insert(other);
+  }
+  return earlier.size();
 }
 
 bool is_allowed(const std::string& rail, const Options& options) {

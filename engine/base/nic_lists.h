@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,10 @@ Status normalise_nic_lists(Options& options);
 /// names a device with one port. As in NCCL, "mlx5" and "eth" name "mlx5_0" and "eth0".
 bool names_rail(const std::string& pattern, const std::string& rail);
 bool any_names_rail(const std::vector<std::string>& patterns, const std::string& rail);
+
+/// The position of `rail` when a node's rails are sorted by name, whatever the order in which they
+/// were found. A port that has been reset is among `rails` twice, and counts once.
+std::size_t position_by_name(std::span<const std::string> rails, const std::string& rail);
 
 /// By `nics` and `exclude_nics`.
 bool is_allowed(const std::string& rail, const Options& options);

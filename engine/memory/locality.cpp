@@ -1,7 +1,6 @@
 #include "engine/memory/locality.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "engine/base/errors.h"
 #include "engine/base/nic_lists.h"
@@ -140,11 +139,10 @@ topology::Costs Locality::mapped(const std::optional<topology::PciAddress>& gpu,
 }
 
 topology::Costs Locality::pinned(const std::vector<RailInfo>& rails) const {
+  std::vector<std::string> names(rails.size());
+  std::ranges::transform(rails, names.begin(), &RailInfo::name);
   return only(rails, [&](std::size_t rail) {
-    // A NIC that came late is last in the list, whatever its name.
-    const auto position = static_cast<std::size_t>(std::ranges::count_if(rails, [&](auto& other) {
-      return strverscmp(other.name.c_str(), rails[rail].name.c_str()) < 0;
-    }));
+    const std::size_t position = position_by_name(names, names[rail]);
     return std::ranges::any_of(host_nics_, [&](const std::string& nic) {
       return is_position(nic) ? read_size(nic) == position : names_rail(nic, rails[rail].name);
     });
