@@ -109,5 +109,6 @@ library_sources += files(
   'transport/send_queue.cpp',
   'transport/transport.cpp',
   'transport/worker.cpp',
+  'transport/worker_loan.cpp',
   'transport/worker_pool.cpp',
 )

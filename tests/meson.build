@@ -70,7 +70,7 @@ simulators = static_library(
 
 simulate = executable(
   'railio-simulate',
-  files('sim/checks.cpp', 'sim/figures.cpp', 'sim/main.cpp', 'sim/posting.cpp', 'sim/waiters.cpp'),
+  files('sim/bystanders.cpp', 'sim/checks.cpp', 'sim/figures.cpp', 'sim/main.cpp', 'sim/posting.cpp', 'sim/workers.cpp'),
   link_with: simulators,
   dependencies: internals_dep,
 )
@@ -117,6 +117,7 @@ unit_tests = files(
   'engine/transport/rail_table.cpp',
   'engine/transport/remote_region.cpp',
   'engine/transport/submission_ledger.cpp',
+  'engine/transport/workers.cpp',
 )
 suite = executable(
   'railio-tests',
@@ -202,6 +203,7 @@ runs = {
   'control plane and frames': ['[tcp]'],
   'shared memory': ['[shm]'],
   'one copy on the host': ['[one-copy]'],
+  'callers that borrow a worker': ['[lending]'],
   'copy threads': ['[copy-threads]'],
   'scribbling on shared memory': ['[scribbling]'],
   'IPv6': ['--needs', 'ipv6', '[ipv6]'],

@@ -152,7 +152,8 @@ class ShmBackend final : public Backend {
   Bytes describe() const override { return namespace_; }
 
   Result<std::vector<RailPair>> pairs(const PeerRails& /*peer*/) const override {
-    return std::vector{RailPair{.lanes = context_.workers}};
+    // Workers that an engine starts by default are for its NICs.
+    return std::vector{RailPair{.lanes = context_.options.workers.given() ? context_.workers : 1}};
   }
 
   Result<std::unique_ptr<Lane>> open_lane(LaneSpec spec) override {

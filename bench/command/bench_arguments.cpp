@@ -36,7 +36,7 @@ void declare_sweep(CLI::App& bench, Sweep& sweep) {
   values("--pages", sweep.pages, "The batch: pages that a transfer moves in each region");
   values("--depth", sweep.depth, "Transfers that each thread has in flight (4)");
   values("--threads", sweep.threads, "Threads that submit (1)");
-  values("--workers", sweep.workers, "Threads of each engine (1; for --latency, 0)", 0);
+  values("--workers", sweep.workers, "Threads of each engine (its default; for --latency, 0)", 0);
   values("--qps", sweep.qps, "QPs for each NIC, or TCP connections (2)");
   values("--nic-count", sweep.nic_count, "NICs that the session stripes over (the nearest)");
 }

@@ -232,6 +232,8 @@ TARGETS: dict[str, Callable[[Path], Iterator[Figure]]] = {
     target.__name__: target
     for target in (shm, allocated, gpu, memory, stream, chains, packing, ring, rails, unequal, cut)
 }
+# These print their own figures.
+SIMULATED = ("idle", "workers")
 VM_ARGUMENTS = {
     "chains": ["-r", "1"],
     "packing": ["-r", "1"],
@@ -246,6 +248,9 @@ def measure(name: str, build: Path, in_vm: bool) -> bool:
     if name == "gpu" and not any(Path("/dev", node).exists() for node in ("nvidiactl", "kfd")):
         print("SKIPPED gpu: there is no GPU", flush=True)
         return True
+    if name in SIMULATED:
+        command = [str(build / "tests" / "railio-simulate"), name]
+        return subprocess.run(command, check=False).returncode == 0
     if name in VM_ARGUMENTS and not in_vm:
         vm = [str(SCRIPT.parents[2] / "tests" / "vm" / "run"), *VM_ARGUMENTS[name]]
         again = [sys.executable, str(SCRIPT), "--in-vm", "--build", str(build), name]
@@ -258,15 +263,16 @@ def measure(name: str, build: Path, in_vm: bool) -> bool:
 
 
 def main() -> int:
+    names = [*TARGETS, *SIMULATED]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--in-vm", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(TARGETS))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.names if name not in TARGETS]:
-        parser.error(f"there is no target {unknown[0]}; choose from {', '.join(TARGETS)}")
+    if unknown := [name for name in arguments.names if name not in names]:
+        parser.error(f"there is no target {unknown[0]}; choose from {', '.join(names)}")
     build = arguments.build.resolve()
-    results = [measure(name, build, arguments.in_vm) for name in arguments.names or TARGETS]
+    results = [measure(name, build, arguments.in_vm) for name in arguments.names or names]
     return 0 if all(results) else 1
 
 

@@ -61,13 +61,15 @@ Status Core::start(const Platform& platform) {
   }
   RAILIO_TRY(events.unchecked().open());
   RAILIO_TRY(listen());
+  if (!options.workers.given())
+    set_default_workers(WorkerPool::default_size(transports_, context_.workers));
   return workers.start(transports_, control_);
 }
 
 Status Core::start_backends(const Platform& platform) {
   const auto skipped = std::make_shared<std::vector<std::string>>();
   context_ = {options,
-              WorkerPool::size_for(options),
+              WorkerPool::max_size(options),
               [this](LogLevel level, std::string_view text) { log.write(level, text); },
               random,
               [this] { return now(); },

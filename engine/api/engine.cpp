@@ -279,8 +279,10 @@ std::vector<Event> IOEngine::poll(Seconds timeout) const {
     events = core.events->take();
     return events.empty() && core.is_open();
   };
+  detail::NotificationManager& unlocked = core.events.unchecked();
+  core.workers.spin_in_loop([&] { return unlocked.has_unread(); }, deadline);
   // Of several callers, those that find the events taken go on waiting.
-  while (core.wait(core.events.unchecked().pollers, is_ready, deadline) && core.query(take)) {
+  while (core.wait(unlocked.pollers, is_ready, deadline) && core.query(take)) {
   }
   if (!events.empty() || core.is_inherited() || !core.is_defunct()) return events;
   return core.locked([&] {

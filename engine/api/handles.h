@@ -95,7 +95,10 @@ struct Handles {
 
   /// Says whether it is done by the deadline.
   static bool await(const Completion& work, TimePoint deadline) {
-    if (work.outcome_->is_brief) work.core_->poll_for(*work.outcome_, deadline);
+    if (const Outcome& outcome = *work.outcome_; outcome.is_brief) {
+      work.core_->workers.spin_until([&] { return outcome.done(); },
+                                     outcome.worker.load(std::memory_order_relaxed), deadline);
+    }
     if (!work.done())
       return work.core_->wait(
           work.outcome_->waiters, [&] { return work.done(); }, deadline);

@@ -130,6 +130,7 @@ Result<Transfer> submit(const CorePtr& core, const OperationPtr& operation, cons
     return core->locked([&] { return operation->submit(how.deadline); });
   });
   if (!submitted) return refuse(core, operation->table(), how, submitted.error());
+  core->workers.start_submitted(*operation);
   return Handles::watch<Transfer>(core, operation);
 }
 

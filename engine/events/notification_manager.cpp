@@ -67,6 +67,7 @@ void NotificationManager::peer_lost(PeerLost event) {
 
 void NotificationManager::push(Event event) {
   events_.push_back(std::move(event));
+  has_unread_.store(true, std::memory_order_relaxed);
   flag_.set(is_fd_wanted_);
   pollers.notify();
 }
@@ -74,6 +75,7 @@ void NotificationManager::push(Event event) {
 std::vector<Event> NotificationManager::take() {
   if (events_.empty()) return {};
   flag_.set(false);
+  has_unread_.store(false, std::memory_order_relaxed);
   bytes_ = 0;
   warned_ = false;
   return std::exchange(events_, {});

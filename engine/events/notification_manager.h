@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <unordered_set>
 
 #include "engine/runtime/ready_flag.h"
@@ -28,6 +29,8 @@ class NotificationManager {
 
   std::vector<Event> take();
   std::size_t unread() const { return events_.size(); }
+  /// From any thread, without the lock.
+  bool has_unread() const { return has_unread_.load(std::memory_order_relaxed); }
   int fd();
 
   /// Notified of each event.
@@ -39,6 +42,7 @@ class NotificationManager {
 
   Runtime& runtime_;
   std::vector<Event> events_;
+  std::atomic<bool> has_unread_ = false;
   std::size_t bytes_ = 0;
   /// The tags of unfinished work.
   std::unordered_multiset<std::uint64_t> tags_;

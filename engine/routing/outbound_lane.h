@@ -84,6 +84,8 @@ class OutboundLane final : public std::enable_shared_from_this<OutboundLane> {
   /// Why it last went down, or could not open.
   const Unavailable& error() const { return error_; }
   TimePoint next_attempt() const { return backoff_.next_attempt(); }
+  /// The worker that runs it, while it is ready.
+  unsigned worker() const { return end_->worker(); }
   /// DirectLimits::reads, while it is ready.
   std::uint32_t reads() const { return reads_; }
 

@@ -33,6 +33,8 @@ struct Outcome {
   WaitQueue waiters;
   /// It usually ends sooner than a sleeping thread wakes. Set before anyone can wait for it.
   bool is_brief = false;
+  /// For one that is brief: the worker that last had it.
+  std::atomic<unsigned> worker = 0;
 
  private:
   std::vector<Task> watchers_;

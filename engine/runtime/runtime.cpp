@@ -5,8 +5,8 @@ namespace railio::detail {
 Runtime::Runtime(std::string_view engine_name, Options resolved,
                  std::shared_ptr<Clock> engine_clock, std::shared_ptr<Executor> executor,
                  control::Random random_numbers)
-    : name(engine_name),
-      options(std::move(resolved)),
+    : options_(std::move(resolved)),
+      name(engine_name),
       clock(std::move(engine_clock)),
       random(std::move(random_numbers)),
       incarnation(std::max<std::uint64_t>(1, random())),
@@ -17,12 +17,6 @@ bool Runtime::wait(WaitQueue& queue, const Condition& ready, TimePoint deadline)
   const bool in_time = Monitor::wait(queue, ready, deadline);
   flush_output();
   return in_time;
-}
-
-void Runtime::poll_for(const Outcome& outcome, TimePoint deadline) const {
-  if (outcome.done() || *options.workers == 0 || *options.poll_mode == PollMode::event) return;
-  deadline = std::min(deadline, later(now(), *options.spin));
-  while (!outcome.done() && now() < deadline) clock->pause();
 }
 
 void Runtime::flush_output() {

@@ -13,6 +13,8 @@ namespace railio::detail {
 /// What all parts of an engine stand on: its lock, clock, timers, helper threads, options and log.
 /// It knows none of those parts, so a unit test needs only this.
 class Runtime : public Monitor {
+  Options options_;
+
  public:
   Runtime(std::string_view engine_name, Options resolved, std::shared_ptr<Clock> engine_clock,
           std::shared_ptr<Executor> executor, control::Random random_numbers);
@@ -20,8 +22,6 @@ class Runtime : public Monitor {
   TimePoint now() const { return clock->now(); }
   /// Like Monitor::wait(), and what the engine has logged and sent by then is out when it returns.
   bool wait(WaitQueue& queue, const Condition& ready, TimePoint deadline = never);
-  /// Before such a wait: spins for the option `spin`, unless this thread has to run the engine.
-  void poll_for(const Outcome& outcome, TimePoint deadline) const;
   void flush_output();
   bool step() { return !is_inherited() && try_step(); }
 
@@ -77,7 +77,7 @@ class Runtime : public Monitor {
   }
 
   const std::string name;
-  const Options options;
+  const Options& options = options_;
   const std::shared_ptr<Clock> clock;
   const control::Random random;
   /// Tells this engine from all others, and from itself after a restart.
@@ -95,6 +95,8 @@ class Runtime : public Monitor {
   WaitGroup background;
 
  protected:
+  /// Before any thread starts, for the option `workers` when it was not given.
+  void set_default_workers(unsigned count) { options_.workers = Options::Number::defaulted(count); }
   /// For a failed engine, in which `background` cannot be trusted.
   void await_helpers() const noexcept;
 

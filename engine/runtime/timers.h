@@ -47,7 +47,10 @@ class Timers {
 
   /// Harmless for one that has run. next_due() stays, so that setting and cancelling a deadline for
   /// each transfer wakes nobody.
-  void cancel(TimerId id) { assert_locked(), tasks_.erase(id); }
+  void cancel(TimerId id) {
+    assert_locked();
+    if (id != TimerId()) tasks_.erase(id);
+  }
   void clear() { tasks_.clear(); }
 
   bool run(TimePoint now) {

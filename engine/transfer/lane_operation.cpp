@@ -67,6 +67,7 @@ void LaneOperation::queue_on_one_lane() {
     if (rates.is_slow(*lane)) continue;
     if (soonest == nullptr || lane->queue().backlog() < soonest->queue().backlog()) soonest = lane;
   }
+  if (soonest->is_ready()) worker.store(soonest->worker(), std::memory_order_relaxed);
   soonest->enqueue_small({shared_from_this(), this});
 }
 

@@ -3,6 +3,8 @@
 namespace railio::detail {
 namespace {
 
+/// Most operations end long before their deadlines, so only those that last this long get a timer.
+constexpr Seconds deadline_sweep_interval{0.1};
 /// For a read that its caller has given up. Closing its lanes fits in the rest of 50 ms.
 constexpr Seconds read_drain_time{0.02};
 
@@ -51,11 +53,7 @@ Status Operation::submit(Seconds deadline) {
     failure_ = table_->claims.add(job.lease, job.id, shared_from_this(), options.notifies);
   on_submitted();
   deadline_ = later(record.submitted, deadline);
-  timer_ = runtime().timers.add(deadline_, [this] {
-    const std::string reason = delay();
-    stop(make_error(ErrorCode::deadline, "the transfer to {} is past its deadline{}{}",
-                    peer().label(), reason.empty() ? "" : ", and ", reason));
-  });
+  deadline > 2 * deadline_sweep_interval ? sweep_deadlines_later() : set_deadline_timer();
   if (options.after) {
     registry.gpu_events.add(options.after, [this](const Status& fired) {
       options.after.reset();
@@ -64,6 +62,26 @@ Status Operation::submit(Seconds deadline) {
   }
   proceed();
   return {};
+}
+
+void Operation::set_deadline_timer() {
+  if (state_ != OperationState::active || timer_ != TimerId()) return;
+  timer_ = runtime().timers.add(deadline_, [this] {
+    const std::string reason = delay();
+    stop(make_error(ErrorCode::deadline, "the transfer to {} is past its deadline{}{}",
+                    peer().label(), reason.empty() ? "" : ", and ", reason));
+  });
+}
+
+void Operation::sweep_deadlines_later() {
+  if (std::exchange(table_->is_sweep_due, true)) return;
+  runtime().timers.add(deadline_sweep_interval, [weak = std::weak_ptr(table_), first = job.id] {
+    const std::shared_ptr<TransferTable> table = weak.lock();
+    if (!table) return;
+    table->is_sweep_due = false;
+    for (auto next = table->operations.lower_bound(first); next != table->operations.end(); ++next)
+      next->second->set_deadline_timer();
+  });
 }
 
 bool Operation::is_held_back() const { return table_->abandoned.holds_back(job.id); }

@@ -123,6 +123,8 @@ class Operation : public Outcome,
   bool is_under_way() const { return in_flight_ > 0 || awaits_answer(); }
   /// Even the report of a failure would tell the peer that this engine has let go of its memory.
   bool awaits_peer() const { return is_under_way() || (notice_ != Notice::none && is_held_back()); }
+  void set_deadline_timer();
+  void sweep_deadlines_later();
   void notify();
   void force();
   void give_up_waiting();

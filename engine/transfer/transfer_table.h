@@ -86,6 +86,8 @@ struct TransferTable {
   Task on_idle;
   NotificationBudget notifications;
   std::uint64_t last_notification = 0;
+  /// The newest operations have no timers for their deadlines yet, and are about to get them.
+  bool is_sweep_due = false;
   /// Where the next transfer starts among its session's lanes.
   std::size_t rotation = 0;
 };

@@ -29,6 +29,8 @@ class LaneDriver {
   /// The worker calls these under the engine's lock: they report ended chunks, and take new ones.
   virtual void settle() {}
   virtual void refill() {}
+  /// After a round that has worked: whether those two have anything to do.
+  virtual bool needs_lock() const { return true; }
 };
 
 /// What the passive end of a lane needs of its engine. Called without the engine's lock.

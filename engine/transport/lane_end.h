@@ -54,6 +54,7 @@ class LaneEnd final : public Observer, public std::enable_shared_from_this<LaneE
 
   /// Once it is connected: the lane, for which its owner makes a driver, and then runs that.
   AnyLane& lane() { return lane_; }
+  unsigned worker() const { return worker_.index(); }
   BufferPool& buffers() const { return worker_.buffers(); }
   void run(std::unique_ptr<LaneDriver> driver);
   void wake();

@@ -83,13 +83,13 @@ bool Worker::advance(TimePoint now, bool control_events) {
   if (control_ != nullptr &&
       (control_events || control_->needs_polling() || now >= control_->next_due()))
     worked = control_->step(now);
-  if (interrupted_.exchange(false) || lanes_worked_)
+  if ((interrupted_ && interrupted_.exchange(false)) || needs_lock_)
     worked |= runtime_.locked([&] { return !runtime_.has_failed() && exchange(now); });
   if (runtime_.has_failed()) return false;
-  lanes_worked_ = move_lanes(now);
+  if (!move_lanes(now)) return worked;
   // Timers and control messages are no reason to spin.
-  if (lanes_worked_) last_work_ = now;
-  return worked || lanes_worked_;
+  last_work_ = now;
+  return true;
 }
 
 bool Worker::collect_events(TimePoint now) {
@@ -180,13 +180,14 @@ void Worker::admit(Entry entry, TimePoint now) {
 }
 
 bool Worker::move_lanes(TimePoint now) {
-  bool worked = false;
+  bool worked = needs_lock_ = false;
   for (Entry* entry : active_) {
     const auto activity = catching([&] { return entry->driver->progress(now); });
     if (!activity && !entry->failure) entry->failure = activity.error();
     entry->finished = !activity || entry->retiring;
     if (entry->finished || *activity == Activity::worked) {
       worked = true;
+      needs_lock_ |= entry->finished || entry->driver->needs_lock();
       entry->last_work = now;
       entry->armed = false;
     } else if (*activity == Activity::waiting) {
@@ -238,19 +239,24 @@ void Worker::drop_lanes() {
   lanes_.clear();
 }
 
+Worker::Round Worker::spin_once(TimePoint now) {
+  const bool asks_kernel = should_ask_kernel(now);
+  bool worked = false;
+  // What has just been submitted should not wait behind a system call.
+  if (asks_kernel && interrupted_) {
+    worked = advance(now, false);
+    now = runtime_.now();
+  }
+  worked |= advance(now, asks_kernel && collect_events(now));
+  return {worked, asks_kernel};
+}
+
 void Worker::run(const std::atomic<bool>& stop, TimePoint deadline) {
   while (!stop && !runtime_.has_failed()) {
-    TimePoint now = runtime_.now();
-    const bool asks_kernel = should_ask_kernel(now);
-    bool worked = false;
-    // What has just been submitted should not wait behind a system call.
-    if (asks_kernel && interrupted_) {
-      worked = advance(now, false);
-      now = runtime_.now();
-    }
-    worked |= advance(now, asks_kernel && collect_events(now));
+    const TimePoint now = runtime_.now();
+    const auto [has_worked, has_asked_kernel] = spin_once(now);
     if (now >= deadline) return;
-    if (!worked && !stop && !runtime_.has_failed()) idle(now, deadline, asks_kernel);
+    if (!has_worked && !stop && !runtime_.has_failed()) idle(now, deadline, has_asked_kernel);
   }
 }
 

@@ -14,8 +14,8 @@ Duration spin_of(const Options& options);
 /// A share of the engine's lanes, and the step that moves them. It has no thread of its own: one
 /// thread at a time calls step() or run().
 ///
-/// A step takes the engine's lock once, to trade ended chunks for new ones. The I/O is done outside
-/// it, so workers run side by side.
+/// A step takes the engine's lock at most once, to trade ended chunks for new ones. The I/O is done
+/// outside it, so workers run side by side.
 class Worker {
  public:
   /// Called under the lock once the lane is destroyed, with the error if it failed by itself.
@@ -36,6 +36,7 @@ class Worker {
   /// Closes those of its lanes that `which` picks, as having failed.
   void fail_lanes(LaneFilter which, Error error);
 
+  unsigned index() const { return index_; }
   /// For its lanes. It is the first to touch them, so they lie in its NUMA node.
   BufferPool& buffers() { return buffers_; }
   /// Makes the next step take the lock, and ends a sleep. From any thread.
@@ -43,6 +44,12 @@ class Worker {
 
   /// A bounded round of work. Says whether there was any.
   bool step(TimePoint now) { return advance(now, collect_events(now)); }
+  /// The same for a thread that spins: it makes no system call if it has made one lately.
+  struct Round {
+    bool has_worked = false;
+    bool has_asked_kernel = false;
+  };
+  Round spin_once(TimePoint now);
   /// For the stepping thread: when a step is needed even if nothing happens.
   TimePoint next_due() const;
   /// Steps, spins and sleeps until `stop` is set or `deadline` has come.
@@ -123,7 +130,8 @@ class Worker {
   std::priority_queue<Wakeup, std::vector<Wakeup>, std::greater<>> wakeups_;
   std::vector<std::uint64_t> tokens_;
   BackendNews news_;
-  bool lanes_worked_ = false;
+  /// A lane has something to hand in under the engine's lock.
+  bool needs_lock_ = false;
   TimePoint last_work_{};
   /// When the poller was last asked, and when it last had anything.
   TimePoint collected_{};

@@ -26,6 +26,18 @@ bool await_final(const Work& work, Timeout timeout) {
       .has_value();
 }
 
+nb::object wait_for_result(const Work& work, nb::handle timeout) {
+  Timeout seconds;
+  if (!nb::try_cast(timeout, seconds))
+    throw nb::type_error(("timeout takes seconds or None, not " + type_of(timeout)).c_str());
+  if (!await_final(work, seconds)) {
+    raise({ErrorCode::timeout,
+           "not final after " + std::string(nb::str(timeout).c_str()) + " s; the work goes on"});
+  }
+  if (const auto error = work.end.error()) raise(*error);
+  return work.value ? work.value() : nb::none();
+}
+
 }  // namespace
 
 void bind_work(nb::module_& module) {
@@ -38,11 +50,7 @@ void bind_work(nb::module_& module) {
       .def("done", [](const Work& work) { return work.end.done(); })
       .def("error", [](const Work& work) { return exception_for(work.end.error()); })
       .def("await_final", await_final, nb::arg("timeout").none())
-      .def("result",
-           [](const Work& work) {
-             if (const auto error = work.end.error()) raise(*error);
-             return work.value ? work.value() : nb::none();
-           })
+      .def("wait", wait_for_result, nb::arg("timeout").none())
       .def("cancel",
            [](const Work& work) {
              if (work.transfer) work.transfer->cancel();

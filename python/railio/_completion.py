@@ -93,9 +93,8 @@ class Completion(_RunsAsTask, Generic[T]):
 
         After a `TimeoutError` or a `KeyboardInterrupt`, the work goes on.
         """
-        if not self._work.await_final(timeout):
-            raise TimeoutError(f"not final after {timeout} s; the work goes on")
-        return self._result()
+        result: T = self._work.wait(timeout)
+        return result
 
     def __await__(self) -> Generator[Any, None, T]:
         """As `wait`. Cancelling the task stops the work, and reaches the task once it is final."""
@@ -103,10 +102,7 @@ class Completion(_RunsAsTask, Generic[T]):
 
     async def _awaited(self, cancellation: BaseException | None = None) -> T:
         await _await_final([self], cancellation)
-        return self._result()
-
-    def _result(self) -> T:
-        return cast(T, self._work.result())
+        return self.wait()
 
     def _wait_uninterruptibly(self) -> None:
         """Delays Ctrl-C until the work is final, since memory is freed after a `with` block."""
@@ -174,7 +170,7 @@ class _Cancelled:
     def error(self) -> Error:
         return Error(ErrorCode.cancelled, "the call was cancelled")
 
-    def result(self) -> NoReturn:
+    def wait(self, timeout: float | None) -> NoReturn:
         raise self.error()
 
 
@@ -194,9 +190,10 @@ class Pending(Completion[T]):
         if not self.done:
             self._work = cast(_native.Work, _Cancelled())
 
-    def _result(self) -> T:
+    def wait(self, timeout: float | None = None) -> T:
+        """Gives the result, which is the same object each time, or raises the error."""
         if not self._value:
-            self._value.append(self._convert(self._work.result()))
+            self._value.append(self._convert(self._work.wait(timeout)))
         return self._value[0]
 
     def _wait_if(self, wait: bool) -> T | Pending[T]:

@@ -1,10 +1,12 @@
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from . import _native
 from ._completion import Completion
+from ._errors import Error
 from ._events import Notification
 from ._how import Integers, Pages, seconds
 from ._owner import Owner
@@ -34,8 +36,9 @@ class _LeaseEnd(Completion[None]):
     def error(self) -> None:
         return None
 
-    def _result(self) -> None:
-        return None
+    def wait(self, timeout: float | None = None) -> None:
+        with contextlib.suppress(Error):
+            super().wait(timeout)
 
 
 class Lease(Completion[list[Notification]]):
@@ -56,6 +59,11 @@ class Lease(Completion[list[Notification]]):
     def token(self) -> str:
         """What holders pass as `lease=`."""
         return self._native.token()
+
+    def wait(self, timeout: float | None = None) -> list[Notification]:
+        """Gives its notifications once it has ended well, or raises the error."""
+        super().wait(timeout)
+        return self._native.notifications()
 
     def renew(self, ttl: float) -> None:
         """It now expires `ttl` seconds from this call. Raises `revoked` if it has begun to end."""
@@ -80,9 +88,6 @@ class Lease(Completion[list[Notification]]):
 
     async def __aexit__(self, *exception: object) -> None:
         await self.revoke(wait=False)
-
-    def _result(self) -> list[Notification]:
-        return self._native.notifications()
 
     def _stop(self) -> None:
         self._native.revoke()

@@ -12,6 +12,10 @@ bool measure_scale(std::size_t nodes);
 bool measure_posting();
 /// What the checks for overlap and of scopes cost.
 bool measure_checks();
+/// What waiting threads cost small transfers, and what idle peers and open leases do.
 bool measure_waiters();
+bool measure_idle();
+/// In real time: how posting scales from one worker to two.
+bool measure_workers();
 
 }  // namespace railio::sim

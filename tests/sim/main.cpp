@@ -4,6 +4,9 @@
 // railio-simulate failover             measures the pauses that faults of a rail cause
 // railio-simulate scale NODES          measures what each peer costs
 // railio-simulate posting              measures what posting each piece costs
+// railio-simulate workers              measures how posting scales with the workers
+// railio-simulate checks               measures the checks for overlap and of scopes
+// railio-simulate waiters|idle         measures what bystanders cost a small transfer
 #include <fmt/core.h>
 
 #include <unistd.h>
@@ -62,11 +65,13 @@ bool run(const std::vector<std::string>& words) {
   if (is("failover", 0)) return measure_failover();
   if (is("checks", 0)) return measure_checks();
   if (is("waiters", 0)) return measure_waiters();
+  if (is("idle", 0)) return measure_idle();
+  if (is("workers", 0)) return measure_workers();
   if (is("posting", 0)) return measure_posting();
   if (is("scale", 1) && std::stoull(words[1]) > 1) return measure_scale(std::stoull(words[1]));
   throw std::invalid_argument(
       "usage: railio-simulate faults|packing|channels|retries FIRST COUNT | "
-      "tell KIND SEED | failover | scale NODES | posting | checks | waiters");
+      "tell KIND SEED | failover | scale NODES | posting | checks | waiters | idle | workers");
 }
 
 }  // namespace

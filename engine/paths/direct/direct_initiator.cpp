@@ -44,6 +44,11 @@ class DirectInitiator final : public LaneDriver {
     return std::min(rate_.due(moving_bytes_ + packed_bytes_), keepalive_due_);
   }
 
+  // A chunk leaves the window when it has moved, which for a write is before it ends.
+  bool needs_lock() const override {
+    return probe_ != Probe::reported || chunks_.head() < ended_ || moved_at_refill_ < moved_;
+  }
+
   void settle() override {
     if (probe_ == Probe::answered) {
       probe_ = Probe::reported;
@@ -61,6 +66,7 @@ class DirectInitiator final : public LaneDriver {
   void refill() override {
     queue_.signal_within(rate_.window().largest_chunk());
     pulled_.clear();
+    moved_at_refill_ = moved_;
     const std::uint64_t earlier = chunks_.tail();
     if (source_->pull(rate_, moving_bytes_ + packed_bytes_, max_chunks - chunks_.size(), pulled_)) {
       (posted_ == earlier ? marker_due_ : chunks_.back().chunk.last) = true;
@@ -357,6 +363,7 @@ class DirectInitiator final : public LaneDriver {
   std::uint64_t posted_ = 0;
   std::uint64_t moved_ = 0;
   std::uint64_t ended_ = 0;
+  std::uint64_t moved_at_refill_ = 0;
   std::uint64_t after_last_atomic_ = 0;
   std::uint64_t moving_bytes_ = 0;
   /// Of packed chunks, which count until they have ended.

@@ -1,5 +1,8 @@
 #include "engine/paths/direct/direct_path.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "engine/base/rail_keys.h"
 #include "engine/paths/packed/slot_binding.h"
 
@@ -21,10 +24,15 @@ std::unique_ptr<PathBinding> DirectPath::bind(BindRequest& request) {
 }
 
 std::optional<ChunkRule> DirectBinding::rule_for(const Job& job, const RailSpeed& /*speed*/) const {
-  const std::uint64_t least =
-      *options.max_chunks == 0 ? 0 : divide_up(job.plan.largest_page, *options.max_chunks);
-  return ChunkRule{
-      .binding = this, .max_bytes = std::max(*options.chunk_bytes, least), .needs_claim = true};
+  std::uint64_t bytes = *options.chunk_bytes;
+  // Each chunk costs a turn under the engine's lock. This many still end evenly on eight NICs.
+  constexpr std::uint64_t enough_chunks = 256;
+  constexpr std::uint64_t most_grown_bytes = 1 << 20;
+  if (!options.chunk_bytes.given())
+    bytes = std::clamp(std::bit_floor(job.plan.bytes / enough_chunks), bytes, most_grown_bytes);
+  if (*options.max_chunks != 0)
+    bytes = std::max(bytes, divide_up(job.plan.largest_page, *options.max_chunks));
+  return ChunkRule{.binding = this, .max_bytes = bytes, .needs_claim = true};
 }
 
 std::unique_ptr<LaneDriver> DirectPath::make_target(AnyLane lane, const DriverSetting& setting,

@@ -16,6 +16,8 @@ class DirectTarget final : public LaneDriver {
 
   Lane& lane() override { return queue_.lane(); }
 
+  bool needs_lock() const override { return false; }
+
   Result<Activity> progress(TimePoint /*now*/) override {
     const Harvest& harvest = queue_.reap();
     if (harvest.failure) return fail(*harvest.failure);

@@ -39,6 +39,8 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
 
   TimePoint due() const override { return rate_.due(moving_bytes_); }
 
+  bool needs_lock() const override { return chunks_.head() < ended_; }
+
   void settle() override {
     for (; chunks_.head() < ended_; chunks_.pop()) source_->settle(chunks_.front().error);
     if (const auto failure = std::exchange(failure_, std::nullopt)) source_->failed(*failure);

@@ -22,6 +22,8 @@ class PackedTarget final : public LaneDriver, FrameReader::Handler {
 
   Lane& lane() override { return *lane_; }
 
+  bool needs_lock() const override { return false; }
+
   Result<Activity> progress(TimePoint /*now*/) override {
     RAILIO_TRY_GET(activity, reader_.pump(*this));
     RAILIO_TRY_GET(wrote, writer_.flush());
