@@ -64,7 +64,7 @@ def test_ctrl_c_leaves_a_with_block_only_once_its_memory_is_free(python, handle)
     lease, target = engine.lease(), engine.register(bytearray(8))
     waits, wait = [], railio.Completion.wait
 
-    def interrupted(self):
+    def interrupted(self, timeout=None):
         waits.append(self)
         if len(waits) < 3:
             raise KeyboardInterrupt
