@@ -41,6 +41,7 @@ library_deps = [
   dependency('libcrypto', static: for_wheel, include_type: 'system'),
   dependency('hwloc', version: '>=2.1', include_type: 'system'),
   dependency('pugixml', include_type: 'system'),
+  dependency('liburing', version: '>=2.1', static: for_wheel, include_type: 'system'),
   cpp.find_library('dl', required: false),
 ]
 

@@ -14,7 +14,7 @@ from pathlib import Path
 ENGINE = [
     f"engine/{folder}"
     for folder in (
-        "include base plan runtime memory events ring transport paths/mapped paths/packed "
+        "include base plan runtime disk memory events ring transport paths/mapped paths/packed "
         "paths/direct paths routing lease transfer channel peer api doctor"
     ).split()
 ]

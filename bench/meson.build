@@ -24,6 +24,7 @@ railio_command = executable(
     'benchmark/ranks.cpp',
     'benchmark/report.cpp',
     'benchmark/rounds.cpp',
+    'benchmark/scratch_file.cpp',
     'benchmark/series.cpp',
     'benchmark/series_report.cpp',
     'benchmark/stream.cpp',

@@ -71,6 +71,7 @@ auto fields_of(T& record) {
   RAILIO_TIE_IF(9, a, b, c, d, e, f, g, h, i)
   RAILIO_TIE_IF(10, a, b, c, d, e, f, g, h, i, j)
   RAILIO_TIE_IF(11, a, b, c, d, e, f, g, h, i, j, k)
+  RAILIO_TIE_IF(12, a, b, c, d, e, f, g, h, i, j, k, l)
 }
 
 template <class T>

@@ -157,7 +157,7 @@ struct RegionInfo {
   std::string name;
   std::uint64_t size = 0;
   std::uint8_t access = 0;
-  /// 0 for host memory, or the owner's number for the GPU that holds it, plus 1.
+  /// 0 for host memory, 255 for a file, or the owner's number for the GPU that holds it, plus 1.
   std::uint8_t memory_kind = 0;
   Bytes info;
   /// In the order of the owner's Introduction::backends.
@@ -170,6 +170,8 @@ struct RegionInfo {
   bool nic_atomics = false;
   /// It is host memory that other processes can map.
   bool is_shared = false;
+  /// For a file: how its owner reads and writes it, for people.
+  std::string file_io{};
 };
 
 struct RegionList {

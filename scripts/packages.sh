@@ -4,12 +4,13 @@
 
 build_packages=(g++ meson ninja-build pkg-config libibverbs-dev ibverbs-providers libfmt-dev
   libspdlog-dev libssl-dev libmsgpack-cxx-dev libexpected-dev libhwloc-dev libpugixml-dev
-  libcli11-dev nlohmann-json3-dev)
+  liburing-dev libcli11-dev nlohmann-json3-dev)
 python_packages=(ml-dtypes==0.7.0 nanobind==3.1.0 numpy==2.4.6 prometheus-client==0.27.0 pytest==9.2.0)
 # Those that are compiled into what we hand out, or copied into it, and their own parts.
 shipped_packages=(libssl-dev libfmt-dev libspdlog-dev libmsgpack-cxx-dev libexpected-dev libhwloc-dev
-  libudev1 libpugixml-dev libcli11-dev nlohmann-json3-dev)
-vm_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ibverbs-providers)
+  libudev1 libpugixml-dev liburing-dev libcli11-dev nlohmann-json3-dev)
+vm_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ibverbs-providers
+  e2fsprogs)
 
 as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi

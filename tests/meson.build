@@ -148,6 +148,7 @@ suite = executable(
     'conformance/bad_input.cpp',
     'conformance/channel_ends.cpp',
     'conformance/channels.cpp',
+    'conformance/files.cpp',
     'conformance/gpu_memory.cpp',
     'conformance/leases.cpp',
     'conformance/lifetimes.cpp',
@@ -167,6 +168,7 @@ suite = executable(
     'process/faults.cpp',
     'topology/ranking.cpp',
     'topology/sessions.cpp',
+    'vm/disks.cpp',
     'vm/faults.cpp',
     'vm/setup.cpp',
   ),
@@ -214,6 +216,14 @@ runs = {
   'conformance on shm': ['--bed', 'shm', '[conformance],[gpu-conformance]'],
   'conformance on the mapped path': ['--bed', 'shm', '--memory', 'gpu', '[conformance]'],
   'conformance with allocated memory': ['--bed', 'shm', '--memory', 'allocated', '[conformance]'],
+  'files on tcp': ['--bed', 'tcp', '[files]'],
+  'files on shm': ['--bed', 'shm', '[files]'],
+  'files on simulated mlx5': ['--bed', 'sim:mlx5', '[files]'],
+  'files on a plugged-in backend': ['--bed', 'plugin', '[files]'],
+  'conformance with files on tcp': ['--bed', 'tcp', '--memory', 'file', '[conformance]'],
+  'conformance with files on shm': ['--bed', 'shm', '--memory', 'file', '[conformance]'],
+  'conformance with files on simulated mlx5': ['--bed', 'sim:mlx5', '--memory', 'file', '[conformance]'],
+  'conformance with files and no io_uring': ['--bed', 'shm', '--memory', 'file', '--io-uring', 'false', '[conformance],[files]'],
   'channels on shm': ['--bed', 'shm', '[channels]'],
   'conformance on tcp, HIP stand-in': ['--bed', 'tcp', '--gpu', 'hip', '[gpu-conformance],[gpu-dmabuf]'],
   'conformance on a plugged-in backend': ['--bed', 'plugin', '[conformance]'],
@@ -239,16 +249,17 @@ endforeach
 # thread, or that race on purpose.
 repeats = ['conformance on tcp, HIP stand-in', 'conformance on the mapped path', 'real processes on the mapped path']
 repeats += ['conformance when packed, simulated minimal', 'conformance when packed, simulated ionic']
-repeats += 'conformance on a plugged-in backend'
+repeats += ['conformance on a plugged-in backend', 'files on a plugged-in backend']
+repeats += ['conformance with files on shm', 'conformance with files on simulated mlx5', 'conformance with files and no io_uring']
 foreach nic : ['bnxt_re', 'ionic', 'irdma', 'infiniband', 'minimal']
   repeats += f'conformance on simulated @nic@'
 endforeach
 not_for_tsan = ['scribbling on shared memory', 'unit', 'faults, one at a time', 'fault scenarios from seeds']
 # Each end maps a ring at its own address, so TSan cannot see that the ring orders a transfer's bytes.
-not_for_tsan += ['conformance on shm', 'shared memory', 'one copy on the host']
+not_for_tsan += ['conformance on shm', 'shared memory', 'one copy on the host', 'files on shm']
 not_for_tsan += ['conformance with allocated memory', 'real processes with allocated memory']
-# The two conformance runs on mlx5 show TSan the same threads in far less time.
-not_for_tsan += 'RDMA on simulated NICs'
+# Other runs show TSan the same threads in far less time.
+not_for_tsan += ['RDMA on simulated NICs', 'conformance with files on tcp']
 # These add least for their time, so they are left to `tests/run full`.
 slow = ['conformance on simulated irdma', 'conformance on simulated infiniband']
 slow += ['conformance when packed, simulated minimal']

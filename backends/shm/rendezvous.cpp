@@ -46,7 +46,7 @@ Result<UniqueFd> make_socket() {
   UniqueFd made([] { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (made) return made;
   return fail(errno == EMFILE || errno == ENFILE ? ErrorCode::exhausted : ErrorCode::not_found,
-              "cannot make a Unix socket: {}", std::system_category().message(errno));
+              "cannot make a Unix socket: {}", detail::errno_text(errno));
 }
 
 constexpr const char* other_user =

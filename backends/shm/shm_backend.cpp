@@ -26,8 +26,7 @@ constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 
 tl::unexpected<Error> memory_error(std::size_t size) {
   return fail(errno == ENOSYS || errno == EPERM ? ErrorCode::not_found : ErrorCode::exhausted,
-              "cannot allocate {} bytes of shared memory: {}", size,
-              std::system_category().message(errno));
+              "cannot allocate {} bytes of shared memory: {}", size, detail::errno_text(errno));
 }
 
 /// A memfd has no name, so the last process to close it frees it.

@@ -65,6 +65,8 @@ Pool::Pool(const Workload& workload, End end)
     device_ =
         static_cast<int>((end == End::local ? workload.device : workload.remote_device) % devices);
     memory_ = must(gpu_->allocate(device_, bytes));
+  } else if (workload.is_in_files(end)) {
+    files_.resize(workload.regions);
   } else if (!workload.allocated) {
     memory_ = workload.offload ? must(must(load_gpu_runtime())->allocate_pinned(0, bytes))
                                : allocate_host(bytes);
@@ -98,12 +100,15 @@ template <class Edit>
 Pool::Fault Pool::edit_regions(Edit edit) {
   std::atomic<std::uint64_t> next = 0;
   const auto work = [&]() -> Fault {
-    Bytes copy(gpu_ ? region_bytes_ : 0);
+    const bool is_in_files = !files_.empty();
+    Bytes copy(gpu_ || is_in_files ? region_bytes_ : 0);
     for (std::uint64_t number = next++; number < workload_.regions; number = next++) {
       if (gpu_) must(gpu_->copy(device_, copy.data(), region(number), region_bytes_));
-      const std::span bytes(gpu_ ? copy.data() : region(number), region_bytes_);
+      if (is_in_files) files_[number].load(copy);
+      const std::span bytes(copy.empty() ? region(number) : copy.data(), region_bytes_);
       if (Fault fault = edit(number, bytes)) return fault;
       if (gpu_) must(gpu_->copy(device_, region(number), copy.data(), region_bytes_));
+      if (is_in_files) files_[number].store(copy);
     }
     return std::nullopt;
   };
@@ -127,6 +132,11 @@ std::vector<Region> Pool::register_with(const IOEngine& engine, const std::strin
     const RegionOptions options{.name = prefix.empty() ? "" : prefix + std::to_string(number),
                                 .access = prefix.empty() ? Access::local : Access::write,
                                 .owner = memory_};
+    if (!files_.empty()) {
+      regions.push_back(must(engine.register_file(files_[number].path(),
+                                                  {options.name, options.access, region_bytes_})));
+      continue;
+    }
     regions.push_back(must(workload_.allocated
                                ? engine.allocate(region_bytes_, options)
                                : engine.register_address(region(number), region_bytes_, options)));

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "benchmark/scratch_file.h"
 #include "benchmark/workload.h"
 #include "railio/engine.h"
 
@@ -27,7 +28,9 @@ class Pool {
   /// Describes a wrong one.
   Fault check_and_clear();
 
-  std::uint64_t host_bytes() const { return gpu_ ? 0 : workload_.regions * region_bytes_; }
+  std::uint64_t host_bytes() const {
+    return gpu_ || !files_.empty() ? 0 : workload_.regions * region_bytes_;
+  }
 
  private:
   void fill();
@@ -46,6 +49,8 @@ class Pool {
   int device_ = 0;
   std::shared_ptr<void> memory_;
   std::vector<std::shared_ptr<std::byte>> allocations_;
+  /// One for each region, if the pool is in files.
+  std::vector<ScratchFile> files_;
 };
 
 /// A peer's regions, as Pool::register_with() named them.

@@ -8,7 +8,8 @@ namespace railio::bench {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Workload, name, read, gpu, regions, pages, rows,
                                                 row_bytes, remote_row_stride, transfers, spread,
-                                                seed, ping_pong, device, remote_device, allocated)
+                                                seed, ping_pong, device, remote_device, allocated,
+                                                in_files, in_order)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Request, verb, number, workload, endpoint, settings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Node, nics, gpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Reply, error, wrong_byte, engine_memory,

@@ -91,9 +91,10 @@ std::string text_report(const Workload& w, const Measurement& m) {
       : w.read    ? "read"
                   : "write",
       w.round_pieces(), w.row_bytes, w.regions, w.regions == 1 ? "" : "s",
-      w.offload ? "GPU and pinned"
-      : w.gpu   ? "GPU"
-                : "host",
+      w.in_files  ? "file and host"
+      : w.offload ? "GPU and pinned"
+      : w.gpu     ? "GPU"
+                  : "host",
       w.transfers, w.transfers == 1 ? "" : "s", m.explanation, figures.gb_per_s,
       figures.pieces_per_s, m.round_seconds.size(), w.ping_pong ? "one way" : "transfer",
       time_text(figures.p50_us), time_text(figures.p99_us), time_text(figures.max_us),

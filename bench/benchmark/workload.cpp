@@ -81,7 +81,7 @@ std::vector<std::uint32_t> Workload::page_list(End end) const {
   std::iota(all.begin(), all.end(), 0U);
   // By hand, because std::shuffle may differ between the two hosts' standard libraries.
   std::mt19937_64 random(seed * 2 + static_cast<std::uint64_t>(end));
-  for (std::size_t i = 0; i < pages * transfers; ++i) {
+  for (std::size_t i = 0; i < pages * transfers && !(in_order && end == End::remote); ++i) {
     std::swap(all[i], all[i + random() % (all.size() - i)]);
   }
   return {all.begin(), all.begin() + static_cast<std::ptrdiff_t>(pages * transfers)};

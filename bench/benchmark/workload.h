@@ -29,10 +29,14 @@ struct Workload {
   /// The pools hold this many times the pages that move.
   std::uint64_t spread = 2;
   std::uint64_t seed = 1;
-  /// With `gpu`: the other end is pinned host memory of the initiator's own engine.
+  /// The other end is of the initiator's own engine. With `gpu`, it is pinned host memory.
   bool offload = false;
   /// Host memory from IOEngine::allocate().
   bool allocated = false;
+  /// The other end is files, which with `offload` are the initiator's own engine's.
+  bool in_files = false;
+  /// The other end's pages follow each other.
+  bool in_order = false;
   /// Each write has a notification, and the target answers it with one like it.
   bool ping_pong = false;
   /// The GPU of each end, modulo the count that it sees.
@@ -47,8 +51,10 @@ struct Workload {
   Workload reverse() const;
 
   bool is_on_gpu(End end) const { return gpu && !(offload && end == End::remote); }
+  bool is_in_files(End end) const { return in_files && end == End::remote; }
   const char* memory_name() const {
     if (gpu) return offload ? "offload" : "gpu";
+    if (in_files) return offload ? "file" : "peer-file";
     return allocated ? "allocated" : "host";
   }
   End destination() const { return read ? End::local : End::remote; }

@@ -81,8 +81,10 @@ void declare_flags(CLI::App& bench, BenchArguments& a) {
   bench
       .add_option(
           "--memory", a.memory,
-          "allocated is the engine's own; offload is one engine's GPU and pinned memory (host)")
-      ->check(CLI::IsMember({"host", "allocated", "gpu", "offload"}));
+          "allocated is the engine's own; offload is one engine's GPU and pinned memory; file and "
+          "peer-file move allocated memory to and from files in TMPDIR or /var/tmp (host)")
+      ->check(CLI::IsMember({"host", "allocated", "gpu", "offload", "file", "peer-file"}));
+  bench.add_flag("--in-order", a.in_order, "The other end's pages follow each other");
   auto* workload = bench.add_option("--workload", a.workload, "(llama70b)")
                        ->check(CLI::IsMember(Workload::names()));
   declare_sweep(bench, a.sweep);
@@ -117,13 +119,13 @@ void declare_flags(CLI::App& bench, BenchArguments& a) {
 
 /// A flag that the chosen op would ignore is most likely a mistake.
 void check_flags(const CLI::App& bench, const BenchArguments& a) {
-  const auto others =
-      a.op == "stream"
-          ? std::vector{"--memory",    "--workload",  "--page-size", "--pages",   "--regions",
-                        "--transfers", "--depth",     "--spread",    "--threads", "--workers",
-                        "--qps",       "--nic-count", "--matrix",    "--all",     "--csv"}
-          : std::vector{"--message-size", "--messages",  "--batch",
-                        "--ring-size",    "--ping-pong", "--poll"};
+  const auto others = a.op == "stream"
+                          ? std::vector{"--memory",  "--workload",  "--page-size", "--pages",
+                                        "--regions", "--transfers", "--depth",     "--spread",
+                                        "--threads", "--workers",   "--qps",       "--nic-count",
+                                        "--matrix",  "--all",       "--csv",       "--in-order"}
+                          : std::vector{"--message-size", "--messages",  "--batch",
+                                        "--ring-size",    "--ping-pong", "--poll"};
   // The channel checks these too, but its errors do not name the flags.
   const std::uint64_t ring = a.ring_bytes != 0 ? a.ring_bytes : limits::most_ring_bytes;
   if (ring < limits::least_ring_bytes || ring > limits::most_ring_bytes) {
@@ -166,9 +168,11 @@ std::vector<Point> BenchArguments::points() const {
     w = must(Workload::named(workload.empty() ? "llama70b" : workload));
   }
   w.read = op == "read";
-  w.allocated = memory == "allocated";
-  w.gpu = memory != "host" && !w.allocated;
-  w.offload = memory == "offload";
+  w.in_files = memory.ends_with("file");
+  w.allocated = memory == "allocated" || w.in_files;
+  w.gpu = memory == "gpu" || memory == "offload";
+  w.offload = has_no_target();
+  w.in_order = in_order;
   w.spread = spread;
   w.ping_pong = latency;
   if (latency) base.schedule.depth = 1;

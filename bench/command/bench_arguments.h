@@ -16,6 +16,7 @@ struct BenchArguments {
   bool csv = false;
   bool quiet = false;
   bool latency = false;
+  bool in_order = false;
   bool matrix = false;
   bool all = false;
   bool alone = false;
@@ -37,6 +38,7 @@ struct BenchArguments {
 
   void declare(CLI::App& bench);
   /// These throw Failure.
+  bool has_no_target() const { return memory == "offload" || memory == "file"; }
   std::vector<Point> points() const;
   Stream stream_with_defaults() const;
 };

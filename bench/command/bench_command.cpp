@@ -65,8 +65,9 @@ void run_as_rank(BenchArguments a, Launch launch) {
   if (launch.size % 2 != 0)
     throw UsageError(fmt::format("ranks run in pairs, but their count, {}, is odd", launch.size));
   const std::uint64_t pairs = launch.size / 2;
-  if (a.memory == "offload" || (pairs > 1 && (a.matrix || a.all || a.op == "stream"))) {
-    throw UsageError("--matrix, --all and streams take two ranks, and offload takes --alone");
+  if (a.has_no_target() || (pairs > 1 && (a.matrix || a.all || a.op == "stream"))) {
+    throw UsageError(
+        "--matrix, --all and streams take two ranks, and offload and file take --alone");
   }
   if (!a.rendezvous.empty()) launch.rendezvous = a.rendezvous;
   std::vector<Point> points = a.points();
@@ -108,10 +109,11 @@ void run(const BenchArguments& a) {
     if (const auto launch = Launch::from_environment()) return run_as_rank(a, *launch);
   }
   const std::vector<Point> points = a.points();
-  if (a.memory == "offload" && (!a.connect.empty() || a.matrix || a.all || a.latency)) {
-    throw UsageError("--memory offload has no target");
+  if (a.has_no_target() && (!a.connect.empty() || a.matrix || a.all || a.latency)) {
+    throw UsageError(fmt::format("--memory {} has no target", a.memory));
   }
-  if (!a.connect.empty() || a.memory == "offload") return run_against(a, a.connect, points);
+  if (a.memory == "peer-file" && a.latency) throw UsageError("--latency takes no files");
+  if (!a.connect.empty() || a.has_no_target()) return run_against(a, a.connect, points);
   run_against(a, ChildTarget(a.both + a.target).endpoint(), points);
 }
 

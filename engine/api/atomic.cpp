@@ -13,9 +13,10 @@ Status check_atomic(const detail::SessionState& session, std::size_t pair, std::
     return detail::fail(ErrorCode::invalid_argument, "the session has no pair {}; its last is {}",
                         pair, session.pairs.size() - 1);
   }
+  if (how.durable) return detail::fail(ErrorCode::invalid_argument, "an atomic cannot be durable");
   const detail::RemoteRegionState& remote = *session.pairs[pair].remote;
   const detail::AtomicTarget target{remote.label(), remote.size, remote.address,
-                                    remote.access,  remote.kind, remote.leased};
+                                    remote.access,  remote.kind, remote.needs_lease()};
   return target.check(offset, how.lease.has_value()).map_error([&](const Error& error) {
     return detail::about(session.peer().label(), error);
   });

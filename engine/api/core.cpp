@@ -36,6 +36,7 @@ Core::Core(std::string_view engine_name, Options resolved, Platform& platform)
       placement_(*this, platform.nodes_of_pages),
       control_(*this, platform.network),
       gpus(options, placement_, platform.gpu_runtimes),
+      files(*this, *executor_, platform.disk_queue),
       workers(*this, placement_,
               {.rail_restored =
                    [this] {
@@ -266,6 +267,7 @@ void Core::release() {
   shut_down();
   workers.stop();
   executor_.reset();
+  files.release();
   // The backends stay, since what is left of the bookkeeping points to them.
   if (has_failed()) return regions.drop_all();
   control_.shut_down();

@@ -40,6 +40,7 @@ class Core final : public Runtime {
 
  public:
   Gpus gpus;
+  Files files;
   WorkerPool workers;
   const LaneContext lanes{*this, transports_, control_, workers};
   RegionTable regions{*this, placement_};

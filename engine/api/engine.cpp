@@ -10,16 +10,22 @@ using detail::plan_pages;
 
 namespace {
 
+/// Takes over the region's one hold.
+Region handle_of(const CorePtr& core, const detail::RegionPtr& region,
+                 std::shared_ptr<std::byte> allocation = {}) {
+  const auto handle = detail::take_hold<detail::RegionHandle>(core, region);
+  handle->allocation = std::move(allocation);
+  // A rail may have come meanwhile.
+  core->enter([&] { core->late_registrar->catch_up(region); });
+  return Handles::make<Region>(handle);
+}
+
 Result<Region> open_region(const CorePtr& core, void* address, std::size_t size, bool may_write,
                            const RegionOptions& options, const detail::SharedMemory& shared = {}) {
   RAILIO_TRY(core->check_not_defunct());
   RAILIO_TRY_GET(region, core->registrar.open(static_cast<std::byte*>(address), size, may_write,
                                               options, shared));
-  const auto handle = detail::take_hold<detail::RegionHandle>(core, region);
-  handle->allocation = shared.bytes;
-  // A rail may have come meanwhile.
-  core->enter([&] { core->late_registrar->catch_up(region); });
-  return Handles::make<Region>(handle);
+  return handle_of(core, region, shared.bytes);
 }
 
 /// Takes over one hold on the session.
@@ -139,6 +145,14 @@ Result<Region> IOEngine::allocate(std::size_t size, const RegionOptions& options
   RAILIO_TRY(handle_->core->check_not_defunct());
   RAILIO_TRY_GET(memory, detail::SharedMemory::allocate(size));
   return register_shared(*this, memory, options);
+}
+
+Result<Region> IOEngine::register_file(const std::filesystem::path& path,
+                                       const FileOptions& options) const {
+  const CorePtr& core = handle_->core;
+  RAILIO_TRY(core->check_not_defunct());
+  RAILIO_TRY_GET(region, core->registrar.open(core->files, path, options));
+  return handle_of(core, region);
 }
 
 Result<Peer> IOEngine::connect(std::string_view endpoint, std::optional<Seconds> timeout,

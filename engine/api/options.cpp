@@ -112,6 +112,8 @@ constexpr std::array entries = {
     Entry{"copy_threads", &Options::copy_threads, 0, 64},
     Entry{"min_mapped_bytes", &Options::min_mapped_bytes, 1, gib* mib},
     Entry{"shm_users", &Options::shm_users},
+    Entry{"io_uring", &Options::io_uring},
+    Entry{"file_depth", &Options::file_depth, 1, 512},
 };
 
 /// The value, or a description of what the text should have been.

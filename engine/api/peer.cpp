@@ -98,6 +98,7 @@ std::size_t RemoteRegion::size() const { return state_->size; }
 Access RemoteRegion::access() const { return state_->access; }
 bool RemoteRegion::leased() const { return state_->leased; }
 bool RemoteRegion::on_gpu() const { return state_->kind.is_gpu(); }
+bool RemoteRegion::is_file() const { return state_->kind.is_file(); }
 ByteView RemoteRegion::info() const { return state_->info; }
 
 }  // namespace railio

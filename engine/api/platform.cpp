@@ -59,6 +59,7 @@ Result<Platform> system_platform() {
   platform.backends = builtin_backends();
   platform.gpu_runtimes = loaded_gpu_runtimes();
   platform.load_tracer = load_tracer;
+  platform.disk_queue = make_uring_queue;
   return platform;
 }
 

@@ -3,6 +3,7 @@
 #include "backends/builtin.h"
 #include "control/network.h"
 #include "engine/base/shared_memory.h"
+#include "engine/disk/files.h"
 #include "engine/paths/mapped/mapping_context.h"
 
 namespace railio {
@@ -28,6 +29,8 @@ struct Platform {
   std::shared_ptr<InProcessRegistry> in_process{};
   /// For the option `trace`.
   std::function<Result<Tracer>(std::string_view name)> load_tracer{};
+  /// Without it, files are read and written by the executor.
+  Files::MakeQueue disk_queue{};
 };
 
 /// The real clock, threads, sockets and random numbers, with the built-in backends and runtimes.

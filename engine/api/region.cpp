@@ -28,6 +28,7 @@ std::byte* Region::data() const { return handle_->state->memory.address; }
 std::shared_ptr<std::byte> Region::buffer() const { return handle_->allocation; }
 std::size_t Region::size() const { return handle_->state->memory.size; }
 bool Region::on_gpu() const { return handle_->state->kind.is_gpu(); }
+bool Region::is_file() const { return handle_->state->kind.is_file(); }
 bool Region::nic_atomics() const { return handle_->state->nic_atomics; }
 
 Bytes Region::descriptor() const {

@@ -17,14 +17,25 @@ Status check_rights(const SessionState& session, Op op, const Plan& plan, const 
       return fail(ErrorCode::denied, "{} lets its {} be read, but not written",
                   session.peer().label(), remote->label());
     }
-    if (remote->leased && !how.lease) {
+    if (remote->needs_lease() && !how.lease) {
       return fail(ErrorCode::denied, "{} lets its {} be used only under a lease",
                   session.peer().label(), remote->label());
     }
     if (op == Op::read && !local->memory.writable)
-      return fail(ErrorCode::denied, "the local {} is read-only memory", local->label());
+      return fail(ErrorCode::denied, "the local {} is {}", local->label(),
+                  local->file ? "a file that was registered with access read" : "read-only memory");
   }
   return {};
+}
+
+Status check_durable(const SessionState& session, Op op, const Plan& plan) {
+  const auto is_to_file = [&](const Plan::Block& block) {
+    const auto& [local, remote] = session.pairs[block.pair];
+    return (op == Op::write ? remote->kind : local->kind).is_file();
+  };
+  if (plan.blocks.empty() || std::ranges::any_of(plan.blocks, is_to_file)) return {};
+  return fail(ErrorCode::invalid_argument,
+              "durable needs a destination from register_file, and this transfer has none");
 }
 
 Status apply(const How& how, Core& core, Operation& transfer, std::uint64_t local_gpus) {
@@ -55,6 +66,7 @@ Status apply(const How& how, Core& core, Operation& transfer, std::uint64_t loca
   if (how.priority > Priority::low)
     return fail(ErrorCode::invalid_argument, "unknown priority {}", static_cast<int>(how.priority));
   transfer.options.priority = how.priority;
+  transfer.job.is_durable = how.durable;
   transfer.options.tag = how.tag;
   return {};
 }
@@ -138,9 +150,10 @@ Result<Transfer> submit(const CorePtr& core, const SessionPtr& session, Op op, R
                         const How& how) {
   const Status allowed = plan.and_then([&](const Plan& made) -> Status {
     RAILIO_TRY(check_rights(*session, op, made, how));
+    if (how.durable) RAILIO_TRY(check_durable(*session, op, made));
     if (how.allow_overlap) return {};
     return check_overlap(session->bounds, made, op == Op::write ? remote_side : local_side,
-                         session->peer().id() == core->incarnation);
+                         session->peer().is_own());
   });
   if (!allowed) return refuse(core, *session->transfers(), how, allowed.error());
   return submit(core, std::make_shared<DataTransfer>(session, op, std::move(*plan)), how,

@@ -59,6 +59,7 @@ Stats Core::snapshot() const {
   stats.peers = inbound_->all().size();
   stats.leases = leases->size();
   stats.unread_events = events->unread();
+  files.add_to(stats);
   for (const DataPath* path : paths_.all) path->add_to(stats);
 
   Positions positions;

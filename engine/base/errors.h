@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <optional>
+#include <system_error>
 #include <utility>
 
 #include "railio/error.h"
@@ -55,6 +56,8 @@ tl::expected<T, E> copy_of(const tl::expected<T, E>& result) {
     return *result;
   }
 }
+
+inline std::string errno_text(int number) { return std::system_category().message(number); }
 
 /// Within a catch block: what was thrown, as text that lasts as long as that block.
 const char* current_exception_text() noexcept;

@@ -23,7 +23,7 @@ constexpr int region_seals = F_SEAL_SHRINK | F_SEAL_GROW | seal_future_write | F
 
 tl::unexpected<Error> system_error(std::string_view what, std::size_t size) {
   return fail(ErrorCode::exhausted, "cannot {} {} bytes of shared memory: {}", what, size,
-              std::system_category().message(errno));
+              errno_text(errno));
 }
 
 /// Huge pages can be mapped as such only at an address that is aligned to them. A peer's memory is

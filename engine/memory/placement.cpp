@@ -18,6 +18,7 @@ Status Placement::start(const topology::Expected<topology::Machine>& seen,
 }
 
 MemoryLocation Placement::locate(const Memory& memory) const {
+  if (memory.address == nullptr) return {.on_host = true};
   if (!memory.gpu) return {.nodes = nodes_of_pages_(memory.address, memory.size), .on_host = true};
   const Result<std::string> address = memory.gpu->runtime->pci_address(memory.gpu->device);
   MemoryLocation location = locality_.locate(topology::PciAddress::parse(address.value_or("")));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/base/available.h"
+#include "engine/disk/file.h"
 #include "engine/memory/locality.h"
 #include "engine/memory/revocation.h"
 #include "engine/memory/slot_pool.h"
@@ -59,6 +60,8 @@ struct RegionState : Outcome {
   std::shared_ptr<std::byte> allocation;
   std::shared_ptr<const UniqueFd> shared_file;
   bool is_shared = false;
+  /// With this, `memory` has no address, and no backend is given it.
+  std::shared_ptr<File> file;
   /// Once the region is open, the engine's lock guards these.
   std::vector<OnBackend> backends;
   /// For GPU memory that a stream can serve.
@@ -74,7 +77,9 @@ struct RegionState : Outcome {
   /// Whether whoever drops a hold must wait for the closing, since they may free the memory next.
   bool is_unheld() const { return use->holds == 0 && !use->closed_by_caller && !done(); }
 
-  std::uint64_t address() const { return reinterpret_cast<std::uintptr_t>(memory.address); }
+  std::uint64_t address() const {
+    return file ? file->address : reinterpret_cast<std::uintptr_t>(memory.address);
+  }
   std::string label() const { return region_label(name, id); }
   Error closed_error() const { return make_error(ErrorCode::closed, "{} is closed", label()); }
 };

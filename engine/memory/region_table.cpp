@@ -8,6 +8,7 @@ void deregister(RegionState& region) {
   region.owner.reset();
   region.allocation.reset();
   region.shared_file.reset();
+  if (region.file) region.file->close();
 }
 
 }  // namespace
@@ -21,7 +22,7 @@ Status RegionTable::check_room(const std::string& name) const {
 
 void RegionTable::add(const RegionPtr& region) {
   region->use->holds = 1;
-  *bytes_ += region->memory.size;
+  *bytes_ += region->file ? 0 : region->memory.size;
   runtime_.resources.add();
   placement_.region_opened(region->location);
   if (!region->name.empty()) (*by_name_)[region->name] = region;
@@ -73,7 +74,7 @@ void RegionTable::close(const RegionPtr& region) {
     region->gate.seal();
   }
   by_name_->erase(region->name);
-  *bytes_ -= region->memory.size;
+  *bytes_ -= region->file ? 0 : region->memory.size;
   placement_.region_closed(region->location);
   const Task closed = [this, region] {
     region->finish();

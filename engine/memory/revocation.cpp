@@ -13,12 +13,12 @@ void release_from_users(Monitor& monitor, const WeakList<RegionUser>& users, std
   count_down();
 }
 
-void when_drained(Timers& timers, std::vector<const Gate*> gates, Task then) {
+void when_drained(Timers& timers, std::vector<const Gate*> gates, Task then, Duration waited) {
   if (std::ranges::all_of(gates, &Gate::is_drained)) return then();
-  timers.add(std::chrono::microseconds(100),
-             [&timers, gates = std::move(gates), then = std::move(then)] {
-               when_drained(timers, gates, then);
-             });
+  const Duration wait = std::max<Duration>(std::chrono::microseconds(100), poll_interval(waited));
+  timers.add(wait, [=, &timers, gates = std::move(gates), then = std::move(then)] {
+    when_drained(timers, gates, then, waited + wait);
+  });
 }
 
 void Recalls::start(Key key, Recall recall) {

@@ -44,8 +44,8 @@ void release_from_users(Monitor& monitor, const WeakList<RegionUser>& users, std
                         const Error& why, Task then);
 
 /// Calls `then` once a sealed gate is empty. A lane leaves a gate without taking the engine's lock,
-/// so this polls. `gates` stand for as long as `then` does.
-void when_drained(Timers& timers, std::vector<const Gate*> gates, Task then);
+/// so this polls, ever less often. `gates` stand for as long as `then` does.
+void when_drained(Timers& timers, std::vector<const Gate*> gates, Task then, Duration waited = {});
 
 /// What one peer has been asked to give back. A peer that does not answer in `fence_timeout` is
 /// fenced. After that, until it is heard from, it is fenced at once.

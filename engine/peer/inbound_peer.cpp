@@ -19,6 +19,16 @@ class InboundPeer::Host final : public TargetHost {
     const control::Notify notify{0, lease, number, {}, {payload.begin(), payload.end()}};
     return peer_->runtime_.locked([&] { return peer_->deliver(notify); });
   }
+  bool is_own() const override { return peer_->is_own(); }
+  // The owner of a file needs its path, and has no transfer of its own that would tell it.
+  ChunkError report(ChunkError error) override {
+    if (error.path.empty()) return error;
+    const Error whole = about(error.path, error);
+    if (is_own()) return whole;
+    if (std::exchange(last_logged_, whole.message) != whole.message)
+      peer_->runtime_.log(LogLevel::warning, "serving {}: {}", peer_->label(), whole.message);
+    return error;
+  }
   void count_served(std::uint64_t bytes, std::uint64_t transfers) override {
     peer_->count_served(rail_, bytes, transfers);
   }
@@ -26,6 +36,7 @@ class InboundPeer::Host final : public TargetHost {
  private:
   const std::shared_ptr<InboundPeer> peer_;
   Rail& rail_;
+  std::string last_logged_;
 };
 
 InboundPeer::InboundPeer(const Collaborators& engine, ConnectionId connection,

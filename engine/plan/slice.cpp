@@ -173,6 +173,14 @@ Checked Slice::Reach::operator()(const Segment& segment) {
   return Checked(largest_) * segment.stride + segment.base + page_extent(segment);
 }
 
+Segment whole_buffer(const std::byte* start, std::uint64_t length) {
+  Segment whole{};
+  whole.base = reinterpret_cast<std::uintptr_t>(start);
+  whole.size = whole.page_bytes = length;
+  whole.count = 1;
+  return whole;
+}
+
 Checked page_extent(const Segment& segment) {
   Checked extent = segment.size;
   for (unsigned d = 0; d < segment.dimensions; ++d)

@@ -57,6 +57,8 @@ struct Slice {
   Status decode(ByteView bytes, std::uint64_t payload_bytes, SliceUse use = SliceUse::frame);
 };
 
+/// One buffer, as a segment whose one page has the index 0.
+Segment whole_buffer(const std::byte* start, std::uint64_t length);
 /// From the first byte of one of the segment's pages to just past its last.
 Checked page_extent(const Segment& segment);
 

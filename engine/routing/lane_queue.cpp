@@ -177,8 +177,11 @@ void LaneQueue::set_backlogged(Priority priority, bool is_backlogged) {
 
 void LaneQueue::settle(const std::optional<ChunkError>& error) {
   const auto [work, chunk, priority] = take_oldest();
-  if (error)
-    return work->chunk_ended(chunk, ChunkError(about(label_, *error), error->must_claim), nullptr);
+  if (error) {
+    ChunkError labelled = *error;
+    if (error->path.empty()) labelled.message = about(label_, *error).message;
+    return work->chunk_ended(chunk, labelled, nullptr);
+  }
   rail_.precedence->moved(priority, chunk.load());
   count(rail_.counters.bytes, chunk.range.size());
   count(rail_.counters.chunks);

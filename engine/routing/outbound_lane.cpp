@@ -179,8 +179,8 @@ void OutboundLane::give_up(const Error& error) {
   if (!rules_out) error_ = about(label_ + ": cannot open a lane", error_);
   if (peer_->lost()) error_ = *peer_->lost();
   // Only the first lane of a pair of rails warns, and only at its first failure.
-  const bool warns = !failed_ && route_.index == 0 && route_.priority == Priority::normal &&
-                     !peer_->ended() && !rules_out;
+  const bool warns = !failed_ && route_.index % first_file_lane == 0 &&
+                     route_.priority == Priority::normal && !peer_->ended() && !rules_out;
   runtime_.log(warns ? LogLevel::warning : LogLevel::debug, "{}", error_.message);
   record_failure();
   if (rules_out) backoff_.rule_out();

@@ -7,6 +7,9 @@ namespace railio::detail {
 
 class LaneTable;
 
+/// Route::index counts from here for the lanes of sessions that have files.
+inline constexpr std::uint32_t first_file_lane = 1 << 16;
+
 enum class LaneState : std::uint8_t {
   down,
   opening,

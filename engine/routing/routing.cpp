@@ -13,10 +13,11 @@ constexpr Duration straggler_wait = std::chrono::milliseconds(20);
 /// Only a preferred lane counts as failed for being overdue. If the peer is merely busy, ever more
 /// lanes would otherwise be opened to it.
 PairHealth health_of(const LaneTable& lanes, const Transport& transport, const RailPair& pair,
-                     const std::vector<LanePtr>& preferred) {
+                     std::uint32_t first_index, const std::vector<LanePtr>& preferred) {
   PairHealth health = PairHealth::failed;
   for (std::uint32_t index = 0; index < pair.lanes; ++index) {
-    const OutboundLane* lane = lanes.find(transport, {pair.rail, pair.peer_rail, index});
+    const OutboundLane* lane =
+        lanes.find(transport, {pair.rail, pair.peer_rail, first_index + index});
     if (lane != nullptr && lane->is_ready()) return PairHealth::working;
     const bool given_up =
         lane != nullptr &&
@@ -128,7 +129,7 @@ std::vector<LanePtr> Routing::lanes_of(const Transport& transport,
     // Rails alternate in the list, so transfers that rotate through it do too.
     for (std::uint32_t index = 0; index < most; ++index) {
       for (const RailPair& pair : pairs) {
-        if (index < pair.lanes) add({pair.rail, pair.peer_rail, index, priority});
+        if (index < pair.lanes) add({pair.rail, pair.peer_rail, first_index() + index, priority});
       }
     }
   }
@@ -197,7 +198,7 @@ Available<std::vector<LanePtr>> Routing::choose(const Transport& transport, Time
   RAILIO_TRY(choice.candidates);
   PairingQuery query = query_for(transport);
   query.health = [&](const RailPair& pair) {
-    return health_of(*lanes_, transport, pair, choice.preferred);
+    return health_of(*lanes_, transport, pair, first_index(), choice.preferred);
   };
   const std::vector<LanePtr> lanes = lanes_of(transport, choose_pairs(query));
   for (const LanePtr& lane : lanes) lane->open();

@@ -52,7 +52,7 @@ class HelperThreads final : public Executor {
   struct Queue {
     std::size_t max_running = 0;
     std::size_t running = 0;
-    /// Each task belongs to a lane, a region or a dial, and those are bounded.
+    /// Each task belongs to a lane, a region, a dial or a disk's queue, and those are bounded.
     std::deque<std::function<void()>> tasks{};
 
     bool can_run() const { return !tasks.empty() && running < max_running; }
@@ -103,9 +103,9 @@ class HelperThreads final : public Executor {
 
   Mutex mutex_;
   std::condition_variable_any changed_;
-  std::array<Queue, 4> queues_ RAILIO_GUARDED_BY(mutex_) = {
+  std::array<Queue, 5> queues_ RAILIO_GUARDED_BY(mutex_) = {
       Queue{.max_running = 32}, Queue{.max_running = 4}, Queue{.max_running = 64},
-      Queue{.max_running = 64}};
+      Queue{.max_running = 64}, Queue{.max_running = 16}};
   bool stopping_ RAILIO_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_ RAILIO_GUARDED_BY(mutex_);
   std::jthread retired_ RAILIO_GUARDED_BY(mutex_);

@@ -18,7 +18,7 @@ class Executor {
 
   /// Each has threads of its own. A fence must wait behind nothing, and connecting can block for
   /// seconds on a pair of rails that do not reach each other.
-  enum class Kind : std::uint8_t { fencing, other, connecting, copying };
+  enum class Kind : std::uint8_t { fencing, other, connecting, copying, disk };
 
   /// Never runs the task before it returns.
   virtual void post(Kind kind, std::function<void()> task) = 0;

@@ -6,8 +6,10 @@ namespace railio::detail {
 
 Status AtomicTarget::check(std::uint64_t offset, bool under_lease) const {
   constexpr std::uint64_t word = sizeof(std::uint64_t);
-  if (kind.is_gpu())
-    return fail(ErrorCode::unsupported, "{} is GPU memory, which takes no atomics", label);
+  if (kind != MemoryKind()) {
+    return fail(ErrorCode::unsupported, "{} is {}, which takes no atomics", label,
+                kind.is_file() ? "a file" : "GPU memory");
+  }
   if (access != Access::write) return fail(ErrorCode::denied, "{} may not be written", label);
   if (leased && !under_lease)
     return fail(ErrorCode::denied, "{} is used only under a lease", label);
@@ -29,7 +31,7 @@ Result<std::uint64_t> run_atomic(const RegionTable& regions, LeaseTable& leases,
   const RegionState& region = *found;
   const Memory& memory = region.memory;
   const AtomicTarget target{region.label(), memory.size, region.address(),
-                            memory.access,  region.kind, region.leased};
+                            memory.access,  region.kind, region.leased && !holder.peer.is_own()};
   RAILIO_TRY(target.check(request.offset, request.lease != 0));
   if (region.nic_atomics)
     return fail(ErrorCode::denied, "{} takes only its NIC's atomics", target.label);

@@ -108,6 +108,7 @@ void DataTransfer::chunk_ended(const Chunk& chunk, const std::optional<ChunkErro
     if (chunk.notification != 0) notice_ = Notice::due;
     return send_again_at_once(chunk.range);
   }
+  if (error && !failure_ && !stopped_) failed_path_ = error->path;
   if (error) return fail_with(stopped_.value_or(*error));
   lane_failures_ = 0;
   if (stats != nullptr) record.path = stats;

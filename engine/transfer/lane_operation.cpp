@@ -134,6 +134,11 @@ void LaneOperation::close_lanes() {
   }
 }
 
+// Within one engine, what a hung disk holds up is the caller's own memory.
+Seconds LaneOperation::time_for_fence() const {
+  return session_->has_files && peer().is_own() ? forever : Operation::time_for_fence();
+}
+
 void LaneOperation::release() { std::exchange(session_, nullptr)->remove(job.id); }
 
 }  // namespace railio::detail

@@ -28,6 +28,7 @@ class LaneOperation : public Operation, public LaneWork {
   void on_submitted() final { session_->add(shared_from_this()); }
   std::string delay() const final;
   void close_lanes() final;
+  Seconds time_for_fence() const final;
   void release() override;
 
   const std::vector<OutboundLane*>& ready_lanes() const {

@@ -139,7 +139,7 @@ void Operation::drain_for(Seconds time) {
 void Operation::force() {
   state_.enter(OperationState::fencing);
   // With our ends closed, a read changes no memory, so it needs no fence.
-  const Seconds time = is_read() ? Seconds(0) : *runtime().options.fence_timeout / 2;
+  const Seconds time = is_read() ? Seconds(0) : time_for_fence();
   timer_ = runtime().timers.add(time, [held = shared_from_this()] {
     held->state_.enter(OperationState::overdue);
     held->proceed();
@@ -208,10 +208,12 @@ void Operation::conclude() {
   }
   runtime().timers.cancel(timer_);
   table_->registry.ended(record, failure_);
-  if (options.tag) table_->registry.events.finished({*options.tag, failure_});
+  const std::optional<Error> outcome =
+      failure_ && !failed_path_.empty() ? about(failed_path_, *failure_) : failure_;
+  if (options.tag) table_->registry.events.finished({*options.tag, outcome});
   options.after.reset();
   job.plan = {};
-  finish(failure_);
+  finish(outcome);
   if (job.lease != 0 && failure_) table_->claims.fail(job.lease, *failure_);
   if (!is_abandoned) retire();
   release();
@@ -221,8 +223,9 @@ void Operation::retire() {
   const OperationPtr held = shared_from_this();
   // Under a lease, the lease's end is the report of a failure. Any other keeps its room until it is
   // answered, though the operation is final.
+  const std::optional<Error>& outcome = failed_path_.empty() ? error() : failure_;
   const bool reports = notice_ != Notice::none && (job.lease == 0 || notification_number_ != 0);
-  if (!reports || !send_notification(error())) table_->notifications.give_back(job.id);
+  if (!reports || !send_notification(outcome)) table_->notifications.give_back(job.id);
   notice_ = Notice::none;
   job.notification = Bytes();
 

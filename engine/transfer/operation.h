@@ -93,6 +93,7 @@ class Operation : public Outcome,
   virtual bool send_notification(const std::optional<Error>& error);
   virtual std::size_t notification_bytes() const { return job.notification.size(); }
   virtual void close_lanes() {}
+  virtual Seconds time_for_fence() const { return *runtime().options.fence_timeout / 2; }
   /// Turns the failure into the error that the caller gets.
   virtual Error final_error(const Error& failure) const { return failure; }
   /// Called once it is final: a long-lived handle should hold only the outcome.
@@ -116,6 +117,8 @@ class Operation : public Outcome,
   std::optional<Error> stopped_;
   /// Why it cannot succeed.
   std::optional<Error> failure_;
+  /// The path of the local file that this is about, if any. The caller is told, and no peer.
+  std::string failed_path_;
 
  private:
   bool is_read() const { return job.op == Op::read; }

@@ -1,5 +1,7 @@
 #include "engine/transfer/session.h"
 
+#include <set>
+
 namespace railio::detail {
 namespace {
 
@@ -47,7 +49,8 @@ Status SessionState::start(SessionTable& table, std::vector<RegionPair> region_p
     RAILIO_TRY(to_status(remote->use->closed));
     may_write_all &= remote->access == Access::write;
     may_read_all &= local->memory.writable;
-    any_needs_lease |= remote->leased;
+    any_needs_lease |= remote->needs_lease();
+    has_files |= local->kind.is_file() || remote->kind.is_file();
     bounds.push_back({{local->memory.size, remote->size},
                       {local->name, remote->name},
                       class_of(*local) << 16U | class_of(*remote),
@@ -91,7 +94,7 @@ void SessionState::route_soon() {
 }
 
 void SessionState::route() {
-  Routing::Key key{.constraints = {}, .turn = turn_};
+  Routing::Key key{.constraints = {}, .turn = turn_, .for_files = has_files};
   for (const Transport& transport : router().lanes.context.transports)
     key.constraints.push_back(constrain(transport));
   next_routing_ = router().routing(std::move(key));
@@ -245,7 +248,14 @@ std::string SessionState::explain() const {
     remark += fmt::format("; {} cannot use {}", local->label(), reason);
     break;
   }
-  return routing_->explain(path(), remark);
+  std::string text = routing_->explain(path(), remark);
+  std::set<std::string> files;
+  for (const auto& [local, remote] : pairs) {
+    if (local->file) files.insert("; the local file takes " + local->file->description);
+    if (remote->kind.is_file()) files.insert("; the remote file takes " + remote->file_io);
+  }
+  for (const std::string& line : files) text += line;
+  return text;
 }
 
 void SessionState::hold() {

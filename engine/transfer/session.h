@@ -63,6 +63,7 @@ class SessionState final : public Outcome,
   bool may_write_all = true;
   bool may_read_all = true;
   bool any_needs_lease = false;
+  bool has_files = false;
   /// A bit for the number of each GPU that holds some of `own_regions`.
   std::uint64_t local_gpus = 0;
 

@@ -33,6 +33,7 @@ struct Job {
   std::span<const RegionPair> pairs;
   /// 0 for none.
   std::uint64_t lease = 0;
+  bool is_durable = false;
   Bytes notification;
   /// With this, the plan is empty.
   AtomicOp* atomic = nullptr;
@@ -76,6 +77,7 @@ struct Chunk {
   /// The header of the `write` or `read` that it is, but for its lane's own fields.
   LaneHeader request() const {
     return {.kind = is_read() ? LaneHeader::Kind::read : LaneHeader::Kind::write,
+            .code = job->is_durable ? LaneHeader::durable : std::uint8_t{0},
             .transfer = job->id,
             .lease = job->lease,
             .notification = notification,

@@ -23,6 +23,9 @@ class LaneDriver {
   virtual Lane& lane() = 0;
   /// A bounded round of I/O, without the engine's lock. After an error only settle() is called.
   virtual Result<Activity> progress(TimePoint now) = 0;
+  /// In place of progress(), for a lane that is closing: has its disk I/O stop, and says whether
+  /// the kernel has finished with that. The lane is destroyed only then.
+  virtual bool stop_disk_work() { return true; }
   /// When progress() is needed even if the lane has no event.
   virtual TimePoint due() const { return never; }
 
@@ -42,6 +45,10 @@ class TargetHost {
   /// For a frame that names a lease.
   virtual ChunkResult<std::shared_ptr<LeaseEntry>> enter_lease(std::uint64_t lease) = 0;
   virtual Status deliver(std::uint64_t number, std::uint64_t lease, ByteView payload) = 0;
+  /// The peer is this very engine.
+  virtual bool is_own() const { return false; }
+  /// What the peer is told of a chunk that has failed here.
+  virtual ChunkError report(ChunkError error) { return error; }
   virtual void count_served(std::uint64_t /*bytes*/, std::uint64_t /*transfers*/) {}
 };
 

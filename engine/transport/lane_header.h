@@ -16,6 +16,8 @@ struct ChunkError : Error {
   /// Its lease waits for the owner's GPU work. The sender has to claim the lease, and send it
   /// again.
   bool must_claim;
+  /// Of the file of this engine's that it is about, if any. It is for no peer.
+  std::string path{};
 };
 
 template <class T = void>
@@ -38,14 +40,18 @@ struct LaneHeader {
     served = 10,   ///< Answers a `write` or a `read`, in order, as a `done` would.
     release = 11,  ///< Gives back the oldest slots that have served reads.
     released = 12,
+    waiting = 13,  ///< On a stream: the next answer waits for a disk, and the lane is sound.
   };
 
   static constexpr std::uint8_t must_claim = 0x80;
-  static constexpr std::uint8_t ends_transfer = 0x81;
+  /// A stream's request has its transfer's last byte.
+  static constexpr std::uint8_t ends_transfer = 1;
+  /// A write is answered only once its files are synced.
+  static constexpr std::uint8_t durable = 2;
 
   Kind kind{};
-  /// In an answer: an ErrorCode, `must_claim`, or 0. In `borrow`: a MemoryKind. In a stream's
-  /// `write` or `read`: `ends_transfer` if it has its transfer's last byte.
+  /// In an answer: an ErrorCode, `must_claim`, or 0. In `borrow`: a MemoryKind. In a `write`, a
+  /// `read` or a `copy`: the bits `ends_transfer` and `durable`.
   std::uint8_t code = 0;
   /// A notification's payload, or an error's text.
   std::uint16_t text_bytes = 0;
@@ -70,6 +76,7 @@ struct LaneHeader {
 
   ByteView bytes() const { return std::as_bytes(std::span(this, 1)); }
 
+  bool is_durable() const { return (code & durable) != 0; }
   /// The error that an answer reports.
   std::optional<ChunkError> error(ByteView text) const {
     const std::optional<Error> stated = peer_error(code, as_text(text));

@@ -48,6 +48,8 @@ class PeerContext : public std::enable_shared_from_this<PeerContext> {
   /// Fixed, but for its addresses and the rails of its backends, which the engine's lock guards.
   const control::Introduction& introduction() const { return introduction_; }
   std::uint64_t id() const { return introduction_.incarnation; }
+  /// It is this very engine.
+  bool is_own() const { return id() == runtime_.incarnation; }
   const std::string& label() const { return label_; }
   /// The position of a backend in the peer's list, or why the two cannot use it.
   Available<std::size_t> offer_of(const Transport& transport) const {

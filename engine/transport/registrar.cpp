@@ -9,11 +9,15 @@
 namespace railio::detail {
 namespace {
 
-Status check_arguments(const std::byte* address, std::size_t size, const RegionOptions& options) {
+Status check_range(const std::byte* address, std::size_t size) {
   if (size == 0) return fail(ErrorCode::invalid_argument, "the size is 0");
   if (address == nullptr) return fail(ErrorCode::invalid_argument, "the address is null");
   if ((Checked(reinterpret_cast<std::uintptr_t>(address)) + size).overflowed())
     return fail(ErrorCode::invalid_argument, "the address plus the size of {} overflows", size);
+  return {};
+}
+
+Status check_options(const RegionOptions& options) {
   if (options.access > Access::write)
     return fail(ErrorCode::invalid_argument, "unknown access {}", static_cast<int>(options.access));
   if (options.name.size() <= limits::name_bytes && options.info.size() <= limits::info_bytes)
@@ -31,12 +35,40 @@ RailSet rails_at(const topology::Costs& costs, std::uint8_t cost) {
 
 Result<RegionPtr> Registrar::open(std::byte* address, std::size_t size, bool may_write,
                                   const RegionOptions& options, const SharedMemory& shared) {
+  const std::string subject =
+      options.name.empty() ? "" : fmt::format(" '{}'", options.name.substr(0, limits::name_bytes));
+  return open(subject, options, [&](RegionState& region) -> Status {
+    RAILIO_TRY(check_range(address, size));
+    region.allocation = shared.bytes;
+    region.shared_file = shared.file;
+    region.is_shared = shared.file != nullptr;
+    region.memory = {address, size, options.access, true, std::nullopt};
+    return inspect(region, may_write);
+  });
+}
+
+Result<RegionPtr> Registrar::open(Files& files, const std::filesystem::path& path,
+                                  const FileOptions& options) {
+  const RegionOptions common{.name = options.name,
+                             .access = options.access,
+                             .leased = options.leased,
+                             .info = options.info,
+                             .backends = options.backends};
+  return open(fmt::format(" '{:.4096}'", path.native()), common, [&](RegionState& region) {
+    return files.open(path, options).map([&](std::shared_ptr<File> file) {
+      region.kind = MemoryKind::file();
+      region.memory = {nullptr, file->size, options.access, file->is_writable, std::nullopt};
+      region.file = std::move(file);
+    });
+  });
+}
+
+Result<RegionPtr> Registrar::open(std::string_view subject, const RegionOptions& options,
+                                  const std::function<Status(RegionState&)>& fill) {
   const auto refuse = [&](const Error& error) {
-    const std::string name = options.name.substr(0, limits::name_bytes);
-    return fail(
-        about(name.empty() ? "cannot register" : fmt::format("cannot register '{}'", name), error));
+    return fail(about(fmt::format("cannot register{}", subject), error));
   };
-  Status status = check_arguments(address, size, options).and_then([&] {
+  Status status = check_options(options).and_then([&] {
     return runtime_.locked([&] {
       return regions_.check_room(options.name).map([this] { runtime_.background.add(); });
     });
@@ -48,14 +80,10 @@ Result<RegionPtr> Registrar::open(std::byte* address, std::size_t size, bool may
     region = std::make_shared<RegionState>();
     region->name = options.name;
     region->leased = options.leased;
-    region->allocation = shared.bytes;
-    region->shared_file = shared.file;
-    region->is_shared = shared.file != nullptr;
     region->nic_atomics = options.nic_atomics;
     region->info.assign(options.info.begin(), options.info.end());
-    region->memory = {address, size, options.access, true, std::nullopt};
     RAILIO_TRY(choose_backends(*region, options.backends));
-    RAILIO_TRY(inspect(*region, may_write));
+    RAILIO_TRY(fill(*region));
     return prepare(*region);
   });
   if (status) {
@@ -147,7 +175,7 @@ void Registrar::place_pages(const RegionState& region) const {
   const auto pins = [&](const Transport& transport) {
     return transport.is_one_sided && region.backends[transport.index].registration;
   };
-  if (!region.memory.gpu && placement_.locality().machine().nodes.size() > 1 &&
+  if (region.kind == MemoryKind() && placement_.locality().machine().nodes.size() > 1 &&
       std::ranges::any_of(transports_, pins))
     populate_pages(region.memory.address, region.memory.size, region.memory.writable);
 }
@@ -192,7 +220,7 @@ Status Registrar::register_with_backends(RegionState& region) {
       if (transport.absence) reasons.push_back(about(transport.name, registration.error()).message);
       continue;
     }
-    register_nearest(region.memory, transport, entry);
+    register_nearest(region, transport, entry);
     if (registration && !entry.lost_nearest.empty() && !may_fall_back) {
       return fail(ErrorCode::unsupported,
                   "{}: its nearest NIC cannot serve it: {}; fallback is off", transport.name,
@@ -204,7 +232,13 @@ Status Registrar::register_with_backends(RegionState& region) {
       served_across_hosts |= !transport.shares_memory;
       continue;
     }
-    const Error error = about(transport.name, registration.error());
+    const Error error =
+        about(transport.name, region.file ? entry.slots.error() : registration.error());
+    // With packing off, a file is left to the streams.
+    if (region.file && entry.slots.error().is_expected) {
+      reasons.push_back(error.message);
+      continue;
+    }
     const bool is_required = !served_across_hosts && !transport.shares_memory && !may_fall_back;
     if (error.code != ErrorCode::unsupported || is_required) return fail(error);
     reasons.push_back(error.message);
@@ -213,13 +247,21 @@ Status Registrar::register_with_backends(RegionState& region) {
 }
 
 // If none of the nearest rails supports the memory, the next nearest are tried.
-void Registrar::register_nearest(const Memory& memory, const Transport& transport,
+void Registrar::register_nearest(const RegionState& region, const Transport& transport,
                                  RegionState::OnBackend& entry) {
   std::set<std::uint8_t> tiers(entry.costs.begin(), entry.costs.end());
   tiers.erase(forbidden);
-  const auto registered = entry.registration && *entry.registration
-                              ? *entry.registration
-                              : std::make_shared<RegisteredMemory>(*transport.backend, memory);
+  const auto registered =
+      entry.registration && *entry.registration
+          ? *entry.registration
+          : std::make_shared<RegisteredMemory>(*transport.backend, region.memory);
+  if (region.file) {
+    // A NIC reaches only its slots, and a stream needs nothing.
+    entry.registration = registered;
+    if (transport.is_one_sided) entry.registration = as_expected("it is a file");
+    if (!tiers.empty()) entry.asked_rails |= rails_at(entry.costs, *tiers.begin());
+    return;
+  }
   std::vector<std::string> refusals;
   std::optional<Error> first_error;
   for (const std::uint8_t tier : tiers) {
@@ -257,9 +299,9 @@ void Registrar::extend(RegionState& region, const Transport& transport,
     entry.asked_rails = first_rails(entry.costs.size());
     return;
   }
-  if (has_new_rails) register_nearest(region.memory, transport, entry);
+  if (has_new_rails) register_nearest(region, transport, entry);
   // One by one, so that a rail which refuses it takes no other along.
-  for (RailId rail = 0; entry.registration && rail < limits::rails; ++rail) {
+  for (RailId rail = 0; entry.registration && !region.file && rail < limits::rails; ++rail) {
     if (has_rail(rails, rail))
       std::ignore = (*entry.registration)->extend(only_rail(rail), entry.refusals);
   }

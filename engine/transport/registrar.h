@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/base/shared_memory.h"
+#include "engine/disk/files.h"
 #include "engine/memory/gpus.h"
 #include "engine/memory/region_table.h"
 #include "engine/transport/transport.h"
@@ -21,6 +22,9 @@ class Registrar {
   /// Without the engine's lock; it blocks. The region comes with one hold.
   Result<RegionPtr> open(std::byte* address, std::size_t size, bool may_write,
                          const RegionOptions& options, const SharedMemory& shared = {});
+  /// Likewise, for a file.
+  Result<RegionPtr> open(Files& files, const std::filesystem::path& path,
+                         const FileOptions& options);
   /// Likewise, for a copy of an open region's entry: ranks the transport's rails anew, and tries
   /// the nearest and `rails`.
   void extend(RegionState& region, const Transport& transport, RegionState::OnBackend& entry,
@@ -29,6 +33,9 @@ class Registrar {
   void report_refusals(RegionState::OnBackend& entry);
 
  private:
+  /// `fill` says what the region holds. Errors are about `subject`.
+  Result<RegionPtr> open(std::string_view subject, const RegionOptions& options,
+                         const std::function<Status(RegionState&)>& fill);
   Status choose_backends(RegionState& region, const std::vector<std::string>& names) const;
   Status inspect(RegionState& region, bool may_write);
   Status prepare(RegionState& region);
@@ -38,7 +45,7 @@ class Registrar {
   bool register_for_nic_atomics(RegionState& region);
   Status register_with_backends(RegionState& region);
   void place_pages(const RegionState& region) const;
-  static void register_nearest(const Memory& memory, const Transport& transport,
+  static void register_nearest(const RegionState& region, const Transport& transport,
                                RegionState::OnBackend& entry);
 
   Runtime& runtime_;

@@ -91,7 +91,8 @@ control::RegionInfo describe(const RegionState& region) {
           region.leased,
           region.address(),
           region.nic_atomics,
-          region.is_shared};
+          region.is_shared,
+          region.file ? region.file->description : ""};
 }
 
 Result<RemotePtr> read_description(const control::RegionInfo& info,
@@ -116,6 +117,7 @@ Result<RemotePtr> read_description(const control::RegionInfo& info,
   region->address = info.address;
   region->nic_atomics = info.nic_atomics;
   region->is_shared = info.is_shared;
+  region->file_io = info.file_io.substr(0, 64);
   region->info = info.info;
   RAILIO_TRY(read_keys(info.backends, *region));
   return region;

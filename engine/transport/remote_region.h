@@ -32,11 +32,15 @@ struct RemoteRegionState {
   std::uint64_t address = 0;
   bool nic_atomics = false;
   bool is_shared = false;
+  /// File::description.
+  std::string file_io;
   Bytes info;
   /// Keys are only added to these, under the engine's lock, until it has closed and has no users.
   std::vector<OnBackend> backends;
   Guarded<Use> use;
 
+  /// Leases guard an owner against its peers, and not against itself.
+  bool needs_lease() const { return leased && !peer->is_own(); }
   std::string label() const { return region_label(name, id); }
 };
 

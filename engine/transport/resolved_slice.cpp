@@ -2,21 +2,30 @@
 
 namespace railio::detail {
 
-Status check_access(const RegionState& region, Op op, std::uint64_t lease) {
+Status check_access(const RegionState& region, Op op, std::uint64_t lease, const TargetHost& host) {
   if (region.memory.access < (op == Op::write ? Access::write : Access::read)) {
     return fail(ErrorCode::denied, "{} does not let peers {} it", region.label(),
                 op == Op::write ? "write" : "read");
   }
-  if (region.leased && lease == 0)
+  if (region.leased && lease == 0 && !host.is_own())
     return fail(ErrorCode::denied, "{} takes only transfers under a lease", region.label());
   return {};
+}
+
+void ResolvedSlice::locate(Segment& segment, const RegionState& region) {
+  is_in_files_ = region.file != nullptr;
+  if (region.file) {
+    segment.region = reinterpret_cast<std::uintptr_t>(region.file.get());
+  } else {
+    segment.base += region.address();
+  }
 }
 
 void ResolvedSlice::bind(const Chunk& chunk) {
   slice.assign(chunk.job->plan, chunk.range, local_side);
   for (Segment& segment : slice.segments) {
     const RegionState& region = *chunk.job->pairs[segment.region].local;
-    segment.base += region.address();
+    locate(segment, region);
     may_vanish_ |= region.may_vanish;
     if (first_region_ == nullptr) first_region_ = &region;
   }
@@ -44,7 +53,7 @@ ChunkResult<> ResolvedSlice::resolve(Op op, std::uint64_t lease, TargetHost& hos
       if (first_region_ == nullptr) first_region_ = region;
       reached_by_ &= region->reached_by;
       may_vanish_ |= region->may_vanish;
-      RAILIO_TRY(check_access(*region, op, lease));
+      RAILIO_TRY(check_access(*region, op, lease, host));
     }
     if (!reach(segment).at_most(region->memory.size)) {
       return fail(ErrorCode::invalid_argument, "a piece is out of range for {}, which has {} bytes",
@@ -65,7 +74,7 @@ ChunkResult<> ResolvedSlice::resolve(Op op, std::uint64_t lease, TargetHost& hos
   }
   for (Segment& segment : slice.segments) {
     if (next->region->id != segment.region) ++next;
-    segment.base += next->region->address();
+    locate(segment, *next->region);
   }
   return {};
 }
@@ -85,7 +94,10 @@ Status ResolvedSlice::resolve(const FindMapping& find) {
       return fail(ErrorCode::invalid_argument,
                   "a piece is out of range for its mapped source of {} bytes", mapping.size);
     }
-    segment.base += mapping.address;
+    const bool is_file = mapping.in_process_source && mapping.in_process_source->file;
+    if (&segment != slice.segments.data() && is_file != is_in_files_)
+      return fail(ErrorCode::unsupported, "a copy's sources are both files and memory");
+    is_file ? locate(segment, *mapping.in_process_source) : void(segment.base += mapping.address);
   }
   return {};
 }
@@ -94,7 +106,7 @@ void ResolvedSlice::reset() {
   unpin();
   guards_.clear();
   first_region_ = nullptr;
-  may_vanish_ = false;
+  may_vanish_ = is_in_files_ = false;
   reached_by_ = ~std::uint64_t{0};
 }
 
@@ -122,6 +134,21 @@ Status ResolvedSlice::check_open() const {
 
 void ResolvedSlice::unpin() {
   while (pinned_ > 0) guards_[--pinned_].gate->leave();
+}
+
+bool poll_disk_job(DiskJob& job, std::initializer_list<ResolvedSlice*> slices,
+                   std::optional<ChunkError>& error) {
+  std::optional<Error> closed;
+  for (const ResolvedSlice* slice : slices) {
+    if (!closed) closed = error_of(slice->check_open());
+  }
+  if (!(closed ? job.stop() : job.has_ended())) return false;
+  if (const std::optional<Error> failure = job.error(); failure && !error) {
+    error = closed.value_or(*failure);
+    if (!closed) error->path = job.failed_path();
+  }
+  for (ResolvedSlice* slice : slices) slice->unpin();
+  return true;
 }
 
 }  // namespace railio::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/disk/disk_job.h"
 #include "engine/memory/host_copy.h"
 #include "engine/memory/region.h"
 #include "engine/transport/chunk.h"
@@ -31,7 +32,7 @@ struct Mapping {
 using MappingPtr = std::shared_ptr<Mapping>;
 
 /// Whether a peer may do that to a region, under a lease or under none.
-Status check_access(const RegionState& region, Op op, std::uint64_t lease);
+Status check_access(const RegionState& region, Op op, std::uint64_t lease, const TargetHost& host);
 
 /// One side of a chunk as addresses in this process, and the gates of all that may be taken away
 /// under it: regions, mappings and a lease. A copy needs them pinned.
@@ -55,6 +56,8 @@ class ResolvedSlice {
   const RegionState* first_region() const { return first_region_; }
   /// RegionState::may_vanish, of any of its regions.
   bool may_vanish() const { return may_vanish_; }
+  /// It lies in files. Its bases then stay offsets, and each Segment::region is a File's address.
+  bool is_in_files() const { return is_in_files_; }
   /// Whether a copy on that GPU may use it.
   bool is_reached_by(unsigned gpu) const { return (reached_by_ >> gpu & 1U) != 0; }
   GpuPages pages() const { return {slice.segments, slice.indices, slice.skip}; }
@@ -77,13 +80,20 @@ class ResolvedSlice {
     Error error() const;
   };
 
+  void locate(Segment& segment, const RegionState& region);
   void guard(const std::shared_ptr<RegionState>& region);
 
   std::vector<Guard> guards_;
   std::size_t pinned_ = 0;
   const RegionState* first_region_ = nullptr;
   bool may_vanish_ = false;
+  bool is_in_files_ = false;
   std::uint64_t reached_by_ = ~std::uint64_t{0};
 };
+
+/// Polls a job whose slices are pinned, and stops it if an owner waits for one of them. Once it has
+/// ended, this unpins them, sets `error` unless that is set, and gives true.
+bool poll_disk_job(DiskJob& job, std::initializer_list<ResolvedSlice*> slices,
+                   std::optional<ChunkError>& error);
 
 }  // namespace railio::detail

@@ -159,10 +159,10 @@ bool Worker::exchange(TimePoint now) {
   // After settling, which may have queued a notification.
   for (const std::uint64_t lane : woken) activate(lane, now);
   woken.clear();
-  std::erase_if(active_,
-                [this](Entry* entry) { return entry->finished && (dispose(*entry), true); });
+  std::erase_if(
+      active_, [this](Entry* entry) { return entry->may_be_destroyed && (dispose(*entry), true); });
   for (Entry* entry : active_) {
-    if (!entry->retiring) entry->driver->refill();
+    if (!entry->retiring && !entry->finished) entry->driver->refill();
   }
   return changed;
 }
@@ -182,9 +182,16 @@ void Worker::admit(Entry entry, TimePoint now) {
 bool Worker::move_lanes(TimePoint now) {
   bool worked = needs_lock_ = false;
   for (Entry* entry : active_) {
+    if (entry->finished) {
+      entry->may_be_destroyed = entry->driver->stop_disk_work();
+      needs_lock_ |= entry->may_be_destroyed;
+      worked |= entry->may_be_destroyed;
+      continue;
+    }
     const auto activity = catching([&] { return entry->driver->progress(now); });
     if (!activity && !entry->failure) entry->failure = activity.error();
     entry->finished = !activity || entry->retiring;
+    entry->may_be_destroyed = entry->finished && entry->driver->stop_disk_work();
     if (entry->finished || *activity == Activity::worked) {
       worked = true;
       needs_lock_ |= entry->finished || entry->driver->needs_lock();

@@ -74,6 +74,8 @@ class Worker {
     /// It gets one last round, which collects what has already ended.
     bool retiring = false;
     bool finished = false;
+    /// It is finished, and no disk has its memory any more.
+    bool may_be_destroyed = false;
     std::optional<Error> failure{};
   };
 

@@ -54,6 +54,21 @@ Held<Region> allocate(const Engine& engine, nb::handle size, std::string name, s
   return Held<Region>(unwrap(without_gil([&] { return engine->allocate(bytes, options); })));
 }
 
+Held<Region> register_file(const Engine& engine, const nb::bytes& path, std::string name,
+                           std::uint8_t access, nb::handle size, bool leased, nb::handle info,
+                           std::optional<bool> direct, std::vector<std::string> backends) {
+  const BytesOf geometry(info, "info");
+  const FileOptions options{std::move(name),
+                            Access{access},
+                            optional_number<std::uint64_t>(size, "size"),
+                            leased,
+                            geometry.bytes(),
+                            direct,
+                            std::move(backends)};
+  const std::string file(path.c_str(), path.size());
+  return Held<Region>(unwrap(without_gil([&] { return engine->register_file(file, options); })));
+}
+
 /// From the tuple that railio._engine makes. Owns the lists that Scope points to.
 class ScopeOf {
  public:
@@ -163,6 +178,7 @@ void bind_engine(nb::module_& module) {
       .def("has_workers", [](Self self) { return *self->options().workers > 0; })
       .def("register", register_memory, any, any, typed, typed, typed, any, typed, typed, typed,
            any)
+      .def("register_file", register_file, typed, typed, typed, any, typed, any, any, typed)
       .def("allocate", allocate, any, typed, typed, typed, any, typed)
       .def(
           "connect",

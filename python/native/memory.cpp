@@ -47,6 +47,7 @@ void bind_memory(nb::module_& module) {
       .def("size", [](Self self) { return self->size(); })
       .def("allocation", allocation_of)
       .def("on_gpu", [](Self self) { return self->on_gpu(); })
+      .def("is_file", [](Self self) { return self->is_file(); })
       .def("nic_atomics", [](Self self) { return self->nic_atomics(); })
       .def("descriptor", [](Self self) { return to_bytes(self->descriptor()); })
       .def("closer",

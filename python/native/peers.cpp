@@ -62,6 +62,7 @@ void bind_peers(nb::module_& module) {
       .def("access", [](const RemoteRegion& region) { return static_cast<int>(region.access()); })
       .def("leased", &RemoteRegion::leased)
       .def("on_gpu", &RemoteRegion::on_gpu)
+      .def("is_file", &RemoteRegion::is_file)
       .def("info", [](const RemoteRegion& region) { return to_bytes(region.info()); });
 }
 

@@ -53,6 +53,8 @@ class HowOf {
       how_.expect = optional_number<std::uint32_t>(value, "expect");
     } else if (keyword == "allow_overlap") {
       how_.allow_overlap = nb::cast<bool>(nb::bool_(value));
+    } else if (keyword == "durable") {
+      how_.durable = nb::cast<bool>(nb::bool_(value));
     } else if (keyword == "priority") {
       how_.priority = priority_of(value);
     } else {

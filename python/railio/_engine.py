@@ -158,6 +158,40 @@ class IOEngine:
         names = [] if backends is None else backend_names(backends)
         return Region(self, self._native.allocate(size, *terms, names))
 
+    def register_file(
+        self,
+        path: str | bytes | os.PathLike[Any],
+        name: str | None = None,
+        access: Access = "read",
+        size: int | None = None,
+        leased: bool = False,
+        info: Bytes = b"",
+        direct: bool | None = None,
+        *,
+        backends: str | Iterable[str] | None = None,
+    ) -> Region:
+        """A region whose offsets are those of a file or a block device, at either end of a session.
+
+        With `access="read"`, the file is opened for reading alone. Otherwise a `size` creates or
+        extends it, and nothing ever shortens it. `direct` bypasses the page cache, which by default
+        is done where the file system can. The other arguments are those of `register`.
+        """
+        if not isinstance(path, str | bytes | os.PathLike):
+            raise invalid(f"path is a str or a path, not {type(path).__name__}")
+        if direct not in (None, True, False):
+            raise invalid(f"direct is True, False or None, not {direct!r}")
+        native = self._native.register_file(
+            os.fsencode(path),
+            text(name or "", "a region's name"),
+            access_number(access),
+            size,
+            bool(leased),
+            info,
+            None if direct is None else bool(direct),
+            [] if backends is None else backend_names(backends),
+        )
+        return Region(self, native)
+
     @overload
     def connect(
         self,

@@ -65,6 +65,7 @@ class How(TypedDict, total=False):
     expect: with `notify` and `lease`, the count that ends a lease whose owner stated none.
     allow_overlap: accepts destinations that overlap, whose bytes are then undefined.
     priority: "high" goes before "normal", the default, and "low" takes what those leave.
+    durable: success also means that what it wrote to files has reached stable storage.
     """
 
     notify: Bytes | None
@@ -75,6 +76,7 @@ class How(TypedDict, total=False):
     expect: int | None
     allow_overlap: bool
     priority: Literal["high", "normal", "low"]
+    durable: bool
 
 
 def seconds(value: Any, what: str) -> float:

@@ -198,6 +198,11 @@ class RemoteRegion:
         return self._native.on_gpu()
 
     @property
+    def is_file(self) -> bool:
+        """Whether it is a file or a block device."""
+        return self._native.is_file()
+
+    @property
     def info(self) -> bytes:
         """What its owner registered it with."""
         return self._native.info()

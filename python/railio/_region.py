@@ -37,7 +37,7 @@ class Region:
 
     @property
     def address(self) -> int:
-        """Of offset 0."""
+        """Of offset 0. It is 0 for a file."""
         return self._native.address()
 
     @property
@@ -58,6 +58,11 @@ class Region:
     def on_gpu(self) -> bool:
         """Whether it is GPU memory."""
         return self._native.on_gpu()
+
+    @property
+    def is_file(self) -> bool:
+        """Whether it is a file or a block device."""
+        return self._native.is_file()
 
     @property
     def nic_atomics(self) -> bool:

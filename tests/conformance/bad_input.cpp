@@ -112,7 +112,7 @@ TEST_CASE("a region's rights hold", "[conformance]") {
 
 TEST_CASE("memory that cannot serve is refused when it is registered", "[conformance]") {
   Bed bed;
-  Pairing p(bed, {.bytes = 4096});
+  Pairing p(bed, {.bytes = 4096, .kinds = {{usual_kind(), usual_memory()}}});
   auto* pages =
       static_cast<char*>(mmap(nullptr, 12288, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   REQUIRE(mprotect(pages + 8192, 4096, PROT_NONE) == 0);

@@ -105,7 +105,8 @@ TEST_CASE("close takes memory back from a peer that is frozen", "[conformance]")
 TEST_CASE("sessions and transfers keep a region open, and then it closes", "[conformance]") {
   Bed bed;
   const Pairing p(bed, {.initiator = {.workers = 0}});
-  const Buffer buffer = bed.buffer(1 << 20);
+  // A file has no owner to watch.
+  const Buffer buffer = bed.buffer(1 << 20, setting().in_files ? Kind::host : usual_kind());
   auto owner = std::make_shared<int>();
   const std::weak_ptr watch = owner;
   std::optional region = buffer.register_with(p.initiator, {.owner = std::move(owner)});
@@ -220,7 +221,7 @@ TEST_CASE("close gives everything back, and handles outlive it safely", "[confor
   const std::size_t threads = running_threads();
   const Pairing p(bed, {.initiator = {.workers = 2, .fence_timeout = patience}});
   // The two buffers keep their files, so that they can be registered again.
-  descriptors += setting().allocated ? 2 : 0;
+  descriptors += setting().allocated || setting().in_files ? 2 : 0;
   const Transfer transfer = must(p.session.write(0, 0, 1 << 20));
   std::jthread poller([&] { p.initiator.poll(forever); });
   std::jthread other_closer([&] { p.initiator.close(); });
@@ -236,7 +237,7 @@ TEST_CASE("close gives everything back, and handles outlive it safely", "[confor
   CHECK_ERROR(closed, "", p.session.write(0, 0, 8));
   CHECK_ERROR(closed, "", p.peer.region("kv.0"));
   CHECK_ERROR(closed, "'initiator'", p.initiator.connect(p.target.endpoint()));
-  CHECK_ERROR(closed, "'initiator'", p.initiator.register_address(p.local[0].data(), 8));
+  CHECK_ERROR(closed, "'initiator'", p.initiator.register_address(&descriptors, 8));
   CHECK_ERROR(closed, "'initiator'",
               p.initiator.write(p.local_regions[0], 0, p.remote_regions[0], 0, 8));
   CHECK((p.initiator.fileno() == -1 && !p.initiator.step() && p.initiator.stats().lanes == 0));

@@ -130,7 +130,7 @@ TEST_CASE("the engine's calls share one cached session, and do not wait for it",
 
 TEST_CASE("overlapping views of one buffer are regions of their own", "[conformance]") {
   Bed bed;
-  Pairing p(bed, {.bytes = 20'000});
+  Pairing p(bed, {.bytes = 20'000, .kinds = {{usual_kind(), usual_memory()}}});
   std::optional outer = must(p.target.register_address(p.remote[0].data(), 20'000));
   const Region inner =
       must(p.target.register_address(static_cast<char*>(p.remote[0].data()) + 4001, 99));

@@ -202,5 +202,17 @@ TEST_CASE("past the limit on peers comes a typed refusal, in either direction", 
   CHECK(world.elapsed() < Seconds(0.1));
 }
 
+TEST_CASE("a peer's slow disk is no stall", "[faults]") {
+  const char* const backend = GENERATE("tcp", "rdma");
+  Simulation s("mlx5", 4096, {.backends = {backend}, .packing = std::optional<bool>()});
+  const Region file = s.bed.buffer(4096, Kind::file).register_with(s.p.target);
+  const Session session =
+      must(s.initiator.session(s.p.local_regions, must(s.initiator.attach(file.descriptor()))));
+  s.world.disk_fate = [] { return sim::World::DiskFate(std::chrono::seconds(20), 0); };
+  CHECK_OK(finish(session.write(0, 0, 4096)));
+  CHECK_OK(finish(session.read(0, 0, 4096)));
+  CHECK((s.world.elapsed() >= Seconds(40) && total_of(s.initiator).stalls == 0));
+}
+
 }  // namespace
 }  // namespace railio::test

@@ -51,6 +51,15 @@ TEST_CASE("the promises hold in each of a few hundred scenarios with packing", "
   }
 }
 
+TEST_CASE("the promises hold in each of a few hundred scenarios with files", "[many-seeds]") {
+  auto reached = run_seeds(sim::run_file_scenario, 0, 300);
+  for (const char* what : {"disk errors", "syncs", "chunks retried", "peer lost",
+                           "result cancelled", "result revoked", "result deadline"}) {
+    INFO(what);
+    CHECK(reached[what] >= 10);
+  }
+}
+
 TEST_CASE("the last write that succeeded wins, in each of a few hundred scenarios",
           "[many-seeds]") {
   auto reached = run_seeds(sim::run_retry_scenario, 0, 300);
@@ -74,6 +83,7 @@ TEST_CASE("one seed gives one run", "[seeds]") {
 TEST_CASE("as many further scenarios as a sanitizer has time for", "[seeds]") {
   CHECK(run_seeds(sim::run_scenario, 400, 20)["chunks retried"] > 0);
   CHECK(run_seeds(sim::run_packing_scenario, 400, 12)["rails that packed all"] > 0);
+  CHECK(run_seeds(sim::run_file_scenario, 400, 12)["syncs"] > 0);
   CHECK(run_seeds(sim::run_channel_scenario, 400, 40)["moves"] > 0);
   CHECK(run_seeds(sim::run_retry_scenario, 400, 12)["reconnects"] > 0);
 }

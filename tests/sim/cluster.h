@@ -17,7 +17,7 @@ class Cluster {
   static constexpr std::size_t slots = 40;
 
   struct Node {
-    Bytes memory;
+    std::shared_ptr<void> memory;
     /// At a fixed place within a page, since a small MR limit makes the run depend on that.
     std::span<std::byte> pool;
     IOEngine engine;
@@ -36,7 +36,7 @@ class Cluster {
     std::map<std::size_t, RemoteRegion> spares{};
   };
 
-  Cluster(std::uint64_t seed, bool narrate, Options given = {});
+  Cluster(std::uint64_t seed, bool narrate, Options given = {}, bool with_files = false);
 
   std::uint64_t below(std::uint64_t limit) { return random() % limit; }
   bool one_in(std::uint64_t count) { return below(count) == 0; }
@@ -74,19 +74,29 @@ class Cluster {
 
   void note_outage(detail::Duration time) { outages_ += time; }
   /// Whether a stopped write may rightly have gone without its fence.
-  bool fences_may_be_late() const { return outages_ > std::chrono::milliseconds(100); }
+  bool fences_may_be_late() const {
+    return outages_ + disk_delays > std::chrono::milliseconds(100);
+  }
   /// A listener waits only `fence_timeout` for a broken connection to be made anew.
   bool peers_may_be_lost() const {
     return node_died || outages_ > std::chrono::milliseconds(connection_broke ? 900 : 5900);
   }
 
+  /// All the time that slow disks have added.
+  detail::Duration disk_delays{};
+  bool disk_failed = false;
+  /// While this is set, disks are now and then slow, or fail.
+  bool has_bad_disks = false;
   bool node_died = false;
   bool connection_broke = false;
   bool device_removed = false;
   bool device_is_back = false;
 
  private:
+  World::DiskFate disk_fate();
+
   const bool narrate_;
+  const bool with_files_;
   /// Of control connections, all together.
   detail::Duration outages_{};
   bool infiniband_ = false;

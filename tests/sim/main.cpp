@@ -1,5 +1,6 @@
-// railio-simulate KIND FIRST COUNT     runs the scenarios of these seeds: faults, packing, channels
-//                                      or retries. tests/sim/scenario.h says what they are.
+// railio-simulate KIND FIRST COUNT     runs the scenarios of these seeds: faults, packing, files,
+//                                      channels or retries. tests/sim/scenario.h says what they
+//                                      are.
 // railio-simulate tell KIND SEED       runs one, and tells what happens
 // railio-simulate failover             measures the pauses that faults of a rail cause
 // railio-simulate scale NODES          measures what each peer costs
@@ -58,7 +59,8 @@ bool run(const std::vector<std::string>& words) {
   const auto number = [&](std::size_t word) { return std::stoull(words[word]); };
   for (const auto& [kind, scenario] :
        {std::pair("faults", &run_scenario), std::pair("packing", &run_packing_scenario),
-        std::pair("channels", &run_channel_scenario), std::pair("retries", &run_retry_scenario)}) {
+        std::pair("files", &run_file_scenario), std::pair("channels", &run_channel_scenario),
+        std::pair("retries", &run_retry_scenario)}) {
     if (is(kind, 2)) return run_seeds(scenario, number(1), number(2), false);
     if (is("tell", 2) && words[1] == kind) return run_seeds(scenario, number(2), 1, true);
   }
@@ -70,7 +72,7 @@ bool run(const std::vector<std::string>& words) {
   if (is("posting", 0)) return measure_posting();
   if (is("scale", 1) && std::stoull(words[1]) > 1) return measure_scale(std::stoull(words[1]));
   throw std::invalid_argument(
-      "usage: railio-simulate faults|packing|channels|retries FIRST COUNT | "
+      "usage: railio-simulate faults|packing|files|channels|retries FIRST COUNT | "
       "tell KIND SEED | failover | scale NODES | posting | checks | waiters | idle | workers");
 }
 

@@ -22,8 +22,8 @@ constexpr std::chrono::seconds recovery_bound{45};
 
 class Scenario {
  public:
-  Scenario(std::uint64_t seed, bool narrate, Options options)
-      : c_(seed, narrate, std::move(options)) {}
+  Scenario(std::uint64_t seed, bool narrate, Options options, bool with_files)
+      : c_(seed, narrate, std::move(options), with_files) {}
   Scenario(const Scenario&) = delete;
   Scenario& operator=(const Scenario&) = delete;
   // Before any memory goes.
@@ -31,6 +31,7 @@ class Scenario {
 
   Verdict run() {
     connect_all();
+    c_.has_bad_disks = true;
     plan();
     play();
     check_recovery();
@@ -153,6 +154,7 @@ class Scenario {
     How how{.tag = tag_of(r, index)};
     if (last && r.note) how.notify = as_bytes(*r.note);
     how.priority = c_.any_of({Priority::high, Priority::normal, Priority::normal, Priority::low});
+    how.durable = (r.read ? node.region.is_file() : remote.is_file()) && c_.one_in(3);
     if (r.lease) how.lease = r.lease->token();
     if (c_.one_in(12)) {
       how.deadline = c_.up_to({30, 1000, 500'000});
@@ -231,6 +233,10 @@ class Scenario {
                          error.message.starts_with("no backend reaches") ||
                          (r.lease && error.code == ErrorCode::revoked) ||
                          (c_.node_died && error.code == ErrorCode::stale);
+    const bool of_disk = error.message.find(" file ") != std::string::npos;
+    if (of_disk) ++verdict_.reached["disk errors"];
+    // A failure under a lease ends that lease, and so fails its other parts.
+    if (c_.disk_failed && (of_disk || r.lease)) return;
     const bool excused =
         error.code == ErrorCode::peer_lost
             ? c_.peers_may_be_lost() || (r.disturbed && !r.read && c_.fences_may_be_late())
@@ -244,7 +250,7 @@ class Scenario {
     c_.tell("request {}: {} {}: {}", r.id, index == most_parts ? "lease" : "part", index,
             finished.error ? to_string(*finished.error) : "ok");
     const TimePoint due = index == most_parts ? r.lease_due : r.parts[index].due;
-    r.expect(node.was_frozen || c_.world.now() <= due, "it ended {} s late",
+    r.expect(node.was_frozen || c_.world.now() - c_.disk_delays <= due, "it ended {} s late",
              Seconds(c_.world.now() - due).count());
     if (index == most_parts) return r.on_lease_end();
     r.on_result(r.parts[index], finished.error);
@@ -272,7 +278,7 @@ class Scenario {
     for (Request& r : requests_) {
       if (!r.region_closed || !r.region_closed->done()) continue;
       r.region_closed.reset();
-      r.expect(c_.nodes[r.to].was_frozen || c_.world.now() <= r.lease_due,
+      r.expect(c_.nodes[r.to].was_frozen || c_.world.now() - c_.disk_delays <= r.lease_due,
                "its region closed late");
       r.take_remote_back(false);
     }
@@ -304,6 +310,7 @@ class Scenario {
     run_until(c_.world.now() + recovery_bound, over);
     expect(over(), "not everything ended once the faults had stopped");
     c_.world.fabric().clear_failures();
+    c_.has_bad_disks = false;
     // For packets that are still on their way, lost peers to be noticed, and rails to come back.
     run_until(c_.world.now() + std::chrono::seconds(12), [] { return false; });
   }
@@ -337,6 +344,7 @@ class Scenario {
       expect(stats.leases == 0 && stats.claims == 0, "leases or claims are left");
       expect(stats.slots == 0, "slots have not come back");
       verdict_.reached["chunks retried"] += stats.chunks_retried;
+      verdict_.reached["syncs"] += stats.file_syncs;
       verdict_.reached["reconnections"] += stats.reconnections;
       verdict_.reached["fall-backs"] += stats.fallbacks;
       verdict_.reached["leases ended well"] += stats.leases_succeeded;
@@ -363,9 +371,9 @@ class Scenario {
   bool reattached_ = false;
 };
 
-Verdict run_with(std::uint64_t seed, bool narrate, Options options) {
+Verdict run_with(std::uint64_t seed, bool narrate, Options options, bool with_files = false) {
   try {
-    return Scenario(seed, narrate, std::move(options)).run();
+    return Scenario(seed, narrate, std::move(options), with_files).run();
   } catch (const std::exception& error) {
     return {{error.what()}, {}, 0};
   }
@@ -374,6 +382,14 @@ Verdict run_with(std::uint64_t seed, bool narrate, Options options) {
 }  // namespace
 
 Verdict run_scenario(std::uint64_t seed, bool narrate) { return run_with(seed, narrate, {}); }
+
+Verdict run_file_scenario(std::uint64_t seed, bool narrate) {
+  return run_with(seed, narrate,
+                  {.packing = std::optional<bool>(),
+                   .slots = std::array{2U, 16U}[seed % 2],
+                   .file_depth = std::array{1U, 4U, 128U}[seed % 3]},
+                  true);
+}
 
 Verdict run_packing_scenario(std::uint64_t seed, bool narrate) {
   // With the choice left open, requests of more than eight pages are packed, and the rest are not.

@@ -21,6 +21,8 @@ struct Verdict {
 Verdict run_scenario(std::uint64_t seed, bool narrate = false);
 /// The same, with packing over RDMA through few slots.
 Verdict run_packing_scenario(std::uint64_t seed, bool narrate = false);
+/// The same, with some pools in files, on disks that are slow and fail.
+Verdict run_file_scenario(std::uint64_t seed, bool narrate = false);
 /// Applications that reuse pages and tokens, reconnect and retry, through pauses and partitions.
 Verdict run_retry_scenario(std::uint64_t seed, bool narrate = false);
 /// The same faults, under a channel on which both sides send all that they can, and under atomics.

@@ -17,8 +17,29 @@ class World::Process final : public detail::Clock, public detail::Executor {
   void sleep(int /*fd*/, detail::TimePoint until) override { world_.turn(until, this); }
   void pause() override { world_.turn(world_.now(), this); }
   void post(Kind /*kind*/, std::function<void()> task) override {
-    tasks_.emplace_back(now() + world_.delays_.helper, std::move(task));
+    run_after(world_.delays_.helper, std::move(task));
   }
+  void run_after(detail::Duration time, std::function<void()> task) {
+    const auto due_of = [](const auto& each) { return each.first; };
+    tasks_.emplace(std::ranges::upper_bound(tasks_, now() + time, {}, due_of), now() + time,
+                   std::move(task));
+  }
+
+  class Disk final : public detail::DiskQueue {
+   public:
+    explicit Disk(Process& process) : process_(process) {}
+    const char* name() const override { return "a simulated disk"; }
+    void submit(detail::DiskRequest& request) override {
+      const World& world = process_.world_;
+      const auto [time, error] = world.disk_fate ? world.disk_fate() : DiskFate();
+      process_.run_after(time, [&request, cause = error] {
+        cause != 0 ? request.ended(-cause) : execute(request);
+      });
+    }
+
+   private:
+    Process& process_;
+  };
 
   /// Some of those that are due, since helper threads finish in any order.
   bool run_tasks() {
@@ -66,7 +87,7 @@ IOEngine World::add_engine(std::string_view name, const std::vector<Profile>& ni
   if (!options.packing.given()) options.packing = false;
   options.poll_mode = PollMode::event;
   const auto process = std::make_shared<Process>(*this);
-  const detail::Platform platform{
+  detail::Platform platform{
       process,
       process,
       pipes_.network_of(process->host),
@@ -76,6 +97,7 @@ IOEngine World::add_engine(std::string_view name, const std::vector<Profile>& ni
       [] { return std::vector<std::shared_ptr<GpuRuntime>>(); },
       [] { return topology::Machine(); },
       [](const void*, std::size_t) { return std::vector<int>(); }};
+  platform.disk_queue = [own = process.get()] { return std::make_unique<Process::Disk>(*own); };
   const auto engine = create_engine(name, options, platform);
   if (!engine) throw std::runtime_error(to_string(engine.error()));
   processes_.push_back(process);

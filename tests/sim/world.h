@@ -29,6 +29,11 @@ class World {
   explicit World(std::uint64_t seed) : World(seed, {}) {}
   ~World();
 
+  /// What becomes of a disk's request: how long it takes, and its errno or 0.
+  using DiskFate = std::pair<detail::Duration, int>;
+  /// Without this, every request is carried out at once.
+  std::function<DiskFate()> disk_fate;
+
   Fabric& fabric() { return fabric_; }
   Pipes& pipes() { return pipes_; }
   detail::TimePoint now() const { return now_; }

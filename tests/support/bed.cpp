@@ -1,6 +1,8 @@
 #include "tests/support/bed.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -36,7 +38,26 @@ Buffer::Buffer(std::shared_ptr<void> allocation, std::size_t lead, std::size_t s
   write(random_bytes(size, seed));
 }
 
+Buffer Buffer::in_file(std::size_t size, std::uint64_t seed, std::optional<bool> direct) {
+  Buffer buffer;
+  buffer.size_ = size;
+  buffer.direct_ = direct;
+  // On a disk, which /tmp often is not.
+  std::string name = "/var/tmp/railio-XXXXXX";
+  buffer.file_ =
+      std::make_shared<detail::UniqueFd>([&] { return mkostemp(name.data(), O_CLOEXEC); });
+  unlink(name.c_str());
+  buffer.write(random_bytes(size, seed));
+  return buffer;
+}
+
 Bytes Buffer::read() const {
+  if (file_) {
+    // One more, so that a file which has grown shows.
+    Bytes bytes(size_ + 1);
+    bytes.resize(static_cast<std::size_t>(pread(file_->get(), bytes.data(), bytes.size(), 0)));
+    return bytes;
+  }
   if (!gpu_) return {data_, data_ + size_};
   Bytes bytes(size_);
   must(gpu_->copy(device_, bytes.data(), data_, size_));
@@ -44,11 +65,20 @@ Bytes Buffer::read() const {
 }
 
 void Buffer::write(ByteView bytes) const {
+  if (file_) {
+    if (pwrite(file_->get(), bytes.data(), bytes.size(), 0) == std::ssize(bytes)) return;
+    throw std::runtime_error("cannot write a file in /var/tmp");
+  }
   if (gpu_) return must(gpu_->copy(device_, data_, bytes.data(), bytes.size()));
   std::memcpy(data_, bytes.data(), bytes.size());
 }
 
 Region Buffer::register_with(const IOEngine& engine, RegionOptions options) const {
+  if (file_) {
+    return must(
+        engine.register_file(path(), {options.name, options.access, std::nullopt, options.leased,
+                                      options.info, direct_, options.backends}));
+  }
   if (!options.owner) options.owner = allocation_;
   if (shared_.bytes) return must(register_shared(engine, shared_, options));
   return must(engine.register_address(data(), size_, options));
@@ -84,6 +114,7 @@ Bed::~Bed() {
 detail::Platform Bed::platform(const std::optional<std::vector<sim::Profile>>& nics) {
   detail::Platform platform = must(detail::system_platform());
   if (clock_) platform.clock = clock_;
+  if (disk_) platform.disk_queue = [this] { return disk_->make_queue(); };
   if (stand_in_) platform.gpu_runtimes = [gpu = gpu_] { return std::vector{gpu}; };
   if (stand_in_ && !shares_process_)
     platform.in_process = std::make_shared<detail::InProcessRegistry>();
@@ -123,6 +154,8 @@ Result<IOEngine> Bed::try_engine(Role role, Options options,
 Buffer Bed::buffer(std::size_t size, Kind kind) {
   if (kind == Kind::host) return {size, ++buffers_};
   if (kind == Kind::allocated) return {must(detail::SharedMemory::allocate(size)), ++buffers_};
+  if (kind == Kind::file) return Buffer::in_file(size, ++buffers_, std::nullopt);
+  if (kind == Kind::cached_file) return Buffer::in_file(size, ++buffers_, false);
   constexpr std::size_t lead = Buffer::usual_lead;
   if (kind == Kind::pinned) {
     return {must(gpu_->allocate_pinned(0, lead + size)), lead, size, ++buffers_, nullptr, 0};

@@ -7,17 +7,29 @@
 #include "tests/backends/gpu/stand_in.h"
 #include "tests/sim/fabric.h"
 #include "tests/support/check.h"
+#include "tests/support/test_disk.h"
 
 namespace railio::test {
 
-enum class Kind : std::uint8_t { host, allocated, gpu, second_gpu, pinned, virtual_gpu };
+enum class Kind : std::uint8_t {
+  host,
+  allocated,
+  gpu,
+  second_gpu,
+  pinned,
+  virtual_gpu,
+  file,
+  cached_file
+};
 
-inline Kind usual_kind() {
+inline Kind usual_memory() {
   if (setting().on_gpu) return Kind::gpu;
   return setting().allocated ? Kind::allocated : Kind::host;
 }
+inline Kind usual_kind() { return setting().in_files ? Kind::file : usual_memory(); }
 
-/// Memory of either kind, filled from a seed. It starts at an odd address inside its allocation.
+/// Memory of any kind, or a file, filled from a seed. Memory starts at an odd address inside its
+/// allocation.
 class Buffer {
  public:
   static constexpr std::size_t usual_lead = 4096 + 48;
@@ -32,7 +44,11 @@ class Buffer {
     shared_ = std::move(memory);
   }
 
+  /// A file that has no name, so that none is ever left behind.
+  static Buffer in_file(std::size_t size, std::uint64_t seed, std::optional<bool> direct);
+
   void* data() const { return data_; }
+  std::filesystem::path path() const { return "/proc/self/fd/" + std::to_string(file_->get()); }
   std::size_t size() const { return size_; }
   Bytes read() const;
   void write(ByteView bytes) const;
@@ -40,11 +56,15 @@ class Buffer {
   Region register_with(const IOEngine& engine, RegionOptions options = {}) const;
 
  private:
+  Buffer() = default;
+
   std::shared_ptr<GpuRuntime> gpu_;
-  int device_;
-  std::size_t size_;
+  int device_ = 0;
+  std::size_t size_ = 0;
   std::shared_ptr<void> allocation_;
-  std::byte* data_;
+  std::byte* data_ = nullptr;
+  std::shared_ptr<detail::UniqueFd> file_;
+  std::optional<bool> direct_;
   detail::SharedMemory shared_;
 };
 
@@ -75,6 +95,9 @@ class Bed {
   /// For the engines made after this.
   void use_clock(std::shared_ptr<detail::Clock> clock) { clock_ = std::move(clock); }
 
+  /// Likewise.
+  TestDisk& use_test_disk() { return disk_.emplace(); }
+
   /// Likewise. With the stand-in GPU, each is otherwise as if alone in its process.
   void share_process() { shares_process_ = true; }
 
@@ -100,6 +123,7 @@ class Bed {
   std::shared_ptr<GpuRuntime> gpu_;
   std::optional<sim::Fabric> fabric_;
   std::shared_ptr<detail::Clock> clock_;
+  std::optional<TestDisk> disk_;
   std::optional<topology::Machine> machine_;
   std::vector<int> host_nodes_;
   bool shares_process_ = false;

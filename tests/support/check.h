@@ -86,6 +86,8 @@ struct Setting {
   bool on_gpu = false;
   /// Host memory is such as IOEngine::allocate() gives.
   bool allocated = false;
+  /// Files take the place of memory, unless a test says which kind.
+  bool in_files = false;
 };
 Setting& setting();
 

@@ -1,5 +1,5 @@
-// railio-tests [--bed BED] [--gpu hip|cuda|real] [--path packed] [--memory gpu]
-//              [--needs WHAT] [CATCH2_ARGUMENT...]
+// railio-tests [--bed BED] [--gpu hip|cuda|real] [--path packed] [--memory gpu|allocated|file]
+//              [--io-uring false] [--needs WHAT] [CATCH2_ARGUMENT...]
 //
 // BED is tcp, shm, rdma, plugin or sim:PROFILE. WHAT is gpu, hip, nvrtc, nic, ipv6, two-cpus or vm:
 // where it is missing the run is skipped, with status 77, unless RAILIO_TESTS_REQUIRE lists it.
@@ -46,6 +46,9 @@ int run(int argc, char** argv) {
     } else if (flag == "--memory") {
       railio::test::setting().on_gpu = std::string_view(argv[++i]) == "gpu";
       railio::test::setting().allocated = std::string_view(argv[i]) == "allocated";
+      railio::test::setting().in_files = std::string_view(argv[i]) == "file";
+    } else if (flag == "--io-uring") {
+      setenv("RAILIO_IO_URING", argv[++i], 1);  // NOLINT(concurrency-mt-unsafe): no thread yet
     } else if (flag != "--needs") {
       rest.push_back(argv[i]);
     } else if (const std::string found = look_for(argv[++i]); found != "ok") {

@@ -25,7 +25,7 @@ namespace railio {
 enum class Path : std::uint8_t {
   direct,  ///< The NIC does, through DirectLanes.
   packed,  ///< The source gathers and the destination's owner scatters, through any kind of lane.
-  mapped,  ///< The destination's owner copies on a GPU, from a mapping of the source.
+  mapped,  ///< The destination's owner copies from a mapping of the source, or from its file.
 };
 
 RAILIO_API std::string_view to_string(Path path);

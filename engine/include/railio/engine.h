@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <ranges>
@@ -76,6 +77,10 @@ class RAILIO_API IOEngine {
   /// A region of zeroed host memory, which peers on this host copy from directly.
   Result<Region> allocate(std::size_t size, const RegionOptions& options = {}) const;
 
+  /// A region whose offsets are those of a file or a block device. Peers never learn the path.
+  Result<Region> register_file(const std::filesystem::path& path,
+                               const FileOptions& options = {}) const;
+
   /// The one Peer for that incarnation. `timeout` defaults to the option `connect_timeout`.
   /// With `retry`, an attempt that is refused, or finds no such host, is made again until then.
   Result<Peer> connect(std::string_view endpoint, std::optional<Seconds> timeout = {},
@@ -91,7 +96,7 @@ class RAILIO_API IOEngine {
   Result<Session> session(OneOrMany<Region> local, OneOrMany<RemoteRegion> remote) const;
   Pending<Session> session_async(OneOrMany<Region> local, OneOrMany<RemoteRegion> remote) const;
   /// Pairs two sets of this engine's own regions, as for offloading a cache. The engine is its own
-  /// peer, so `other` needs the access that a peer would.
+  /// peer, so `other` needs the access that a peer would, but no lease.
   Result<Session> session(OneOrMany<Region> local, OneOrMany<Region> other) const;
   Pending<Session> session_async(OneOrMany<Region> local, OneOrMany<Region> other) const;
 

@@ -41,6 +41,8 @@ struct How {
   /// any do, their bytes are undefined.
   bool allow_overlap = false;
   Priority priority = Priority::normal;
+  /// Success also means that what it wrote to files has reached stable storage.
+  bool durable = false;
 };
 
 }  // namespace railio

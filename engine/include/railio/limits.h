@@ -9,6 +9,8 @@ inline constexpr std::size_t name_bytes = 255;
 inline constexpr std::size_t info_bytes = 64 << 10;
 inline constexpr std::size_t notification_bytes = 64 << 10;
 inline constexpr std::size_t regions = 1 << 16;
+/// Of one file region.
+inline constexpr std::size_t file_bytes = (std::size_t{1} << 47) - 1;
 inline constexpr std::size_t pairs = 1 << 16;
 /// The length of a batch's lists or of a page list. Rows and pairs multiply it freely.
 inline constexpr std::size_t list_length = 1 << 26;

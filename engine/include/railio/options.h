@@ -168,6 +168,10 @@ struct RAILIO_API Options {
   /// Other users whose engines may share memory with this one, by name or number.
   Option<std::vector<std::string>> shm_users{};
 
+  // Files.
+  Flag io_uring = Flag::defaulted(true);
+  Number file_depth = Number::defaulted(128);
+
   /// Gives the option `name` from text as people type it: "64KiB", "64k", "TRUE", "250ms", "a, b".
   Status set(std::string_view name, std::string_view value);
 

@@ -84,6 +84,7 @@ class RAILIO_API RemoteRegion {
   Access access() const;
   bool leased() const;
   bool on_gpu() const;
+  bool is_file() const;
   ByteView info() const;
 
   RemoteRegion(const RemoteRegion&) = default;

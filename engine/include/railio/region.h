@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -43,18 +44,34 @@ struct RegionOptions {
   std::vector<std::string> backends{};
 };
 
-/// Registered memory. Copies refer to the same region, which sessions and transfers keep open too.
-/// Dropping the last hold on a region closes it; if that hold is a handle, the drop waits as
-/// close() does.
+struct FileOptions {
+  std::string name{};
+  /// With `read`, the file is opened for reading alone, so this engine cannot write it either.
+  Access access = Access::read;
+  /// The region is this much of the file; with none, all of it. A file that is opened for writing
+  /// is created or extended to this size, and none is ever shortened.
+  std::optional<std::uint64_t> size{};
+  bool leased = false;
+  ByteView info{};
+  /// Whether I/O bypasses the page cache. Unset, it does where the file system can.
+  std::optional<bool> direct{};
+  std::vector<std::string> backends{};
+};
+
+/// Registered memory, or a file. Copies refer to the same region, which sessions and transfers keep
+/// open too. Dropping the last hold on a region closes it; if that hold is a handle, the drop waits
+/// as close() does.
 class RAILIO_API Region {
  public:
   const std::string& name() const;
+  /// Null for a file.
   std::byte* data() const;
   /// The memory of a region from IOEngine::allocate(), or else null. That memory lasts for as long
   /// as this or a handle of the region is held, even after close().
   std::shared_ptr<std::byte> buffer() const;
   std::size_t size() const;
   bool on_gpu() const;
+  bool is_file() const;
   /// Whether it asked for that, and a NIC could.
   bool nic_atomics() const;
   /// All that a peer needs for IOEngine::attach(). It holds the key, unless a secret is set.

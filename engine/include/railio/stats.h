@@ -113,6 +113,11 @@ struct Stats {
   /// Lanes that broke with chunks in flight, which were then dealt out again.
   std::uint64_t failovers = 0;
   std::uint64_t peers_lost = 0;
+  /// Reads and writes of this engine's files, the bytes of those that needed a copy because they
+  /// were not aligned, and syncs.
+  std::uint64_t file_requests = 0;
+  std::uint64_t file_bounced_bytes = 0;
+  std::uint64_t file_syncs = 0;
   /// Transfers that failed, or were refused at the call.
   std::map<ErrorCode, std::uint64_t> errors;
   std::vector<RailStats> rails;
@@ -164,11 +169,14 @@ inline constexpr auto engine_figures = std::to_array<Figure<Stats>>({
     {"channels_cut_short", &Stats::channels_cut_short, "Channels that may have lost messages"},
     {"failovers", &Stats::failovers, "Broken lanes whose chunks were dealt out again"},
     {"peers_lost", &Stats::peers_lost, "Peers that were reported lost"},
+    {"file_requests", &Stats::file_requests, "Reads and writes of files"},
+    {"file_bounced_bytes", &Stats::file_bounced_bytes, "Direct I/O that went through a buffer"},
+    {"file_syncs", &Stats::file_syncs, "Syncs of files"},
     {"transfers_queued", &Stats::transfers_queued, "Transfers that have not begun to move", false},
     {"transfers_moving", &Stats::transfers_moving, "Transfers that are moving", false},
     {"unread_events", &Stats::unread_events, "Events that wait for poll()", false},
     {"regions", &Stats::regions, "Open regions", false},
-    {"registered_bytes", &Stats::registered_bytes, "Bytes in open regions", false},
+    {"registered_bytes", &Stats::registered_bytes, "Bytes of memory in open regions", false},
     {"peers", &Stats::peers, "Connected peers", false},
     {"lanes", &Stats::lanes, "Open lanes", false},
     {"channels", &Stats::channels, "Open channels", false},

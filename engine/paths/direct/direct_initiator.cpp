@@ -44,6 +44,8 @@ class DirectInitiator final : public LaneDriver {
     return std::min(rate_.due(moving_bytes_ + packed_bytes_), keepalive_due_);
   }
 
+  bool stop_disk_work() override { return slots_.stop_disk_work(); }
+
   // A chunk leaves the window when it has moved, which for a write is before it ends.
   bool needs_lock() const override {
     return probe_ != Probe::reported || chunks_.head() < ended_ || moved_at_refill_ < moved_;

@@ -9,8 +9,9 @@
 namespace railio::detail {
 
 std::unique_ptr<PathBinding> DirectPath::bind(BindRequest& request) {
-  request.obstacle = is_packing_forced(request, options_) ? as_expected("packing is on").value()
-                                                          : error_of(request.check_registered());
+  const char* const forced = why_packing_is_forced(request, options_);
+  request.obstacle =
+      forced != nullptr ? as_expected(forced).value() : error_of(request.check_registered());
   if (request.obstacle) return nullptr;
   auto binding = std::make_unique<DirectBinding>(options_);
   for (const auto& [local, remote] : request.pairs) {

@@ -17,6 +17,7 @@ class DirectTarget final : public LaneDriver {
   Lane& lane() override { return queue_.lane(); }
 
   bool needs_lock() const override { return false; }
+  bool stop_disk_work() override { return slots_.stop_disk_work(); }
 
   Result<Activity> progress(TimePoint /*now*/) override {
     const Harvest& harvest = queue_.reap();

@@ -106,7 +106,8 @@ void Importer::ask() {
     attempt.request = {attempt.step.request.remote, attempt.work->mapped_bytes(), 0,
                        transport.name};
     // Its own engine hands a region over, and has no descriptor to pass.
-    if (is_own() && context_.in_process && attempt.out_of_reach.empty()) return send_request();
+    if (peer_->is_own() && context_.in_process && attempt.out_of_reach.empty())
+      return send_request();
     const Bytes& description = peer_->introduction().backends[*offer].description;
     return offload(
         [&attempt, &transport, description] {
@@ -134,7 +135,7 @@ void Importer::on(const control::Shares& answer) {
   const RegionPtr source = handoff != 0 ? context_.in_process->close(handoff) : nullptr;
   if (!source)
     return offload([&attempt, answer] { return attempt.work->add(answer); }, &Importer::ask);
-  const auto adopt = [&attempt, source, is_own = is_own()] {
+  const auto adopt = [&attempt, source, is_own = peer_->is_own()] {
     Status adopted = attempt.work->adopt(source, is_own);
     if (adopted || !source->kind.is_gpu() || !attempt.step.request.local->kind.is_gpu())
       return adopted;

@@ -42,7 +42,6 @@ class Importer : public std::enable_shared_from_this<Importer> {
     std::shared_ptr<Batch> batch{};
   };
 
-  bool is_own() const { return peer_->id() == runtime_.incarnation; }
   void proceed();
   void start(const Step& step);
   void ask();

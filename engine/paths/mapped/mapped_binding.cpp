@@ -13,11 +13,17 @@ int gpus_of(const RegionPair& pair) {
   return (pair.local->kind.is_gpu() ? 1 : 0) + (pair.remote->kind.is_gpu() ? 1 : 0);
 }
 
+int files_of(const RegionPair& pair) {
+  return (pair.local->kind.is_file() ? 1 : 0) + (pair.remote->kind.is_file() ? 1 : 0);
+}
+
 }  // namespace
 
-// A GPU reaches host memory only if that is pinned, and in its own process.
+// A GPU reaches host memory only if that is pinned, and in its own process. A disk reaches only
+// host memory.
 bool MappedBinding::is_mappable(Op op, const RegionPair& pair) const {
-  if (gpus_of(pair) == 2 || peer_.id() == runtime_.incarnation) return true;
+  if (files_of(pair) > 0 && files_of(pair) + gpus_of(pair) == 2) return false;
+  if (gpus_of(pair) == 2 || peer_.is_own()) return true;
   return gpus_of(pair) == 0 && (op == Op::write ? pair.local->is_shared : pair.remote->is_shared);
 }
 
@@ -33,7 +39,8 @@ std::optional<ChunkRule> MappedBinding::rule_for(const Job& job, const RailSpeed
              return carries(job.op, block.pair) && (gpus_of(pairs_[block.pair]) > 0) == on_gpu;
            });
   };
-  const bool on_host = job.plan.bytes >= *runtime_.options.min_mapped_bytes && maps_any(false);
+  const bool on_host =
+      (job.plan.bytes >= *runtime_.options.min_mapped_bytes || has_files_) && maps_any(false);
   if (!on_host && !maps_any(true)) return std::nullopt;
   // A write is valid only if its source stayed open throughout, which only this engine knows. So
   // the notification is sent afterwards.
@@ -55,6 +62,8 @@ std::string MappedBinding::remark(const RailSpeed& /*speed*/) const {
 void MappedBinding::set_up(const std::function<void(const Result<bool>&)>& done) {
   if (std::exchange(state_.step, Step::under_way) == Step::under_way) return;
   const auto attempt = std::make_shared<Attempt>(Attempt{done});
+  has_files_ =
+      std::ranges::any_of(pairs_, [](const RegionPair& pair) { return files_of(pair) > 0; });
   state_.sources.resize(pairs_.size());
   state_.writes.resize(pairs_.size());
   std::map<std::tuple<bool, MemoryKind, MemoryKind>, Group> groups;

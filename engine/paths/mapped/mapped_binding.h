@@ -56,6 +56,7 @@ class MappedBinding final : public PathBinding {
   Runtime& runtime_;
   PeerContext& peer_;
   const std::span<const RegionPair> pairs_;
+  bool has_files_ = false;
   State state_;
 };
 

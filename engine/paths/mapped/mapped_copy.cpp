@@ -25,20 +25,23 @@ ChunkResult<> check_sources(ByteView layout, std::uint64_t lease, TargetHost& ho
   for (std::uint64_t id = 0; layout.size() >= sizeof id; layout = layout.subspan(sizeof id)) {
     std::memcpy(&id, layout.data(), sizeof id);
     RAILIO_TRY_GET(region, host.find_region(id));
-    RAILIO_TRY(check_access(*region, Op::read, lease));
+    RAILIO_TRY(check_access(*region, Op::read, lease, host));
   }
   return {};
 }
 
 void MappedCopy::bind(const Chunk& chunk) {
+  is_durable_ = chunk.job->is_durable;
   to_.bind(chunk);
   from_.slice.assign(chunk.job->plan, chunk.range, remote_side);
   error_ = error_of(resolve_source(
       [&](std::uint64_t pair) { return chunk.bound<MappedBinding>().source(pair); }));
 }
 
-Status MappedCopy::bind(ByteView layout, std::uint64_t bytes, std::uint64_t lease, TargetHost& host,
+Status MappedCopy::bind(const LaneHeader& request, ByteView layout, TargetHost& host,
                         const FindMapping& find) {
+  const std::uint64_t bytes = request.value;
+  is_durable_ = request.is_durable();
   std::uint32_t first_bytes = 0;
   if (layout.size() >= sizeof first_bytes) {
     std::memcpy(&first_bytes, layout.data(), sizeof first_bytes);
@@ -51,7 +54,7 @@ Status MappedCopy::bind(ByteView layout, std::uint64_t bytes, std::uint64_t leas
   }
   RAILIO_TRY(to_.slice.decode(layout.first(first_bytes), bytes, SliceUse::mapped));
   RAILIO_TRY(from_.slice.decode(layout.subspan(first_bytes), bytes, SliceUse::mapped));
-  error_ = error_of(to_.resolve(Op::write, lease, host));
+  error_ = error_of(to_.resolve(Op::write, request.lease, host));
   if (error_) return {};
   error_ = error_of(
       resolve_source([&](std::uint64_t region) { return find(region, to_.first_region()->kind); }));
@@ -65,6 +68,8 @@ Status MappedCopy::resolve_source(const ResolvedSlice::FindMapping& find) {
     if (!found || (*found)->threads == first_mapping_->threads) return found;
     return fail(ErrorCode::unsupported, "a copy's sources are both on the host and on a GPU");
   }));
+  if (to_.is_in_files() && (from_.is_in_files() || first_mapping_->threads == nullptr))
+    return fail(ErrorCode::unsupported, "a file is written only from host memory");
   if (first_mapping_->threads != nullptr) return {};
   if (from_.is_reached_by(first_mapping_->gpu) && to_.is_reached_by(first_mapping_->gpu)) return {};
   return fail(ErrorCode::unsupported, "no one GPU reaches all the memory of the copy");
@@ -72,6 +77,8 @@ Status MappedCopy::resolve_source(const ResolvedSlice::FindMapping& find) {
 
 void MappedCopy::reset() {
   if (on_host_) std::exchange(on_host_, nullptr)->stop();
+  on_disk_.reset();
+  has_left_disk_ = false;
   run_ = {};
   copier_.reset();
   from_.reset();
@@ -115,8 +122,23 @@ bool MappedCopy::run_on_host(Activity& activity) {
   return true;
 }
 
+bool MappedCopy::run_on_disk() {
+  if (!on_disk_) {
+    error_ = error_of(to_.pin().and_then([this] { return from_.pin(); }));
+    if (error_) return to_.unpin(), true;
+    const bool writes = to_.is_in_files();
+    const ResolvedSlice& memory = writes ? from_ : to_;
+    on_disk_ = std::make_unique<DiskJob>((writes ? to_ : from_).slice, memory.slice,
+                                         DiskJob::Terms{writes, is_durable_, memory.may_vanish()});
+  }
+  has_left_disk_ = poll_disk_job(*on_disk_, {&from_, &to_}, error_);
+  if (has_left_disk_) on_disk_.reset();
+  return has_left_disk_;
+}
+
 bool MappedCopy::run(Activity& activity) {
-  if (error_ || run_.has_ended()) return true;
+  if (error_ || run_.has_ended() || has_left_disk_) return true;
+  if (from_.is_in_files() || to_.is_in_files()) return run_on_disk();
   if (first_mapping_->threads != nullptr) return run_on_host(activity);
   if (!copier_) copier_ = first_mapping_->copiers->borrow();
   if (!copier_) return false;

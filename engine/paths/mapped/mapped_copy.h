@@ -26,7 +26,7 @@ class MappedCopy {
   /// A read, at its initiator.
   void bind(const Chunk& chunk);
   /// A write, at its target. An error is a malformed layout; a refusal ends the copy in error().
-  Status bind(ByteView layout, std::uint64_t bytes, std::uint64_t lease, TargetHost& host,
+  Status bind(const LaneHeader& request, ByteView layout, TargetHost& host,
               const FindMapping& find);
   /// Waits for a copy that is still running.
   void reset();
@@ -34,12 +34,16 @@ class MappedCopy {
   /// Says whether it has ended, and is called again until it has. It never waits. Of a copy on the
   /// host it does a part, unless this round of its lane has worked already.
   bool run(Activity& activity);
+  bool awaits_disk() const { return on_disk_ != nullptr; }
+  /// As LaneDriver::stop_disk_work().
+  bool stop_disk_work() { return !on_disk_ || on_disk_->stop(); }
   const std::optional<ChunkError>& error() const { return error_; }
 
  private:
   Status resolve_source(const ResolvedSlice::FindMapping& find);
   Status start();
   bool run_on_host(Activity& activity);
+  bool run_on_disk();
 
   ResolvedSlice from_;
   ResolvedSlice to_;
@@ -47,6 +51,9 @@ class MappedCopy {
   Pool<GpuCopier>::Loan copier_;
   GpuRun run_;
   std::shared_ptr<HostCopy> on_host_;
+  std::unique_ptr<DiskJob> on_disk_;
+  bool is_durable_ = false;
+  bool has_left_disk_ = false;
   std::optional<ChunkError> error_;
 };
 

@@ -81,6 +81,8 @@ Status MappingAttempt::add_host_memory(SharedLane* lane, std::uint64_t size) {
 
 Status MappingAttempt::adopt(const RegionPtr& source, bool is_own) {
   descriptor_lane_.reset();
+  if (source->file && (!is_own || destination_->kind != MemoryKind()))
+    return fail(ErrorCode::unsupported, "a file is read only into its own engine's host memory");
   const auto& gpu = destination_->memory.gpu ? destination_->memory.gpu : source->memory.gpu;
   if (gpu) {
     // Another engine has its own numbers for the GPUs.

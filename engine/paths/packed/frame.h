@@ -17,12 +17,15 @@ struct Frame {
   std::unique_ptr<MappedCopy> mapped;
 
   bool is_copy() const { return header.kind == LaneHeader::Kind::copy; }
-  /// At the receiver: polled until the payload is visible in its pages, or lost.
-  bool copy_in(Activity& activity) {
-    return is_copy() ? mapped->run(activity)
-                     : header.kind == LaneHeader::Kind::read || payload.stage_in();
+  /// At the receiver: polled until the payload is visible in its pages, or lost. A read of a file
+  /// waits here for its bytes, as Payload::stage_out() has it.
+  bool copy_in(Activity& activity, bool ahead) {
+    if (is_copy()) return mapped->run(activity);
+    if (header.kind != LaneHeader::Kind::read) return payload.stage_in();
+    return !payload.on_disk() || payload.stage_out(ahead);
   }
-
+  bool awaits_disk() const { return payload.on_disk() || (is_copy() && mapped->awaits_disk()); }
+  bool stop_disk_work() { return is_copy() ? mapped->stop_disk_work() : payload.stop_disk_work(); }
   std::size_t head_bytes() const { return sizeof header + body.size(); }
   ByteView layout() const { return ByteView(body).first(header.layout_bytes); }
   ByteView text() const { return ByteView(body).subspan(header.layout_bytes); }

@@ -7,7 +7,6 @@ constexpr int receives_in_a_round = 4;
 constexpr int pieces_in_a_round = 16;
 /// Enough for the next header and a short layout, without taking much of its payload.
 constexpr std::size_t peek_bytes = 1024;
-/// With this much waiting for a GPU, the rest stays in the stream.
 constexpr std::uint64_t max_pending_bytes = 4 << 20;
 
 }  // namespace
@@ -17,9 +16,7 @@ Result<Activity> FrameReader::pump(Handler& handler) {
   for (int i = 0;; ++i) {
     RAILIO_TRY(parse(handler));
     RAILIO_TRY(finish_received(handler, activity));
-    if (i == (ring_ != nullptr ? pieces_in_a_round : receives_in_a_round) ||
-        pending_bytes() >= max_pending_bytes)
-      break;
+    if (i == (ring_ != nullptr ? pieces_in_a_round : receives_in_a_round) || is_backed_up()) break;
     RAILIO_TRY_GET(more, receive());
     if (!more) break;
     activity |= Activity::worked;
@@ -53,11 +50,21 @@ Status FrameReader::parse(Handler& handler) {
   }
 }
 
-std::uint64_t FrameReader::pending_bytes() const {
+bool FrameReader::is_backed_up() const {
   std::uint64_t bytes = 0;
+  for (std::uint64_t i = received_.head(); i < received_.tail(); ++i) {
+    const Frame& frame = *received_[i];
+    if (frame.payload.holds_scarce_buffer()) return true;
+    bytes += frame.is_copy() ? frame.body.size() : frame.header.value;
+  }
+  return bytes >= max_pending_bytes;
+}
+
+bool FrameReader::stop_disk_work() {
+  bool has_stopped = true;
   for (std::uint64_t i = received_.head(); i < received_.tail(); ++i)
-    bytes += received_[i]->is_copy() ? received_[i]->body.size() : received_[i]->header.value;
-  return bytes;
+    has_stopped &= received_[i]->stop_disk_work();
+  return has_stopped;
 }
 
 // A read's payload is bound as it arrives too, but it flows the other way.
@@ -120,7 +127,7 @@ Status FrameReader::finish_received(Handler& handler, Activity& activity) {
   bool blocked = false;
   Activity copying = Activity::idle;
   for (std::uint64_t i = received_.head(); i < received_.tail(); ++i) {
-    blocked |= !received_[i]->copy_in(copying);
+    blocked |= !received_[i]->copy_in(copying, blocked || handler.has_unsent_frames());
     if (blocked) continue;
     FramePtr frame = std::move(received_.front());
     received_.pop();

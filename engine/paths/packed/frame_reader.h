@@ -14,6 +14,8 @@ class FrameReader {
     virtual Status admit(Frame& frame) = 0;
     /// In the order of arrival, once any payload is visible or lost.
     virtual Status finish(FramePtr frame) = 0;
+    /// Whether earlier frames still wait for the stream.
+    virtual bool has_unsent_frames() const { return false; }
   };
 
   FrameReader(const AnyLane& lane, std::uint32_t generation, BufferPool& buffers,
@@ -28,6 +30,9 @@ class FrameReader {
   std::size_t size() const { return received_.size(); }
 
   Result<Activity> pump(Handler& handler);
+  /// Whether the oldest of those is held up by a disk.
+  bool awaits_disk() const { return size() > 0 && received_[received_.head()]->awaits_disk(); }
+  bool stop_disk_work();
 
  private:
   enum class Part : std::uint8_t { header, body, payload };
@@ -42,7 +47,8 @@ class FrameReader {
   Status finish_received(Handler& handler, Activity& activity);
 
   bool receives_payload() const;
-  std::uint64_t pending_bytes() const;
+  /// Whether so much waits for a GPU or a disk that the rest should stay in the stream.
+  bool is_backed_up() const;
 
   StreamLane& lane_;
   /// The same lane, if it is a ring: payloads are then scattered straight out of it.

@@ -22,6 +22,11 @@ class FrameWriter {
     return frames_.size() - (first_is_through ? 1 : 0);
   }
 
+  /// Whether the first of those only says that its lane is waiting.
+  bool holds_keepalive() const {
+    return unsent() == frames_.size() && !frames_.empty() &&
+           frames_[frames_.head()]->header.kind == LaneHeader::Kind::waiting;
+  }
   Result<Activity> flush();
 
  private:

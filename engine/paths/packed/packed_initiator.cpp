@@ -39,6 +39,15 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
 
   TimePoint due() const override { return rate_.due(moving_bytes_); }
 
+  bool stop_disk_work() override {
+    bool has_stopped = reader_.stop_disk_work();
+    for (std::uint64_t i = framed_; i < chunks_.tail(); ++i) {
+      if (chunks_[i].copy) has_stopped &= chunks_[i].copy->stop_disk_work();
+      if (chunks_[i].frame) has_stopped &= chunks_[i].frame->stop_disk_work();
+    }
+    return has_stopped;
+  }
+
   bool needs_lock() const override { return chunks_.head() < ended_; }
 
   void settle() override {
@@ -66,6 +75,8 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     /// For a mapped read, whose frame follows its copy.
     std::unique_ptr<MappedCopy> copy;
     bool is_copying = false;
+    /// For a write from a file, which is read before its frame is handed to the writer.
+    FramePtr frame;
   };
 
   Result<Activity> exchange_frames() {
@@ -82,8 +93,12 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     Activity activity = Activity::idle;
     // Each chunk is polled, since that is also what starts its copy.
     for (std::uint64_t i = framed_; i < chunks_.tail(); ++i) {
-      if (!is_copied(chunks_[i], activity) || i > framed_) continue;
-      writer_.push(make_frame(chunks_[i]));
+      Entry& entry = chunks_[i];
+      if (!is_copied(entry, activity) || !is_read_from_disk(entry, i) || i > framed_) continue;
+      FramePtr frame = entry.frame ? std::move(entry.frame) : make_frame(entry.chunk, i);
+      if (frame->payload.may_vanish()) frame->payload.stage_out(false);
+      if (frame->payload.lost()) make_empty(*frame, entry);
+      writer_.push(std::move(frame));
       ++framed_;
     }
     return framed_ < chunks_.tail() ? activity |= Activity::waiting : activity;
@@ -99,17 +114,22 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     return entry.has_data = true;
   }
 
-  FramePtr make_frame(Entry& entry) {
+  bool is_read_from_disk(Entry& entry, std::uint64_t number) {
     const Chunk& chunk = entry.chunk;
+    if (chunk.path != Path::packed || chunk.is_read() || !chunk.regions().local->file) return true;
+    if (!entry.frame) entry.frame = make_frame(chunk, number);
+    return entry.frame->payload.stage_out(number > framed_ || writer_.unsent() > 0);
+  }
+
+  FramePtr make_frame(const Chunk& chunk, std::uint64_t number) {
     FramePtr frame = spare_.take();
     LaneHeader& header = frame->header = chunk.request();
     header.generation = generation_;
-    header.sequence = static_cast<std::uint32_t>(framed_);
+    header.sequence = static_cast<std::uint32_t>(number);
     if (chunk.path != Path::mapped) {
-      if (chunk.has_last_byte()) header.code = LaneHeader::ends_transfer;
+      if (chunk.has_last_byte()) header.code |= LaneHeader::ends_transfer;
       chunk.encode(remote_side, remote_, frame->body);
       if (!chunk.is_read()) frame->payload.bind(chunk);
-      if (frame->payload.is_in_file() && !read_file(*frame, entry)) return frame;
     } else if (chunk.is_read()) {
       header.kind = Kind::check;
       header.value = 0;
@@ -122,21 +142,19 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     return frame;
   }
 
-  /// If the file's pages are gone, the frame becomes an empty write, to keep answers in order.
-  bool read_file(Frame& frame, Entry& entry) {
-    frame.payload.stage_out(false);
+  /// If a file could not be read, its frame becomes an empty write, to keep answers in order.
+  void make_empty(Frame& frame, Entry& entry) {
     entry.error = frame.payload.lost();
-    if (!entry.error) return true;
     frame.payload.reset();
     frame.header.value = frame.header.notification = 0;
     frame.body.clear();
     Chunk{entry.chunk.job, {}}.encode(remote_side, remote_, frame.body);
     frame.set_text({});
-    return false;
   }
 
   Status admit(Frame& frame) override {
     const LaneHeader& header = frame.header;
+    if (header.kind == Kind::waiting && header.value == 0) return {};
     // An answer to a frame that is still being sent would free its memory under the writer.
     if (answered_ >= framed_ - writer_.unsent() ||
         header.sequence != static_cast<std::uint32_t>(answered_)) {
@@ -160,7 +178,7 @@ class PackedInitiator final : public LaneDriver, FrameReader::Handler {
     Entry& entry = chunks_[ended_];
     if (frame->header.kind == Kind::data) {
       entry.error = frame->payload.lost();
-    } else {
+    } else if (frame->header.kind == Kind::done) {
       if (!entry.error) entry.error = frame->header.error(frame->text());
       moving_bytes_ -= entry.chunk.load();
       ++ended_;

@@ -30,10 +30,10 @@ void PackedPath::prepare(const Transport& transport, RegionState& region,
   auto& registration = entry.registration;
   if (transport.is_one_sided) {
     // Slots also serve GPU memory that no NIC can register, which is a fallback unless asked for.
-    if (registration || entry.slots ||
+    if (registration || entry.slots || region.file ||
         (memory.gpu && registration.error().code == ErrorCode::unsupported &&
          (*runtime_.options.fallback || *runtime_.options.packing == true))) {
-      entry.slots = slots_for(transport, memory, entry);
+      entry.slots = slots_for(transport, region, entry);
     }
   } else if (registration && memory.gpu && region.stages == nullptr) {
     // Lanes read `stages` without the lock, so a region that is open keeps what it has.
@@ -53,10 +53,12 @@ std::unique_ptr<PathBinding> PackedPath::bind(BindRequest& request) {
       *runtime_.options.frame_bytes, request.peer.introduction().frame_bytes));
 }
 
-Available<SlotPools*> PackedPath::slots_for(const Transport& transport, const Memory& memory,
+Available<SlotPools*> PackedPath::slots_for(const Transport& transport, const RegionState& region,
                                             RegionState::OnBackend& entry) {
   if (*runtime_.options.packing == false) return as_expected("packing is off");
-  const SlotsKey key(transport.index, MemoryKind(memory.gpu));
+  const Memory& memory = region.memory;
+  // Files have slots of their own, which a slow disk may hold for long.
+  const SlotsKey key(transport.index, region.kind);
   const MutexLock only_maker(making_);
   if (SlotPools* existing = find_slots(key)) {
     // A rail that refuses them is left without keys, which sessions see.

@@ -35,7 +35,7 @@ class PackedPath final : public LanePath {
 
   /// Makes them at the first call for that kind of memory; after a failure, the next tries again.
   /// For GPU memory that is not registered with the backend, pinned host memory will do.
-  Available<SlotPools*> slots_for(const Transport& transport, const Memory& memory,
+  Available<SlotPools*> slots_for(const Transport& transport, const RegionState& region,
                                   RegionState::OnBackend& entry);
   Result<SlotPools> make_slots(Backend& backend, const Memory& memory, StagingMemory where,
                                RailSet rails) const;

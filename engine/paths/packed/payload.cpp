@@ -78,15 +78,17 @@ template <class Copy>
 }  // namespace
 
 void Payload::bind(const Chunk& chunk) {
+  is_durable_ = chunk.job->is_durable;
   pages_.bind(chunk);
   start();
 }
 
-Status Payload::bind(ByteView layout, std::uint64_t bytes, Op op, std::uint64_t lease,
-                     TargetHost& host) {
-  RAILIO_TRY(pages_.slice.decode(layout, bytes));
-  left_ = bytes;
-  if (const ChunkResult<> resolved = pages_.resolve(op, lease, host); resolved) {
+Status Payload::bind(const LaneHeader& request, ByteView layout, TargetHost& host) {
+  RAILIO_TRY(pages_.slice.decode(layout, request.value));
+  left_ = request.value;
+  is_durable_ = request.is_durable();
+  const Op op = request.kind == LaneHeader::Kind::write ? Op::write : Op::read;
+  if (const ChunkResult<> resolved = pages_.resolve(op, request.lease, host); resolved) {
     start();
   } else {
     lose(resolved.error());
@@ -106,6 +108,9 @@ void Payload::lose(ChunkError error) {
 }
 
 void Payload::reset() {
+  disk_job_.reset();
+  disk_buffer_.reset();
+  has_left_disk_ = false;
   run_ = {};
   staging_.reset();
   heap_buffer_ = Bytes();
@@ -186,8 +191,9 @@ void Payload::scatter(ByteView from) {
 }
 
 bool Payload::copy_slot(StagingBuffer& slot, Direction direction) {
+  if (on_disk()) return run_disk_job(slot.buffer.data(), direction);
   if (on_gpu() && !lost_) return is_staged() || run_copy(slot, direction);
-  if (is_in_file()) {
+  if (may_vanish()) {
     copy_checked(slot.buffer, direction);
   } else if (!lost_ && left_ > 0) {
     direction == Direction::gather ? gather(slot.buffer.first(left_))
@@ -217,8 +223,24 @@ StagePools* Payload::pools() {
   return region.stages;
 }
 
+bool Payload::run_disk_job(std::byte* buffer, Direction direction) {
+  if (!disk_job_) {
+    if (has_left_disk_ || !pin()) return true;
+    disk_job_ = std::make_unique<DiskJob>(
+        pages_.slice, buffer, DiskJob::Terms{direction == Direction::scatter, is_durable_});
+  }
+  has_left_disk_ = poll_disk_job(*disk_job_, {&pages_}, lost_);
+  if (has_left_disk_) disk_job_.reset();
+  return has_left_disk_;
+}
+
 bool Payload::stage_out(bool ahead) {
-  if (is_in_file() && !ahead && !lost_) {
+  if (on_disk()) {
+    if (!disk_buffer_ && ahead && disk_buffers().are_scarce()) return false;
+    if (!disk_buffer_) disk_buffer_ = disk_buffers().take(pages_.slice.length);
+    return run_disk_job(disk_buffer_.get(), Direction::gather);
+  }
+  if (may_vanish() && !ahead && !lost_) {
     heap_buffer_.resize(pages_.slice.length);
     copy_checked(heap_buffer_, Direction::gather);
   }
@@ -235,14 +257,16 @@ void Payload::move_to_heap() {
 }
 
 void Payload::prepare_receive() {
-  if (is_in_file() && !lost_) heap_buffer_.resize(pages_.slice.length);
+  if (on_disk() && !disk_buffer_) disk_buffer_ = disk_buffers().take(pages_.slice.length);
+  if (may_vanish() && !lost_) heap_buffer_.resize(pages_.slice.length);
   if (staging_ || !heap_buffer_.empty() || pools() == nullptr) return;
   if (pools()->incoming.is_mostly_idle()) staging_ = pools()->incoming.borrow();
   if (!staging_) heap_buffer_.resize(pages_.slice.length);
 }
 
 bool Payload::stage_in() {
-  if (is_in_file()) copy_checked(heap_buffer_, Direction::scatter);
+  if (on_disk()) return run_disk_job(disk_buffer_.get(), Direction::scatter);
+  if (may_vanish()) copy_checked(heap_buffer_, Direction::scatter);
   if (is_staged()) return true;
   if (!staging_) {
     staging_ = pools()->incoming.borrow();
@@ -260,10 +284,7 @@ bool Payload::run_copy(StagingBuffer& stage, Direction direction) {
   } else if (pin()) {
     const std::uint64_t length = pages_.slice.length;
     const std::uint64_t index = 0;
-    Segment whole{};
-    whole.base = reinterpret_cast<std::uintptr_t>(stage.buffer.data());
-    whole.size = whole.page_bytes = length;
-    whole.count = 1;
+    const Segment whole = whole_buffer(stage.buffer.data(), length);
     const GpuPages packed{{&whole, 1}, {&index, 1}};
     lost_ = error_of(direction == Direction::gather
                          ? run_.start(*stage.copier, pages_.pages(), packed, length)

@@ -2,6 +2,7 @@
 
 #include <sys/uio.h>
 
+#include "engine/disk/disks.h"
 #include "engine/memory/stage.h"
 #include "engine/transport/resolved_slice.h"
 
@@ -22,16 +23,25 @@ class Payload {
   /// The initiator's side of a chunk.
   void bind(const Chunk& chunk);
   /// The target's side. An error is a malformed layout; a request that is only refused is `lost`.
-  Status bind(ByteView layout, std::uint64_t bytes, Op op, std::uint64_t lease, TargetHost& host);
+  Status bind(const LaneHeader& request, ByteView layout, TargetHost& host);
   void lose(ChunkError error);
-  /// Waits for a GPU copy that is still running.
+  /// Waits for a GPU copy or disk I/O that is still running.
   void reset();
 
   std::uint64_t left() const { return left_; }
   const std::optional<ChunkError>& lost() const { return lost_; }
   MemoryKind kind() const { return kind_; }
   bool on_gpu() const { return kind_.is_gpu(); }
-  bool is_in_file() const { return pages_.may_vanish(); }
+  bool on_disk() const { return kind_.is_file(); }
+  /// Its copy runs beside the worker, and is polled.
+  bool is_asynchronous() const { return on_gpu() || on_disk(); }
+  /// It lies in a mapped file.
+  bool may_vanish() const { return pages_.may_vanish(); }
+  bool awaits_disk() const { return disk_job_ != nullptr; }
+  /// As LaneDriver::stop_disk_work().
+  bool stop_disk_work() { return !disk_job_ || disk_job_->stop(); }
+  /// It has a buffer for a file, of which the engine has enough in use.
+  bool holds_scarce_buffer() const { return disk_buffer_ && disk_buffers().are_scarce(); }
 
   /// Copies all of the payload to or from a slot, which must stay valid until reset(). It never
   /// waits: call it again until it gives true.
@@ -48,7 +58,7 @@ class Payload {
   void gather_non_temporal(std::span<std::byte> to, BufferPool& buffers);
   void scatter(ByteView from);
 
-  /// On a stream, GPU memory passes through a pinned buffer, and a mapped file through the heap.
+  /// On a stream, GPU memory passes through a pinned buffer, and files through the heap.
   /// The calls that give a bool are polled, as copy_slot() is.
   ///
   /// Before sending. A frame that is only `ahead` of its turn leaves scarce buffers to others.
@@ -65,13 +75,16 @@ class Payload {
   void start();
   bool pin();
   bool is_staged() const { return !on_gpu() || lost_ || run_.has_ended(); }
-  bool needs_staging() const { return on_gpu() || is_in_file(); }
+  bool needs_staging() const { return is_asynchronous() || may_vanish(); }
   /// Copies all of a payload that lies in a mapped file.
   void copy_checked(std::span<std::byte> buffer, Direction direction);
   /// Null if the payload is lost, or in host memory.
   StagePools* pools();
   bool run_copy(StagingBuffer& stage, Direction direction);
+  bool run_disk_job(std::byte* buffer, Direction direction);
+  DiskBuffers& disk_buffers() const { return pages_.first_region()->file->disks->buffers(); }
   std::span<std::byte> staged_rest() {
+    if (disk_buffer_) return {disk_buffer_.get() + pages_.slice.length - left_, left_};
     return (staging_ ? staging_->buffer : std::span(heap_buffer_))
         .subspan(pages_.slice.length - left_, left_);
   }
@@ -87,6 +100,10 @@ class Payload {
   /// Stands in for the pinned buffer while the frame waits for its stream.
   Bytes heap_buffer_;
   GpuRun run_;
+  DiskBuffers::Loan disk_buffer_;
+  std::unique_ptr<DiskJob> disk_job_;
+  bool is_durable_ = false;
+  bool has_left_disk_ = false;
 };
 
 }  // namespace railio::detail

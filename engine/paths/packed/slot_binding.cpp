@@ -14,11 +14,13 @@ bool is_between_gpus(const RegionPair& pair) {
 
 }  // namespace
 
-bool is_packing_forced(const BindRequest& request, const Options& options) {
-  return *options.packing == true &&
-         std::ranges::none_of(request.pairs, [](const RegionPair& pair) {
-           return pair.local->nic_atomics || pair.remote->nic_atomics;
-         });
+const char* why_packing_is_forced(const BindRequest& request, const Options& options) {
+  bool has_nic_atomics = false;
+  for (const auto& [local, remote] : request.pairs) {
+    if (local->kind.is_file() || remote->kind.is_file()) return "a NIC cannot reach a file";
+    has_nic_atomics |= local->nic_atomics || remote->nic_atomics;
+  }
+  return *options.packing == true && !has_nic_atomics ? "packing is on" : nullptr;
 }
 
 Available<BothSides<RailSet>> SlotBinding::find_slots(const BindRequest& request) {
@@ -56,7 +58,7 @@ std::unique_ptr<SlotBinding> SlotBinding::bind(BindRequest& request, const Optio
   }
   binding->use_ = Use::always;
   binding->reason_ = request.obstacle->message;
-  binding->falls_back = !is_packing_forced(request, options);
+  binding->falls_back = why_packing_is_forced(request, options) == nullptr;
   if (rails && (!binding->falls_back || *options.fallback)) {
     request.obstacle.reset();
   } else if (!binding->falls_back) {

@@ -5,9 +5,9 @@
 
 namespace railio::detail {
 
-/// Whether the option `packing` keeps a session off the direct path. A NIC's atomics need it
-/// anyway.
-bool is_packing_forced(const BindRequest& request, const Options& options);
+/// Why a session is kept off the direct path, or null: a file, or else the option `packing`, unless
+/// a NIC's atomics need that path.
+const char* why_packing_is_forced(const BindRequest& request, const Options& options);
 
 /// How a session packs on a NIC: never, always, or whenever that is faster.
 class SlotBinding final : public PathBinding {

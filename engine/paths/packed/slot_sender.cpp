@@ -48,6 +48,12 @@ Result<Activity> SlotSender::progress(std::uint64_t position) {
   return activity;
 }
 
+bool SlotSender::stop_disk_work() {
+  bool has_stopped = true;
+  for (std::uint64_t i = ended_; i < slotted_; ++i) has_stopped &= at(i).payload.stop_disk_work();
+  return has_stopped;
+}
+
 void SlotSender::take_slots(Activity& activity) {
   for (; slotted_ < chunks_.tail(); ++slotted_) {
     StagedChunk& staged = at(slotted_);
@@ -101,7 +107,7 @@ void SlotSender::fill(Activity& activity) {
     activity |= is_filled && i == filled_ ? Activity::worked : Activity::waiting;
     if (!is_filled || i > filled_) continue;
     ++filled_;
-    if (!staged.chunk.is_read() && !staged.payload.on_gpu()) break;
+    if (!staged.chunk.is_read() && !staged.payload.is_asynchronous()) break;
   }
 }
 
@@ -194,7 +200,7 @@ Status SlotSender::finish(Activity& activity) {
         (*visible && staged.payload.copy_slot(staged.slot->stage, Payload::Direction::scatter));
     activity |= is_in_place && i == ended_ ? Activity::worked : Activity::waiting;
     if (!is_in_place || i > ended_) continue;
-    const bool took_long = scatters && !staged.payload.on_gpu();
+    const bool took_long = scatters && !staged.payload.is_asynchronous();
     if (scatters) staged.error = staged.payload.lost();
     staged.payload.reset();
     staged.slot.reset();

@@ -19,6 +19,7 @@ class SlotSender {
   void push(const Chunk& chunk, std::uint64_t number);
   /// A bounded round. It adds requests to the queue's empty chain, under the chunk `position`.
   Result<Activity> progress(std::uint64_t position);
+  bool stop_disk_work();
   /// After the queue has been reaped.
   Status on_answer(const SendQueue::Received& answer);
   void on_completions();

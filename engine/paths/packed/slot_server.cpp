@@ -58,9 +58,16 @@ Result<Activity> SlotServer::progress() {
     if (!copied || i > frames_.head() || !queue_.has_room()) continue;
     answer(frame);
     frames_.pop();
-    if (!frame.for_kind.is_gpu()) break;
+    if (frame.for_kind == MemoryKind()) break;
   }
   return activity;
+}
+
+bool SlotServer::stop_disk_work() {
+  bool has_stopped = true;
+  for (std::uint64_t i = frames_.head(); i < frames_.tail(); ++i)
+    has_stopped &= frames_[i]->payload.stop_disk_work();
+  return has_stopped;
 }
 
 void SlotServer::lend(Activity& activity) {
@@ -86,8 +93,7 @@ Result<bool> SlotServer::copy(Frame& frame) {
   Payload& payload = frame.payload;
   if (!std::exchange(frame.is_bound, true)) {
     // The peer can still change the layout, but each of its bytes is read only once.
-    const Status bound = payload.bind(frame.slot->head.first(header.layout_bytes), header.value, op,
-                                      header.lease, host_);
+    const Status bound = payload.bind(header, frame.slot->head.first(header.layout_bytes), host_);
     if (!bound) return protocol_error(bound.error().message);
     if (!payload.lost() && header.value > 0 && payload.kind() != frame.for_kind) {
       return protocol_error("a frame for memory kind {} is in a slot for kind {}",
@@ -103,6 +109,7 @@ Result<bool> SlotServer::copy(Frame& frame) {
 void SlotServer::answer(Frame& frame) {
   const LaneHeader& request = frame.header;
   std::optional<ChunkError> error = frame.payload.lost();
+  if (error) error = host_.report(std::move(*error));
   frame.payload.reset();
   if (!error && request.kind == LaneHeader::Kind::read) {
     gathered_.push(std::move(frame.slot));

@@ -21,6 +21,7 @@ class SlotServer {
   Status admit(const SendQueue::Received& request);
   /// A bounded round. It adds answers to the queue's chain.
   Result<Activity> progress();
+  bool stop_disk_work();
 
  private:
   struct Frame {

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+
+#include "engine/disk/disks.h"
+#include "engine/runtime/runtime.h"
+
+namespace railio::detail {
+
+/// Opens an engine's files, and starts its disk I/O at the first of them. Safe from any thread.
+class Files {
+ public:
+  using MakeQueue = std::function<Result<std::unique_ptr<DiskQueue>>()>;
+
+  /// `make_queue` gives the queue to prefer to the thread pool.
+  Files(Runtime& runtime, Executor& executor, MakeQueue make_queue)
+      : runtime_(runtime), executor_(executor), make_queue_(std::move(make_queue)) {}
+
+  /// Without the engine's lock; it blocks.
+  Result<std::shared_ptr<File>> open(const std::filesystem::path& path, const FileOptions& options);
+  void add_to(Stats& stats) const;
+  /// Once no lane and no helper thread is left.
+  void release();
+
+ private:
+  /// Gives why io_uring is not in use, if that is a fallback and has just been found.
+  Result<std::optional<Error>> start_disks() RAILIO_REQUIRES(mutex_);
+  std::shared_ptr<const std::uint64_t> address_of(const OpenFile& file) RAILIO_REQUIRES(mutex_);
+
+  Runtime& runtime_;
+  Executor& executor_;
+  const MakeQueue make_queue_;
+  mutable Mutex mutex_;
+  std::unique_ptr<Disks> disks_ RAILIO_GUARDED_BY(mutex_);
+  std::uint64_t last_id_ RAILIO_GUARDED_BY(mutex_) = 0;
+  /// File::address, by its number and by the file's device and inode.
+  std::vector<std::weak_ptr<const std::uint64_t>> addresses_ RAILIO_GUARDED_BY(mutex_);
+  std::map<std::pair<dev_t, ino_t>, std::weak_ptr<const std::uint64_t>> by_inode_
+      RAILIO_GUARDED_BY(mutex_);
+};
+
+}  // namespace railio::detail
