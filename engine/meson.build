@@ -33,6 +33,7 @@ library_sources += files(
   'channel/lane_selector.cpp',
   'channel/mailboxes.cpp',
   'channel/stream_driver.cpp',
+  'disk/disk_buffers.cpp',
   'disk/disk_job.cpp',
   'disk/disks.cpp',
   'disk/extent_request.cpp',

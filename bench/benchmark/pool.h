@@ -29,7 +29,9 @@ class Pool {
   Fault check_and_clear();
 
   std::uint64_t host_bytes() const {
-    return gpu_ || !files_.empty() ? 0 : workload_.regions * region_bytes_;
+    // A file is filled and checked through a copy of it.
+    if (!files_.empty()) return region_bytes_;
+    return gpu_ ? 0 : workload_.regions * region_bytes_;
   }
 
  private:

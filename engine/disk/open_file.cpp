@@ -7,6 +7,7 @@
 
 #include <bit>
 #include <cerrno>
+#include <vector>
 
 #include "engine/base/errors.h"
 #include "engine/disk/disk_buffers.h"
@@ -60,9 +61,9 @@ Status open_direct(const std::filesystem::path& path, const struct stat& status,
       std::max<std::uint64_t>(DiskBuffers::alignment(),
                               std::has_single_bit(stated) && stated <= largest_block ? stated : 0);
   // Some file systems take the flag, and then refuse the I/O.
-  DiskBuffers buffers;
-  if (pread(direct.get(), buffers.take(block).get(), block, 0) < 0 && errno == EINVAL)
-    return failure_of_call();
+  std::vector<std::byte> room(2 * block);
+  std::byte* const aligned = room.data() + -reinterpret_cast<std::uintptr_t>(room.data()) % block;
+  if (pread(direct.get(), aligned, block, 0) < 0 && errno == EINVAL) return failure_of_call();
   file.direct = std::move(direct);
   file.block = block;
   return {};

@@ -187,7 +187,7 @@ def test_the_command_runs(python):
 
 
 @pytest.mark.parametrize(
-    ("example", "line"), [("cache_server", "client 2 read"), ("weight_sync", "all 500 tensors")]
+    ("example", "line"), [("cache_server", "128 blocks came back"), ("weight_sync", "all 500 tensors")]
 )
 def test_the_examples_run(example, line, backend, monkeypatch):
     monkeypatch.setenv("RAILIO_BACKENDS", backend)
@@ -195,7 +195,7 @@ def test_the_examples_run(example, line, backend, monkeypatch):
     assert line in subprocess.check_output(command, text=True, timeout=120)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/files.md"])
 def test_the_samples_in_the_docs_run(python, page):
     samples = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
     assert samples

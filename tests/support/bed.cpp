@@ -136,6 +136,8 @@ Result<IOEngine> Bed::try_engine(Role role, Options options,
                                  const std::optional<std::vector<sim::Profile>>& nics) {
   const bool is_target = role == Role::target;
   if (!options.backends.given()) options.backends = std::vector{backend_};
+  // The test's disk stands in for io_uring.
+  if (disk_) options.io_uring = true;
   // Pinning takes long in the VM.
   if (!options.slots.given()) options.slots = 8;
   if (!options.packing.given() && setting().packing) options.packing = true;
