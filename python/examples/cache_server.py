@@ -68,9 +68,9 @@ class Server:
 
     async def _serve(self, channel: railio.Channel) -> None:
         # A client that has gone leaves nothing behind but its leases, which end by themselves.
-        with contextlib.suppress(railio.Error):
+        with contextlib.suppress(railio.Error), channel:
             async for message in channel:
-                verb, keys = json.loads(message)
+                verb, keys = json.loads(bytes(message))
                 if len(keys) > self._most:
                     await send(channel, {"error": f"a batch has at most {self._most} keys"})
                 else:
@@ -149,7 +149,7 @@ class Client:
 
     def ask(self, verb: str, keys: Sequence[str]) -> tuple[str, Any]:
         self._channel.send(json.dumps([verb, keys]).encode())
-        answer = json.loads(next(iter(self._channel)))
+        answer = json.loads(bytes(next(iter(self._channel))))
         if "error" in answer:
             raise ValueError(answer["error"])
         return answer["lease"], answer["slots"]
