@@ -72,6 +72,7 @@ auto fields_of(T& record) {
   RAILIO_TIE_IF(10, a, b, c, d, e, f, g, h, i, j)
   RAILIO_TIE_IF(11, a, b, c, d, e, f, g, h, i, j, k)
   RAILIO_TIE_IF(12, a, b, c, d, e, f, g, h, i, j, k, l)
+  RAILIO_TIE_IF(13, a, b, c, d, e, f, g, h, i, j, k, l, m)
 }
 
 template <class T>

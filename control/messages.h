@@ -172,6 +172,8 @@ struct RegionInfo {
   bool is_shared = false;
   /// For a file: how its owner reads and writes it, for people.
   std::string file_io{};
+  /// For a file: the owner's number for its device.
+  std::uint8_t disk = 0;
 };
 
 struct RegionList {

@@ -247,6 +247,13 @@ bool Plane::serve(ConnectionId id, TimePoint now, Observer& observer) {
   return true;
 }
 
+bool Plane::is_dialling_with(const Hello& hello) const {
+  return std::ranges::any_of(connections_, [&](const auto& entry) {
+    const Connection& own = entry.second;
+    return own.dial && own.handshake && own.handshake->hello().nonce == hello.nonce;
+  });
+}
+
 Expected<void> Plane::deliver(ConnectionId id, Connection& connection, Message message,
                               Observer& observer) {
   if (!connection.handshake) {
@@ -254,8 +261,13 @@ Expected<void> Plane::deliver(ConnectionId id, Connection& connection, Message m
     return {};
   }
   RAILIO_TRY_GET(answer, connection.handshake->receive(message));
-  if (const auto& party = connection.handshake->party(); party && !connection.dial)
+  if (const auto& party = connection.handshake->party(); party && !connection.dial) {
+    // An engine trusts itself with more than its peers, and every peer knows its incarnation.
+    if (party->introduction.incarnation == identity_.introduction.incarnation &&
+        !is_dialling_with(connection.handshake->hello()))
+      return fault(Reason::denied, "the dialler has taken the listener's incarnation");
     RAILIO_TRY(observer.admit(*party));
+  }
   if (answer && !connection.stream->send(*answer)) {
     return fault(Reason::exhausted, fmt::format("the handshake message exceeds {} bytes",
                                                 FramedStream::message_bytes));

@@ -122,6 +122,7 @@ class Plane {
   /// Moves a dial's attempts on, and gives the first answer.
   Expected<std::optional<Message>> race(ConnectionId id, Connection& connection, TimePoint now);
   bool serve(ConnectionId id, TimePoint now, Observer& observer);
+  bool is_dialling_with(const Hello& hello) const;
   Expected<void> deliver(ConnectionId id, Connection& connection, Message message,
                          Observer& observer);
   void fail(ConnectionId id, Fault fault, Observer& observer);

@@ -36,7 +36,7 @@ Core::Core(std::string_view engine_name, Options resolved, Platform& platform)
       placement_(*this, platform.nodes_of_pages),
       control_(*this, platform.network),
       gpus(options, placement_, platform.gpu_runtimes),
-      files(*this, *executor_, platform.disk_queue),
+      files(*this, platform.disk_queue),
       workers(*this, placement_,
               {.rail_restored =
                    [this] {

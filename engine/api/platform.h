@@ -29,7 +29,7 @@ struct Platform {
   std::shared_ptr<InProcessRegistry> in_process{};
   /// For the option `trace`.
   std::function<Result<Tracer>(std::string_view name)> load_tracer{};
-  /// Without it, files are read and written by the executor.
+  /// Without it, files are read and written by thread pools.
   Files::MakeQueue disk_queue{};
 };
 

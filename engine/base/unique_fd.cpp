@@ -51,13 +51,18 @@ CloseInChild::CloseInChild(const std::function<int()>& open) : generation_(fork_
   all.ours[number] = true;
 }
 
-void CloseInChild::release(bool close) {
+bool CloseInChild::release(bool close) {
   const int fd = std::exchange(fd_, -1);
-  if (fd < 0 || generation_ != fork_generation()) return;
+  if (fd < 0 || generation_ != fork_generation()) return false;
   Descriptors& all = Descriptors::get();
   const std::lock_guard lock(all.mutex);
   all.ours[static_cast<std::size_t>(fd)] = false;
   if (close) ::close(fd);
+  return true;
+}
+
+FileFd::~FileFd() {
+  if (const int fd = get(); held_.release(false)) ::close(fd);
 }
 
 }  // namespace railio::detail

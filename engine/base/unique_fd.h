@@ -27,8 +27,8 @@ class CloseInChild {
   ~CloseInChild() { release(false); }
 
   int fd() const { return fd_; }
-  /// Does nothing in a child, where the number may be another file's by now.
-  void release(bool close);
+  /// In a child, where the number may be another file's by now, it does nothing and gives false.
+  bool release(bool close);
 
  private:
   int fd_ = -1;
@@ -44,6 +44,22 @@ class UniqueFd {
   UniqueFd(UniqueFd&&) noexcept = default;
   UniqueFd& operator=(UniqueFd&&) noexcept = default;
   ~UniqueFd() { held_.release(true); }
+
+  int get() const { return held_.fd(); }
+  explicit operator bool() const { return get() >= 0; }
+
+ private:
+  CloseInChild held_;
+};
+
+/// A UniqueFd for a file. Closing one can block, so forks and other descriptors do not wait for it.
+class FileFd {
+ public:
+  FileFd() = default;
+  explicit FileFd(int fd) : held_([fd] { return fd; }) {}
+  FileFd(FileFd&&) noexcept = default;
+  FileFd& operator=(FileFd&&) noexcept = default;
+  ~FileFd();
 
   int get() const { return held_.fd(); }
   explicit operator bool() const { return get() >= 0; }

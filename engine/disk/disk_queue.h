@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "engine/runtime/threads.h"
+#include "railio/error.h"
 
 namespace railio::detail {
 
@@ -41,6 +41,6 @@ void execute(DiskRequest& request);
 
 /// It fails where a sandbox forbids io_uring, as Docker's default profile does.
 Result<std::unique_ptr<DiskQueue>> make_uring_queue();
-std::unique_ptr<DiskQueue> make_thread_queue(Executor& executor);
+Result<std::unique_ptr<DiskQueue>> make_thread_queue();
 
 }  // namespace railio::detail

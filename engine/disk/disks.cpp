@@ -17,10 +17,7 @@ constexpr std::uint64_t max_device_bytes = 32 << 20;
 class Disks::Transfer final : public ExtentRequest {
  public:
   Transfer(Disks& disks, Device& device, DiskJob& job)
-      : ExtentRequest(*disks.queue_, disks.buffers_, job.terms_),
-        disks_(disks),
-        device_(device),
-        job_(job) {}
+      : ExtentRequest(disks.buffers_, job.terms_), disks_(disks), device_(device), job_(job) {}
 
  private:
   void finished(int cause) noexcept override {
@@ -49,8 +46,7 @@ struct Disks::Sync final : DiskRequest {
   std::vector<DiskJob*> next;
 };
 
-Disks::Disks(std::unique_ptr<DiskQueue> queue, unsigned depth)
-    : depth_(depth), queue_(std::move(queue)) {}
+Disks::Disks(unsigned depth) : depth_(depth) {}
 
 Disks::~Disks() = default;
 
@@ -134,7 +130,7 @@ void Disks::join_sync(DiskJob& job, File& file) {
   } else {
     auto sync = std::make_unique<Sync>(*this, file);
     sync->covered.push_back(&job);
-    queue_->submit(*sync);
+    file.queue->submit(*sync);
     running = std::move(sync);
     ++sync_count_;
   }
@@ -161,7 +157,7 @@ void Disks::on_synced(Sync& sync, int cause) noexcept {
   end_covered(sync, cause);
   if (!sync.covered.empty()) {
     try {
-      queue_->submit(sync);
+      sync.file.queue->submit(sync);
       return void(++sync_count_);
     } catch (const std::bad_alloc&) {
       end_covered(sync, ENOMEM);

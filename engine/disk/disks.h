@@ -16,12 +16,11 @@ namespace railio::detail {
 /// lets one sync serve all the jobs that wait for it. Safe from any thread; no call waits.
 class Disks {
  public:
-  Disks(std::unique_ptr<DiskQueue> queue, unsigned depth);
+  explicit Disks(unsigned depth);
   Disks(const Disks&) = delete;
   Disks& operator=(const Disks&) = delete;
   ~Disks();
 
-  const char* queue_name() const { return queue_->name(); }
   DiskBuffers& buffers() { return buffers_; }
   void add_to(Stats& stats) const;
 
@@ -60,8 +59,6 @@ class Disks {
   std::uint64_t requests_ RAILIO_GUARDED_BY(mutex_) = 0;
   std::uint64_t bounced_bytes_ RAILIO_GUARDED_BY(mutex_) = 0;
   std::uint64_t sync_count_ RAILIO_GUARDED_BY(mutex_) = 0;
-  /// Destroyed first, since its thread may still be leaving the mutex.
-  const std::unique_ptr<DiskQueue> queue_;
 };
 
 }  // namespace railio::detail

@@ -23,7 +23,7 @@ void ExtentRequest::submit() {
       all_vectors_.push_back({piece.memory, piece.length});
   }
   vectors = all_vectors_;
-  queue_.submit(*this);
+  extent.file->queue->submit(*this);
 }
 
 int ExtentRequest::copy_pieces() const {
@@ -63,11 +63,11 @@ void ExtentRequest::ended(std::int64_t result) noexcept {
   int cause = result < 0 ? static_cast<int>(-result) : 0;
   const auto moved = static_cast<std::uint64_t>(std::max<std::int64_t>(result, 0));
   try {
-    if (cause == EINTR || cause == EAGAIN) return queue_.submit(*this);
+    if (cause == EINTR || cause == EAGAIN) return extent.file->queue->submit(*this);
     if (cause == 0 && offset + moved < extent.needed_end) {
       // Direct I/O goes on from a whole block. If a read has none, it has met the file's end.
       const std::uint64_t unit = extent.way == FileExtent::Way::cached ? 1 : extent.file->block;
-      if (moved >= unit) return skip(moved / unit * unit), queue_.submit(*this);
+      if (moved >= unit) return skip(moved / unit * unit), extent.file->queue->submit(*this);
       cause = terms_.writes ? ENOSPC : DiskJob::file_has_shrunk;
     }
     if (cause == 0 && buffer_ && !terms_.writes) cause = copy_pieces();

@@ -9,8 +9,7 @@ namespace railio::detail {
 /// Moves one extent, in as many calls as the kernel needs.
 class ExtentRequest : public DiskRequest {
  public:
-  ExtentRequest(DiskQueue& queue, DiskBuffers& buffers, DiskJob::Terms terms)
-      : queue_(queue), buffers_(buffers), terms_(terms) {}
+  ExtentRequest(DiskBuffers& buffers, DiskJob::Terms terms) : buffers_(buffers), terms_(terms) {}
 
   /// Once `extent` is set.
   void submit();
@@ -28,7 +27,6 @@ class ExtentRequest : public DiskRequest {
   int copy_pieces() const;
   void skip(std::uint64_t bytes);
 
-  DiskQueue& queue_;
   DiskBuffers& buffers_;
   const DiskJob::Terms terms_;
   std::vector<iovec> all_vectors_;

@@ -7,11 +7,15 @@
 
 namespace railio::detail {
 
+class DiskQueue;
 class Disks;
 
 /// The file behind a region.
 struct File : OpenFile {
   Disks* disks = nullptr;
+  DiskQueue* queue = nullptr;
+  /// The engine's number for its device, from 1. Past 255 devices, some share one.
+  std::uint8_t disk = 0;
   std::uint64_t id = 0;
   /// Only for this engine's own caller and log.
   std::string path{};

@@ -7,20 +7,24 @@
 
 namespace railio::detail {
 
-Result<std::optional<Error>> Files::start_disks() {
-  if (disks_) return std::nullopt;
+Result<const Files::Disk*> Files::disk_of(dev_t device, std::optional<Error>& fallback) {
+  if (const auto known = by_device_.find(device); known != by_device_.end()) return &known->second;
   const Options& options = runtime_.options;
-  Result<std::unique_ptr<DiskQueue>> queue =
-      *options.io_uring && make_queue_ ? make_queue_() : make_thread_queue(executor_);
-  const std::optional<Error> why_not = error_of(queue);
-  if (why_not && !*options.fallback) {
-    return fail(ErrorCode::unsupported,
-                "io_uring cannot be used: {}; fallback is off, so set io_uring to false",
-                why_not->message);
+  if (!disks_) disks_ = std::make_unique<Disks>(static_cast<unsigned>(*options.file_depth));
+  const bool is_preferred = *options.io_uring && make_queue_;
+  Result<std::unique_ptr<DiskQueue>> queue = is_preferred ? make_queue_() : make_thread_queue();
+  if (!queue && is_preferred) {
+    if (!*options.fallback) {
+      return fail(ErrorCode::unsupported,
+                  "io_uring cannot be used: {}; fallback is off, so set io_uring to false",
+                  queue.error().message);
+    }
+    if (!std::exchange(has_fallen_back_, true)) fallback = queue.error();
+    queue = make_thread_queue();
   }
-  disks_ = std::make_unique<Disks>(queue ? std::move(*queue) : make_thread_queue(executor_),
-                                   static_cast<unsigned>(*options.file_depth));
-  return why_not;
+  RAILIO_TRY(queue);
+  const auto number = static_cast<std::uint8_t>(1 + by_device_.size() % 255);
+  return &(by_device_[device] = {std::move(*queue), number});
 }
 
 std::shared_ptr<const std::uint64_t> Files::address_of(const OpenFile& file) {
@@ -40,28 +44,30 @@ std::shared_ptr<const std::uint64_t> Files::address_of(const OpenFile& file) {
 
 Result<std::shared_ptr<File>> Files::open(const std::filesystem::path& path,
                                           const FileOptions& options) {
-  RAILIO_TRY_GET(fallback, [this] {
+  RAILIO_TRY_GET(opened, OpenFile::open(path, options));
+  auto file = std::make_shared<File>(File{std::move(opened)});
+  file->path = path.string();
+  std::optional<Error> fallback;
+  {
     const MutexLock lock(mutex_);
-    return start_disks();
-  }());
+    RAILIO_TRY_GET(disk, disk_of(file->device, fallback));
+    file->disks = disks_.get();
+    file->queue = disk->queue.get();
+    file->disk = disk->number;
+    file->id = ++last_id_;
+    const std::shared_ptr<const std::uint64_t> address = address_of(*file);
+    file->address = *address;
+    file->address_hold = address;
+  }
+  file->label = options.name.empty() ? fmt::format("file {}", file->id)
+                                     : fmt::format("file '{}'", options.name);
+  file->description =
+      fmt::format("{} I/O through {}", file->direct ? "direct" : "buffered", file->queue->name());
   if (fallback) {
     runtime_.log(LogLevel::warning, "falling back to a thread pool for files: no io_uring: {}",
                  fallback->message);
     runtime_.locked([this] { ++runtime_.counters->fallbacks; });
   }
-  RAILIO_TRY_GET(opened, OpenFile::open(path, options));
-  auto file = std::make_shared<File>(File{std::move(opened)});
-  file->path = path.string();
-  const MutexLock lock(mutex_);
-  file->disks = disks_.get();
-  file->id = ++last_id_;
-  file->label = options.name.empty() ? fmt::format("file {}", file->id)
-                                     : fmt::format("file '{}'", options.name);
-  file->description =
-      fmt::format("{} I/O through {}", file->direct ? "direct" : "buffered", disks_->queue_name());
-  const std::shared_ptr<const std::uint64_t> address = address_of(*file);
-  file->address = *address;
-  file->address_hold = address;
   return file;
 }
 
@@ -72,6 +78,7 @@ void Files::add_to(Stats& stats) const {
 
 void Files::release() {
   const MutexLock lock(mutex_);
+  by_device_.clear();
   disks_.reset();
 }
 

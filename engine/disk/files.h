@@ -13,8 +13,8 @@ class Files {
   using MakeQueue = std::function<Result<std::unique_ptr<DiskQueue>>()>;
 
   /// `make_queue` gives the queue to prefer to the thread pool.
-  Files(Runtime& runtime, Executor& executor, MakeQueue make_queue)
-      : runtime_(runtime), executor_(executor), make_queue_(std::move(make_queue)) {}
+  Files(Runtime& runtime, MakeQueue make_queue)
+      : runtime_(runtime), make_queue_(std::move(make_queue)) {}
 
   /// Without the engine's lock; it blocks.
   Result<std::shared_ptr<File>> open(const std::filesystem::path& path, const FileOptions& options);
@@ -23,15 +23,23 @@ class Files {
   void release();
 
  private:
-  /// Gives why io_uring is not in use, if that is a fallback and has just been found.
-  Result<std::optional<Error>> start_disks() RAILIO_REQUIRES(mutex_);
+  struct Disk {
+    std::unique_ptr<DiskQueue> queue;
+    std::uint8_t number = 0;
+  };
+
+  /// Sets `fallback` if that is the first to go without io_uring.
+  Result<const Disk*> disk_of(dev_t device, std::optional<Error>& fallback) RAILIO_REQUIRES(mutex_);
   std::shared_ptr<const std::uint64_t> address_of(const OpenFile& file) RAILIO_REQUIRES(mutex_);
 
   Runtime& runtime_;
-  Executor& executor_;
   const MakeQueue make_queue_;
   mutable Mutex mutex_;
   std::unique_ptr<Disks> disks_ RAILIO_GUARDED_BY(mutex_);
+  /// Each has a queue of its own, so that one which hangs holds up no other. They go before
+  /// `disks_`, since their threads may still be leaving its mutex.
+  std::map<dev_t, Disk> by_device_ RAILIO_GUARDED_BY(mutex_);
+  bool has_fallen_back_ RAILIO_GUARDED_BY(mutex_) = false;
   std::uint64_t last_id_ RAILIO_GUARDED_BY(mutex_) = 0;
   /// File::address, by its number and by the file's device and inode.
   std::vector<std::weak_ptr<const std::uint64_t>> addresses_ RAILIO_GUARDED_BY(mutex_);

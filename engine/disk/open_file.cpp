@@ -20,17 +20,17 @@ tl::unexpected<Error> failure_of_call(int number = errno) {
   return fail(code_of_errno(number), "{}", errno_text(number));
 }
 
-/// Opening can block, which UniqueFd does not allow for. A FIFO would block for ever.
-Result<UniqueFd> open_path(const std::filesystem::path& path, int flags) {
+/// Without O_NONBLOCK, opening a FIFO would block for ever.
+Result<FileFd> open_path(const std::filesystem::path& path, int flags) {
   const int fd = ::open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, S_IRUSR | S_IWUSR);
   if (fd < 0) return failure_of_call();
-  UniqueFd file([fd] { return fd; });
+  FileFd file(fd);
   if (fcntl(fd, F_SETFL, flags & O_DIRECT) != 0) return failure_of_call();
   return file;
 }
 
 /// The space is reserved where that can be done, so that a full disk shows now.
-Status extend(const UniqueFd& file, std::uint64_t from, std::uint64_t to) {
+Status extend(const FileFd& file, std::uint64_t from, std::uint64_t to) {
   // A failed fallocate keeps what it has taken.
   if (struct statvfs space{}; fstatvfs(file.get(), &space) == 0 && space.f_blocks != 0 &&
                               space.f_bavail * space.f_frsize < to - from) {
@@ -45,8 +45,9 @@ Status extend(const UniqueFd& file, std::uint64_t from, std::uint64_t to) {
 /// Without this, a power cut could take a new file away, whatever was written to it durably.
 Status sync_name(const std::filesystem::path& path) {
   std::error_code ignored;
-  RAILIO_TRY_GET(folder, open_path(canonical(path, ignored).parent_path(), O_DIRECTORY));
-  return fsync(folder.get()) == 0 || errno == EINVAL ? Status() : failure_of_call();
+  const Result<FileFd> folder = open_path(canonical(path, ignored).parent_path(), O_DIRECTORY);
+  // A file with no name, or in a folder that cannot be read, has none that could be synced.
+  return !folder || fsync(folder->get()) == 0 || errno == EINVAL ? Status() : failure_of_call();
 }
 
 Status open_direct(const std::filesystem::path& path, const struct stat& status, OpenFile& file) {
@@ -98,7 +99,8 @@ Status finish_opening(const std::filesystem::path& path, const FileOptions& opti
     if (!direct && options.direct)
       return fail(ErrorCode::unsupported, "its file system has no direct I/O");
   }
-  return file.size > present ? extend(file.cached, present, file.size) : Status();
+  if (file.size <= present) return {};
+  return extend(file.cached, present, file.size).and_then([&] { return sync_name(path); });
 }
 
 }  // namespace
@@ -134,14 +136,12 @@ Result<OpenFile> OpenFile::open(const std::filesystem::path& path, const FileOpt
     return fail(ErrorCode::invalid_argument, "the path has a null character");
   if (options.size == 0U) return fail(ErrorCode::invalid_argument, "the size is 0");
   const bool is_writable = options.access != Access::read;
-  Result<UniqueFd> cached = open_path(path, is_writable ? O_RDWR : O_RDONLY);
-  const bool creates =
-      !cached && cached.error().code == ErrorCode::not_found && is_writable && options.size;
-  if (creates) cached = open_path(path, O_RDWR | O_CREAT);
+  Result<FileFd> cached = open_path(path, is_writable ? O_RDWR : O_RDONLY);
+  if (!cached && cached.error().code == ErrorCode::not_found && is_writable && options.size)
+    cached = open_path(path, O_RDWR | O_CREAT);
   RAILIO_TRY(cached);
   OpenFile file{.cached = std::move(*cached), .is_writable = is_writable};
   RAILIO_TRY(finish_opening(path, options, file));
-  if (creates) RAILIO_TRY(sync_name(path));
   return file;
 }
 

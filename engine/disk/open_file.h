@@ -15,9 +15,9 @@ struct OpenFile {
   static Result<OpenFile> open(const std::filesystem::path& path, const FileOptions& options);
 
   /// Through the page cache.
-  UniqueFd cached;
+  FileFd cached;
   /// Unless it goes without direct I/O.
-  UniqueFd direct{};
+  FileFd direct{};
   /// What direct I/O has to be aligned to, in the file; 1 without that.
   std::uint64_t block = 1;
   std::uint64_t size = 0;

@@ -2,22 +2,24 @@
 
 #include <cerrno>
 
+#include "engine/base/errors.h"
 #include "engine/disk/disk_queue.h"
+#include "engine/runtime/threads.h"
 
 namespace railio::detail {
 namespace {
 
 class ThreadQueue final : public DiskQueue {
  public:
-  explicit ThreadQueue(Executor& executor) : executor_(executor) {}
+  explicit ThreadQueue(std::shared_ptr<Executor> threads) : threads_(std::move(threads)) {}
 
   const char* name() const override { return "a thread pool"; }
   void submit(DiskRequest& request) override {
-    executor_.post(Executor::Kind::disk, [&request] { execute(request); });
+    threads_->post(Executor::Kind::disk, [&request] { execute(request); });
   }
 
  private:
-  Executor& executor_;
+  const std::shared_ptr<Executor> threads_;
 };
 
 }  // namespace
@@ -33,8 +35,9 @@ void execute(DiskRequest& request) {
   request.ended(result < 0 ? -errno : result);
 }
 
-std::unique_ptr<DiskQueue> make_thread_queue(Executor& executor) {
-  return std::make_unique<ThreadQueue>(executor);
+Result<std::unique_ptr<DiskQueue>> make_thread_queue() {
+  RAILIO_TRY_GET(threads, make_helper_threads());
+  return std::make_unique<ThreadQueue>(std::move(threads));
 }
 
 }  // namespace railio::detail

@@ -8,6 +8,7 @@
 #include "engine/base/mutex.h"
 #include "engine/base/unique_fd.h"
 #include "engine/disk/disk_queue.h"
+#include "engine/runtime/threads.h"
 
 namespace railio::detail {
 namespace {

@@ -44,7 +44,8 @@ Result<RegionPtr> RegionTable::find(std::uint64_t id) const {
                           : fail(ErrorCode::not_found, "there is no region {}", id);
   }
   if (found->second->memory.access != Access::local) return found->second;
-  return fail(ErrorCode::denied, "{} is for its owner's own use", found->second->label());
+  return fail(ErrorCode::denied, "{} is for its owner's own use, as a session's local side",
+              found->second->label());
 }
 
 Result<RegionPtr> RegionTable::find(std::string_view name) const {

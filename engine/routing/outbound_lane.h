@@ -7,7 +7,7 @@ namespace railio::detail {
 
 class LaneTable;
 
-/// Route::index counts from here for the lanes of sessions that have files.
+/// Route::index counts from a multiple of this for the lanes of sessions that have files.
 inline constexpr std::uint32_t first_file_lane = 1 << 16;
 
 enum class LaneState : std::uint8_t {

@@ -39,8 +39,9 @@ class Routing : public std::enable_shared_from_this<Routing> {
     /// For each of the engine's transports.
     std::vector<RouteConstraints> constraints;
     std::size_t turn = 0;
-    /// A lane answers in order, so transfers that wait for disks have lanes of their own.
-    bool for_files = false;
+    /// A lane answers in order, so each pair of a local and a remote disk has lanes of its own.
+    /// This has a byte for the number of each, or 0.
+    std::uint16_t disks = 0;
     auto operator<=>(const Key&) const = default;
   };
 
@@ -95,7 +96,7 @@ class Routing : public std::enable_shared_from_this<Routing> {
   void retry_failed(const Choice& choice, bool any_ready);
   void use(const Transport& transport, const std::vector<LanePtr>& lanes, bool falls_back,
            TimePoint now);
-  std::uint32_t first_index() const { return key_.for_files ? first_file_lane : 0; }
+  std::uint32_t first_index() const { return key_.disks * first_file_lane; }
   void update_again_at(TimePoint when) { due_ = std::min(due_, when); }
   void run_if_settled();
 

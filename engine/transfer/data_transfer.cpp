@@ -61,8 +61,10 @@ Chunk DataTransfer::cut_from(Range rest, std::uint64_t most_load) const {
   const std::uint32_t pair = job.plan.block_at(rest.begin)->pair;
   const ChunkRule& rule =
       rules_[rules_[0].is_partial && !rules_[0].binding->carries(job.op, pair) ? 1 : 0];
-  const std::uint64_t most =
+  std::uint64_t most =
       most_load < rule.max_bytes >> rule.load_shift ? most_load << rule.load_shift : rule.max_bytes;
+  // A cut within a block would cost an aligned transfer its direct I/O.
+  if (constexpr std::uint64_t block = 4096; has_files() && most > block) most -= most % block;
   return {&job,
           cut(job.plan, rest.begin, std::min(rest.size(), most), rule.use),
           rule.binding->path,

@@ -25,6 +25,7 @@ class LaneOperation : public Operation, public LaneWork {
   virtual Status check(const LeaseTerms& terms) const = 0;
 
   Status admit() const final;
+  bool has_files() const { return session_->has_files; }
   void on_submitted() final { session_->add(shared_from_this()); }
   std::string delay() const final;
   void close_lanes() final;

@@ -51,6 +51,9 @@ Status SessionState::start(SessionTable& table, std::vector<RegionPair> region_p
     may_read_all &= local->memory.writable;
     any_needs_lease |= remote->needs_lease();
     has_files |= local->kind.is_file() || remote->kind.is_file();
+    if (disks == 0)
+      disks =
+          static_cast<std::uint16_t>((local->file ? local->file->disk << 8U : 0) | remote->disk);
     bounds.push_back({{local->memory.size, remote->size},
                       {local->name, remote->name},
                       class_of(*local) << 16U | class_of(*remote),
@@ -94,7 +97,7 @@ void SessionState::route_soon() {
 }
 
 void SessionState::route() {
-  Routing::Key key{.constraints = {}, .turn = turn_, .for_files = has_files};
+  Routing::Key key{.constraints = {}, .turn = turn_, .disks = disks};
   for (const Transport& transport : router().lanes.context.transports)
     key.constraints.push_back(constrain(transport));
   next_routing_ = router().routing(std::move(key));

@@ -64,6 +64,8 @@ class SessionState final : public Outcome,
   bool may_read_all = true;
   bool any_needs_lease = false;
   bool has_files = false;
+  /// Routing::Key::disks, by its first pair that has a file.
+  std::uint16_t disks = 0;
   /// A bit for the number of each GPU that holds some of `own_regions`.
   std::uint64_t local_gpus = 0;
 

@@ -92,7 +92,8 @@ control::RegionInfo describe(const RegionState& region) {
           region.address(),
           region.nic_atomics,
           region.is_shared,
-          region.file ? region.file->description : ""};
+          region.file ? region.file->description : "",
+          region.file ? region.file->disk : std::uint8_t{0}};
 }
 
 Result<RemotePtr> read_description(const control::RegionInfo& info,
@@ -118,6 +119,7 @@ Result<RemotePtr> read_description(const control::RegionInfo& info,
   region->nic_atomics = info.nic_atomics;
   region->is_shared = info.is_shared;
   region->file_io = info.file_io.substr(0, 64);
+  region->disk = info.disk;
   region->info = info.info;
   RAILIO_TRY(read_keys(info.backends, *region));
   return region;

@@ -32,8 +32,9 @@ struct RemoteRegionState {
   std::uint64_t address = 0;
   bool nic_atomics = false;
   bool is_shared = false;
-  /// File::description.
+  /// File::description and File::disk.
   std::string file_io;
+  std::uint8_t disk = 0;
   Bytes info;
   /// Keys are only added to these, under the engine's lock, until it has closed and has no users.
   std::vector<OnBackend> backends;

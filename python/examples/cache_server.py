@@ -2,7 +2,7 @@
 
 Clients move the bytes themselves. The server only says where blocks lie, and gives a lease on
 exactly those pages. It takes a page back by revoking the leases on it, so a client that freezes or
-dies can neither hold up the cache nor touch the page's next block.
+dies never touches the page's next block, and keeps the pages of a put for a lease's time at most.
 
     python cache_server.py [FILE]
 """
@@ -167,7 +167,8 @@ class Client:
             try:
                 try:
                     for session, slots in zip(self._sessions, tiers, strict=True):
-                        own, theirs = pages(map(keys.index, slots)), pages(slots.values())
+                        found = {i: slots[key] for i, key in enumerate(keys) if key in slots}
+                        own, theirs = pages(found), pages(found.values())
                         reads.append(session.read_pages(own, theirs, BLOCK, lease=token))
                     reads.append(self._peer.notify(lease=token))
                 finally:

@@ -178,6 +178,19 @@ TEST_CASE("only a holder of the key gets in", "[conformance]") {
   check_unharmed(p);
 }
 
+TEST_CASE("no peer passes for the engine itself, which needs no lease", "[unit]") {
+  Bed bed("tcp");
+  const IOEngine target = bed.engine(Role::target);
+  detail::Platform platform = must(detail::system_platform());
+  // An engine's first random number is its incarnation.
+  platform.random = [next = target.id()]() mutable { return next++; };
+  const IOEngine other =
+      must(detail::create_engine("other", {.log_level = LogLevel::off}, platform));
+  REQUIRE(other.id() == target.id());
+  CHECK_ERROR(denied, "has taken", other.connect(target.endpoint(), patience));
+  CHECK_OK(target.connect(target.endpoint(), patience));
+}
+
 TEST_CASE("past the bound on queued transfers comes a typed refusal", "[conformance]") {
   Bed bed;
   Pairing p(bed, {.bytes = 4096, .initiator = {.workers = 0, .max_transfers = 2}});

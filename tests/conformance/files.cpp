@@ -1,5 +1,6 @@
 // File regions: their bytes at any alignment, their errors, and what a slow disk holds up.
 #include <fmt/core.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <fstream>
@@ -186,6 +187,36 @@ TEST_CASE("a hung disk holds up what it has, and no memory", "[files]") {
   const Bytes then = p.remote[0].read();
   CHECK_FALSE(write.wait(patience));
   CHECK_SAME(p.remote[0].read(), then);
+}
+
+TEST_CASE("a hung disk holds up no other, nor the deadlines there", "[files]") {
+  const bool is_own = GENERATE(false, true);
+  Bed bed;
+  TestDisk& disk = bed.use_test_disk();
+  const Pairing p = pair_up(bed, {.kinds = {{Kind::host, Kind::file}}}, is_own);
+  const detail::UniqueFd in_memory([] { return memfd_create("other", MFD_CLOEXEC); });
+  const Region other = must(p.target.register_file(fmt::format("/proc/self/fd/{}", in_memory.get()),
+                                                   {.access = Access::write, .size = 4096}));
+  const Session healthy =
+      must(p.initiator.session(p.local_regions, must(p.initiator.attach(other.descriptor()))));
+  CHECK(disk.queues() == 2);
+  auto held = disk.hold(Io::write);
+  const Transfer stuck = must(p.session.write(0, 0, 4096));
+  REQUIRE(eventually([&] { return disk.waiting() == 1; }));
+  for (int i = 0; i < 8; ++i) CHECK_OK(finish(healthy.read(8192, 0, 4096)));
+  held.reset();
+  CHECK_OK(stuck.wait(patience));
+}
+
+TEST_CASE("an aligned transfer is never cut within a block", "[files]") {
+  constexpr std::size_t bytes = 8 << 20;
+  Bed bed;
+  const Pairing p(bed, {.bytes = bytes,
+                        .kinds = {{Kind::allocated, Kind::file}},
+                        .initiator = {.window_bytes = 1'000'000}});
+  REQUIRE_OK(finish(p.session.write(0, 0, bytes)));
+  REQUIRE_OK(finish(p.session.read(0, 0, bytes)));
+  CHECK(p.target.stats().file_bounced_bytes == 0);
 }
 
 TEST_CASE("a stopped transfer is final only when its own engine's disk has let go", "[files]") {

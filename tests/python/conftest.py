@@ -76,3 +76,19 @@ def python():
         return result.stdout
 
     return run
+
+
+@pytest.fixture
+def start():
+    """Starts a program in a new interpreter, and ends it with the test."""
+    started = []
+
+    def run(program, *arguments):
+        command, pipe = [sys.executable, "-Buc", program, *map(str, arguments)], subprocess.PIPE
+        started.append(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
+        return started[-1]
+
+    yield run
+    for process in started:
+        process.kill()
+        process.communicate()

@@ -3,9 +3,6 @@
 import os
 import pathlib
 import signal
-import subprocess
-import sys
-import textwrap
 
 import numpy as np
 import pytest
@@ -79,32 +76,10 @@ def test_a_sandbox_without_io_uring_gets_threads_and_says_so(python):
     assert python(program) == "Fil a thread pool 1\nunsupported True\n"
 
 
-@pytest.fixture
-def start():
-    """Starts a program that has the example's names, and ends it with the test."""
-    started = []
-
-    def run(program, *arguments):
-        code = "from cache_server import *\n" + textwrap.dedent(program)
-        search = f"{EXAMPLES}:{os.environ.get('PYTHONPATH', '')}"
-        started.append(
-            subprocess.Popen(
-                [sys.executable, "-Buc", code, *map(str, arguments)],
-                env=os.environ | {"PYTHONPATH": search},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-        )
-        return started[-1]
-
-    yield run
-    for process in started:
-        process.kill()
-        process.communicate()
-
-
-SERVER = """
+IMPORTS = f"import sys; sys.path.append({str(EXAMPLES)!r})\nfrom cache_server import *"
+SERVER = (
+    IMPORTS
+    + """
 async def serve():
     engine = railio.IOEngine("cache", backends=sys.argv[2], peer_timeout=3600)
     server = Server(engine, pathlib.Path(sys.argv[1]), slots=16, ttl=3600)
@@ -112,7 +87,10 @@ async def serve():
     await server.run()
 asyncio.run(serve())
 """
-CLIENT = """
+)
+CLIENT = (
+    IMPORTS
+    + """
 engine = railio.IOEngine("client", peer_timeout=3600)
 client = Client(engine, sys.argv[1], batch=4)
 def batch(number):
@@ -124,6 +102,7 @@ def is_whole(number):
     keys = batch(number)
     return all(client.get(keys)) and client.buffer == b"".join(map(content, keys))
 """
+)
 
 
 @pytest.mark.parametrize("backend", ["shm", "tcp"])
@@ -144,7 +123,8 @@ try:
     read().wait()
 except railio.Error as error:
     print(error.code.value)
-print(all(map(is_whole, range(24))))
+client.get(["0/1"] * 2)
+print(client.buffer[: 2 * BLOCK] == 2 * content("0/1") and all(map(is_whole, range(24))))
 """,
         endpoint,
     )

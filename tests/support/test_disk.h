@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <map>
@@ -21,7 +22,11 @@ class TestDisk {
   ~TestDisk() = default;
 
   /// For Platform::disk_queue. This outlives the engine.
-  std::unique_ptr<detail::DiskQueue> make_queue() { return std::make_unique<Queue>(*this); }
+  std::unique_ptr<detail::DiskQueue> make_queue() {
+    ++queues_;
+    return std::make_unique<Queue>(*this);
+  }
+  int queues() const { return queues_; }
 
   /// Requests of this kind wait until the result is reset.
   [[nodiscard]] std::shared_ptr<void> hold(Request::Kind kind) {
@@ -93,6 +98,7 @@ class TestDisk {
     }
   }
 
+  std::atomic<int> queues_ = 0;
   std::mutex running_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
