@@ -18,7 +18,6 @@ from multiprocessing.synchronize import Event
 from pathlib import Path
 
 import numpy as np
-
 import railio
 from baselines import bench, output_of
 from figures import Figure, median_ratio
@@ -124,7 +123,9 @@ def peer(build: Path, file: Path) -> Iterator[Figure]:
             )
             for _ in range(TURNS)
         ]
-        yield median_ratio(f"{op}, a peer's file, to the lesser of fio and TCP", pairs, "GB/s", 0.85)
+        yield median_ratio(
+            f"{op}, a peer's file, to the lesser of fio and TCP", pairs, "GB/s", 0.85
+        )
 
 
 def read_cold(endpoint: str, reading: Event) -> None:

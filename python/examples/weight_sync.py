@@ -1,76 +1,68 @@
-"""A trainer pushes 500 tensors to several replicas, in one transfer for each.
+"""A trainer that is sharded by FSDP2 updates replicas that are sharded by tensor parallelism.
 
-A replica opens a lease when it can pause. Once that has ended, well or badly, the trainer no longer
-touches its weights. PyTorch tensors, on the host or a GPU, register as these arrays do.
+    torchrun --standalone --nproc-per-node 6 weight_sync.py
+
+The first two ranks train, and each further pair is a replica. Only tickets pass through
+torch.distributed. Across hosts, set RAILIO_HOST=0.0.0.0.
 """
 
-import multiprocessing
-import zlib
-from multiprocessing.connection import Connection
-
-import numpy as np
 import railio
-from numpy.typing import NDArray
+import torch
+import torch.distributed as dist
+from railio import weights
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-TENSORS, REPLICAS, STEPS = 500, 3, 3
-Weights = dict[str, NDArray[np.float32]]
-
-
-def make_weights() -> Weights:
-    return {f"layer.{i}": np.zeros((1 + i % 50, 256), np.float32) for i in range(TENSORS)}
-
-
-def checksum(weights: Weights) -> int:
-    return sum(zlib.crc32(tensor.data) for tensor in weights.values())
+STEPS = 3
 
 
-def replica(number: int, trainer: Connection) -> None:
-    weights = make_weights()
-    with railio.IOEngine(f"replica-{number}") as engine:
-        regions = [engine.register(tensor, name, leased=True) for name, tensor in weights.items()]
-        trainer.send(engine.endpoint)
-        for _ in range(STEPS):
-            lease = engine.lease(ttl=60, scope=railio.Scope(regions))
-            trainer.send(lease.token)
-            [note] = lease.wait()
-            trainer.send((note.payload.decode(), checksum(weights)))
-        print(f"replica {number} has all {len(regions)} tensors of {note.payload.decode()}")
-        # Closing now could cut off the trainer's confirmation.
-        trainer.recv()
+def make_model() -> torch.nn.Module:
+    return torch.nn.Sequential(torch.nn.Linear(63, 512), torch.nn.GELU(), torch.nn.Linear(512, 63))
+
+
+def exchange(own: object) -> list:
+    gathered = [None] * dist.get_world_size()
+    dist.all_gather_object(gathered, own)
+    return gathered
+
+
+def train(engine: railio.IOEngine, mesh: DeviceMesh, inputs: torch.Tensor) -> None:
+    model = fully_shard(make_model(), mesh=mesh)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(STEPS):
+        optimizer.zero_grad()
+        model(inputs).square().mean().backward()
+        optimizer.step()
+        # The weights may change again once this block has ended, whatever a replica is doing.
+        with weights.publish(engine, model.state_dict(), version=step) as publication:
+            exchange(publication.ticket)
+            outputs = exchange(None)[2:]
+        with torch.no_grad():
+            for output in outputs:
+                torch.testing.assert_close(output, model(inputs))
+        if dist.get_rank() == 0:
+            print(f"all replicas compute what the trainer does at step {step}")
+
+
+def serve(engine: railio.IOEngine, mesh: DeviceMesh, inputs: torch.Tensor) -> None:
+    model = parallelize_module(make_model(), mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
+    for step in range(STEPS):
+        # While `current` is held, other replicas read from it, and the next load reuses its plan.
+        current = weights.load(engine, exchange(None)[:2], model.state_dict())
+        assert current.version == step
+        with torch.no_grad():
+            exchange(model(inputs).clone())
 
 
 def main() -> None:
-    processes = multiprocessing.get_context("spawn")
-    replicas = []
-    for number in range(REPLICAS):
-        ours, theirs = processes.Pipe()
-        processes.Process(target=replica, args=(number, theirs)).start()
-        theirs.close()
-        replicas.append(ours)
-
-    weights = make_weights()
-    chance = np.random.default_rng(0)
-    with railio.IOEngine("trainer") as engine:
-        local = [engine.register(tensor, access="local") for tensor in weights.values()]
-        sessions = []
-        for pipe in replicas:
-            remote = engine.connect(pipe.recv()).regions()
-            sessions.append(engine.session(local, [remote[name] for name in weights]))
-        # Each tensor is one page, whose size is that of its pair.
-        whole, sizes = railio.Pages([0], stride=0), [region.size for region in local]
-
-        for step in range(STEPS):
-            for tensor in weights.values():
-                tensor += chance.standard_normal(tensor.shape, np.float32)
-            version = f"step {step}"
-            railio.wait_all(
-                session.write_pages(whole, whole, sizes, lease=pipe.recv(), notify=version.encode())
-                for session, pipe in zip(sessions, replicas, strict=True)
-            )
-            if any(pipe.recv() != (version, checksum(weights)) for pipe in replicas):
-                raise SystemExit(f"a replica's weights differ at {version}")
-        for pipe in replicas:
-            pipe.send("done")
+    dist.init_process_group("gloo")
+    rank, pairs = dist.get_rank(), torch.arange(dist.get_world_size()).view(-1, 2)
+    mesh = DeviceMesh("cpu", pairs, mesh_dim_names=("pair", "rank"))["rank"]
+    inputs = torch.linspace(-1, 1, 4 * 63).view(4, 63)
+    with railio.IOEngine(f"rank-{rank}") as engine:
+        (train if rank < 2 else serve)(engine, mesh, inputs)
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

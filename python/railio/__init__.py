@@ -3,6 +3,8 @@
 Start with `IOEngine`. Every call is safe from any thread.
 """
 
+import importlib
+
 from . import _native
 from ._channel import Channel, Listener, Message
 from ._completion import Completion, Pending, Transfer, TransferTimes, wait_all, wait_all_async
@@ -50,3 +52,10 @@ __all__ = [
 for _name in __all__:
     if isinstance(globals()[_name], type):
         globals()[_name].__module__ = __name__
+
+
+def __getattr__(name: str) -> object:
+    # On demand, since most programs move no weights.
+    if name != "weights":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

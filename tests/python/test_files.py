@@ -6,7 +6,6 @@ import signal
 
 import numpy as np
 import pytest
-
 import railio
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "python" / "examples"
@@ -115,7 +114,8 @@ def test_the_cache_outlasts_a_frozen_reader_and_a_killed_writer(start, tmp_path,
 put(0)
 token, (slots, _) = client.ask("get", batch(0))
 def read():
-    return client._sessions[0].read_pages(pages(range(4)), pages(slots.values()), BLOCK, lease=token)
+    own, theirs = pages(range(4)), pages(slots.values())
+    return client._sessions[0].read_pages(own, theirs, BLOCK, lease=token)
 read().wait()
 print("reading")
 input()

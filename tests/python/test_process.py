@@ -186,16 +186,15 @@ def test_the_command_runs(python):
     assert railio.__version__ in subprocess.check_output(command, text=True)
 
 
-@pytest.mark.parametrize(
-    ("example", "line"), [("cache_server", "128 blocks came back"), ("weight_sync", "all 500 tensors")]
-)
-def test_the_examples_run(example, line, backend, monkeypatch):
+def test_the_caches_example_runs(backend, monkeypatch):
     monkeypatch.setenv("RAILIO_BACKENDS", backend)
-    command = [sys.executable, ROOT / "python" / "examples" / f"{example}.py"]
-    assert line in subprocess.check_output(command, text=True, timeout=120)
+    command = [sys.executable, ROOT / "python" / "examples" / "cache_server.py"]
+    assert "128 blocks came back" in subprocess.check_output(command, text=True, timeout=120)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/files.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/files.md", "docs/weights.md"]
+)
 def test_the_samples_in_the_docs_run(python, page):
     samples = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
     assert samples

@@ -1,4 +1,4 @@
-"""Two hosts, made of network namespaces and joined by rate-limited links."""
+"""Hosts that are made of network namespaces, and joined by rate-limited links."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from .pair import CannotRun
 
 # UCX and railio list the interfaces in sysfs, which shows those of the namespace that mounted it.
 HOLD_NAMESPACES = "mount -t sysfs sysfs /sys && echo && exec cat"
+AWAIT_LINKS = (
+    "ip link set lo up; while ip link | grep ': eth' | grep -qv 'state UP'; do sleep 0.02; done"
+)
 
 
 def _run(launcher: list[str], script: str) -> None:
@@ -18,6 +21,11 @@ def _run(launcher: list[str], script: str) -> None:
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:
         raise CannotRun(f"the links cannot be made: {result.stderr.strip()}")
+
+
+def _limit(host: list[str], link: str, mbit: int) -> None:
+    _run(host, f"ip link set {link} up")
+    _run(host, f"tc qdisc add dev {link} root tbf rate {mbit}mbit burst 32k latency 50ms")
 
 
 def _start_host(stack: contextlib.ExitStack, unshare: list[str]) -> int:
@@ -46,12 +54,27 @@ def linked_hosts(mbits: Sequence[int]) -> Iterator[tuple[list[str], list[str]]]:
         for i, mbit in enumerate(mbits):
             _run(near, f"ip link add eth{i} type veth peer eth{i} netns {far_pid}")
             for number, host in enumerate(hosts, 1):
-                _run(
-                    host,
-                    f"ip addr add 198.18.{i}.{number}/24 dev eth{i}; ip link set eth{i} up;"
-                    f"tc qdisc add dev eth{i} root tbf rate {mbit}mbit burst 32k latency 50ms",
-                )
+                _run(host, f"ip addr add 198.18.{i}.{number}/24 dev eth{i}")
+                _limit(host, f"eth{i}", mbit)
         for host in hosts:
-            _run(host, "ip link set lo up")
-            _run(host, "while ip link | grep ' eth' | grep -qv 'state UP'; do sleep 0.02; done")
+            _run(host, AWAIT_LINKS)
+        yield hosts
+
+
+@contextlib.contextmanager
+def switched_hosts(count: int, mbit: int) -> Iterator[list[list[str]]]:
+    """The same for hosts on one switch. Host `i` is 198.18.0.`i + 1`, on `eth0`."""
+    with contextlib.ExitStack() as stack:
+        switch = _enter(_start_host(stack, ["unshare", "--map-root-user"]))
+        _run(switch, "ip link add switch up type bridge")
+        hosts = []
+        for i in range(count):
+            pid = _start_host(stack, [*switch, "unshare"])
+            hosts.append(_enter(pid))
+            _run(switch, f"ip link add eth{i + 1} master switch type veth peer eth0 netns {pid}")
+            _run(hosts[i], f"ip addr add 198.18.0.{i + 1}/24 dev eth0")
+            _limit(switch, f"eth{i + 1}", mbit)
+            _limit(hosts[i], "eth0", mbit)
+        for host in switch, *hosts:
+            _run(host, AWAIT_LINKS)
         yield hosts

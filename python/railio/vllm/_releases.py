@@ -1,7 +1,9 @@
-"""All that differs between the releases of vLLM that the connector supports."""
+"""All that differs between the releases of vLLM that this package supports."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1
@@ -40,3 +42,36 @@ def drop_last_token(request: Request, config: Any, cache: Any) -> None:
     request.max_tokens = 1
     if hasattr(request, "truncate_block_hashes"):
         request.truncate_block_hashes(cache.hash_block_size, config.num_hash_lookahead_tokens)
+
+
+def start_reload(model: Any) -> None:
+    from vllm.model_executor.model_loader import reload
+
+    (getattr(reload, "start_reload", None) or reload.initialize_layerwise_reload)(model)
+
+
+def finish_reload(model: Any, config: Any, device: Any) -> None:
+    from vllm.model_executor.model_loader import reload
+
+    if hasattr(reload, "finish_reload"):
+        reload.finish_reload(model, config, device)
+    else:
+        reload.finalize_layerwise_reload(model, config)
+
+
+def partial_loads() -> Any:
+    """A context in which a model's loader accepts only some of its weights."""
+    try:
+        from vllm.model_executor.model_loader.mtp_validation import disable_mtp_completeness_check
+    except ImportError:
+        return contextlib.nullcontext()
+    return disable_mtp_completeness_check()
+
+
+def whole_tensors(source: Any, rank: int) -> Iterator[tuple[str, Any]]:
+    """Those that this rank is to publish. Every rank iterates, since that may be a collective."""
+    if hasattr(source, "iter_full"):
+        own = {meta.name for meta in source.metadata if rank == (meta.owners or [0])[0]}
+        return ((name, tensor) for name, tensor in source.iter_full() if name in own)
+    publishes = rank == 0 or source.held_names() is not None
+    return ((name, tensor) for name, tensor in source if publishes and tensor is not None)
