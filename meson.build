@@ -97,6 +97,7 @@ else
   )
   railio_dep = declare_dependency(link_with: railio, include_directories: public_includes)
   meson.override_dependency('railio', railio_dep)
+  subdir('engine/api/c')
   subdir('packaging')
 endif
 

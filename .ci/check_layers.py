@@ -28,7 +28,7 @@ ALLOWED |= {"engine/include": PUBLIC, "engine/base": BASE}
 ALLOWED["engine/api"].add("backends")
 ALLOWED |= {folder: BASE | {folder} for folder in LEAVES}
 ALLOWED["backends"] = BASE | {"backends"}
-ALLOWED |= {folder: PUBLIC | {folder} for folder in ("bench", "python", "examples")}
+ALLOWED |= {folder: PUBLIC | {folder} for folder in ("bench", "python", "examples", "engine/api/c")}
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 

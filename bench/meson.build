@@ -50,3 +50,13 @@ railio_command = executable(
 if not for_wheel
   executable('host-ceiling', 'measure/baselines/host_ceiling.cpp', dependencies: threads_dep)
 endif
+
+if not for_wheel
+  executable(
+    'c-overhead',
+    'measure/baselines/c_overhead.cpp',
+    dependencies: railio_dep,
+    link_with: railio_c,
+    build_by_default: false,
+  )
+endif

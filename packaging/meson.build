@@ -7,6 +7,12 @@ import('pkgconfig').generate(
   libraries: ['-L${libdir}', '-lrailio'],
 )
 
+import('pkgconfig').generate(
+  name: 'railio_c',
+  description: 'The C interface of railio',
+  libraries: ['-L${libdir}', '-lrailio_c'],
+)
+
 libdir_to_prefix = ''
 foreach _ : get_option('libdir').split('/')
   libdir_to_prefix += '../'

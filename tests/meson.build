@@ -333,6 +333,25 @@ foreach target : ['sm_90', 'gfx942', 'gfx950']
   )
 endforeach
 
+# The project has no C of its own, so the C++ compiler's driver compiles this, with its sanitizers.
+c_test = executable(
+  'railio-c-tests',
+  custom_target(
+    input: 'c/calls.c',
+    output: 'calls.o',
+    depend_files: files('../engine/include/railio/railio_c.h'),
+    command: [
+      cpp.cmd_array(),
+      ['-xc', '-std=c99', '-pedantic', '-Wall', '-Wextra', '-Werror', '-g1', '-fPIC'],
+      get_option('b_sanitize') != 'none' ? ['-fsanitize=' + get_option('b_sanitize')] : [],
+      ['-I', meson.project_source_root() / 'engine/include', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+    ],
+  ),
+  link_with: railio_c,
+  link_language: 'cpp',
+)
+test('the C interface', c_test, suite: 'portable', timeout: 300)
+
 readme_example = custom_target(
   input: '../README.md',
   output: 'readme_example.cpp',
@@ -357,7 +376,7 @@ if with_cli
     'the installed library, and the example in the README',
     find_program('install/check'),
     args: [meson.project_build_root(), readme_example],
-    depends: [railio, railio_command],
+    depends: [railio, railio_c, railio_command],
     suite: 'system',
     timeout: 300,
   )

@@ -71,6 +71,14 @@ def gpu(build: Path) -> Iterator[Figure]:
         yield from target()
 
 
+def c(build: Path) -> Iterator[Figure]:
+    ratios = json.loads(output_of(build / "bench/c-overhead"))
+    detail = f"four rounds in five from {ratios['low']:.2f} to {ratios['high']:.2f}"
+    yield Figure(
+        "a 64 B write's time from C, to that from C++", ratios["median"], detail, most=1.05
+    )
+
+
 def memory(build: Path) -> Iterator[Figure]:
     """Peak resident memory beyond the pool, in the process that has more."""
     shape = "--backend tcp --workload llama70b-token --rounds 3"
@@ -230,7 +238,20 @@ def cut(build: Path) -> Iterator[Figure]:
 
 TARGETS: dict[str, Callable[[Path], Iterator[Figure]]] = {
     target.__name__: target
-    for target in (shm, allocated, gpu, memory, stream, chains, packing, ring, rails, unequal, cut)
+    for target in (
+        shm,
+        allocated,
+        gpu,
+        c,
+        memory,
+        stream,
+        chains,
+        packing,
+        ring,
+        rails,
+        unequal,
+        cut,
+    )
 }
 # These print their own figures.
 SIMULATED = ("idle", "workers")

@@ -1,4 +1,5 @@
 #include <array>
+#include <deque>
 
 #include "arrays.h"
 #include "bindings.h"
@@ -45,6 +46,53 @@ std::optional<Message> receive(const Channel& channel, Timeout timeout) {
   return unwrap(wait_interruptibly(timeout, [&](Seconds time) { return channel.recv(time); }));
 }
 
+std::size_t send_batch(const Channel& channel, const nb::list& messages, Timeout timeout) {
+  std::deque<BytesOf> held;
+  std::vector<ByteView> views;
+  for (const nb::handle message : messages)
+    views.push_back(held.emplace_back(message, "a message").bytes());
+  std::span<const ByteView> rest = views;
+  const Status status = wait_interruptibly(timeout, [&](Seconds time) {
+    return channel.send_batch(rest, time).and_then([&](std::size_t sent) {
+      rest = rest.subspan(sent);
+      return timeout_unless(rest.empty(), "no credit");
+    });
+  });
+  if (rest.size() == views.size()) unwrap(status);
+  return views.size() - rest.size();
+}
+
+nb::list receive_batch(const Channel& channel, std::size_t most, Timeout timeout) {
+  std::vector<Message> taken;
+  unwrap(wait_interruptibly(timeout,
+                            [&](Seconds time) { return channel.recv_batch(taken, most, time); }));
+  nb::list messages;
+  for (Message& message : taken) messages.append(nb::cast(std::move(message)));
+  return messages;
+}
+
+/// Each view of a reservation holds one of these, and so does the reservation's own handle.
+struct Room {
+  std::shared_ptr<Reservation> reservation;
+};
+
+int export_room(PyObject* self, Py_buffer* view, int flags) {
+  const std::span data = nb::inst_ptr<Room>(self)->reservation->data();
+  return PyBuffer_FillInfo(view, self, data.data(), std::ssize(data), 0, flags);
+}
+
+Room reserve(const Channel& channel, std::size_t size, Timeout timeout) {
+  return {std::make_shared<Reservation>(unwrap(
+      wait_interruptibly(timeout, [&](Seconds time) { return channel.reserve(size, time); })))};
+}
+
+void commit(const Room& room, std::size_t size) {
+  // A view that outlived this could change the message, or a later one.
+  if (room.reservation.use_count() > 1)
+    raise_invalid("a view of the reservation's data is still held; delete it before the commit");
+  unwrap(room.reservation->commit(size));
+}
+
 Channel accept_channel(const Listener& listener, Timeout timeout) {
   auto channel = wait_interruptibly(timeout, [&](Seconds time) { return listener.accept(time); });
   if (!channel && channel.error().code == ErrorCode::timeout)
@@ -59,6 +107,12 @@ void bind_channels(nb::module_& module) {
       {{Py_bf_getbuffer, reinterpret_cast<void*>(export_message)}, {0, nullptr}}};
   const nb::class_<Message> message(module, "Message", nb::type_slots(slots.data()));
 
+  static const std::array<PyType_Slot, 2> room_slots{
+      {{Py_bf_getbuffer, reinterpret_cast<void*>(export_room)}, {0, nullptr}}};
+  nb::class_<Room>(module, "Room", nb::type_slots(room_slots.data()))
+      .def("share", [](const Room& room) { return room; })
+      .def("commit", commit);
+
   const auto any = nb::arg().none();
   nb::class_<Channel>(module, "Channel")
       .def("name", [](const Channel& channel) { return to_text(channel.name()); })
@@ -69,6 +123,9 @@ void bind_channels(nb::module_& module) {
       .def("backend", &Channel::backend)
       .def("send", send, any, any)
       .def("recv", receive, any)
+      .def("send_batch", send_batch, any, any)
+      .def("recv_batch", receive_batch, any, any)
+      .def("reserve", reserve, any, any)
       .def("write", write_stream, any, any)
       .def("read", read_stream, any, any)
       .def("fileno", &Channel::fileno)

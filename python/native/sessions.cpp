@@ -20,7 +20,7 @@ Priority priority_of(nb::handle value) {
   return Priority::normal;
 }
 
-/// From a call's keywords, which railio.How lists. Owns the payload that How points to.
+/// From a call's keywords, which railio.How lists. Owns the texts that How points to.
 class HowOf {
  public:
   explicit HowOf(const nb::dict& keywords) {
@@ -38,11 +38,13 @@ class HowOf {
       if (!value.is_none()) how_.notify = payload_.emplace(value, "notify").bytes();
     } else if (keyword == "lease") {
       if (value.is_none()) return;
-      if (!PyUnicode_Check(value.ptr()))
-        raise_invalid("a lease's token is a str, not " + type_of(value));
-      if (!nb::try_cast(value, how_.lease.emplace()))
+      token_ = PyUnicode_Check(value.ptr()) ? nb::borrow(value)
+                                            : checked("token_of", nb::make_tuple(value));
+      if (!nb::try_cast(token_, how_.lease.emplace()))
         raise_invalid("a lease's token is not valid Unicode");
     } else if (keyword == "deadline") {
+      how_.deadline = forever;
+      if (value.is_none()) return;
       how_.deadline =
           Seconds(nb::cast<double>(checked("seconds", nb::make_tuple(value, "deadline"))));
     } else if (keyword == "after") {
@@ -63,6 +65,7 @@ class HowOf {
   }
 
   std::optional<BytesOf> payload_;
+  nb::object token_;
   How how_;
 };
 

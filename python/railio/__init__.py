@@ -6,13 +6,14 @@ Start with `IOEngine`. Every call is safe from any thread.
 import importlib
 
 from . import _native
-from ._channel import Channel, Listener, Message
+from ._channel import Channel, Listener, Message, Reservation
 from ._completion import Completion, Pending, Transfer, TransferTimes, wait_all, wait_all_async
 from ._engine import IOEngine, metrics
 from ._errors import Error, ErrorCode
 from ._events import Event, Finished, Notification, PeerLost
 from ._how import After, How, Pages
 from ._lease import Lease, Scope
+from ._node import doctor, topology
 from ._peer import Peer, RemoteRegion
 from ._region import Region
 from ._session import Session
@@ -39,11 +40,14 @@ __all__ = [
     "Pending",
     "Region",
     "RemoteRegion",
+    "Reservation",
     "Scope",
     "Session",
     "Transfer",
     "TransferTimes",
+    "doctor",
     "metrics",
+    "topology",
     "wait_all",
     "wait_all_async",
 ]

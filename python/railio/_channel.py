@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TypeVar, cast
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import SupportsIndex, TypeVar, cast
 
 from . import _native
 from ._completion import Completion, GracefulClose, wait_if
@@ -67,6 +67,50 @@ class Message:
             self.release()
 
 
+def _count(value: object, what: str, least: int) -> int:
+    if not isinstance(value, SupportsIndex) or not least <= value.__index__() < 1 << 63:
+        raise invalid(f"{what} is an integer of {least} or more, not {value!r}")
+    return value.__index__()
+
+
+class Reservation:
+    """Room in the ring for the next message, to be filled in place. Other sends wait for it.
+
+    A `with` block commits it at its end, and drops it at an exception. Dropping it sends nothing.
+    """
+
+    __slots__ = ("_room",)
+
+    def __init__(self, room: _native.Room) -> None:
+        self._room: _native.Room | None = room
+
+    def _open_room(self) -> _native.Room:
+        if self._room is None:
+            raise invalid("the reservation has been committed or dropped")
+        return self._room
+
+    @property
+    def data(self) -> memoryview:
+        """A writable view. It, and any array over it, has to be gone before the commit."""
+        return memoryview(cast(bytes, self._open_room().share()))
+
+    def commit(self, size: int | None = None) -> None:
+        """Sends the first `size` bytes, or all of them."""
+        size = len(self.data) if size is None else _count(size, "size", 0)
+        self._open_room().commit(size)
+        self._room = None
+
+    def __enter__(self) -> Reservation:
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        try:
+            if kind is None and self._room is not None:
+                self.commit()
+        finally:
+            self._room = None
+
+
 class Channel:
     """Ordered, flow-controlled messages to and from one peer. Each arrives once.
 
@@ -116,6 +160,21 @@ class Channel:
     def send(self, data: Bytes, timeout: float | None = None) -> None:
         """Returns once the message is in the ring. Any contiguous buffer serves."""
         self._native.send(data, timeout)
+
+    def send_batch(self, messages: Iterable[Bytes], timeout: float | None = None) -> int:
+        """Gives the count sent: all, unless time ran out or the channel ended after the first."""
+        return self._native.send_batch(list(messages), timeout)
+
+    def reserve(self, size: int, timeout: float | None = None) -> Reservation:
+        """Waits for room for a message of up to `size` bytes."""
+        return Reservation(self._native.reserve(_count(size, "size", 0), timeout))
+
+    def recv_batch(self, most: int, timeout: float | None = None) -> list[Message]:
+        """Waits for one message, and gives up to `most` that have come. An empty list is the end.
+
+        Each keeps its room in the ring, so let go of one batch before waiting for the next.
+        """
+        return list(map(Message, self._native.recv_batch(_count(most, "most", 1), timeout)))
 
     def recv(self, timeout: float | None = None) -> Message | None:
         """The next message, or None once the peer has stopped sending and all have been taken."""

@@ -2,13 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, SupportsIndex, TypedDict
+from typing import Any, Literal, Protocol, SupportsIndex, TypedDict, runtime_checkable
 
 from ._errors import invalid
 
 
 class SupportsDLPack(Protocol):
     def __dlpack__(self) -> Any: ...
+
+
+@runtime_checkable
+class HasToken(Protocol):
+    """A `Lease`, whose module imports this one."""
+
+    @property
+    def token(self) -> str: ...
 
 
 Bytes = bytes | bytearray | memoryview
@@ -58,8 +66,8 @@ class How(TypedDict, total=False):
     """The keywords that every transfer takes. All are captured at the call.
 
     notify: bytes that reach the peer once the transfer's own are visible.
-    lease: a token that the peer gave. If the transfer fails or is refused, that lease ends badly.
-    deadline: seconds from the call, 60 by default. It may be `math.inf`.
+    lease: a `Lease` or its token. If the transfer fails or is refused, that lease ends badly.
+    deadline: seconds from the call, 60 by default. With None, it has none.
     after: a GPU event or stream. Nothing moves until its work has ended.
     tag: reports the end through `IOEngine.poll`, as `Finished`.
     expect: with `notify` and `lease`, the count that ends a lease whose owner stated none.
@@ -69,8 +77,8 @@ class How(TypedDict, total=False):
     """
 
     notify: Bytes | None
-    lease: str | None
-    deadline: float
+    lease: str | HasToken | None
+    deadline: float | None
     after: object
     tag: int | None
     expect: int | None
@@ -89,6 +97,10 @@ def text(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise invalid(f"{what} is a str, not {type(value).__name__}")
     return value
+
+
+def token_of(lease: object) -> str:
+    return text(lease.token if isinstance(lease, HasToken) else lease, "a lease's token")
 
 
 def on_host(tensor: Any) -> Any:

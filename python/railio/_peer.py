@@ -7,7 +7,7 @@ from . import _native
 from ._channel import Channel
 from ._completion import Completion, GracefulClose, Pending, Transfer, wait_if
 from ._errors import Error, ErrorCode
-from ._how import Bytes, seconds, text
+from ._how import Bytes, HasToken, seconds, token_of
 from ._native import Peer as NativePeer
 from ._owner import Owner
 from ._region import ACCESSES, Access
@@ -74,7 +74,7 @@ class Peer:
     def notify(
         self,
         payload: Bytes = b"",
-        lease: str | None = None,
+        lease: str | HasToken | None = None,
         error: BaseException | str | None = None,
         expect: int | None = None,
     ) -> Transfer:
@@ -87,7 +87,7 @@ class Peer:
             error = Error(ErrorCode.cancelled, error if isinstance(error, str) else repr(error))
         code, message = (error.code.value, encodable(error.message)) if error else (None, "")
         try:
-            token = None if lease is None else text(lease, "a lease's token")
+            token = None if lease is None else token_of(lease)
             work = self._native.notify(payload, token, code, message, expect)
         except BaseException as refusal:
             fail_lease(lambda: self._native, lease, refusal)

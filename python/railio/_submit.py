@@ -8,7 +8,7 @@ from collections.abc import Callable
 from . import _native
 from ._completion import Transfer
 from ._errors import Error, ErrorCode
-from ._how import Bytes, How, Integers, Pages, native_pages
+from ._how import Bytes, HasToken, How, Integers, Pages, native_pages
 from ._owner import Owner
 
 Target = _native.Session | _native.Pairing
@@ -20,6 +20,8 @@ def encodable(message: str) -> str:
 
 def fail_lease(peer: Callable[[], _native.Peer], token: object, error: BaseException) -> None:
     """Fails the lease of a rejected transfer, so that its owner never sees it as complete."""
+    if isinstance(token, HasToken):
+        token = token.token
     if isinstance(token, Bytes):
         token = bytes(token).decode(errors="replace")
     if not isinstance(token, str):

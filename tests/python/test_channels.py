@@ -126,3 +126,38 @@ def test_a_lost_peer_ends_the_channel(link, ends):
     eventually(lambda: not link.session.alive)
     with fails("closed"):
         ends[0].send(b"late")
+
+
+def test_batches_go_as_far_as_the_ring_has_room(ends):
+    near, far = ends
+    messages = [bytes([number]) * 1000 for number in range(9)]
+    sent = near.send_batch(iter(messages), timeout=0)
+    assert 0 < sent < 9
+    received = []
+    while len(received) < sent:
+        received += map(bytes, far.recv_batch(2, timeout=20))
+    assert received == messages[:sent]
+    near.close_send()
+    assert far.recv_batch(5, timeout=20) == []
+    with fails("invalid_argument", "most"):
+        far.recv_batch(0)
+    with fails("invalid_argument", "a message"):
+        far.send_batch([b"", "text"])
+
+
+def test_a_reservation_is_filled_in_place_and_no_view_outlives_it(ends):
+    near, far = ends
+    with near.reserve(8) as room:
+        np.frombuffer(room.data, np.uint8)[:] = 7
+    with pytest.raises(ZeroDivisionError), near.reserve(8):
+        raise ZeroDivisionError
+    room = near.reserve(8)
+    view = room.data
+    view[:2] = b"ab"
+    with fails("invalid_argument", "still held"):
+        room.commit(2)
+    del view
+    room.commit(2)
+    with fails("invalid_argument", "committed"):
+        room.commit()
+    assert [bytes(far.recv(20)) for _ in range(2)] == [bytes([7] * 8), b"ab"]

@@ -155,3 +155,12 @@ def test_an_unknown_variable_gets_a_warning_with_the_nearest_name(monkeypatch, c
     (line,) = eventually(lambda: caplog.messages)
     assert "RAILIO_EXCLUDE_NIC is no option" in line and "nearest is RAILIO_EXCLUDE_NICS" in line
     assert "private" not in line
+
+
+def test_the_reports_on_the_node_are_those_of_the_command(engine):
+    assert railio.topology()["format"] == 1
+    report = railio.doctor(engine.endpoint, backends=["tcp"])
+    assert report["format"] == 1 and "alone" in str(report)
+    for options in {"wrkers": 1}, {"workers": "many"}:
+        with pytest.raises(railio.Error, match=r"(?i)wo?rkers"):
+            railio.doctor(**options)

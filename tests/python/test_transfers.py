@@ -71,7 +71,7 @@ def test_a_bad_list_fails_at_the_call_and_ends_its_lease(link, indices, cause):
     "call",
     [
         lambda link, token: link.session.write(0, 0, 1, lease=token.encode()),
-        lambda link, token: link.session.write(0, 0, 1, lease=token, deadline=None),
+        lambda link, token: link.session.write(0, 0, 1, lease=token, deadline="soon"),
         lambda link, token: link.writer.write(
             link.local, 0, [None, link.remote], 0, 1, lease=token
         ),
@@ -285,3 +285,15 @@ def test_after_takes_only_gpu_work(link, after):
 def test_an_error_survives_pickling():
     error = pickle.loads(pickle.dumps(railio.Error("stale", "restarted")))
     assert (error.code, str(error)) == (railio.ErrorCode.stale, "stale: restarted")
+
+
+def test_a_transfer_takes_a_lease_itself_and_no_deadline(link):
+    lease = link.owner.lease(expect=2)
+    link.session.write(0, 0, 8, lease=lease, notify=b"a", deadline=None).wait()
+    link.peer.notify(b"b", lease=lease).wait()
+    assert [note.payload for note in lease.wait(20)] == [b"a", b"b"]
+    lease = link.owner.lease()
+    with fails("invalid_argument"):
+        link.session.write("0", 0, 8, lease=lease)
+    with fails("invalid_argument", "refused"):
+        lease.wait(20)
