@@ -58,10 +58,14 @@ class Rank:
         self._tensors = {str(i): weights.Shard(x, whole, offsets) for i, x in enumerate(parts)}
 
     def use_experts(self, count: int, kind: str) -> None:
-        library = importlib.import_module(kind)
+        library = importlib.import_module(kind.removesuffix(" shards"))
         names = (f"model.layers.{i // 1000}.mlp.experts.{i % 1000}.weight" for i in range(count))
         self._current = None
         self._tensors = {name: library.ones((8, 16)) for name in names}
+        if kind.endswith(" shards"):
+            self._tensors = {
+                k: weights.Shard(x, (16, 16), (8, 0)) for k, x in self._tensors.items()
+            }
 
     def publish(self, version: int) -> tuple[str, float]:
         if self._current is not None:
@@ -235,7 +239,7 @@ def resharded() -> Iterator[Figure]:
 def experts() -> Iterator[Figure]:
     with contextlib.ExitStack() as stack:
         trainer, reader = ranks = [Child(stack, [], "127.0.0.1", "shm") for _ in range(2)]
-        for kind in "numpy", "torch":
+        for kind in "numpy", "torch", "torch shards":
             plans = []
             for count in 10_000, 100_000:
                 on_all(ranks, "use_experts", count, kind)

@@ -82,7 +82,7 @@ def test_a_reader_follows_a_relay_that_is_loading_and_outlasts_it(trainer, backe
         assert (target == np.arange(COUNT)).all()
         # The first quarter came from the relay, and the reader did not start again.
         assert sent[0] < 0.7
-        assert fault is None or 1 <= copies_sent(trainer) < 1.4
+        assert 1 <= eventually(lambda: copies_sent(trainer) >= 1 and copies_sent(trainer)) < 1.4
 
 
 def test_close_fences_a_frozen_reader(trainer, backend, start):
@@ -91,11 +91,19 @@ def test_close_fences_a_frozen_reader(trainer, backend, start):
         reader = start(REPLICA, publication.ticket, backend, "pause")
         assert reader.stdout.readline() == "half\n"
         reader.send_signal(signal.SIGSTOP)
+    assert trainer.stats()["leases"] == 0
     source[:] = -1
     reader.send_signal(signal.SIGCONT)
     say(reader)
     assert reader.stdout.readline() == "revoked True\n"
-    eventually(lambda: trainer.stats()["leases"] == 0)
+
+
+def test_an_engine_with_no_workers_reads_from_a_relay(trainer):
+    publication = weights.publish(trainer, {"w": np.ones(COUNT, np.int32)})
+    with railio.IOEngine("first") as first, railio.IOEngine("second", workers=0) as second:
+        held = weights.load(first, publication.ticket, {"w": np.zeros(COUNT, np.int32)})
+        weights.load(second, publication.ticket, {"w": np.zeros(COUNT, np.int32)})
+        assert copies_sent(trainer) < 1.25 and not held.closed
 
 
 def test_the_list_of_relays_wraps_around(trainer, monkeypatch):

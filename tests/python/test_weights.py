@@ -123,11 +123,18 @@ SQUARE = f32(6, 6)
         ({"w": np.zeros(2, object)}, "invalid_argument", "Python objects"),
         ({"w": np.frombuffer(bytes(96), np.float32)}, "invalid_argument", "'w' is read-only"),
         ({"w": np.ndarray((4, 6), "f4", f32(6), 0, (0, 4))}, "invalid_argument", "share memory"),
+        ({"v": SQUARE[0], "u": SQUARE[0]}, "invalid_argument", "tied here, and not in engine"),
         ({"w": SQUARE[:4], "v": SQUARE[:, 5]}, "invalid_argument", "'w' and 'v' overlap"),
     ],
 )
 def test_a_mismatch_names_its_tensor_before_a_byte_moves(engine, tensors, code, text):
-    source = {"a": np.ones(4), "w": f32(4, 6), "v": f32(6), "half": Shard(f32(4), [8], [0])}
+    source = {
+        "a": np.ones(4),
+        "w": f32(4, 6),
+        "u": f32(6),
+        "v": f32(6),
+        "half": Shard(f32(4), [8], [0]),
+    }
     with railio.IOEngine("trainer") as trainer, weights.publish(trainer, source) as publication:
         first = np.zeros(4)
         with fails(code, f"{text}.*; no tensor was changed"):
@@ -160,6 +167,11 @@ def test_versions_are_never_mixed(engines):
     first = weights.publish(trainer, {"w": source}, version=1)
     with fails("invalid_argument", "still published as version 1"):
         weights.publish(trainer, {"other": source[5:]}, version=2)
+    with fails("invalid_argument", "still published as version 1"):
+        weights.publish(trainer, {"w": source}, version=1)
+    with pytest.raises(railio.Error, match="quoted") as raised:
+        weights.load(replica, json.dumps(first.ticket), {"w": target})
+    assert first.ticket[-32:] not in raised.value.message
     other = weights.publish(trainer, {"w": source.copy()}, version=2)
     with fails("invalid_argument", r"different versions: \[1, 2\]"):
         weights.load(replica, [first.ticket, other.ticket], {"w": target})
@@ -237,6 +249,24 @@ def test_later_versions_reuse_the_registrations_until_a_tensor_changes(engines, 
         weights.load(replica, publication.ticket, target)
     del current, publication
     eventually(lambda: trainer.stats()["regions"] == 0)
+
+
+def test_a_shard_that_has_moved_is_planned_anew(engines):
+    publication = weights.publish(engines[0], {"w": np.arange(8), "plain": np.ones(1)})
+    part, offsets, plain = np.zeros(2, np.int64), [0], np.zeros(1)
+    tensors = {"w": Shard(part, [8], offsets), "plain": plain}
+    for offsets[0] in 0, 0, 5:
+        current = weights.load(engines[1], publication.ticket, tensors)
+        assert list(part) == [offsets[0], offsets[0] + 1] and not current.closed
+
+
+def test_readers_see_the_tensors_in_one_order(engine):
+    published = [weights.publish(engine, {name: np.ones(1)}) for name in "abcde"]
+    orders = set()
+    for _ in range(6):
+        with railio.IOEngine("reader") as reader:
+            orders.add(tuple(weights.describe(reader, [each.ticket for each in published])))
+    assert len(orders) == 1
 
 
 def test_a_dropped_publication_leaves_nothing_registered(engines):

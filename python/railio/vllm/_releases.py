@@ -59,6 +59,14 @@ def finish_reload(model: Any, config: Any, device: Any) -> None:
         reload.finalize_layerwise_reload(model, config)
 
 
+def abandon_reload(model: Any, config: Any, device: Any) -> None:
+    """Only a reload layer by layer keeps anything of its loads."""
+    from vllm.model_executor.model_loader import reload
+
+    if not getattr(reload, "reloads_directly", lambda model: False)(model):
+        finish_reload(model, config, device)
+
+
 def partial_loads() -> Any:
     """A context in which a model's loader accepts only some of its weights."""
     try:

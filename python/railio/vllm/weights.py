@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
+from torch.distributed.fsdp import FSDPModule
+from torch.distributed.tensor import DTensor
 from vllm.distributed.weight_transfer import base
 from vllm.model_executor.layers.vocab_parallel_embedding import (
     ParallelLMHead,
@@ -100,8 +102,14 @@ class RailioWeightTransferEngine(base.WeightTransferEngine):
         _releases.start_reload(self.model)
 
     def update_weights(self, update_info: dict[str, Any]) -> None:
-        # The base class synchronizes an accelerator, and fails where there is none.
-        self.receive_weights(self.parse_update_info(update_info))
+        try:
+            self.receive_weights(self.parse_update_info(update_info))
+        except BaseException:
+            # Otherwise the next update would count this one's parts of a fused layer as its own.
+            with contextlib.suppress(Exception):
+                _releases.abandon_reload(self.model, self.model_config, self.device)
+            raise
+        # The base class does this even where there is no accelerator, and fails.
         if self.device.type != "cpu":
             torch.accelerator.synchronize()
 
@@ -142,13 +150,30 @@ class RailioWeightTransferEngine(base.WeightTransferEngine):
 
 @dataclass
 class RailioTrainerInitInfo(base.TrainerInitInfo):
-    """`options` are those of the trainer's engines. `group` has all the trainer's ranks."""
+    """`options` are those of the trainer's engines, and `group` has all the trainer's ranks.
+
+    With `keep_registered`, a module's parameters stay registered between updates, so that the plans
+    are reused. They must then not be offloaded or freed.
+    """
 
     backend: ClassVar[str] = "railio"
 
     bucket_bytes: int = BUCKET_BYTES
     options: dict[str, Any] = field(default_factory=dict, repr=False)
     group: Any = None
+    keep_registered: bool = False
+
+
+def _own_parameters(model: torch.nn.Module) -> dict[str, Any]:
+    for module in model.modules():
+        # After a forward pass, FSDP2 shows buffers that it gathered and will free.
+        if isinstance(module, FSDPModule):
+            module.reshard()
+    return {
+        name: parameter
+        for name, parameter in model.named_parameters()
+        if not isinstance(parameter, DTensor) or parameter.device_mesh.get_coordinate() is not None
+    }
 
 
 class RailioTrainerEngine(base.TrainerWeightTransferEngine):
@@ -160,6 +185,7 @@ class RailioTrainerEngine(base.TrainerWeightTransferEngine):
         super().__init__(client=client, source=source, is_sender=init_info.is_sender)
         self.rank, self._group = init_info.rank, init_info.group
         self._engine = _start_engine(f"trainer-{init_info.rank}", init_info.options)
+        self._keeps = init_info.keep_registered and type(source) is base.ModuleSource
         self._version = 0
         self._last: weights.Publication | None = None
 
@@ -195,7 +221,7 @@ class RailioTrainerEngine(base.TrainerWeightTransferEngine):
     def _own_tensors(self) -> dict[str, Any]:
         if type(self.source) is base.ModuleSource:
             # Its iterators would gather DTensors that can be read where they lie.
-            return dict(self.source._module.named_parameters())
+            return _own_parameters(self.source._module)
         # A source may reuse a buffer for its next tensor.
         return {name: x.clone() for name, x in _releases.whole_tensors(self.source, self.rank)}
 
@@ -205,8 +231,7 @@ class RailioTrainerEngine(base.TrainerWeightTransferEngine):
             with self._together():
                 publication = weights.publish(self._engine, self._own_tensors(), self._version)
                 stack.enter_context(publication)
-            # Copies are not worth keeping for their plan.
-            self._last = publication if type(self.source) is base.ModuleSource else None
+            self._last = publication if self._keeps else None
             tickets = self._gather(publication.ticket)
             with self._together():
                 if self.is_sender:

@@ -95,7 +95,9 @@ def describe(engine: IOEngine, sources: Location | Iterable[Location]) -> dict[s
     origins = Origins(engine, sources, Watch(None))
     if origins.failures:
         raise Error(origins.failures[0].code, origins.failures[0].message)
-    return {name: entry[0].info for each in origins.tokens for name, entry in each.manifest.items()}
+    # In an order that is the same for all readers.
+    found = [upstream.source for upstream in origins.upstreams] or origins.tokens
+    return {name: entry[0].info for each in found for name, entry in each.manifest.items()}
 
 
 def load(
@@ -115,8 +117,8 @@ def load(
     that still serve their memory.
 
     With `relay`, replicas that load the same parts read from each other, until they close or drop
-    the result. `progress` is called with the bytes done and their total. `version` is the one that
-    tickets must have, or the one to give to files.
+    the result. So close it before changing the tensors. `progress` is called with the bytes done
+    and their total. `version` is the one that tickets must have, or the one to give to files.
     """
     if not isinstance(timeout, int | float | None) or not (progress is None or callable(progress)):
         raise invalid("timeout is seconds or None, and progress is a function or None")

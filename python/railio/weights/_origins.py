@@ -26,6 +26,9 @@ class Origins:
         if not listed or not all(isinstance(each, str | os.PathLike) for each in listed):
             raise invalid("sources is a ticket or a path, or a list of one or more")
         texts = [str(each) for each in listed if is_ticket(each)]
+        # An error about such a path would show the ticket's key.
+        if any("railio1://" in str(each) and not is_ticket(each) for each in listed):
+            raise invalid("a source is not a ticket as it was given; is it quoted, cut or joined?")
         if 0 < len(texts) < len(listed):
             raise invalid("the sources are both tickets and paths, which may not be of one version")
         # By endpoint, so that the order is the same for all replicas and all versions.

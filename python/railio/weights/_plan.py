@@ -144,6 +144,8 @@ class Plan:
                 part = f"{left[0]} of " if any(holders[name] for name in names) else ""
                 raise Error(ErrorCode.not_found, f"no source has {part}tensor {names[0]!r}")
             self._holders.append(chosen)
+            if len(names) > 1:
+                _check_tied(names, sources)
 
     def reads(self, step: int, wait: Callable[[Source], Wait]) -> list[tuple[Source, Read]]:
         if step not in self._reads:
@@ -179,6 +181,13 @@ def _checked_layouts(name: str, ours: Layout, sources: list[Source]) -> tuple[La
             here, there = (f"{dtype} {list(shape)}" for dtype, shape in (ours.info, theirs.info))
             raise invalid(f"tensor {name!r} is {here} here, and {there} in {sources[number].label}")
     return layouts
+
+
+def _check_tied(names: list[str], sources: Sequence[Source]) -> None:
+    # A file cannot say that two tensors are one, so it may have a copy under each name.
+    for source in (each for each in sources if not any(x.is_file for x in each.regions[:1])):
+        if len({source.manifest[name] for name in names if name in source.manifest}) > 1:
+            raise invalid(f"tensors {names} are tied here, and not in {source.label}")
 
 
 class Plans:

@@ -50,6 +50,7 @@ class Ticket(NamedTuple):
 class Publication:
     """One version of some tensors, which peers can load until it is closed or dropped.
 
+    The tensors must not change while it is open, and that holds for the result of `load` too.
     Keep it, open or closed, until the next version: that then reuses its registrations and its
     plan. Its tensors stay allocated and registered for as long as it is held.
     """
@@ -102,6 +103,9 @@ class Publication:
         try:
             if failure:
                 self.close()
+            # A signal's exception may have come between a read's start and the keeping of it.
+            if failure and not issubclass(failure, Error):
+                self._tensors.close()
         finally:
             self._is_loading = False
 
@@ -135,7 +139,8 @@ def open_publication(tensors: TensorSet, version: int, is_loading: bool) -> Publ
         for other in others:
             if other._is_loading:
                 raise invalid("another call is loading these tensors")
-            if not is_loading and other.version != version:
+            is_again = other.version != version or other._tensors.engine is tensors.engine
+            if is_again and not is_loading:
                 raise invalid(
                     f"these tensors are still published as version {other.version}, whose readers "
                     "would get a mix of two; close() that publication before changing them"

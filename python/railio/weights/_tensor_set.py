@@ -10,7 +10,7 @@ import secrets
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import Error, IOEngine, Region
@@ -25,17 +25,20 @@ MAX_SEPARATE_REGIONS = 4096
 Span = tuple[int, int, int]
 
 
-def _group(spans: list[Span], key: Callable[[int], object]) -> list[list[Span]]:
-    """Runs of spans that have one key, and no whole page between them, which could be unmapped."""
+def _group(spans: list[Span], views: list[View], merges: bool) -> list[list[Span]]:
+    """Runs of one allocation, or of several with no whole page between, which could be unmapped."""
     groups: list[list[Span]] = []
-    end, last_key = 0, None
+    end, last = 0, None
     for span in spans:
-        own_key = key(span[2])
-        if own_key != last_key or span[0] // mmap.PAGESIZE > -(-end // mmap.PAGESIZE):
+        view, is_near = views[span[2]], span[0] // mmap.PAGESIZE <= -(-end // mmap.PAGESIZE)
+        if last is None or not (
+            view.allocation is last.allocation
+            or (merges and is_near and view.device == last.device)
+        ):
             groups.append([])
-            end, last_key = 0, own_key
+            end = 0
         groups[-1].append(span)
-        end = max(end, span[1])
+        end, last = max(end, span[1]), view
     return groups
 
 
@@ -58,10 +61,10 @@ class TensorSet:
         self.manifest: Manifest = {
             name: (view.layout, -1, 0) for name, view in zip(self.names, self.views, strict=True)
         }
-        groups = _group(self._spans, lambda position: id(self.views[position].allocation))
+        groups = _group(self._spans, self.views, merges=False)
         is_merged = len(groups) > MAX_SEPARATE_REGIONS
         if is_merged:
-            groups = _group(self._spans, lambda position: self.views[position].device)
+            groups = _group(self._spans, self.views, merges=True)
         for group in groups:
             self._register(group, is_merged)
         self._manifest_region = engine.register(encode(self.manifest), PREFIX + self.id)
@@ -103,6 +106,14 @@ class TensorSet:
                 window.set_(storage).numpy()
         return self.engine.register_address(begin, size, *terms, owner=list(allocations))
 
+    def close(self) -> None:
+        """Ends every transfer that uses these tensors, even one whose handle has been lost."""
+        with _lock:
+            _sets.discard(self)
+        with contextlib.ExitStack() as stack:
+            for region in self.regions:
+                stack.enter_context(region).close(wait=False)
+
     def synchronize(self) -> None:
         """Transfers are outside stream order."""
         for gpu in self._gpus:
@@ -116,7 +127,7 @@ class TensorSet:
                 found |= begin < ends[1 - side]
                 ends[side] = max(ends[side], end)
             self._overlaps[other] = found
-        return other is self or self._overlaps[other]
+        return bool(self._spans) if other is self else self._overlaps[other]
 
     def _neighbours(self) -> Iterator[tuple[Span, Span]]:
         earlier: list[Span] = []
@@ -140,14 +151,14 @@ class TensorSet:
             if a[:2] != b[:2] and share_a_byte(a.layout, b.layout, second[0] - first[0]):
                 names = f"{self.names[first[2]]!r} and {self.names[second[2]]!r}"
                 raise invalid(f"tensors {names} overlap, and are not the same view")
-        return sorted(map(sorted, tied.values()))
+        return sorted(tied.values())
 
 
 @contextlib.contextmanager
 def without_collections() -> Iterator[None]:
     """A plan makes many objects and no cycles, and collections would take half of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:
@@ -169,10 +180,9 @@ def tensor_set(engine: IOEngine, tensors: Mapping[str, object]) -> TensorSet:
         )
     with _lock:
         known = [each for each in _sets if each.engine is engine]
-    found = next((each for each in known if each._snapshot.matches(tensors)), None)
-    if found is None:
-        with without_collections():
-            found = TensorSet(engine, tensors)
-        with _lock:
-            _sets.add(found)
+    with without_collections():
+        found = next((each for each in known if each._snapshot.matches(tensors)), None)
+        found = found or TensorSet(engine, tensors)
+    with _lock:
+        _sets.add(found)
     return found

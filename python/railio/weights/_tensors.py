@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -74,25 +75,26 @@ def _view_of_tensor(tensor: Any) -> View:
     return View(address, layout, tensor.get_device(), True, storage)
 
 
-def _view_of_shard(shard: Shard) -> View:
-    view = view_of(shard.tensor)
-    layout = view.layout
+@functools.lru_cache(4096)
+def _layout_of_shard(layout: Layout, whole: Ints, offsets: Ints) -> Layout:
     if layout.box.shape != layout.info.shape:
         raise invalid("a Shard takes a whole array or tensor")
-    try:
-        whole, offsets = (
-            tuple(map(operator.index, x)) for x in (shard.global_shape, shard.offsets)
-        )
-    except TypeError as error:
-        raise invalid(
-            f"a Shard's global_shape and offsets are lists of integers: {error}"
-        ) from None
     box = Box(offsets, layout.box.shape)
     if not len(whole) == len(offsets) == len(box.shape) or any(
         not 0 <= at <= size - n for at, n, size in zip(*box, whole, strict=True)
     ):
         raise invalid(f"a shard of shape {box.shape} at {offsets} does not fit in {whole}")
-    return view._replace(layout=layout._replace(info=TensorInfo(layout.info.dtype, whole), box=box))
+    return layout._replace(info=TensorInfo(layout.info.dtype, whole), box=box)
+
+
+def _view_of_shard(shard: Shard) -> View:
+    address, layout, *rest = view_of(shard.tensor)
+    try:
+        whole = tuple(map(operator.index, shard.global_shape))
+        offsets = tuple(map(operator.index, shard.offsets))
+    except TypeError as error:
+        raise invalid(f"a Shard's global_shape and offsets are integers: {error}") from None
+    return View._make((address, _layout_of_shard(layout, whole, offsets), *rest))
 
 
 def _mesh_axes_in_order(placements: Sequence[Any], sizes: Ints) -> dict[int, list[int]]:
@@ -164,6 +166,31 @@ def views_of(tensors: Mapping[str, object]) -> list[View]:
     return views
 
 
+def _columns(values: list[Any], has_flags: bool) -> Iterator[Iterable[object]]:
+    """All that the views of these values depend on, with no Python code for each."""
+    kinds: list[Any] = list(map(type, values))
+    yield kinds
+    for kind in (distinct := dict.fromkeys(kinds)):
+        own = values if len(distinct) == 1 else [each for each in values if type(each) is kind]
+
+        def field(name: str, own: list[Any] = own) -> Iterator[Any]:
+            return map(operator.attrgetter(name), own)
+
+        viewer = _viewer(kind)
+        if viewer is _view_of_array:
+            yield from (map(id, own), *map(field, ("shape", "strides", "dtype", "flags.num")))
+        elif viewer is _view_of_tensor:
+            yield from map(field, ("shape", "dtype"))
+            yield from (map(kind.data_ptr, own), map(kind.stride, own))
+            yield from (map(kind.is_conj, own), map(kind.is_neg, own)) if has_flags else ()
+        elif viewer is _view_of_shard:
+            yield from (map(tuple, field("global_shape")), map(tuple, field("offsets")))
+            yield from _columns(list(field("tensor")), has_flags)
+        else:
+            yield from (map(id, field("device_mesh")), field("placements"), field("shape"))
+            yield from _columns(list(field("_local_tensor")), has_flags)
+
+
 class Snapshot:
     """Tells whether a mapping still has the same views, far sooner than `views_of` could."""
 
@@ -171,26 +198,21 @@ class Snapshot:
         self._names, self._views = list(tensors), views
         # They are held so that no id is reused.
         self._values = list(tensors.values())
-        self._kinds = set(map(type, self._values))
-        self._columns = [(get, list(map(get, self._values))) for get in self._getters()]
-
-    def _getters(self) -> Iterable[Callable[[Any], object]]:
-        viewers = set(map(_viewer, self._kinds))
-        if viewers == {_view_of_array}:
-            return id, *map(operator.attrgetter, ("shape", "strides", "dtype", "flags.num"))
-        if viewers == {_view_of_tensor}:
-            tensor = _class("torch", "Tensor")
-            return tensor.data_ptr, tensor.stride, *map(operator.attrgetter, ("shape", "dtype"))
-        return ()
+        # Only a complex tensor, or its imaginary part, can be a conjugated or negated view.
+        self._has_flags = any(
+            "complex" in layout.info.dtype or layout.item_bytes not in layout.strides
+            for layout in {view.layout for view in views}
+        )
+        self._columns = list(map(list, _columns(self._values, self._has_flags)))
 
     def matches(self, tensors: Mapping[str, object]) -> bool:
         if len(tensors) != len(self._names) or list(tensors) != self._names:
             return False
-        values = list(tensors.values())
-        if (
-            self._columns
-            and set(map(type, values)) == self._kinds
-            and all(all(map(operator.eq, map(get, values), old)) for get, old in self._columns)
-        ):
-            return True
+        # `views_of` names the tensor that is at fault.
+        with contextlib.suppress(TypeError, RuntimeError):
+            columns = zip(
+                _columns(list(tensors.values()), self._has_flags), self._columns, strict=True
+            )
+            if all(all(map(operator.eq, new, old)) for new, old in columns):
+                return True
         return all(a[:4] == b[:4] for a, b in zip(views_of(tensors), self._views, strict=True))

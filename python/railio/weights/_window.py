@@ -56,6 +56,11 @@ class _Follower:
             self._asked_at = now
         return self._available, pause
 
+    def wait(self, seconds: float) -> None:
+        """An engine with no workers moves only while something of it is waited for."""
+        with contextlib.suppress(TimeoutError):
+            self._polls[0].wait(seconds) if self._polls else time.sleep(seconds)
+
 
 class Window:
     def __init__(
@@ -87,7 +92,8 @@ class Window:
             for self.source, read in reads:
                 in_flight[-1].append((self.source, read(self._tokens[self.source])))
         if not in_flight:
-            time.sleep(pause)
+            assert follower is not None
+            follower.wait(pause)
             return False
         while in_flight[0]:
             self.source, transfer = in_flight[0][0]

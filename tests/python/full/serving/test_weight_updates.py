@@ -51,10 +51,13 @@ def test_a_published_tensor_cannot_lose_its_memory(engines, count):
     tensors = {str(number): torch.ones(3) for number in range(count)}
     with weights.publish(engines[0], tensors), pytest.raises(RuntimeError, match="resiz"):
         tensors["0"].untyped_storage().resize_(0)
+    z = torch.ones(3, dtype=torch.cfloat)
+    with weights.publish(engines[0], {"bad": z}) as kept:
+        assert not kept.closed
     for bad in (
         torch.ones(3, device="meta"),
         torch.ones(3).to_sparse(),
-        torch.ones(3).cfloat().conj(),
+        z.conj(),
     ):
         with pytest.raises(railio.Error, match="tensor 'bad'"):
             weights.publish(engines[0], {"bad": bad})
@@ -167,17 +170,27 @@ def test_a_running_server_takes_new_weights(tmp_path, monkeypatch):
         client = clients.HTTPVLLMWeightSyncClient(f"http://127.0.0.1:{server.port}")
         sent, update = [], client.update_weights
         client.update_weights = lambda info: sent.append(info) or update(info)
-        source, info = base.ModuleSource(model), RailioTrainerInitInfo(100 << 20, rank=0)
+        source, info = (
+            base.ModuleSource(model),
+            RailioTrainerInitInfo(100 << 20, rank=0, keep_registered=True),
+        )
         start = factory.WeightTransferTrainerFactory.trainer_init
         with pytest.raises(ValueError, match="RAILIO_SECRET"):
             start(info, client=client, source=source)
         monkeypatch.setenv("RAILIO_SECRET", SECRET)
         trainer = start(info, client=client, source=source)
+        # An update that ends within a fused layer must leave nothing behind for the next.
+        client.start_weight_update()
+        with railio.IOEngine("broken") as engine:
+            parts = {"model.layers.0.self_attn.q_proj.weight": torch.ones(576, 576)}
+            parts["model.no_such.weight"] = torch.ones(1)
+            with weights.publish(engine, parts) as broken, pytest.raises(OSError, match="500"):
+                update({"tickets": [broken.ticket]})
         norm = model.model.norm.weight.data
-        for is_trained in False, True:
-            norm.neg_()
+        for is_trained in True, False, True:
             trainer.send_weights()
             assert ([server.tokens(body) for body in bodies] == expected) == is_trained
+            norm.neg_()
         trainer.shutdown()
         # After the address comes the incarnation, and no key.
         assert sent[0]["tickets"][0].split("://")[1].count("/") == 1 and SECRET not in str(sent)
