@@ -14,9 +14,25 @@ add_project_arguments(cpp.get_supported_arguments('-fno-semantic-interposition')
 # Unity units include by absolute path. With that in __FILE__, no other checkout could use ccache's copy.
 add_project_arguments('-fmacro-prefix-map=@0@/='.format(meson.project_source_root()), language: 'cpp')
 
+# All are looked for first, so that one message can say how to get them.
+missing = []
+foreach name : ['fmt', 'spdlog', 'libcrypto', 'hwloc', 'pugixml', 'liburing']
+  missing += dependency(name, required: false).found() ? [] : [name]
+endforeach
 # Header-only, and packaged without pkg-config files.
-cpp.has_header('tl/expected.hpp', required: true)
-cpp.has_header('msgpack.hpp', args: '-DMSGPACK_NO_BOOST', required: true)
+cli_headers = get_option('cli').enabled() ? ['CLI/CLI.hpp', 'nlohmann/json.hpp'] : []
+foreach name : ['tl/expected.hpp', 'msgpack.hpp'] + cli_headers
+  missing += cpp.has_header(name, args: '-DMSGPACK_NO_BOOST') ? [] : [name]
+endforeach
+if missing.length() > 0
+  packages = run_command('bash', '-c', 'source scripts/packages.sh && echo "${build_packages[*]}"', check: true)
+  error(
+    'These are missing: @0@. On Debian and Ubuntu, this installs all that railio needs:\n  sudo apt-get install python3-dev @1@'.format(
+      ', '.join(missing),
+      packages.stdout().strip(),
+    ),
+  )
+endif
 
 # A wheel shares its process with frameworks that bring their own fmt, spdlog and OpenSSL. So it
 # has copies of them inside, which it does not export.

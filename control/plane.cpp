@@ -250,7 +250,9 @@ bool Plane::serve(ConnectionId id, TimePoint now, Observer& observer) {
 bool Plane::is_dialling_with(const Hello& hello) const {
   return std::ranges::any_of(connections_, [&](const auto& entry) {
     const Connection& own = entry.second;
-    return own.dial && own.handshake && own.handshake->hello().nonce == hello.nonce;
+    // Any peer that it dials sees the nonce, so the dial must be one that this engine could answer.
+    return own.dial && own.handshake && own.handshake->hello().nonce == hello.nonce &&
+           own.dial->incarnation == hello.incarnation;
   });
 }
 

@@ -16,6 +16,28 @@ as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
+# On a terminal, it asks once before the first use of sudo.
+ask_to_install() {
+  [[ $EUID != 0 && -t 0 && ! ${may_use_sudo:-} ]] || return 0
+  local answer
+  read -rp "These packages are missing: $*"$'\n'"Install them, and any later ones, with sudo? [y/N] " answer
+  [[ $answer == [yY]* ]] || { echo "Install them with: sudo apt-get install $*" >&2 && exit 1; }
+  may_use_sudo=yes
+}
+
+# A command sets $no_install for its option --no-install. What is missing is then collected, and
+# listed before the first build.
+missing_commands=()
+stop_if_missing() {
+  ((${#missing_commands[@]})) || return 0
+  printf '%s\n' "Something is missing. These commands install it:" "${missing_commands[@]}" >&2
+  exit 1
+}
+note_missing() {
+  missing_commands+=("  $*")
+  [[ ! ${has_built:-} ]] || stop_if_missing
+}
+
 # Commands may run side by side, and apt fails where it could wait.
 apt_get() {
   as_root flock /var/lib/apt env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
@@ -38,6 +60,11 @@ need_packages() {
       missing+=("$package")
   done
   ((${#missing[@]})) || return 0
+  if [[ ${no_install:-} ]]; then
+    note_missing "sudo apt-get install ${missing[*]}"
+    return
+  fi
+  ask_to_install "${missing[@]}"
   echo "Installing: ${missing[*]}" >&2
   update_package_lists
   apt_get install -y --no-install-recommends "${missing[@]}" >/dev/null
@@ -49,6 +76,11 @@ need_python_packages() {
   need_packages python3-venv python3-dev
   python_bin=${XDG_CACHE_HOME:-$HOME/.cache}/railio/$1/bin
   shift
+  if [[ ${no_install:-} ]]; then
+    "$python_bin/pip" install --quiet --dry-run --no-index "$@" &>/dev/null ||
+      note_missing "python3 -m venv ${python_bin%/bin} && $python_bin/pip install ${*@Q}"
+    return
+  fi
   [[ -x $python_bin/pip ]] || /usr/bin/python3 -m venv "${python_bin%/bin}"
   "$python_bin/pip" install --quiet "$@" >&2
 }
@@ -136,6 +168,8 @@ use_ccache() {
 # build DIRECTORY [MESON_OPTION...] [-- TARGET...]. All output goes to standard error.
 build() {
   local directory=$1 options=()
+  stop_if_missing
+  has_built=yes
   shift
   while (($#)) && [[ $1 != -- ]]; do
     options+=("$1")

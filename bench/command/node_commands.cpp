@@ -1,4 +1,5 @@
 // railio topo and railio doctor.
+#include <iostream>
 #include <memory>
 
 #include "benchmark/target.h"
@@ -49,7 +50,9 @@ Runner declare_doctor(CLI::App& command) {
   const auto a = declare_common(command);
   auto* listen = command.add_flag("--listen", a->listen, "Be the peer: print an endpoint and wait");
   command
-      .add_option("--connect", a->connect, "Also probe every pair of rails with a running engine")
+      .add_option("--connect", a->connect,
+                  "Also probe every pair of rails with a running engine; - reads its endpoint from "
+                  "standard input")
       ->type_name("ENDPOINT")
       ->check(not_empty)
       ->excludes(listen);
@@ -66,6 +69,8 @@ Runner declare_doctor(CLI::App& command) {
       serve("doctor", a->settings, a->json, a->until_input_ends);
       return 0;
     }
+    if (a->connect == "-" && !(std::cin >> a->connect))
+      throw UsageError("--connect - found no endpoint on standard input");
     const Diagnosis diagnosis = diagnose(options, a->connect);
     fmt::print("{}", a->json ? json_report(diagnosis) : text_report(diagnosis));
     return diagnosis.count(Health::broken) == 0 ? 0 : 1;

@@ -46,8 +46,13 @@ Status extend(const FileFd& file, std::uint64_t from, std::uint64_t to) {
 Status sync_name(const std::filesystem::path& path) {
   std::error_code ignored;
   const Result<FileFd> folder = open_path(canonical(path, ignored).parent_path(), O_DIRECTORY);
-  // A file with no name, or in a folder that cannot be read, has none that could be synced.
-  return !folder || fsync(folder->get()) == 0 || errno == EINVAL ? Status() : failure_of_call();
+  // A file may have no name, or lie in a folder that cannot be read.
+  if (!folder) {
+    const ErrorCode code = folder.error().code;
+    return code == ErrorCode::not_found || code == ErrorCode::denied ? Status()
+                                                                     : fail(folder.error());
+  }
+  return fsync(folder->get()) == 0 || errno == EINVAL ? Status() : failure_of_call();
 }
 
 Status open_direct(const std::filesystem::path& path, const struct stat& status, OpenFile& file) {

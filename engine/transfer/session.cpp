@@ -41,8 +41,9 @@ Status SessionState::start(SessionTable& table, std::vector<RegionPair> region_p
   TransferRegistry& registry = table.transfers_.registry;
   RAILIO_TRY(registry.runtime.check_open());
   RAILIO_TRY(to_status(table.transfers_.peer.ended()));
-  const auto class_of = [](const auto& region) {
-    return region.kind.code() * 2U + (region.is_shared ? 1U : 0U);
+  // A chunk counts against one disk's depth, so it never spans two.
+  const auto class_of = [](const auto& region, unsigned disk) {
+    return disk != 0 ? 512 + disk : region.kind.code() * 2U + (region.is_shared ? 1U : 0U);
   };
   for (const auto& [local, remote] : region_pairs) {
     if (local->is_closing()) return fail(local->closed_error());
@@ -51,12 +52,11 @@ Status SessionState::start(SessionTable& table, std::vector<RegionPair> region_p
     may_read_all &= local->memory.writable;
     any_needs_lease |= remote->needs_lease();
     has_files |= local->kind.is_file() || remote->kind.is_file();
-    if (disks == 0)
-      disks =
-          static_cast<std::uint16_t>((local->file ? local->file->disk << 8U : 0) | remote->disk);
+    const unsigned local_disk = local->file ? local->file->disk : 0;
+    if (disks == 0) disks = static_cast<std::uint16_t>(local_disk << 8U | remote->disk);
     bounds.push_back({{local->memory.size, remote->size},
                       {local->name, remote->name},
-                      class_of(*local) << 16U | class_of(*remote),
+                      class_of(*local, local_disk) << 16U | class_of(*remote, remote->disk),
                       {local->address(), remote->address}});
   }
   const SessionPtr self = shared_from_this();

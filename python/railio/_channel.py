@@ -76,7 +76,8 @@ def _count(value: object, what: str, least: int) -> int:
 class Reservation:
     """Room in the ring for the next message, to be filled in place. Other sends wait for it.
 
-    A `with` block commits it at its end, and drops it at an exception. Dropping it sends nothing.
+    A `with` block commits it at its end, and lets go of it at an exception. Once neither it nor a
+    view of its data is held, it has sent nothing. A commit that is refused may be tried again.
     """
 
     __slots__ = ("_room",)
@@ -104,11 +105,9 @@ class Reservation:
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        try:
-            if kind is None and self._room is not None:
-                self.commit()
-        finally:
-            self._room = None
+        if kind is None and self._room is not None:
+            self.commit()
+        self._room = None
 
 
 class Channel:

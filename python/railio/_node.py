@@ -11,9 +11,10 @@ from typing import Any
 from . import _native
 from ._arguments import option_text
 from ._errors import invalid
+from ._how import text
 
 
-def _report(arguments: list[str], options: dict[str, object]) -> dict[str, Any]:
+def _report(arguments: list[str], options: dict[str, object], given: str = "") -> dict[str, Any]:
     # Imported late, since they take longer to import than all of railio.
     import json
     import subprocess
@@ -27,7 +28,9 @@ def _report(arguments: list[str], options: dict[str, object]) -> dict[str, Any]:
         if value is not None
     }
     command = [os.path.join(os.path.dirname(__file__), "bin", "railio"), *arguments, "--json"]
-    run = subprocess.run(command, env=os.environ | variables, capture_output=True, check=False)
+    run = subprocess.run(
+        command, input=given.encode(), env=os.environ | variables, capture_output=True, check=False
+    )
     if not run.stdout:
         raise invalid(run.stderr.decode(errors="replace").strip())
     report: dict[str, Any] = json.loads(run.stdout)
@@ -44,4 +47,6 @@ def doctor(connect: str | None = None, **options: object) -> dict[str, Any]:
 
     docs/doctor.md has its JSON. `options` are those of `IOEngine`.
     """
-    return _report(["doctor", *([] if connect is None else [f"--connect={connect}"])], options)
+    if connect is None:
+        return _report(["doctor"], options)
+    return _report(["doctor", "--connect=-"], options, text(connect, "an endpoint"))

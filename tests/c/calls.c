@@ -132,11 +132,14 @@ static void transfers(void) {
 
   local.indices = (railio_list){from, 2};
   other.indices = (railio_list){to, 2};
-  local.stride = other.stride = PAGE;
+  other.stride = PAGE;
   other.offset = 5;
   other.row_strides = (railio_list){apart, 1};
   shape.size = 8;
   shape.rows = (railio_list){rows, 1};
+  REFUSED("local has no stride",
+          railio_write_pages(session, &local, &other, &shape, NULL, NULL, &work, &error));
+  local.stride = PAGE;
   OK(railio_write_pages(session, &local, &other, &shape, &no_pair, NULL, &work, &error));
   OK(finish());
   CHECK(theirs[7 * PAGE + 5] == 0);
@@ -207,7 +210,7 @@ static void leases(void) {
   scope.pages = &pages;
   options.scopes = scopes;
   options.ttl = RAILIO_FOREVER;
-  enum { SOUND, OUTSIDE, BAD_ARGUMENT, TAKEN_BACK };
+  enum { SOUND, OUTSIDE, BAD_ARGUMENT, LATER_FIELD, TAKEN_BACK };
   for (int ending = SOUND; ending <= TAKEN_BACK; ++ending) {
     railio_how how = RAILIO_INIT(railio_how);
     railio_lease* lease;
@@ -229,6 +232,10 @@ static void leases(void) {
     if (ending == BAD_ARGUMENT) {
       REFUSED("shape is null",
               railio_write_pages(session, &pages, &pages, NULL, NULL, &how, &work, &error));
+    } else if (ending == LATER_FIELD) {
+      railio_how newer[2] = {how, how};
+      newer[0].struct_size = sizeof newer;
+      FAILS(RAILIO_UNSUPPORTED, "lacks", railio_write(session, 0, 0, 1, newer, &work, &error));
     } else {
       OK(railio_write(session, PAGE, ending == OUTSIDE ? 10 * PAGE : 9 * PAGE, 1, &how, &work,
                       &error));
@@ -291,6 +298,7 @@ static void channels(void) {
   OK(railio_channel_describe(far, &info, &error));
   CHECK(info.ring_bytes == 8192 && strcmp(info.peer_name, "user") == 0);
 
+  REFUSED("RAILIO_FOREVER", railio_channel_recv(far, -1, &message, &data, &error));
   FAILS(RAILIO_TIMEOUT, "", railio_channel_recv(far, 0, &message, &data, &error));
   OK(railio_channel_send_fileno(near, &fd, &error));
   CHECK(is_readable(fd, PATIENCE));
@@ -318,7 +326,7 @@ static void channels(void) {
 static void wrong_arguments(void) {
   const char* const options[] = {"workers", "wrkers=1", NULL};
   const railio_bytes none = {NULL, 3};
-  const railio_after after = {NULL, 9, -1};
+  const railio_after after = {NULL, 9, 0, 0};
   const uint64_t zero = 0;
   struct {
     railio_how how;

@@ -24,11 +24,14 @@ def facts(header, library):
     for name, value in re.findall(r"(RAILIO_\w+) =? ?(\d\w*|HUGE_VAL)", text):
         yield f"{name} = {value}"
     yield from re.findall(r"typedef \w+ \(\*.*?\);", text)
+    dynamic = subprocess.check_output(["readelf", "--dynamic", library], text=True)
+    yield from re.findall(r"soname: \S+", dynamic)
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     versions = dict(re.findall(r" T (\w+)@@(\w+)", symbols))
     with tempfile.NamedTemporaryFile("r") as listing:
         command = ["gcc", "-std=c99", "-xc", "-fsyntax-only", "-aux-info", listing.name, header]
-        subprocess.run(command, check=True)
+        # An older library would take padding at a structure's end for a field that is set.
+        subprocess.run([*command, "-Wpadded", "-Werror"], check=True)
         for prototype, name in re.findall(r"extern ([^(]*?(railio_\w+) .*);", listing.read()):
             yield f"{versions.pop(name, 'not exported')}: {prototype}"
     yield from (f"{name} is exported and not declared" for name in versions)

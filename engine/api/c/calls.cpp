@@ -1,6 +1,7 @@
 #include "engine/api/c/calls.h"
 
 #include <cstdlib>
+#include <utility>
 
 namespace railio::c {
 namespace {
@@ -67,12 +68,15 @@ std::optional<After> after_of(const railio_after* after) {
   if (after == nullptr) return std::nullopt;
   if (after->kind != RAILIO_AFTER_EVENT && after->kind != RAILIO_AFTER_STREAM)
     refuse("after's kind", "is not a RAILIO_AFTER_ value");
+  if (!std::in_range<int>(after->device)) refuse("after's device", "is out of range");
   const auto make = after->kind == RAILIO_AFTER_EVENT ? After::event : After::stream;
-  return make(after->handle, after->device == -1 ? std::nullopt : std::optional(after->device));
+  return make(after->handle, after->has_device != 0 ? std::optional(static_cast<int>(after->device))
+                                                    : std::nullopt);
 }
 
 Pages pages_of(const railio_pages* pages, const char* name) {
   const railio_pages own = read_struct(&required(pages, name), name);
+  if (own.stride == 0 && own.strides.count == 0) refuse(name, "has no stride");
   return {array(own.indices.values, own.indices.count, "indices"),
           list_or(own.strides, own.stride, "strides"), list_or(own.offsets, own.offset, "offsets"),
           array(own.row_strides.values, own.row_strides.count, "row_strides")};

@@ -157,14 +157,21 @@ int32_t give_fd(int* fd, railio_error* error, Get&& get) noexcept {
   });
 }
 
+inline Seconds wait_of(double timeout) {
+  if (!(timeout >= 0)) refuse("timeout", "is negative or not a number; no limit is RAILIO_FOREVER");
+  return Seconds(timeout);
+}
+
 /// The engine ends the lease of a call that it refuses. So must this layer, or the lease's owner
 /// could take a request with a missing piece for complete.
 template <class GetPeer, class Submit>
 auto failing_lease_if_refused(GetPeer&& get_peer, const char* token, Submit&& submit) {
   try {
     return submit();
-  } catch (const Failure& failure) {
-    if (token != nullptr) std::ignore = get_peer().notify({}, token, failure.error());
+  } catch (...) {
+    railio_error why;
+    const auto code = static_cast<ErrorCode>(report_exception(&why));
+    if (token != nullptr) std::ignore = get_peer().notify({}, token, Error{code, why.message});
     throw;
   }
 }
@@ -181,12 +188,24 @@ std::size_t checked_size(std::size_t stated, std::size_t least, const char* name
 /// A newer program may run on this library, unless it sets a field that this one lacks.
 void check_unknown_fields(ByteView fields, const char* name);
 
-/// When a structure grows, its `least` stays the size that it had in the first release.
+// The size that each structure had in its first release, which is the least that is accepted.
+constexpr std::size_t first_size(const railio_region_options*) { return 56; }
+constexpr std::size_t first_size(const railio_region_info*) { return 64; }
+constexpr std::size_t first_size(const railio_peer_info*) { return 32; }
+constexpr std::size_t first_size(const railio_how*) { return 64; }
+constexpr std::size_t first_size(const railio_pages*) { return 88; }
+constexpr std::size_t first_size(const railio_page_shape*) { return 48; }
+constexpr std::size_t first_size(const railio_event*) { return 64; }
+constexpr std::size_t first_size(const railio_scope*) { return 40; }
+constexpr std::size_t first_size(const railio_lease_options*) { return 72; }
+constexpr std::size_t first_size(const railio_channel_options*) { return 40; }
+constexpr std::size_t first_size(const railio_channel_info*) { return 48; }
+
 template <class T>
-T read_struct(const T* given, const char* name, std::size_t least = sizeof(T)) {
+T read_struct(const T* given, const char* name) {
   T own{};
   if (given == nullptr) return own;
-  const std::size_t size = checked_size(given->struct_size, least, name);
+  const std::size_t size = checked_size(given->struct_size, first_size(given), name);
   std::memcpy(&own, given, std::min(size, sizeof own));
   if (size > sizeof own)
     check_unknown_fields({reinterpret_cast<const std::byte*>(given + 1), size - sizeof own}, name);
@@ -194,8 +213,8 @@ T read_struct(const T* given, const char* name, std::size_t least = sizeof(T)) {
 }
 
 template <class T>
-void write_struct(T* out, T value, const char* name, std::size_t least = sizeof(T)) {
-  value.struct_size = checked_size(required(out, name).struct_size, least, name);
+void write_struct(T* out, T value, const char* name) {
+  value.struct_size = checked_size(required(out, name).struct_size, first_size(out), name);
   std::memset(out, 0, value.struct_size);
   std::memcpy(out, &value, std::min(value.struct_size, sizeof value));
 }

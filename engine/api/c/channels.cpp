@@ -31,7 +31,7 @@ int32_t railio_listener_accept(const railio_listener* listener, double timeout,
                                railio_channel** channel, railio_error* error) {
   return call(error, [=] {
     const auto box = boxing(channel, "channel");
-    return open(listener, "listener").accept(Seconds(timeout)).map(box);
+    return open(listener, "listener").accept(wait_of(timeout)).map(box);
   });
 }
 
@@ -69,7 +69,7 @@ int32_t railio_channel_describe(const railio_channel* channel, railio_channel_in
 int32_t railio_channel_send(const railio_channel* channel, railio_bytes data, double timeout,
                             railio_error* error) {
   return call(error, [=] {
-    return open(channel, "channel").send(bytes_of(data, "data"), Seconds(timeout));
+    return open(channel, "channel").send(bytes_of(data, "data"), wait_of(timeout));
   });
 }
 
@@ -80,7 +80,7 @@ int32_t railio_channel_send_batch(const railio_channel* channel, const railio_by
     std::vector<ByteView> views;
     for (const railio_bytes message : array(messages, count, "messages"))
       views.push_back(bytes_of(message, "a message"));
-    return open(channel, "channel").send_batch(views, Seconds(timeout)).map(give);
+    return open(channel, "channel").send_batch(views, wait_of(timeout)).map(give);
   });
 }
 
@@ -89,7 +89,7 @@ int32_t railio_channel_recv(const railio_channel* channel, double timeout, raili
   return call(error, [=] {
     const auto box = boxing(message, "message");
     railio_bytes& out = result(data, "data");
-    return open(channel, "channel").recv(Seconds(timeout)).map([&](std::optional<Message> taken) {
+    return open(channel, "channel").recv(wait_of(timeout)).map([&](std::optional<Message> taken) {
       if (!taken) return;
       const ByteView bytes = taken->data();
       box(std::move(*taken));
@@ -102,7 +102,7 @@ int32_t railio_channel_write(const railio_channel* channel, railio_bytes data, d
                              size_t* written, railio_error* error) {
   return call(error, [=] {
     const auto give = counting(written, "written");
-    return open(channel, "channel").write(bytes_of(data, "data"), Seconds(timeout)).map(give);
+    return open(channel, "channel").write(bytes_of(data, "data"), wait_of(timeout)).map(give);
   });
 }
 
@@ -111,7 +111,7 @@ int32_t railio_channel_read(const railio_channel* channel, void* buffer, size_t 
   return call(error, [=] {
     const auto give = counting(got, "got");
     const std::span room = array(static_cast<std::byte*>(buffer), size, "buffer");
-    return open(channel, "channel").read(room, Seconds(timeout)).map(give);
+    return open(channel, "channel").read(room, wait_of(timeout)).map(give);
   });
 }
 

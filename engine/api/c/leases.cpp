@@ -59,9 +59,13 @@ int32_t railio_poll(const railio_engine* engine, double timeout, railio_events**
   return call(error, [=]() -> Status {
     const auto box = boxing_events(events, count);
     const IOEngine& own = open(engine, "engine");
-    std::vector<Event> taken = own.poll(Seconds(timeout));
-    if (taken.empty() && own.closed())
-      return tl::unexpected(Error{ErrorCode::closed, "the engine is closed"});
+    std::vector<Event> taken = own.poll(wait_of(timeout));
+    if (taken.empty() && own.closed() && timeout > 0) {
+      // Its close may only have begun, with transfers still to end.
+      own.close();
+      if ((taken = own.poll()).empty())
+        return tl::unexpected(Error{ErrorCode::closed, "the engine is closed"});
+    }
     return box(std::move(taken)), Status();
   });
 }
@@ -112,7 +116,7 @@ int32_t railio_lease_wait(const railio_lease* lease, double timeout, railio_even
   return call(error, [=] {
     const auto box = boxing_events(notifications, count);
     return open(lease, "lease")
-        .wait(Seconds(timeout))
+        .wait(wait_of(timeout))
         .map([&](const std::vector<Notification>& notes) {
           box({notes.begin(), notes.end()});
         });

@@ -26,9 +26,11 @@ int32_t submit(const railio_session* session, const railio_how* how, railio_work
                railio_error* error, Submit&& body) {
   return start_work(work, error, [&] {
     const Session& own = open(session, "session");
-    const railio_how terms = read_struct(how, "how");
-    return failing_lease_if_refused([&] { return own.peer(); }, terms.lease,
-                                    [&] { return body(own, how_of(terms)); });
+    // The lease is found even if the structure is refused for a later field.
+    return failing_lease_if_refused(
+        [&] { return own.peer(); },
+        how != nullptr && how->struct_size >= first_size(how) ? how->lease : nullptr,
+        [&] { return body(own, how_of(read_struct(how, "how"))); });
   });
 }
 

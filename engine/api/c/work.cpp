@@ -22,7 +22,7 @@ template <class Opaque>
 int32_t take_result(const railio_work* work, double timeout, Opaque** out, railio_error* error) {
   return call(error, [&] {
     const auto box = boxing(out, "the place for the result");
-    return work_of_kind<Pending<typename Box<Opaque>::Value>>(work).wait(Seconds(timeout)).map(box);
+    return work_of_kind<Pending<typename Box<Opaque>::Value>>(work).wait(wait_of(timeout)).map(box);
   });
 }
 
@@ -69,7 +69,7 @@ int32_t railio_set_log_sink(railio_log_sink sink, void* context, railio_error* e
 }
 
 int32_t railio_work_wait(const railio_work* work, double timeout, railio_error* error) {
-  return call(error, [=] { return open(work, "work").completion().wait(Seconds(timeout)); });
+  return call(error, [=] { return open(work, "work").completion().wait(wait_of(timeout)); });
 }
 
 int32_t railio_work_fileno(const railio_work* work, int* fd, railio_error* error) {
@@ -120,6 +120,6 @@ int32_t railio_work_old_value(const railio_work* work, double timeout, uint64_t*
                               railio_error* error) {
   return call(error, [=] {
     uint64_t& out = result(value, "value");
-    return work_of_kind<Atomic>(work).wait(Seconds(timeout)).map([&](uint64_t old) { out = old; });
+    return work_of_kind<Atomic>(work).wait(wait_of(timeout)).map([&](uint64_t old) { out = old; });
   });
 }

@@ -7,7 +7,7 @@
  * - A structure that starts with `struct_size` may grow. Start from RAILIO_INIT: 0 stands for the
  *   default of every field. A null pointer to options stands for all their defaults.
  * - Everything is captured at the call, and any call is safe from any thread.
- * - Times are seconds. A timeout of 0 never waits.
+ * - Times are seconds. A timeout of 0 never waits, and a negative one is an error.
  */
 #ifndef RAILIO_C_H
 #define RAILIO_C_H
@@ -220,8 +220,9 @@ typedef struct railio_after {
   /* A HIP or CUDA event or stream. */
   void* handle;
   uint32_t kind;
-  /* The GPU's number, or -1. */
-  int32_t device;
+  /* Unless this is 0, `device` is the GPU's number. */
+  uint32_t has_device;
+  int64_t device;
 } railio_after;
 
 enum { RAILIO_PRIORITY_HIGH = 1, RAILIO_PRIORITY_LOW = 2 };
@@ -245,6 +246,7 @@ typedef struct railio_how {
 typedef struct railio_pages {
   size_t struct_size;
   railio_list indices;
+  /* It has no default. For a stride of 0, use `strides`. */
   uint64_t stride;
   uint64_t offset;
   /* One value for each pair of the session, in place of those two. */
@@ -320,7 +322,8 @@ typedef struct railio_event {
   uint64_t tag;
 } railio_event;
 
-/* Takes the waiting events, which may be none. It waits up to `timeout` for the first. */
+/* Takes the waiting events, which may be none. It waits up to `timeout` for the first. If
+ * it may wait, it gives RAILIO_CLOSED once the engine has closed and no event is left. */
 int32_t railio_poll(const railio_engine* engine, double timeout, railio_events** events,
                     size_t* count, railio_error* error);
 int32_t railio_events_get(const railio_events* events, size_t index, railio_event* event,
@@ -414,7 +417,7 @@ int32_t railio_channel_send_batch(const railio_channel* channel, const railio_by
  * peer's messages, `message` is null. */
 int32_t railio_channel_recv(const railio_channel* channel, double timeout, railio_message** message,
                             railio_bytes* data, railio_error* error);
-/* The channel as a stream of bytes. A read of 0 bytes is the end. */
+/* The channel as a stream of bytes. Unless `size` is 0, a read of 0 bytes is the end. */
 int32_t railio_channel_write(const railio_channel* channel, railio_bytes data, double timeout,
                              size_t* written, railio_error* error);
 int32_t railio_channel_read(const railio_channel* channel, void* buffer, size_t size,
