@@ -262,7 +262,8 @@ not_for_tsan += ['conformance with allocated memory', 'real processes with alloc
 not_for_tsan += ['RDMA on simulated NICs', 'conformance with files on tcp']
 # These add least for their time, so they are left to `tests/run full`.
 slow = ['conformance on simulated irdma', 'conformance on simulated infiniband']
-slow += ['conformance when packed, simulated minimal']
+slow += ['conformance when packed, simulated minimal', 'conformance with files on shm']
+slow += 'conformance with files on simulated mlx5'
 foreach name, arguments : runs
   suites = ['portable']
   suites += name in repeats ? ['repeat'] : []

@@ -7,7 +7,7 @@
 namespace railio::test {
 namespace {
 
-constexpr std::size_t mib = 1 << 20;
+constexpr std::size_t mebibyte = 1 << 20;
 
 /// A session from a buffer to a peer's file.
 struct ToFile {
@@ -17,7 +17,7 @@ struct ToFile {
                                        must(initiator.attach(file.descriptor()))))) {}
 
   Bed bed{"rdma"};
-  Buffer memory = bed.buffer(4 * mib);
+  Buffer memory = bed.buffer(4 * mebibyte);
   IOEngine initiator = bed.engine(Bed::Role::initiator);
   IOEngine target = bed.engine(Bed::Role::target);
   Region file;
@@ -45,12 +45,12 @@ TEST_CASE("a full file system fails a write alone, and keeps durable ones", "[vm
     CHECK_SAME(start_of("/mnt/b/new", 100'000), ByteView(to.memory.read()).first(100'000));
     CHECK_ERROR(
         exhausted, "its file system has",
-        to.target.register_file("/mnt/a/large", {.access = Access::write, .size = 9 * mib}));
+        to.target.register_file("/mnt/a/large", {.access = Access::write, .size = 9 * mebibyte}));
   }
   const ToFile to("/mnt/a/sparse", {.name = "kv", .access = Access::write});
   REQUIRE_OK(finish(to.session.write(0, 0, 8192)));
   CHECK_ERROR(exhausted, "cannot write file 'kv': No space left on device",
-              finish(to.session.write(0, mib, 4 * mib)));
+              finish(to.session.write(0, mebibyte, 4 * mebibyte)));
   CHECK_OK(finish(to.session.read(0, 0, 8192)));
 }
 
@@ -62,11 +62,11 @@ TEST_CASE("a block device has durable bytes at once, and its failures are errors
       "losetup -d /dev/loop7; umount -l /mnt/a");
   const bool is_direct = GENERATE(true, false);
   const ToFile to("/dev/loop7", {.name = "nvme", .access = Access::write, .direct = is_direct});
-  CHECK(to.file.size() == 4 * mib);
+  CHECK(to.file.size() == 4 * mebibyte);
   REQUIRE_OK(finish(to.session.write(0, 0, 100'001, {.durable = true})));
   CHECK_SAME(start_of("/mnt/a/disk", 100'001), ByteView(to.memory.read()).first(100'001));
 
-  const Status beyond = finish(to.session.write(0, 0, 4 * mib, {.durable = true}));
+  const Status beyond = finish(to.session.write(0, 0, 4 * mebibyte, {.durable = true}));
   CHECK((has(describe(beyond), "file 'nvme': ") && !has(describe(beyond), "loop7")));
   CHECK_OK(finish(to.session.read(0, 0, 4096)));
 }

@@ -128,6 +128,7 @@ int32_t start_work(railio_work** out, railio_error* error, Start&& start) noexce
 template <class T>
 std::span<T> array(T* values, std::size_t count, const char* name) {
   if (values == nullptr && count > 0) refuse(name, "is null, and its count is not 0");
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): some arrays are of pointers
   if (count > PTRDIFF_MAX / sizeof(T)) refuse(name, "has a count that no array can have");
   return {values, count};
 }
@@ -153,7 +154,8 @@ template <class Get>
 int32_t give_fd(int* fd, railio_error* error, Get&& get) noexcept {
   return call(error, [&] {
     int& out = required(fd, "fd") = -1;
-    if ((out = get()) < 0) throw Failure({ErrorCode::closed, "it is closed"});
+    out = get();
+    if (out < 0) throw Failure({ErrorCode::closed, "it is closed"});
   });
 }
 

@@ -63,8 +63,8 @@ int32_t railio_poll(const railio_engine* engine, double timeout, railio_events**
     if (taken.empty() && own.closed() && timeout > 0) {
       // Its close may only have begun, with transfers still to end.
       own.close();
-      if ((taken = own.poll()).empty())
-        return tl::unexpected(Error{ErrorCode::closed, "the engine is closed"});
+      taken = own.poll();
+      if (taken.empty()) return tl::unexpected(Error{ErrorCode::closed, "the engine is closed"});
     }
     return box(std::move(taken)), Status();
   });
