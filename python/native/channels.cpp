@@ -22,18 +22,25 @@ void send(const Channel& channel, nb::handle data, Timeout timeout) {
                             [&](Seconds time) { return channel.send(message.bytes(), time); }));
 }
 
-std::size_t write_stream(const Channel& channel, nb::handle data, Timeout timeout) {
-  const BytesOf all(data, "the data");
-  ByteView rest = all.bytes();
+/// Calls `send_some` on what is left, until all has gone. Gives the count, unless that is none.
+template <class T, class SendSome>
+std::size_t send_all(std::span<const T> all, Timeout timeout, const SendSome& send_some) {
+  std::span<const T> rest = all;
   const Status status = wait_interruptibly(timeout, [&](Seconds time) {
-    return channel.write(rest, time).and_then([&](std::size_t sent) {
+    return send_some(rest, time).and_then([&](std::size_t sent) {
       rest = rest.subspan(sent);
       return timeout_unless(rest.empty(), "no credit");
     });
   });
-  const std::size_t sent = all.bytes().size() - rest.size();
+  const std::size_t sent = all.size() - rest.size();
   if (sent == 0) unwrap(status);
   return sent;
+}
+
+std::size_t write_stream(const Channel& channel, nb::handle data, Timeout timeout) {
+  const BytesOf all(data, "the data");
+  return send_all<std::byte>(all.bytes(), timeout,
+                             [&](auto rest, Seconds time) { return channel.write(rest, time); });
 }
 
 std::size_t read_stream(const Channel& channel, nb::handle into, Timeout timeout) {
@@ -51,15 +58,8 @@ std::size_t send_batch(const Channel& channel, const nb::list& messages, Timeout
   std::vector<ByteView> views;
   for (const nb::handle message : messages)
     views.push_back(held.emplace_back(message, "a message").bytes());
-  std::span<const ByteView> rest = views;
-  const Status status = wait_interruptibly(timeout, [&](Seconds time) {
-    return channel.send_batch(rest, time).and_then([&](std::size_t sent) {
-      rest = rest.subspan(sent);
-      return timeout_unless(rest.empty(), "no credit");
-    });
-  });
-  if (rest.size() == views.size()) unwrap(status);
-  return views.size() - rest.size();
+  return send_all<ByteView>(
+      views, timeout, [&](auto rest, Seconds time) { return channel.send_batch(rest, time); });
 }
 
 nb::list receive_batch(const Channel& channel, std::size_t most, Timeout timeout) {

@@ -76,8 +76,9 @@ def _count(value: object, what: str, least: int) -> int:
 class Reservation:
     """Room in the ring for the next message, to be filled in place. Other sends wait for it.
 
-    A `with` block commits it at its end, and lets go of it at an exception. Once neither it nor a
-    view of its data is held, it has sent nothing. A commit that is refused may be tried again.
+    A `with` block commits it at its end, and lets go of it at an exception. Without a commit it
+    sends nothing, and its room is freed once neither it nor a view of its data is held. A commit
+    that is refused may be tried again.
     """
 
     __slots__ = ("_room",)

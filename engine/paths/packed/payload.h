@@ -37,7 +37,6 @@ class Payload {
   bool is_asynchronous() const { return on_gpu() || on_disk(); }
   /// It lies in a mapped file.
   bool may_vanish() const { return pages_.may_vanish(); }
-  bool awaits_disk() const { return disk_job_ != nullptr; }
   /// As LaneDriver::stop_disk_work().
   bool stop_disk_work() { return !disk_job_ || disk_job_->stop(); }
   /// It has a buffer for a file, of which the engine has enough in use.

@@ -20,6 +20,7 @@ from .. import IOEngine, _native
 from . import _releases
 from ._cache import check_supported, groups_of, layout_of, name_of
 from ._metrics import Counters, Counts
+from ._options import with_host
 from ._scheduler import Scheduler, Tables
 from ._worker import Commands, Worker
 
@@ -197,9 +198,7 @@ class RailioConnector(base.KVConnectorBase_V1, base.SupportsHMA):
         buffers, layout = layout_of(config, self._kv_cache_config, kv_caches, rank)
         self._on_gpu = any(buffer.is_cuda for buffer in buffers.values())
 
-        options = dict(self._engine_options)
-        if "RAILIO_HOST" not in os.environ:
-            options.setdefault("host", os.environ.get("VLLM_HOST_IP") or None)
+        options = with_host(self._engine_options)
         if port := int(options.get("port") or 0):
             replica = config.parallel_config.data_parallel_index * stage.world_size
             options["port"] = port + (replica + stage.rank_in_group) * layout.ranks + rank

@@ -25,6 +25,7 @@ from vllm.model_executor.layers.vocab_parallel_embedding import (
 
 from .. import IOEngine, weights
 from . import _releases, register
+from ._options import with_host
 
 # A worker has two buffers of this size, or of that of the largest tensor.
 BUCKET_BYTES = 256 << 20
@@ -32,15 +33,12 @@ ALIGNMENT = 256
 
 
 def _start_engine(name: str, options: Mapping[str, Any]) -> IOEngine:
-    options = dict(options)
     if not (options.get("secret") or os.environ.get("RAILIO_SECRET")):
         raise ValueError(
             "railio's weight transfer needs a secret that the trainer and all servers share, since "
             "its tickets hold no key; set RAILIO_SECRET to a long random text"
         )
-    if "RAILIO_HOST" not in os.environ:
-        options.setdefault("host", os.environ.get("VLLM_HOST_IP") or None)
-    return IOEngine(name, **options)
+    return IOEngine(name, **with_host(options))
 
 
 @dataclass

@@ -60,15 +60,16 @@ class Upstream:
         _sources[key] = self.source
         self._engine, self._wait = engine, wait
         self._records = bytearray(RECORDS_IN_A_READ * RECORD_BYTES)
-        self._sessions: list[Session] = []
+        self._opened: Session | None = None
 
     @property
     def _session(self) -> Session:
         # Not a cached_property, which before Python 3.12 would have all loads share one lock.
-        if not self._sessions:
+        if self._opened is None:
             local = self._engine.register(self._records, access="local")
-            self._sessions.append(self._wait(self._engine.session(local, self._board, wait=False)))
-        return self._sessions[0]
+            session: Session = self._wait(self._engine.session(local, self._board, wait=False))
+            self._opened = session
+        return self._opened
 
     def ask_status(self) -> Transfer:
         """Its result is the status word, which a plain read could tear."""

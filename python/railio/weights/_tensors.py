@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import Error, ErrorCode
-from ._layout import Box, Ints, Layout, TensorInfo
+from ._layout import Box, Ints, Layout, TensorInfo, extent
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ def _view_of_tensor(tensor: Any) -> View:
         raise invalid(f"it has no plain memory of its own: {error}") from error
     dtype = tensor.dtype
     layout = _layout(dtype, tensor.shape, strides, dtype.itemsize)
-    last = sum(map(operator.mul, layout.box.shape, layout.strides)) - sum(layout.strides)
-    if 0 not in layout.box.shape and (address == 0 or address + last + dtype.itemsize > end):
+    _, size = extent(layout)
+    if size > 0 and (address == 0 or address + size > end):
         raise invalid("it has no memory of its own, or its storage has been shrunk")
     return View(address, layout, tensor.get_device(), True, storage)
 
