@@ -69,7 +69,8 @@ LaneEnd& ControlLanes::add(std::uint64_t number, const Transport& transport, Rou
 }
 
 void ControlLanes::on(const control::OpenControlLane& request) {
-  if (request.number <= std::exchange(last_number_, std::max(last_number_, request.number))) return;
+  // A request leaves once a helper has made its lane, so the numbers come in any order.
+  if (lanes_.contains(request.number)) return;
   const auto transport =
       check_lane_request(context_.transports, request.backend, request.listener_rail, false);
   if (!transport || !(*transport)->is_one_sided || lanes_.size() == 2 * max_control_lanes)

@@ -171,6 +171,13 @@ TEST_CASE("with no IP path the control connection goes over a lane, and comes ba
   CHECK(s.p.initiator.stats().peers_lost + s.p.target.stats().peers_lost == 0);
 }
 
+TEST_CASE("two control lanes stand by, whichever request reaches the peer first", "[faults]") {
+  Simulation s("mlx5", 4096, {.backends = {"rdma"}, .qps_per_nic = 3}, GENERATE(range(1U, 31U)), 3);
+  s.world.run_for(Seconds(1));
+  // Each end of nine data lanes and of two control lanes.
+  CHECK(s.world.fabric().counts().qps == 22);
+}
+
 TEST_CASE("a port that fails together with the IP path loses no peer", "[faults]") {
   Simulation s(separate_rails(2), separate_rails(2),
                {.backends = {"rdma"}, .log_level = LogLevel::off});
