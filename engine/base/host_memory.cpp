@@ -18,6 +18,7 @@
 
 #include "engine/base/errors.h"
 #include "engine/base/shared_memory.h"
+#include "engine/base/unique_fd.h"
 
 namespace railio::detail {
 namespace {
@@ -180,6 +181,23 @@ Status check_count(long moved, std::size_t wanted) {
   return moved == static_cast<long>(wanted) ? Status() : missing_page();
 }
 
+/// glibc has gettid() only from 2.30.
+pid_t this_thread() { return static_cast<pid_t>(syscall(SYS_gettid)); }
+
+/// Takes the result of a process_vm call. A sandbox may forbid those, and the bytes then go through
+/// a file in memory.
+Status finish_copy(long moved, std::span<const iovec> from, std::span<const iovec> to) {
+  const bool is_forbidden = moved < 0 && errno != EFAULT;
+  std::size_t bytes = 0;
+  for (const iovec& each : to) bytes += each.iov_len;
+  if (!is_forbidden) return check_count(moved, bytes);
+  const UniqueFd file([] { return memfd_create("railio-copy", MFD_CLOEXEC); });
+  if (!file) return fail(ErrorCode::exhausted, "cannot copy a mapped file: {}", errno_text(errno));
+  RAILIO_TRY(
+      check_count(pwritev(file.get(), from.data(), static_cast<int>(from.size()), 0), bytes));
+  return check_count(preadv(file.get(), to.data(), static_cast<int>(to.size()), 0), bytes);
+}
+
 }  // namespace
 
 Status missing_page() {
@@ -189,30 +207,20 @@ Status missing_page() {
 }
 
 Status checked_copy(std::span<const iovec> from, std::span<const iovec> to) {
-  std::size_t bytes = 0;
-  for (const iovec& each : to) bytes += each.iov_len;
-  return check_count(process_vm_readv(gettid(), to.data(), to.size(), from.data(), from.size(), 0),
-                     bytes);
-}
-
-bool has_checked_copies() {
-  std::byte from{};
-  std::byte to{};
-  const iovec page{&from, 1};
-  return checked_gather({&page, 1}, {&to, 1}).has_value();
+  return finish_copy(
+      process_vm_readv(this_thread(), to.data(), to.size(), from.data(), from.size(), 0), from, to);
 }
 
 // The kernel pins the pages of the remote side one vector at a time, so that is the buffer's.
 Status checked_gather(std::span<const iovec> pages, std::span<std::byte> to) {
   const iovec buffer{to.data(), to.size()};
-  return check_count(process_vm_writev(gettid(), pages.data(), pages.size(), &buffer, 1, 0),
-                     to.size());
+  return finish_copy(process_vm_writev(this_thread(), pages.data(), pages.size(), &buffer, 1, 0),
+                     pages, {&buffer, 1});
 }
 
 Status checked_scatter(std::span<const std::byte> from, std::span<const iovec> pages) {
   const iovec buffer{const_cast<std::byte*>(from.data()), from.size()};
-  return check_count(process_vm_readv(gettid(), pages.data(), pages.size(), &buffer, 1, 0),
-                     from.size());
+  return checked_copy({&buffer, 1}, pages);
 }
 
 // The kernel adds 0 atomically, which faults the page in for writing, and wakes nobody.

@@ -34,9 +34,6 @@ Result<std::shared_ptr<std::byte>> allocate_pages(std::size_t size);
 // Touching a page of a mapped file that has shrunk, or whose disk is full or has failed, raises
 // SIGBUS. These have the kernel make the copy, which gives an error in its place.
 
-/// Whether the system lets this process make such copies.
-bool has_checked_copies();
-
 /// `pages` are at most IOV_MAX, and as long together as the buffer.
 Status checked_gather(std::span<const iovec> pages, std::span<std::byte> to);
 Status checked_copy(std::span<const iovec> from, std::span<const iovec> to);

@@ -139,14 +139,7 @@ Status Registrar::inspect(RegionState& region, bool may_write) {
                 "the memory is mapped from a GPU's driver, and this process has no runtime that "
                 "railio can use; it needs ROCm 6 or later");
   }
-  region.may_vanish = host.from_file && has_checked_copies();
-  if (host.from_file && !region.may_vanish) {
-    runtime_.log(
-        LogLevel::warning,
-        "'{}' is a mapped file, and this process may not call process_vm_writev; it will get "
-        "SIGBUS if the file shrinks",
-        region.name);
-  }
+  region.may_vanish = host.from_file;
   memory.writable = host.writable && may_write;
   if (!memory.writable && memory.access == Access::write) {
     return fail(ErrorCode::invalid_argument,

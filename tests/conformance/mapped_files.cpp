@@ -1,7 +1,14 @@
 // Regions that are mapped files, on every bed.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <future>
+
+#include "engine/base/host_memory.h"
 #include "engine/base/unique_fd.h"
 #include "tests/support/bed.h"
 
@@ -59,6 +66,39 @@ TEST_CASE("a mapped file that has shrunk fails the transfers that reach past its
   CHECK_SAME(file.first(file_half),
              ByteView((is_local ? p.remote : p.local)[0].read()).first(file_half));
   CHECK(p.initiator.stats().failovers == 0);
+}
+
+/// Has the calling thread's calls of process_vm_readv and process_vm_writev fail, as a sandbox may.
+bool forbid_process_vm_calls() {
+  std::array<sock_filter, 5> filter{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                     BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_process_vm_readv, 2, 0),
+                                     BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_process_vm_writev, 1, 0),
+                                     BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+                                     BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | EPERM)}};
+  const sock_fprog program{filter.size(), filter.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+TEST_CASE("a missing page is an error in a sandbox too", "[unit]") {
+  const MappedFile file;
+  file.resize(file_half);
+  const bool is_missing = GENERATE(false, true);
+  const bool gathers = GENERATE(false, true);
+  const iovec pages{file.buffer.data(), is_missing ? file_bytes : file_half};
+  Bytes buffer = random_bytes(pages.iov_len, 1);
+  const Status copied = std::async(std::launch::async, [&]() -> Status {
+                          if (!forbid_process_vm_calls())
+                            return tl::unexpected(Error{ErrorCode::unsupported, "no seccomp"});
+                          return gathers ? detail::checked_gather({&pages, 1}, buffer)
+                                         : detail::checked_scatter(buffer, {&pages, 1});
+                        }).get();
+  if (is_missing) {
+    CHECK_ERROR(device, "the file has shrunk", copied);
+  } else {
+    REQUIRE_OK(copied);
+    CHECK_SAME(file.first(file_half), buffer);
+  }
 }
 
 TEST_CASE("an atomic past the end of a mapped file is an error", "[conformance]") {
