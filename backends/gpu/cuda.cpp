@@ -160,6 +160,9 @@ class Cuda final : public Vendor {
   }
 
   Result<GpuFlush> flush_needed(int device) override {
+    // On Grace, a write can reach the GPU by PCIe and its completion by NVLink, so the GPU's own
+    // ordering does not cover it. NCCL flushes there too.
+    if (attribute(cuda::uses_host_page_tables, device) != 0) return GpuFlush::nic_read;
     if (attribute(cuda::rdma_write_ordering, device) >= cuda::ordering_for_owner)
       return GpuFlush::none;
     const bool has_call =

@@ -25,6 +25,7 @@ inline constexpr unsigned memory_type_device = 2;
 
 inline constexpr int capability_major = 75;
 inline constexpr int capability_minor = 76;
+inline constexpr int uses_host_page_tables = 100;
 inline constexpr int rdma_flush_options = 117;
 inline constexpr int rdma_write_ordering = 118;
 inline constexpr int flush_option_host = 1;

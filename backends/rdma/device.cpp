@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 
 #include "backends/rdma/errors.h"
 
@@ -37,6 +38,7 @@ Status Device::start(ibv_device& device) {
   };
   RAILIO_TRY(adopt_event_fd(context_->async_fd));
   RAILIO_TRY(check_call("ibv_query_device", verbs_->query_device(context_, &attributes_)));
+  RAILIO_TRY(check_firmware());
   correct_limits();
   pd_ = {verbs_->alloc_pd(context_), {destroy_queue()}};
   if (!pd_) return fail(call_error("ibv_alloc_pd", errno));
@@ -64,16 +66,30 @@ void Device::correct_limits() {
   }
 }
 
-// MORI's guide reports this firmware bug.
+// MORI's guide reports this bug in ionic's build 77. Build 196 is reported to have it, and 45 not.
 std::optional<Error> Device::firmware_bug() const {
-  if (attributes_.vendor_id != ionic_vendor ||
-      std::string_view(attributes_.fw_ver) != "1.117.5-a-77") {
-    return std::nullopt;
-  }
+  constexpr std::string_view series = "1.117.5-a-";
+  const std::string_view version = attributes_.fw_ver;
+  if (attributes_.vendor_id != ionic_vendor || !version.starts_with(series)) return std::nullopt;
+  unsigned build = 0;
+  std::from_chars(version.begin() + series.size(), version.end(), build);
+  if (build <= 45) return std::nullopt;
   return detail::make_error(ErrorCode::device,
-                            "firmware {} can lose part of a READ that is sent again, so read_depth "
-                            "defaults to 1, which makes that rare; update the firmware",
-                            attributes_.fw_ver);
+                            "firmware {} can lose part of a READ that is sent again while others "
+                            "are in flight, so read_depth defaults to 1; update the firmware",
+                            version);
+}
+
+// With this build, MORI saw the loss at a depth of 1 too.
+Status Device::check_firmware() const {
+  if (!firmware_bug() || std::string_view(attributes_.fw_ver) != "1.117.5-a-77" ||
+      options().read_depth.given()) {
+    return {};
+  }
+  return fail(ErrorCode::unsupported,
+              "firmware {} can lose part of a READ without an error; update the firmware, or "
+              "accept the risk by setting read_depth to 1",
+              attributes_.fw_ver);
 }
 
 Device::~Device() {

@@ -70,6 +70,7 @@ class Device : public std::enable_shared_from_this<Device> {
       : backend_(backend), name_(device.name), file_(device.dev_name), verbs_(std::move(verbs)) {}
 
   Status start(ibv_device& device);
+  Status check_firmware() const;
   void correct_limits();
 
   const BackendContext& backend_;

@@ -33,6 +33,13 @@ TEST_CASE("writes to a GPU are flushed as that GPU needs, before they count", "[
          StandInGpu::counts().made_synchronous == (bed.gpu()->name() == "cuda" ? 2 : 0)));
 }
 
+TEST_CASE("a GPU that the CPU reaches by another route than a NIC is always flushed", "[gpu]") {
+  Bed bed("sim:mlx5", Traits{.flush = GpuFlush::none, .shares_host_page_tables = true});
+  const IOEngine engine = bed.engine(Role::target);
+  const Region region = bed.buffer(64, Kind::gpu).register_with(engine);
+  CHECK(bed.fabric().counts().loopback_qps > 0);
+}
+
 TEST_CASE("the option gpu_flush overrules what the GPU says", "[gpu]") {
   const bool forced = GENERATE(true, false);
   Bed bed("sim:mlx5", Traits{.flush = forced ? GpuFlush::none : GpuFlush::nic_read});

@@ -22,6 +22,8 @@ class StandInGpu {
     std::string vendor = "cuda";
     /// What CUDA's attributes say; HIP always needs a read.
     GpuFlush flush = GpuFlush::nic_read;
+    /// As on Grace, where the CPU reaches the GPU by NVLink and a NIC may reach it by PCIe.
+    bool shares_host_page_tables = false;
     bool exports_dmabuf = true;
     bool has_compiler = true;
     /// False for a driver that is older than the build's compiler, or a GPU that it did not know.

@@ -74,6 +74,9 @@ int cuda_attribute(int* value, int attribute, int /*device*/) {
     case cuda::capability_major:
       *value = 9;
       break;
+    case cuda::uses_host_page_tables:
+      *value = Machine::get().traits.shares_host_page_tables ? 1 : 0;
+      break;
     case cuda::rdma_write_ordering:
       *value = flush == GpuFlush::none ? cuda::ordering_for_owner : 0;
       break;

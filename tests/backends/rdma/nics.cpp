@@ -70,7 +70,7 @@ TEST_CASE("READs are rationed only where responder slots prove scarce", "[rdma]"
 TEST_CASE("firmware that can lose part of a READ gets one at a time", "[rdma]") {
   Bed bed("sim:ionic");
   sim::Profile faulty = sim::profile("ionic");
-  faulty.firmware = "1.117.5-a-77";
+  faulty.firmware = GENERATE("1.117.5-a-56", "1.117.5-a-196");
   const bool is_target = GENERATE(false, true);
   const sim::Profile sound = sim::profile("ionic");
   CapturedLog log;
@@ -78,6 +78,15 @@ TEST_CASE("firmware that can lose part of a READ gets one at a time", "[rdma]") 
                   {.log_level = LogLevel::warning})
               .session);
   CHECK((deepest_read(bed) == 1 && log.lines_with("update the firmware") == 1));
+}
+
+TEST_CASE("firmware that can lose part of a lone READ is used only on request", "[rdma]") {
+  Bed bed("sim:ionic");
+  sim::Profile faulty = sim::profile("ionic");
+  faulty.firmware = "1.117.5-a-77";
+  CHECK_ERROR(unsupported, "update the firmware", bed.try_engine(Role::target, {}, {{faulty}}));
+  settled(between(bed, {faulty}, {faulty}, {.read_depth = 1}).session);
+  CHECK(deepest_read(bed) == 1);
 }
 
 TEST_CASE("ionic gathers two pieces, and each lowered limit is logged once", "[rdma]") {
