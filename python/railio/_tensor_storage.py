@@ -1,4 +1,4 @@
-"""Keeps the memory of a registered host tensor in place, which holding the tensor does not."""
+"""Keeps the memory of a registered tensor in place, which holding the tensor does not."""
 
 from __future__ import annotations
 
@@ -18,12 +18,17 @@ class StorageGuard:
     def __init__(self, torch: Any, storage: Any) -> None:
         self._uses: weakref.WeakSet[StorageUse] = weakref.WeakSet()
         close_all = functools.partial(_close_all, self._uses)
-        undo_actions = [_intercept_moves(storage, close_all)]
-        # With an alias, PyTorch would take shared memory for private.
-        if storage.is_shared() or not hasattr(storage, "_swap_data_ptr_"):
+        # With an alias, PyTorch would ignore `record_stream`, and take shared memory for private.
+        if storage.device.type != "cpu":
+            undo_actions = [_intercept_resizing(storage)]
+        elif storage.is_shared() or not hasattr(storage, "_swap_data_ptr_"):
+            undo_actions = [_intercept_moves(storage, close_all)]
             _forbid_resizing(torch, storage)
         else:
-            undo_actions.append(_swap_for_alias(torch, storage, close_all))
+            undo_actions = [
+                _intercept_moves(storage, close_all),
+                _swap_for_alias(torch, storage, close_all),
+            ]
         for undo in undo_actions:
             weakref.finalize(self, undo).atexit = False
 
@@ -77,6 +82,21 @@ def _intercept_moves(storage: Any, before: Callable[[], None]) -> Callable[[], N
     return undo
 
 
+def _intercept_resizing(storage: Any) -> Callable[[], None]:
+    """Frameworks free a GPU tensor's memory by resizing its storage to 0."""
+
+    def refuse(size: int) -> object:
+        if size != storage.nbytes():
+            raise RuntimeError("the storage is registered with railio; close its regions first")
+        return storage
+
+    def undo() -> None:
+        vars(storage).pop("resize_", None)
+
+    vars(storage)["resize_"] = refuse
+    return undo
+
+
 def _forbid_resizing(torch: Any, storage: Any) -> None:
     """This is permanent: PyTorch never resizes a storage that NumPy has seen."""
     torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
@@ -106,9 +126,7 @@ _guards: weakref.WeakValueDictionary[tuple[int, int], StorageGuard] = weakref.We
 _lock = threading.RLock()
 
 
-def guard_storage(torch: Any, tensor: Any) -> StorageUse | None:
-    if tensor.device.type != "cpu":
-        return None
+def guard_storage(torch: Any, tensor: Any) -> StorageUse:
     storage = tensor.untyped_storage()
     with _lock:
         key = storage._cdata, storage.data_ptr()

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import railio
 import torch
+from railio._tensor_storage import guard_storage
 
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -98,3 +99,21 @@ def test_the_default_stream_is_that_of_the_last_gpu_on_any_thread(link, raw):
     after = railio.After.stream(0) if raw else torch.cuda.default_stream(device)
     on_a_new_thread(lambda: session.write(0, 0, 4096, after=after).wait())
     assert (link.target[:4096] == 7).all()
+
+
+@no_gpu
+def test_the_storage_of_a_registered_gpu_tensor_cannot_be_freed():
+    tensor = torch.zeros(4096, device="cuda")
+    refused = pytest.raises(RuntimeError, match="registered with railio")
+    with railio.IOEngine("owner") as engine, engine.register(tensor), refused:
+        tensor.untyped_storage().resize_(0)
+    tensor.untyped_storage().resize_(0)
+
+
+def test_a_storage_that_is_not_on_the_host_is_guarded_too():
+    tensor = torch.empty(4096, device="meta")
+    use = guard_storage(torch, tensor)
+    with pytest.raises(RuntimeError, match="registered with railio"):
+        tensor.view(-1).untyped_storage().resize_(0)
+    del use
+    assert tensor.untyped_storage().resize_(0).nbytes() == 0
