@@ -94,8 +94,15 @@ internals_dep = declare_dependency(
   dependencies: [fmt_dep, threads_dep],
 )
 
+# A name look-up may outlast its engine, so a library that holds the engine is never unloaded.
+never_unload = '-Wl,-z,nodelete'
 if for_wheel
-  railio_dep = declare_dependency(link_with: internals, include_directories: public_includes, dependencies: threads_dep)
+  railio_dep = declare_dependency(
+    link_with: internals,
+    link_args: never_unload,
+    include_directories: public_includes,
+    dependencies: threads_dep,
+  )
 else
   # Public structures gain fields from one minor release to the next.
   version_parts = meson.project_version().split('.')
@@ -104,8 +111,7 @@ else
     'railio',
     link_whole: internals,
     dependencies: library_deps,
-    # A name look-up may outlast its engine, so the library is never unloaded.
-    link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'packaging/exports.map'],
+    link_args: [never_unload, '-Wl,--version-script=' + meson.current_source_dir() / 'packaging/exports.map'],
     link_depends: 'packaging/exports.map',
     version: meson.project_version(),
     soversion: soversion,
@@ -113,11 +119,11 @@ else
   )
   railio_dep = declare_dependency(link_with: railio, include_directories: public_includes)
   meson.override_dependency('railio', railio_dep)
-  subdir('engine/api/c')
   subdir('packaging')
 endif
 
 subdir('python')
+subdir('engine/api/c')
 subdir('bench')
 subdir('tests')
 

@@ -25,6 +25,9 @@ sources = files(
   'native/work.cpp',
 )
 
+# nanobind's library keeps to the stable ABI from CPython 3.12 on. python/build-wheel asks for that.
+stable_abi = for_wheel and get_option('python.allow_limited_api')
+
 interpreters = {python.language_version(): python}
 if get_option('bundle_python') != ''
   other = import('python').find_installation(get_option('bundle_python'), pure: false)
@@ -32,7 +35,7 @@ if get_option('bundle_python') != ''
 endif
 foreach version, interpreter : interpreters
   nanobind_dep = declare_dependency(
-    compile_args: ['-isystem', nanobind_dir / 'include'],
+    compile_args: ['-isystem', nanobind_dir / 'include', stable_abi ? '-DPy_LIMITED_API=0x030c0000' : []],
     dependencies: interpreter.dependency().as_system(),
   )
   nanobind = static_library(
@@ -55,6 +58,7 @@ foreach version, interpreter : interpreters
     gnu_symbol_visibility: 'hidden',
     install: for_wheel,
     subdir: 'railio',
+    kwargs: stable_abi ? {'limited_api': '3.12'} : {},
   )
   if version == python.language_version()
     extension = module
@@ -64,4 +68,12 @@ endforeach
 if for_wheel
   package_dir = python.get_install_dir() / 'railio'
   install_subdir('railio', install_dir: python.get_install_dir(), exclude_directories: '__pycache__')
+  install_data('../engine/include/railio/railio_c.h', install_dir: package_dir / 'include/railio')
+  install_data('wheel/librailio_c.ld', rename: 'librailio_c.so', install_dir: package_dir / 'lib')
+  configure_file(
+    input: 'wheel/railio_c.pc.in',
+    output: 'railio_c.pc',
+    configuration: {'VERSION': meson.project_version()},
+    install_dir: package_dir / 'lib/pkgconfig',
+  )
 endif

@@ -85,6 +85,22 @@ need_python_packages() {
   "$python_bin/pip" install --quiet "$@" >&2
 }
 
+# need_conda_packages ENVIRONMENT PACKAGE... installs from conda-forge into the user's cache, and
+# sets $conda_prefix to that place.
+need_conda_packages() {
+  conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/railio/$1
+  shift
+  [[ $(cat "$conda_prefix/packages" 2>/dev/null) != "$*" ]] || return 0
+  if ! command -v micromamba >/dev/null; then
+    echo "Install micromamba, which fetches these from conda-forge: $*" >&2
+    return 1
+  fi
+  echo "Installing from conda-forge: $*" >&2
+  rm -rf "$conda_prefix"
+  micromamba create --yes --prefix "$conda_prefix" --channel conda-forge "$@" >&2
+  echo "$*" >"$conda_prefix/packages"
+}
+
 # Puts compilers for NVIDIA's and AMD's GPUs on the PATH, and a disassembler.
 need_gpu_compilers() {
   local packages=(nvidia-cuda-nvdisasm==13.4.92) python_bin clang
@@ -111,12 +127,8 @@ need_python_312() {
   if /usr/bin/python3 -c 'import sys; sys.exit(sys.version_info[:2] != (3, 12))'; then
     local python_bin
     need_python_packages python-3.12 numpy
-  elif command -v micromamba >/dev/null; then
-    micromamba create --yes --quiet --prefix "${python_312%/bin/*}" --channel conda-forge \
-      python=3.12 numpy >&2
   else
-    echo "This system's Python is not 3.12. Install micromamba, which can then fetch that." >&2
-    return 1
+    need_conda_packages python-3.12 python=3.12 numpy
   fi
 }
 

@@ -60,12 +60,11 @@ IntegerList from_array(const Array& array, const char* what) {
 /// The usual case, a list of plain integers, needs no copy and no reference counting.
 std::optional<Values> from_plain_list(nb::handle object) {
   if (!PyList_CheckExact(object.ptr())) return std::nullopt;
-  Values values(static_cast<std::size_t>(PyList_GET_SIZE(object.ptr())));
-  PyObject* const* items = PySequence_Fast_ITEMS(object.ptr());
+  Values values(static_cast<std::size_t>(NB_LIST_GET_SIZE(object.ptr())));
   for (std::size_t i = 0; i < values.size(); ++i) {
+    PyObject* const item = NB_LIST_GET_ITEM(object.ptr(), static_cast<Py_ssize_t>(i));
     int overflow = 0;
-    const long value =
-        PyLong_CheckExact(items[i]) ? PyLong_AsLongAndOverflow(items[i], &overflow) : -1;
+    const long value = PyLong_CheckExact(item) ? PyLong_AsLongAndOverflow(item, &overflow) : -1;
     if (value < 0) return std::nullopt;
     values[i] = static_cast<std::uint64_t>(value);
   }

@@ -6,6 +6,7 @@ Start with `IOEngine`. Every call is safe from any thread.
 import importlib
 
 from . import _native
+from ._c_library import get_include, get_library_dir
 from ._channel import Channel, Listener, Message, Reservation
 from ._completion import Completion, Pending, Transfer, TransferTimes, wait_all, wait_all_async
 from ._engine import IOEngine, metrics
@@ -46,6 +47,8 @@ __all__ = [
     "Transfer",
     "TransferTimes",
     "doctor",
+    "get_include",
+    "get_library_dir",
     "metrics",
     "topology",
     "wait_all",

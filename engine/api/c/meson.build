@@ -9,5 +9,6 @@ railio_c = shared_library(
   link_depends: 'exports.map',
   soversion: '1',
   install: true,
-  install_rpath: '$ORIGIN',
+  install_dir: for_wheel ? package_dir / 'lib' : get_option('libdir'),
+  install_rpath: for_wheel ? '' : '$ORIGIN',
 )
