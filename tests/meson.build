@@ -353,9 +353,9 @@ c_test = executable(
 )
 test('the C interface', c_test, suite: 'portable', timeout: 300)
 
-readme_example = custom_target(
-  input: '../README.md',
-  output: 'readme_example.cpp',
+install_example = custom_target(
+  input: '../docs/install.md',
+  output: 'install_example.cpp',
   command: ['sed', '-n', '/^```cpp$/,/^```$/{/^```/!p}', '@INPUT@'],
   capture: true,
 )
@@ -374,9 +374,9 @@ endif
 
 if with_cli
   test(
-    'the installed library, and the example in the README',
+    'the installed library, and the C and C++ samples',
     find_program('install/check'),
-    args: [meson.project_build_root(), readme_example],
+    args: [meson.project_build_root(), install_example],
     depends: [railio, railio_c, railio_command],
     suite: 'system',
     timeout: 300,

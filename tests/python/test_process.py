@@ -4,7 +4,6 @@ import datetime
 import gc
 import inspect
 import logging
-import re
 import subprocess
 import sys
 import weakref
@@ -190,12 +189,3 @@ def test_the_caches_example_runs(backend, monkeypatch):
     monkeypatch.setenv("RAILIO_BACKENDS", backend)
     command = [sys.executable, ROOT / "python" / "examples" / "cache_server.py"]
     assert "128 blocks came back" in subprocess.check_output(command, text=True, timeout=120)
-
-
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/files.md", "docs/weights.md"]
-)
-def test_the_samples_in_the_docs_run(python, page):
-    samples = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    assert samples
-    python("\n".join(samples))

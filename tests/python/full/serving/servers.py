@@ -11,6 +11,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import tomllib
 import transformers
 
 ROOT = Path(__file__).parents[4]
@@ -43,6 +44,17 @@ def shim(layer):
     """The variable with which a user opts in."""
     folder = subprocess.check_output([sys.executable, "-m", f"railio.compat.{layer}"], text=True)
     return {"PYTHONPATH": f"{folder.strip()}:{os.environ['PYTHONPATH']}"}
+
+
+def with_entry_points(folder):
+    """The package under test is not installed, so this gives it the metadata that pip would."""
+    info = folder / "railio-0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: railio\nVersion: 0\n")
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+    lines = [f"[{group}]\n{k} = {v}" for group, each in groups.items() for k, v in each.items()]
+    (info / "entry_points.txt").write_text("\n".join(lines))
+    return {"PYTHONPATH": f"{folder}:{os.environ['PYTHONPATH']}"}
 
 
 def until(condition, seconds=60):

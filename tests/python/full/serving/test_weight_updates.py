@@ -8,11 +8,10 @@ import textwrap
 import pytest
 import railio
 import safetensors.torch
-import tomllib
 import torch
 import transformers
 from railio import weights
-from servers import EXAMPLES, MODEL, ROOT, SECRET, Server, prompt
+from servers import EXAMPLES, MODEL, SECRET, Server, prompt, with_entry_points
 
 VARIABLES = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
@@ -132,17 +131,6 @@ def test_the_example_runs_on_ray():
     command = [sys.executable, EXAMPLES / "weight_sync_ray.py"]
     output = subprocess.check_output(command, env=os.environ | variables, text=True, timeout=600)
     assert "versions [2, 2]" in output
-
-
-def with_entry_points(folder):
-    """The package under test is not installed, so this gives it the metadata that pip would."""
-    info = folder / "railio-0.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text("Name: railio\nVersion: 0\n")
-    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
-    lines = [f"[{group}]\n{k} = {v}" for group, each in groups.items() for k, v in each.items()]
-    (info / "entry_points.txt").write_text("\n".join(lines))
-    return {"PYTHONPATH": f"{folder}:{os.environ['PYTHONPATH']}"}
 
 
 def test_a_running_server_takes_new_weights(tmp_path, monkeypatch):
