@@ -83,10 +83,10 @@ std::optional<Error> Device::firmware_bug() const {
 // With this build, MORI saw the loss at a depth of 1 too.
 Status Device::check_firmware() const {
   if (!firmware_bug() || std::string_view(attributes_.fw_ver) != "1.117.5-a-77" ||
-      options().read_depth.given()) {
+      (options().read_depth.given() && *options().read_depth == 1)) {
     return {};
   }
-  return fail(ErrorCode::unsupported,
+  return fail(ErrorCode::device,
               "firmware {} can lose part of a READ without an error; update the firmware, or "
               "accept the risk by setting read_depth to 1",
               attributes_.fw_ver);

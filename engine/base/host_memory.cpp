@@ -192,9 +192,10 @@ Status finish_copy(long moved, std::span<const iovec> from, std::span<const iove
   for (const iovec& each : to) bytes += each.iov_len;
   if (!is_forbidden) return check_count(moved, bytes);
   const UniqueFd file([] { return memfd_create("railio-copy", MFD_CLOEXEC); });
-  if (!file) return fail(ErrorCode::exhausted, "cannot copy a mapped file: {}", errno_text(errno));
-  RAILIO_TRY(
-      check_count(pwritev(file.get(), from.data(), static_cast<int>(from.size()), 0), bytes));
+  moved = file ? pwritev(file.get(), from.data(), static_cast<int>(from.size()), 0) : -1;
+  if (moved < 0 && errno != EFAULT)
+    return fail(ErrorCode::exhausted, "cannot copy a mapped file: {}", errno_text(errno));
+  RAILIO_TRY(check_count(moved, bytes));
   return check_count(preadv(file.get(), to.data(), static_cast<int>(to.size()), 0), bytes);
 }
 

@@ -107,9 +107,10 @@ class IOEngine:
     ) -> Region:
         """Registers an array, a tensor, or anything with DLPack or the buffer protocol.
 
-        The object is kept alive. A tensor's storage cannot be resized meanwhile, and moving it to
-        shared memory closes the region. A view whose elements leave gaps is refused unless `gaps`
-        is true; the region is then all the bytes that it spans, with offset 0 at its first element.
+        The object is kept alive. Do not resize a tensor meanwhile; docs/python.md says which ways
+        of doing so raise an error. Moving it to shared memory closes the region. A view whose
+        elements leave gaps is refused unless `gaps` is true; the region is then all the bytes that
+        it spans, with offset 0 at its first element.
 
         `access` is what peers may do: "write" (and read), "read", or nothing ("local"). By default
         it is "write", or "read" for read-only memory. `leased` refuses transfers that name no

@@ -244,7 +244,7 @@ def test_later_versions_reuse_the_registrations_until_a_tensor_changes(engines, 
         assert all((target[name] == array).all() for name, array in source.items())
         assert bool(sessions) == (version in (0, 2))
     assert trainer.stats()["regions"] < 2500
-    target["expert.9"].shape = 3, 2
+    target["expert.9"].resize((3, 2))
     with weights.publish(trainer, source) as publication, fails("invalid_argument", "expert.9"):
         weights.load(replica, publication.ticket, target)
     del current, publication

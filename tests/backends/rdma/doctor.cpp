@@ -75,6 +75,10 @@ TEST_CASE("each fault of a NIC has a finding of its own", "[rdma]") {
         [&] { nic.dmabuf = nic.peer_memory = false; });
   fault("warning topology sim1: at 40 Gb/s", [&] { nic.gigabits = 40; });
   fault("warning traffic_class sim1: 0, which", [&] { nic.traffic_class.reset(); });
+  fault("broken device sim1: firmware 1.117.5-a-77", [&] {
+    nic = sim::profile("ionic");
+    nic.firmware = "1.117.5-a-77";
+  });
   fault("warning device sim1: firmware 1.117.5-a-196", [&] {
     nic = sim::profile("ionic");
     nic.firmware = "1.117.5-a-196";
