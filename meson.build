@@ -1,29 +1,32 @@
 project(
   'railio',
-  'cpp',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0.0',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2'],
 )
 
-cpp = meson.get_compiler('cpp')
-add_project_arguments('-Wshadow', '-Wnon-virtual-dtor', language: 'cpp')
-# Without this, GCC inlines no exported function into another.
-add_project_arguments(cpp.get_supported_arguments('-fno-semantic-interposition'), language: 'cpp')
-# Unity units include by absolute path. With that in __FILE__, no other checkout could use ccache's copy.
-add_project_arguments('-fmacro-prefix-map=@0@/='.format(meson.project_source_root()), language: 'cpp')
+for_wheel = get_option('wheel')
 
 # All are looked for first, so that one message can say how to get them.
 missing = []
-foreach name : ['fmt', 'spdlog', 'libcrypto', 'hwloc', 'pugixml', 'liburing']
-  missing += dependency(name, required: false).found() ? [] : [name]
-endforeach
-# Header-only, and packaged without pkg-config files.
-cli_headers = get_option('cli').enabled() ? ['CLI/CLI.hpp', 'nlohmann/json.hpp'] : []
-foreach name : ['tl/expected.hpp', 'msgpack.hpp'] + cli_headers
-  missing += cpp.has_header(name, args: '-DMSGPACK_NO_BOOST') ? [] : [name]
-endforeach
+if add_languages('cpp', native: false, required: false)
+  cpp = meson.get_compiler('cpp')
+  foreach name : ['fmt', 'spdlog', 'libcrypto', 'hwloc', 'pugixml', 'liburing']
+    missing += dependency(name, required: false).found() ? [] : [name]
+  endforeach
+  headers = ['tl/expected.hpp', 'msgpack.hpp']
+  headers += get_option('cli').enabled() ? ['CLI/CLI.hpp', 'nlohmann/json.hpp'] : []
+  headers += get_option('rdma').enabled() ? ['infiniband/verbs.h'] : []
+  foreach name : headers
+    missing += cpp.has_header(name, args: '-DMSGPACK_NO_BOOST') ? [] : [name]
+  endforeach
+  if for_wheel and not import('python').find_installation().dependency(required: false).found()
+    missing += 'Python.h'
+  endif
+else
+  missing += 'a C++ compiler'
+endif
 if missing.length() > 0
   packages = run_command('bash', '-c', 'source scripts/packages.sh && echo "${build_packages[*]}"', check: true)
   error(
@@ -34,9 +37,14 @@ if missing.length() > 0
   )
 endif
 
+add_project_arguments('-Wshadow', '-Wnon-virtual-dtor', language: 'cpp')
+# Without this, GCC inlines no exported function into another.
+add_project_arguments(cpp.get_supported_arguments('-fno-semantic-interposition'), language: 'cpp')
+# Unity units include by absolute path. With that in __FILE__, no other checkout could use ccache's copy.
+add_project_arguments('-fmacro-prefix-map=@0@/='.format(meson.project_source_root()), language: 'cpp')
+
 # A wheel shares its process with frameworks that bring their own fmt, spdlog and OpenSSL. So it
 # has copies of them inside, which it does not export.
-for_wheel = get_option('wheel')
 fmt_dep = dependency('fmt', include_type: 'system')
 spdlog_dep = dependency('spdlog', include_type: 'system')
 if for_wheel

@@ -90,15 +90,20 @@ need_python_packages() {
 need_conda_packages() {
   conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/railio/$1
   shift
-  [[ $(cat "$conda_prefix/packages" 2>/dev/null) != "$*" ]] || return 0
-  if ! command -v micromamba >/dev/null; then
-    echo "Install micromamba, which fetches these from conda-forge: $*" >&2
-    return 1
-  fi
-  echo "Installing from conda-forge: $*" >&2
-  rm -rf "$conda_prefix"
-  micromamba create --yes --prefix "$conda_prefix" --channel conda-forge "$@" >&2
-  echo "$*" >"$conda_prefix/packages"
+  mkdir -p "${conda_prefix%/*}"
+  # Checkouts share the cache, and may run side by side.
+  {
+    flock 9
+    [[ $(cat "$conda_prefix/packages" 2>/dev/null) != "$*" ]] || return 0
+    if ! command -v micromamba >/dev/null; then
+      echo "Install micromamba, which fetches these from conda-forge: $*" >&2
+      return 1
+    fi
+    echo "Installing from conda-forge: $*" >&2
+    rm -rf "$conda_prefix"
+    micromamba create --yes --prefix "$conda_prefix" --channel conda-forge "$@" >&2
+    echo "$*" >"$conda_prefix/packages"
+  } 9>"$conda_prefix.lock"
 }
 
 # Puts compilers for NVIDIA's and AMD's GPUs on the PATH, and a disassembler.
@@ -113,7 +118,7 @@ need_gpu_compilers() {
   for clang in 22 21 20; do
     if command -v "clang++-$clang" >/dev/null && command -v "ld.lld-$clang" >/dev/null; then return; fi
   done
-  if command -v apt-get >/dev/null; then update_package_lists; fi
+  if command -v apt-get >/dev/null; then ask_to_install clang lld && update_package_lists; fi
   for clang in 22 21 20 19; do
     if apt-cache show "lld-$clang" >/dev/null 2>&1; then break; fi
   done

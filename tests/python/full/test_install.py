@@ -98,10 +98,11 @@ def test_the_wheel_passes_the_tests_on_a_bare_debian(wheels, tmp_path, python):
     tests = "allocate asyncio channels files process register transfers weights".split()
     commands = f"""
         if command -v cc; then exit 1; fi
-        {python} -m pip install --quiet --no-index --find-links {wheels} railio
-        {python.with_name("railio")} bench --pages 64
+        {python} -m venv --system-site-packages /env
+        /env/bin/pip install --quiet --no-index --find-links {wheels} railio
+        /env/bin/railio bench --pages 64
         cd {ROOT}/tests/python
-        {python} -B -m pytest -q {" ".join(f"test_{name}.py" for name in tests)}
+        /env/bin/python -m pytest -q {" ".join(f"test_{name}.py" for name in tests)}
     """
     mounts = "-m", ROOT, "-m", wheels, "-m", tmp_path
     subprocess.run(
