@@ -16,16 +16,25 @@ from manual import FENCED, PAGES, ROOT, commands, samples
 TUTORIAL = "docs/tutorial.md"
 # The shell commands that cannot run here, and what covers them.
 NOT_RUN = {
-    r"^(tests/run|bench/run +#)": "tests/install/follow-readme runs it",
-    r"pip install|venv|build-wheel": "tests/run full tries each way of installing",
-    r"server\.c|^\./server": "tests/run full builds against a wheel",
-    r"meson |^ninja ": "tests/install/check installs a build into a folder of its own",
-    r"^scripts/bundle|railio-check": "tests/bundle/run builds and runs the bundle",
-    r"vllm serve|vllm_pair|^curl |sglang": "tests/run full starts real servers",
-    r"^bench/run --": "it downloads other engines, or matplotlib",
-    r"mlx5_0|--matrix": "it needs RDMA NICs; the VM's tests run such commands on Soft-RoCE",
-    r"--memory gpu": "it needs GPUs",
+    r"(tests|bench)/run +#": "tests/install/follow-readme runs it",
+    r"python3 -m venv|pip install (\. |--no-index)|python/build-wheel": "tests/run full runs it",
+    r"cc server\.c|\./server": "tests/run full runs it against a wheel",
+    r"(sudo )?meson |ninja ": "tests/install/check installs a build in a similar way",
+    r"scripts/bundle|(tar xzf )?railio-check": "tests/bundle/run builds and runs the bundle",
+    r".*vllm serve": "tests/run full runs it",
+    r"python .*(vllm_pair|sglang)|curl ": "tests/run full starts such servers in a similar way",
+    r"pip install '\.\[vllm|bench/run --": "nothing runs it, since it downloads too much",
+    r"railio bench .*(mlx5_0|--matrix)": "it needs RDMA NICs; the VM runs similar commands",
+    r".*railio bench .*--memory gpu": "nothing runs it, since it needs GPUs",
 }
+# What a page's shell samples must have achieved.
+CHECKS = {
+    "README.md": "python -c 'import nixl; assert \"railio\" in nixl.nixl_agent.__module__'",
+    "docs/mori.md": "python -c 'import mori.io; assert \"railio\" in mori.io.IOEngine.__module__'",
+    "docs/vllm.md": "[[ $RAILIO_SECRET == 0123456789abcdef ]]",
+    "docs/install.md": "[[ $include == */railio/include && $lib == */railio/lib ]]",
+}
+CHECKS["docs/switching.md"] = CHECKS["README.md"]
 # What a page's Python samples take as given, and a check of what they leave.
 AROUND = {
     "docs/deployment.md": (
@@ -55,7 +64,7 @@ railio() {
 
 
 def reason_not_to_run(command):
-    return next((why for pattern, why in NOT_RUN.items() if re.search(pattern, command)), None)
+    return next((why for pattern, why in NOT_RUN.items() if re.match(pattern, command)), None)
 
 
 def run_on(host, folder, script):
@@ -88,7 +97,7 @@ def shell_cases():
     for page in PAGES:
         runnable = [each for each in commands(page) if not reason_not_to_run(each)]
         if runnable and page != TUTORIAL:
-            yield pytest.param(runnable, id=page)
+            yield pytest.param([*runnable, CHECKS.get(page, "")], id=page)
         for why in dict.fromkeys(filter(None, map(reason_not_to_run, commands(page)))):
             yield pytest.param(None, id=page, marks=pytest.mark.skip(f"in {page}: {why}"))
 
@@ -111,17 +120,34 @@ def tutorial(tmp_path):
 
 def test_the_tutorial_works_on_one_host_and_on_two(tutorial, tmp_path):
     together, decode, prefill = tutorial
-    [promised] = re.findall(r"`(prefill says .*?)`", (ROOT / TUTORIAL).read_text())
+    [promised] = re.findall(r"`(the pages hold .*?)`", (ROOT / TUTORIAL).read_text())
     with two_hosts(links=1) as hosts, ThreadPoolExecutor() as pool:
         output = run_on(hosts[0], tmp_path, together)
-        assert promised in output and "shm" in output
+        assert promised in output and "shm on the" in output
 
         for number, host in enumerate(hosts, 1):
             host.shell(f"ip addr add 192.0.2.{number}/24 dev eth0")
             host.shell("mount -t tmpfs tmpfs /dev/shm")
         owner = pool.submit(run_on, hosts[0], tmp_path, decode)
-        assert "tcp" in run_on(hosts[1], tmp_path, prefill)
+        assert "tcp on the" in run_on(hosts[1], tmp_path, prefill)
         assert promised in owner.result()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code"),
+    [
+        ('request["pages"]', "[40, 7, 24]", "denied"),
+        ('lease=request["token"], ', "", "denied"),
+        ("ours, theirs =", "import time; time.sleep(4); ours, theirs =", "revoked"),
+    ],
+)
+def test_the_tutorials_lease_prevents_what_it_says(tutorial, tmp_path, old, new, code):
+    for name, change in ("prefill.py", (old, new)), ("decode.py", ("ttl=30", "ttl=3")):
+        (tmp_path / name).write_text((tmp_path / name).read_text().replace(*change))
+    script = tutorial[0].replace("7000", "7000 2>&1 | tail -n 1")
+    with two_hosts(links=0) as (host, _):
+        output = run_on(host, tmp_path, script)
+    assert re.search(rf"Error: .*{code}", output) and "the pages hold [0, 0, 0]" in output
 
 
 def prose(page):
