@@ -2,7 +2,8 @@
 # What the project's commands need on Debian 12 and Ubuntu 24.04, and how they get it. Sourced.
 # shellcheck disable=SC2034 # Each command uses some of these lists.
 
-build_packages=(g++ meson ninja-build pkg-config libibverbs-dev ibverbs-providers libfmt-dev
+# Without dpkg-dev, Meson installs to lib64, where neither the loader nor CMake looks.
+build_packages=(g++ dpkg-dev meson ninja-build pkg-config libibverbs-dev ibverbs-providers libfmt-dev
   libspdlog-dev libssl-dev libmsgpack-cxx-dev libexpected-dev libhwloc-dev libpugixml-dev
   liburing-dev libcli11-dev nlohmann-json3-dev)
 python_packages=(ml-dtypes==0.7.0 nanobind==3.1.0 numpy==2.4.6 prometheus-client==0.27.0 pytest==9.2.0)

@@ -366,7 +366,7 @@ if with_cli and with_python
     find_program('python/run'),
     args: [python.full_path(), extension, railio_command, '--ignore=full'],
     env: {'LD_LIBRARY_PATH': meson.current_build_dir() / 'backends/gpu/driver'},
-    depends: stand_in_driver,
+    depends: [stand_in_driver, stand_in_compiler],
     suite: 'system',
     timeout: 900,
   )

@@ -72,7 +72,9 @@ TEST_CASE("a target that is killed, and then restarted on its port", "[process]"
   w.owner.kill();
   CHECK_ERROR(peer_lost, "'other'", wait_all(transfers, patience));
   CHECK(std::get<PeerLost>(await_events(w.engine, 1).at(0)).name == "other");
-  CHECK((!w.session.alive() && w.engine.stats().lanes == 0));
+  CHECK(!w.session.alive());
+  // A control lane reaches no region, so nothing waits for it to close.
+  CHECK(eventually([&] { return w.engine.stats().lanes == 0; }));
 
   const OtherProcess again(bed, {"own", port});
   const Bytes fresh = again.descriptor();
@@ -106,7 +108,7 @@ TEST_CASE("a writer that is killed ends its lease", "[process]") {
   o.writer.kill();
   CHECK_ERROR(peer_lost, "'other'", o.lease.wait(patience));
   CHECK(std::get<PeerLost>(await_events(o.engine, 1).at(0)).name == "other");
-  CHECK(o.engine.stats().lanes == 0);
+  CHECK(eventually([&] { return o.engine.stats().lanes == 0; }));
 }
 
 TEST_CASE("a writer that is frozen in mid-transfer changes nothing once it thaws", "[process]") {

@@ -84,9 +84,10 @@ TEST_CASE("firmware that can lose part of a lone READ is used only on request", 
   Bed bed("sim:ionic");
   sim::Profile faulty = sim::profile("ionic");
   faulty.firmware = "1.117.5-a-77";
-  CHECK_ERROR(unsupported, "update the firmware", bed.try_engine(Role::target, {}, {{faulty}}));
   CHECK_ERROR(unsupported, "update the firmware",
-              bed.try_engine(Role::target, {.read_depth = 16}, {{faulty}}));
+              bed.try_engine(Bed::Role::target, {}, {{faulty}}));
+  CHECK_ERROR(unsupported, "update the firmware",
+              bed.try_engine(Bed::Role::target, {.read_depth = 16}, {{faulty}}));
   settled(between(bed, {faulty}, {faulty}, {.read_depth = 1}).session);
   CHECK(deepest_read(bed) == 1);
 }

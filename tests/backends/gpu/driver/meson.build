@@ -1,4 +1,4 @@
-call_name = '"(cu[A-Z]|hip[A-Z]|hsa_)[A-Za-z0-9_]+'
+call_name = '"(cu[A-Z]|nvrtc[A-Z]|hip[A-Z]|hsa_)[A-Za-z0-9_]+'
 # With this folder on LD_LIBRARY_PATH, any program finds the stand-in GPU.
 stand_in_driver = shared_library(
   'cuda',
@@ -14,4 +14,11 @@ stand_in_driver = shared_library(
   dependencies: internals_dep,
   gnu_symbol_visibility: 'hidden',
   soversion: 1,
+)
+# A build that found no nvcc compiles its kernel at run time, so the stand-in is NVRTC too.
+stand_in_compiler = custom_target(
+  output: 'libnvrtc.so.13',
+  command: ['ln', '-sf', 'libcuda.so.1', '@OUTPUT@'],
+  depends: stand_in_driver,
+  build_by_default: true,
 )
