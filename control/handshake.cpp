@@ -101,7 +101,8 @@ Expected<std::optional<Message>> Handshake::on_proof(const Proof& proof) {
   });
   if (shared == keys_.end()) {
     return fault(Reason::denied,
-                 "wrong key; use the engine's whole endpoint, or the same secret on both sides");
+                 "wrong key; use the engine's whole endpoint, or the same secret (RAILIO_SECRET) "
+                 "on both sides");
   }
   RAILIO_TRY(check_features(proof.dialler, self_));
   party_ = PeerIdentity{proof.dialler, proof.joins};

@@ -14,7 +14,10 @@ tl::unexpected<Fault> system_fault(Reason reason, const std::string& what) {
   const std::string text = what + ": " + std::generic_category().message(code);
   if (code == EMFILE || code == ENFILE)
     return fault(Reason::exhausted, text + "; raise the limit on open files (ulimit -n)");
-  return fault(code == ECONNREFUSED ? Reason::refused : reason, text);
+  if (code != ECONNREFUSED) return fault(reason, text);
+  return fault(Reason::refused, text +
+                                    "; check that the peer runs, and that it sets host "
+                                    "(RAILIO_HOST) if it is on another machine");
 }
 
 Expected<UniqueFd> make_eventfd() {

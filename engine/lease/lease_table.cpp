@@ -63,8 +63,8 @@ Status LeaseTable::renew(std::uint64_t id, Seconds ttl) {
 void LeaseTable::expire_after(const LeasePtr& lease, Seconds ttl) {
   runtime_.timers.set(lease->progress->expiry, ttl, [this, lease, ttl] {
     end(lease, make_error(ErrorCode::deadline,
-                          "the lease expired after {} s, with {} notifications; renew it, or give "
-                          "it a longer ttl",
+                          "the lease expired after {} s, with {} notifications; check that its "
+                          "holder sends one, or renew it, or give it a longer ttl",
                           ttl.count(), lease->notifications.size()));
   });
 }

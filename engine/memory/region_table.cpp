@@ -51,7 +51,8 @@ Result<RegionPtr> RegionTable::find(std::uint64_t id) const {
 Result<RegionPtr> RegionTable::find(std::string_view name) const {
   const auto found = by_name_->find(name);
   if (found != by_name_->end()) return find(found->second->id);
-  return fail(ErrorCode::not_found, "there is no open region '{}'",
+  return fail(ErrorCode::not_found,
+              "there is no open region '{}'; check the name, and that its owner still holds it",
               name.substr(0, limits::name_bytes));
 }
 

@@ -209,7 +209,7 @@ void OutboundPeers::connect(control::Endpoint endpoint, Seconds timeout, Connect
   if (status && endpoint.key.empty()) {
     status = fail(ErrorCode::denied,
                   "cannot connect to {}: the endpoint holds no key and this engine has no secret; "
-                  "use the peer's whole endpoint, or the same secret on both sides",
+                  "use the peer's whole endpoint, or the same secret (RAILIO_SECRET) on both sides",
                   to_string(endpoint.address));
   }
   if (!status) return connected(fail(status.error()));

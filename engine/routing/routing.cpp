@@ -269,6 +269,8 @@ void Routing::use(const Transport& transport, const std::vector<LanePtr>& lanes,
     speed_.requests_per_second += rail.requests_per_second;
   }
   const bool was_set_up = set_up_;
+  if (transport_ == nullptr)
+    runtime_.log(LogLevel::info, "{}: using {}", peer_.label(), transport.name);
   const bool moves = std::exchange(transport_, &transport) != &transport;
   falls_back_ = falls_back;
   if (std::ranges::none_of(lanes, is_on_first_try)) {

@@ -50,7 +50,9 @@ class IOEngine:
     ) -> None:
         options |= {"host": host, "port": port, "backends": backends, "nics": nics}
         options["secret"] = secret
-        if options.get("log_level") is None and not os.environ.get("RAILIO_LOG_LEVEL"):
+        if level := os.environ.get("RAILIO_LOG_LEVEL"):
+            _process.let_through(level)
+        elif options.get("log_level") is None:
             options["log_level"] = _process.logger_level()
         given = {
             key: option_text(key, value) for key, value in options.items() if value is not None

@@ -143,5 +143,7 @@ def _handle_of(after: Any) -> tuple[bool, int]:
 
 def native_pages(pages: Pages) -> tuple[object, ...]:
     if not isinstance(pages, Pages):
-        raise invalid(f"a side of a paged transfer is a railio.Pages, not {type(pages).__name__}")
+        raise invalid(
+            f"the pages of a transfer or a scope are a railio.Pages, not {type(pages).__name__}"
+        )
     return pages.indices, pages.stride, pages.offset, pages.row_stride

@@ -474,3 +474,11 @@ def test_it_is_nixl_only_for_those_who_opt_in(python, package):
     print(top.nixl_agent is nixl_agent, nixlBind.nixlBackendError is nixlBackendError)
     """
     assert python(program, PYTHONPATH=":".join([shim, *sys.path])) == "True True\n"
+
+
+def test_a_subclass_can_wrap_a_call():
+    class Traced(nixl_agent):
+        def get_new_notifs(self):
+            return "traced", super().get_new_notifs()
+
+    assert Traced("traced").get_new_notifs() == ("traced", {})

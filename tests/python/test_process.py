@@ -4,8 +4,10 @@ import datetime
 import gc
 import inspect
 import logging
+import os
 import subprocess
 import sys
+import textwrap
 import weakref
 from pathlib import Path
 
@@ -189,3 +191,9 @@ def test_the_caches_example_runs(backend, monkeypatch):
     monkeypatch.setenv("RAILIO_BACKENDS", backend)
     command = [sys.executable, ROOT / "python" / "examples" / "cache_server.py"]
     assert "128 blocks came back" in subprocess.check_output(command, text=True, timeout=120)
+
+
+def test_the_variable_shows_the_backend_in_a_program_that_sets_up_no_logging():
+    command, variables = [sys.executable, "-c", textwrap.dedent(PAIR)], {"RAILIO_LOG_LEVEL": "info"}
+    result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert result.returncode == 0 and ": using " in result.stderr

@@ -20,7 +20,7 @@ def test_a_connection_is_retried_until_somebody_listens():
         patient = client.connect(address, 60, retry=True, wait=False)
         with fails("peer_lost", "refused"):
             client.connect(address)
-        with fails("deadline", "the last attempt gave: .*refused"):
+        with fails("deadline", "the last attempt gave: .*refused.*RAILIO_HOST"):
             client.connect(address, 0.3, retry=True)
         assert not patient.done
         with railio.IOEngine("second", port=port, secret=NEW):

@@ -93,6 +93,19 @@ class nixl_agent:
         return real.nixl_agent(self._agent.name, config)
 
 
+def _forwarder(name: str) -> Callable[..., Any]:
+    def forward(self: nixl_agent, *arguments: object, **keywords: object) -> Any:
+        return self.__getattr__(name)(*arguments, **keywords)
+
+    return functools.wraps(getattr(Agent, name))(forward)
+
+
+# On the class too, for subclasses that call `super()`, and for `mock.patch`.
+for _name in vars(Agent).keys() - vars(nixl_agent).keys():
+    if not _name.startswith("_"):
+        setattr(nixl_agent, _name, _forwarder(_name))
+
+
 def _with_our_errors(call: Callable[..., Any], *arguments: object, **keywords: object) -> Any:
     """Callers know the exceptions from `nixlBind`, which is ours, whoever serves the agent."""
     try:
