@@ -144,12 +144,12 @@ Result<DeviceMemory> register_with_flags(const Device& device, std::span<std::by
 
 Result<PinnedBuffer> PinnedBuffer::create(const Device& device, std::size_t size,
                                           unsigned remote_access) {
-  // Whole pages, so that a fork's protection of them takes nothing else from the child.
+  // A fork copies pinned pages, huge ones whole, while other threads still write to them. So these
+  // pages share nothing with the heap, whose records a child would find torn.
   size = detail::divide_up(size, page_bytes()) * page_bytes();
   PinnedBuffer buffer;
-  buffer.bytes_.reset(static_cast<std::byte*>(std::aligned_alloc(page_bytes(), size)));
-  if (!buffer.bytes_) return fail(ErrorCode::exhausted, "out of memory");
-  std::fill_n(buffer.data(), size, std::byte{0});
+  RAILIO_TRY_GET(pages, detail::allocate_pages(size));
+  buffer.bytes_ = std::move(pages);
   Verbs& verbs = device.verbs();
   buffer.mr_ = {
       verbs.register_mr(device.pd(), buffer.data(), size, IBV_ACCESS_LOCAL_WRITE | remote_access),

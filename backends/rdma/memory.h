@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -66,7 +65,7 @@ class PinnedBuffer {
   }
 
  private:
-  std::unique_ptr<std::byte, decltype(&std::free)> bytes_{nullptr, std::free};
+  std::shared_ptr<std::byte> bytes_;
   OwnedMr mr_;
 };
 

@@ -269,7 +269,7 @@ void Routing::use(const Transport& transport, const std::vector<LanePtr>& lanes,
     speed_.requests_per_second += rail.requests_per_second;
   }
   const bool was_set_up = set_up_;
-  if (transport_ == nullptr)
+  if (!std::exchange(has_had_lanes_, true))
     runtime_.log(LogLevel::info, "{}: using {}", peer_.label(), transport.name);
   const bool moves = std::exchange(transport_, &transport) != &transport;
   falls_back_ = falls_back;

@@ -109,6 +109,7 @@ class Routing : public std::enable_shared_from_this<Routing> {
   std::vector<Choice> choices_;
 
   const Transport* transport_ = &transports_.front();
+  bool has_had_lanes_ = false;
   std::vector<OutboundLane*> ready_;
   ByPriority<std::vector<OutboundLane*>> by_priority_;
   BothSides<RailSet> used_rails_{};

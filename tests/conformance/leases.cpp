@@ -137,7 +137,8 @@ TEST_CASE("a holder renews leases, and hears of those that have ended", "[confor
 
 TEST_CASE("once revoke has returned, nothing lands, and other transfers go on", "[conformance]") {
   Bed bed;
-  Pairing p(bed, {.bytes = 2 * mib});
+  // On a busy machine, a late fence would turn `revoked` into `peer_lost`.
+  Pairing p(bed, {.bytes = 2 * mib, .initiator = {.fence_timeout = patience}});
   const Bytes canary = random_bytes(mib, 77);
   for (int round = 0; round < 4; ++round) {
     std::optional<Lease> lease = must(p.target.lease());

@@ -1,5 +1,8 @@
 // NICs that come and go, spares, and a control connection that has only lanes left, in a simulated
 // world. Times are the world's.
+#include <malloc.h>
+#include <unistd.h>
+
 #include <cerrno>
 
 #include "tests/support/channels.h"
@@ -176,6 +179,20 @@ TEST_CASE("two control lanes stand by, whichever request reaches the peer first"
   s.world.run_for(Seconds(1));
   // Each end of nine data lanes and of two control lanes.
   CHECK(s.world.fabric().counts().qps == 22);
+}
+
+TEST_CASE("an engine pins none of the heap, which a fork could then tear", "[faults]") {
+  sim::World world(1);
+  const IOEngine near = world.add_engine("near", separate_rails(1), {.backends = {"rdma"}});
+  const IOEngine far = world.add_engine("far", separate_rails(1), {.backends = {"rdma"}});
+  const Region theirs = must(far.allocate(4096));
+  const Session session =
+      must(near.session(must(near.allocate(4096)), must(near.attach(theirs.descriptor()))));
+  const auto pinned = world.fabric().counts().pinned_addresses;
+  const auto heap_end = reinterpret_cast<std::uintptr_t>(sbrk(0));
+  const std::size_t heap_bytes = mallinfo2().arena;
+  CHECK(pinned.size() > 2);
+  CHECK(std::ranges::none_of(pinned, [&](auto at) { return heap_end - at <= heap_bytes; }));
 }
 
 TEST_CASE("a port that fails together with the IP path loses no peer", "[faults]") {

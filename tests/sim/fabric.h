@@ -65,6 +65,7 @@ class Fabric {
     std::size_t pds = 0;
     std::size_t mrs = 0;
     std::uint64_t pinned_bytes = 0;
+    std::vector<std::uintptr_t> pinned_addresses;
     std::size_t windows = 0;
     std::size_t channels = 0;
     std::size_t cqs = 0;

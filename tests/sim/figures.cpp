@@ -99,7 +99,8 @@ bool measure_scale(std::size_t nodes) {
     engines.push_back(world.add_engine("node", rails_of_400g(nics), {.backends = {"rdma"}}));
     regions.push_back(engines.back().register_memory(pool).value());
   }
-  const std::size_t heap_before = heap_bytes();
+  const auto memory = [&] { return heap_bytes() + world.fabric().counts().pinned_bytes; };
+  const std::size_t memory_before = memory();
   const auto finish = [&](const auto& all) {
     while (!std::ranges::all_of(all, &Completion::done)) world.turn(detail::never);
   };
@@ -125,7 +126,7 @@ bool measure_scale(std::size_t nodes) {
   world.run_for(Seconds(0.1));
   const auto peers = static_cast<double>(nodes * (nodes - 1));
   const double qps = static_cast<double>(world.fabric().counts().qps) / peers;
-  const double mib = static_cast<double>(heap_bytes() - heap_before) / peers / (1 << 20);
+  const double mib = static_cast<double>(memory() - memory_before) / peers / (1 << 20);
   fmt::print(
       "{} nodes of {} NICs, all to all, every byte checked. For each peer, both ways: {:.0f} QPs "
       "and {:.2f} MiB\n",

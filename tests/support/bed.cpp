@@ -8,14 +8,16 @@
 #include <cstring>
 
 #include "backends/rdma/rdma_backend.h"
+#include "engine/base/host_memory.h"
 #include "engine/paths/mapped/mapping_context.h"
 
 namespace railio::test {
 namespace {
 
 /// Aligned, since a region's place within its page goes on the wire, and so into a seeded run.
-/// Whole, since a fork can tear the heap's own records if they lie in a page that a NIC has pinned.
+/// Off the heap for a real NIC, since a fork can tear the heap's records in a pinned huge page.
 std::shared_ptr<void> host_pages(std::size_t size) {
+  if (setting().bed == "rdma") return must(detail::allocate_pages(size));
   size = (size + 4095) / 4096 * 4096;
   constexpr std::align_val_t page{4096};
   return {operator new(size, page), [](void* memory) { operator delete(memory, page); }};
