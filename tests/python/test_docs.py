@@ -134,15 +134,15 @@ def test_the_tutorial_works_on_one_host_and_on_two(tutorial, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "code"),
+    ("old", "new", "ttl", "code"),
     [
-        ('request["pages"]', "[40, 7, 24]", "denied"),
-        ('lease=request["token"], ', "", "denied"),
-        ("ours, theirs =", "import time; time.sleep(4); ours, theirs =", "revoked"),
+        ('request["pages"]', "[40, 7, 24]", 30, "denied"),
+        ('lease=request["token"], ', "", 1, "denied"),
+        ("ours, theirs =", "import time; time.sleep(4); ours, theirs =", 1, "revoked"),
     ],
 )
-def test_the_tutorials_lease_prevents_what_it_says(tutorial, tmp_path, old, new, code):
-    for name, change in ("prefill.py", (old, new)), ("decode.py", ("ttl=30", "ttl=3")):
+def test_the_tutorials_lease_prevents_what_it_says(tutorial, tmp_path, old, new, ttl, code):
+    for name, change in ("prefill.py", (old, new)), ("decode.py", ("ttl=30", f"ttl={ttl}")):
         (tmp_path / name).write_text((tmp_path / name).read_text().replace(*change))
     script = tutorial[0].replace("7000", "7000 2>&1 | tail -n 1")
     with two_hosts(links=0) as (host, _):
