@@ -59,7 +59,7 @@ def test_the_wheels_cover_every_python_and_carry_their_licences(wheels):
         notices = {name.split("/")[2] for name in archive.namelist() if "/licenses/" in name}
         code = archive.read("railio/_native.abi3.so")
     assert {"libopenssl-static", "libhwloc", "libiconv", "nanobind"} <= notices
-    assert not [name for name in libraries if re.search("verbs|cuda|hip|fmt|crypto|icu", name)]
+    assert not re.search("verbs|cuda|hip|nvrtc|fmt|crypto|icu", " ".join(libraries))
     for target in (b"-arch sm_90", b"amdgcn-amd-amdhsa--gfx942", b"amdgcn-amd-amdhsa--gfx950"):
         assert target in code
 
