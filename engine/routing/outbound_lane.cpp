@@ -224,7 +224,10 @@ void OutboundLane::on(const control::LaneClosed& closed) {
     broke_ = true;
     record_failure();
   }
-  close(about("the peer", reason.value_or(Error{ErrorCode::closed, "it closed the lane"})));
+  const Error why =
+      about("the peer", reason.value_or(Error{ErrorCode::closed, "it closed the lane"}));
+  // The peer may only have noticed that our own end is failing, which is then the error to report.
+  state_ == LaneState::opening ? end_->give_up(why) : close(why);
 }
 
 void OutboundLane::our_end_closed(const std::optional<Error>& failure) {

@@ -51,7 +51,8 @@ void LaneEnd::on_helper(std::function<Status()> work, void (LaneEnd::*then)()) {
       },
       [this, self = shared_from_this(), status, then] {
         if (*status && state_ != LaneEndState::closing) return (this->*then)();
-        if (!*status) give_up(status->error());
+        // This end's own failure is the cause of whatever the peer has reported meanwhile.
+        if (!*status) close_with(status->error());
         destroy();
       },
       Executor::Kind::connecting);
@@ -106,7 +107,10 @@ void LaneEnd::wake() {
 }
 
 void LaneEnd::give_up(Error failure) {
-  if (state_ == LaneEndState::closing) return;
+  if (state_ != LaneEndState::closing) close_with(std::move(failure));
+}
+
+void LaneEnd::close_with(Error failure) {
   // Whether the peer is lost is for the control link to say.
   if (failure.code == ErrorCode::peer_lost) failure.code = ErrorCode::device;
   failure_ = std::move(failure);

@@ -59,6 +59,8 @@ class LaneEnd final : public Observer, public std::enable_shared_from_this<LaneE
   void run(std::unique_ptr<LaneDriver> driver);
   void wake();
   void close();
+  /// Closes a lane that is not running yet. `closed` gets `failure`, unless this end has its own.
+  void give_up(Error failure);
 
   /// For a helper thread, or an engine that has failed.
   void drop_lane() { lane_ = {}, spec_.connection.reset(); }
@@ -77,7 +79,7 @@ class LaneEnd final : public Observer, public std::enable_shared_from_this<LaneE
   Status make_lane();
   void send_request();
   void become_connected();
-  void give_up(Error failure);
+  void close_with(Error failure);
   void destroy();
   void report_closed(std::optional<Error> failure);
 

@@ -43,6 +43,31 @@ std::vector<std::span<std::byte>> shared_mappings() {
   return mappings;
 }
 
+/// A lane that never carries anything.
+struct UnusableLane : SharedLane {
+  std::shared_ptr<std::byte> memory() const override { return nullptr; }
+  std::function<void()> bell() const override { return nullptr; }
+  Result<bool> take_rings() override { return false; }
+};
+
+/// Replaces the shm backend with one whose lanes come from `open`.
+BackendFactory shm_backend_with(std::function<std::unique_ptr<Lane>()> open) {
+  struct Replacement final : Backend {
+    explicit Replacement(std::function<std::unique_ptr<Lane>()> given) : open(std::move(given)) {}
+    Path path() const override { return Path::packed; }
+    bool shares_memory() const override { return true; }
+    std::vector<RailInfo> rails() const override { return {{"shm"}}; }
+    Result<std::vector<RailPair>> pairs(const PeerRails& /*peer*/) const override {
+      return std::vector{RailPair{}};
+    }
+    Result<std::unique_ptr<Lane>> open_lane(LaneSpec /*spec*/) override { return open(); }
+    std::function<std::unique_ptr<Lane>()> open;
+  };
+  return {"shm", [open = std::move(open)](auto&) -> Result<std::unique_ptr<Backend>> {
+            return std::make_unique<Replacement>(open);
+          }};
+}
+
 TEST_CASE("engines on one host share memory unless either is told not to", "[shm]") {
   Bed bed("shm");
   CapturedLog log;
@@ -67,38 +92,22 @@ TEST_CASE("engines on one host share memory unless either is told not to", "[shm
 
 TEST_CASE("a peer that cannot share memory is tried once, and is no fall-back", "[shm]") {
   // As on two hosts: the address names a socket that is not there.
-  struct Elsewhere final : SharedLane {
+  struct Elsewhere final : UnusableLane {
     Bytes address() const override {
       Bytes bytes;
       detail::append_bytes(bytes, shm::ShmAddress{.name = {1, 2}});
       return bytes;
     }
-    std::shared_ptr<std::byte> memory() const override { return nullptr; }
-    std::function<void()> bell() const override { return nullptr; }
-    Result<bool> take_rings() override { return false; }
-  };
-  struct Apart final : Backend {
-    explicit Apart(std::atomic<int>& count) : tries(count) {}
-    Path path() const override { return Path::packed; }
-    bool shares_memory() const override { return true; }
-    std::vector<RailInfo> rails() const override { return {{"shm"}}; }
-    Result<std::vector<RailPair>> pairs(const PeerRails& /*peer*/) const override {
-      return std::vector{RailPair{}};
-    }
-    Result<std::unique_ptr<Lane>> open_lane(LaneSpec /*spec*/) override {
-      ++tries;
-      return std::make_unique<Elsewhere>();
-    }
-    std::atomic<int>& tries;
   };
   Bed bed("shm");
   CapturedLog log;
   std::atomic<int> tries = 0;
   const Options options{
       .backends = {"shm", "tcp"}, .fallback = false, .log_level = LogLevel::warning};
-  const BackendFactory apart{"shm", [&](auto&) -> Result<std::unique_ptr<Backend>> {
-                               return std::make_unique<Apart>(tries);
-                             }};
+  const BackendFactory apart = shm_backend_with([&] {
+    ++tries;
+    return std::make_unique<Elsewhere>();
+  });
   Pairing p(bed, {}, must(IOEngine::create("initiator", options, {apart})),
             bed.engine(Bed::Role::target, options));
   check_both_ways(p);
@@ -107,6 +116,38 @@ TEST_CASE("a peer that cannot share memory is tried once, and is no fall-back", 
   CHECK_THAT(p.session.explain(), ContainsText("not shm: the peer: the two engines share neither"));
   CHECK(p.initiator.poll(Seconds(0.2)).empty());
   CHECK((tries == 1 && p.initiator.stats().fallbacks == 0 && log.lines_with("") == 0));
+}
+
+TEST_CASE("a refusal to share memory is no fault, even if the peer notices it first", "[shm]") {
+  // As with another user's process: the initiator closes the socket that the target already uses.
+  struct Refusing final : UnusableLane {
+    explicit Refusing(CapturedLog& given) : log(given) {}
+    Bytes address() const override {
+      Bytes bytes;
+      detail::append_bytes(bytes, own);
+      return bytes;
+    }
+    Status connect(ByteView /*peer_address*/) override {
+      acceptor.reset();
+      std::ignore = eventually([&] { return log.lines_with("has ended: the other end") > 0; });
+      // Lets the target's report arrive.
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      return detail::fail(ErrorCode::not_found, "another user");
+    }
+    CapturedLog& log;
+    shm::ShmAddress own{.name = {control::system_random()(), 0}};
+    std::optional<shm::Acceptor> acceptor{must(shm::Acceptor::open(own, {}))};
+  };
+  Bed bed("shm");
+  CapturedLog log;
+  const Options options{.backends = {"shm", "tcp"}, .fallback = false, .log_level = LogLevel::info};
+  const auto refusing = shm_backend_with([&] { return std::make_unique<Refusing>(log); });
+  Pairing p(bed, {}, must(IOEngine::create("initiator", options, {refusing})),
+            bed.engine(Bed::Role::target, options));
+  check_both_ways(p);
+  CHECK(log.lines_with("has ended: the other end") == 1);
+  CHECK_THAT(p.session.explain(), ContainsText("not shm: another user"));
+  CHECK(p.initiator.stats().fallbacks == 0);
 }
 
 TEST_CASE("only the peer with the password is let in, and no file stays", "[shm]") {
