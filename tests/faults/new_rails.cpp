@@ -188,7 +188,7 @@ TEST_CASE("an engine pins none of the heap, which a fork could then tear", "[fau
   const Region theirs = must(far.allocate(4096));
   const Session session =
       must(near.session(must(near.allocate(4096)), must(near.attach(theirs.descriptor()))));
-  const auto pinned = world.fabric().counts().pinned_addresses;
+  const auto pinned = world.fabric().pinned_addresses();
   const auto heap_end = reinterpret_cast<std::uintptr_t>(sbrk(0));
   const std::size_t heap_bytes = mallinfo2().arena;
   CHECK(pinned.size() > 2);

@@ -64,6 +64,15 @@ struct Owner {
   OtherProcess writer;
 };
 
+void check_lanes_are_closed(const IOEngine& engine) {
+  for (const RailStats& rail : engine.stats().rails) {
+    CHECK(rail.lanes == 0);
+    CHECK(rail.inbound_lanes == 0);
+  }
+  // A control lane reaches no region, so nothing waits for it to close.
+  CHECK(eventually([&] { return engine.stats().lanes == 0; }));
+}
+
 TEST_CASE("a target that is killed, and then restarted on its port", "[process]") {
   Bed bed;
   Writer w(bed);
@@ -73,8 +82,7 @@ TEST_CASE("a target that is killed, and then restarted on its port", "[process]"
   CHECK_ERROR(peer_lost, "'other'", wait_all(transfers, patience));
   CHECK(std::get<PeerLost>(await_events(w.engine, 1).at(0)).name == "other");
   CHECK(!w.session.alive());
-  // A control lane reaches no region, so nothing waits for it to close.
-  CHECK(eventually([&] { return w.engine.stats().lanes == 0; }));
+  check_lanes_are_closed(w.engine);
 
   const OtherProcess again(bed, {"own", port});
   const Bytes fresh = again.descriptor();
@@ -108,7 +116,7 @@ TEST_CASE("a writer that is killed ends its lease", "[process]") {
   o.writer.kill();
   CHECK_ERROR(peer_lost, "'other'", o.lease.wait(patience));
   CHECK(std::get<PeerLost>(await_events(o.engine, 1).at(0)).name == "other");
-  CHECK(eventually([&] { return o.engine.stats().lanes == 0; }));
+  check_lanes_are_closed(o.engine);
 }
 
 TEST_CASE("a writer that is frozen in mid-transfer changes nothing once it thaws", "[process]") {

@@ -245,15 +245,20 @@ Fabric::Counts Fabric::counts() const {
   Counts counts = state_->counts;
   counts.windows = state_->windows.size();
   counts.mrs = state_->mrs.size();
-  for (const auto& [key, mr] : state_->mrs) {
-    counts.pinned_bytes += mr->length;
-    counts.pinned_addresses.push_back(reinterpret_cast<std::uintptr_t>(mr->backing));
-  }
+  for (const auto& [key, mr] : state_->mrs) counts.pinned_bytes += mr->length;
   for (const Nic& nic : state_->nics) {
     counts.qps += nic.qps.size();
     for (const auto& [number, qp] : nic.qps) counts.loopback_qps += qp->is_loopback() ? 1 : 0;
   }
   return counts;
+}
+
+std::vector<std::uintptr_t> Fabric::pinned_addresses() const {
+  const std::lock_guard lock(state_->mutex);
+  std::vector<std::uintptr_t> addresses;
+  for (const auto& [key, mr] : state_->mrs)
+    addresses.push_back(reinterpret_cast<std::uintptr_t>(mr->backing));
+  return addresses;
 }
 
 std::vector<Fabric::Connection> Fabric::connections() const {

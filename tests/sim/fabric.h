@@ -65,7 +65,6 @@ class Fabric {
     std::size_t pds = 0;
     std::size_t mrs = 0;
     std::uint64_t pinned_bytes = 0;
-    std::vector<std::uintptr_t> pinned_addresses;
     std::size_t windows = 0;
     std::size_t channels = 0;
     std::size_t cqs = 0;
@@ -154,6 +153,7 @@ class Fabric {
   /// Starts the counts of the data path again, so that they leave out the probes of set-up.
   void reset_traffic();
   Counts counts() const;
+  std::vector<std::uintptr_t> pinned_addresses() const;
   std::vector<Connection> connections() const;
   std::vector<std::string> violations() const;
 

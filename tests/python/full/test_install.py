@@ -64,6 +64,14 @@ def test_the_wheels_cover_every_python_and_carry_their_licences(wheels):
         assert target in code
 
 
+def test_the_wheel_needs_only_libraries_that_every_system_has(extension):
+    site, package = extension.parents[1], extension.parent
+    for program in (extension, package / "bin/railio", package / "lib/librailio_c.so.1"):
+        outside = set(re.findall(rf"(\S+)\.so\S* => (?!{site})", run("ldd", program)))
+        assert "libc" in outside
+        assert outside <= {"libc", "libm", "libdl", "libpthread", "librt", "libgcc_s", "libz"}
+
+
 def test_the_wheel_shares_a_process_with_pytorch(extension):
     # It neither offers nor takes a symbol that a framework's copy of these libraries could have.
     assert run("nm", "-Dj", "--defined-only", extension).split() == ["PyInit__native"]
