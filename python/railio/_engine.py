@@ -51,7 +51,7 @@ class IOEngine:
         options |= {"host": host, "port": port, "backends": backends, "nics": nics}
         options["secret"] = secret
         if level := os.environ.get("RAILIO_LOG_LEVEL"):
-            _process.let_through(level)
+            _process.enable_verbose_logging(level)
         elif options.get("log_level") is None:
             options["log_level"] = _process.logger_level()
         given = {

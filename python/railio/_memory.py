@@ -57,7 +57,7 @@ def of_tensor(torch: Any, tensor: Any, gaps: bool) -> Memory:
     if address == 0 or address + size > storage.data_ptr() + storage.nbytes():
         raise invalid("the tensor has no memory of its own, or its storage has been shrunk")
     # The storage too, since assigning to `tensor.data` would let go of it.
-    return Memory(address, size, True, (tensor, storage), guard_storage(torch, tensor))
+    return Memory(address, size, True, (tensor, storage), guard_storage(torch, storage))
 
 
 def memory_of(buffer: object, gaps: bool) -> Memory:
@@ -75,5 +75,7 @@ def memory_of(buffer: object, gaps: bool) -> Memory:
     base = buffer
     while isinstance(base, memoryview) or hasattr(base, "__array_interface__"):
         base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
-    use = guard_storage(torch, base) if torch and isinstance(base, torch.Tensor) else None
+    use = None
+    if torch and isinstance(base, torch.Tensor):
+        use = guard_storage(torch, base.untyped_storage())
     return Memory(array.address, size, array.writable, (buffer, array), use)

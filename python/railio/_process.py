@@ -32,7 +32,7 @@ def logger_level() -> str:
     return "off" if level is None else logging.getLevelName(level).lower()
 
 
-def let_through(level: str) -> None:
+def enable_verbose_logging(level: str) -> None:
     """For `RAILIO_LOG_LEVEL`, which an operator sets for a program that they cannot change."""
     number = {"debug": logging.DEBUG, "info": logging.INFO}.get(level.strip().lower())
     if number is not None and log.level == logging.NOTSET:

@@ -126,9 +126,16 @@ _guards: weakref.WeakValueDictionary[tuple[int, int], StorageGuard] = weakref.We
 _lock = threading.RLock()
 
 
-def guard_storage(torch: Any, tensor: Any) -> StorageUse:
-    storage = tensor.untyped_storage()
+def guard_storage(torch: Any, storage: Any) -> StorageUse:
     with _lock:
         key = storage._cdata, storage.data_ptr()
         guard = _guards.get(key) or _guards.setdefault(key, StorageGuard(torch, storage))
         return StorageUse(guard)
+
+
+def keep_size(torch: Any, storage: Any) -> StorageUse | None:
+    """A cheaper guard, for thousands of storages. It lasts at least as long as the result."""
+    if storage.device.type != "cpu":
+        return guard_storage(torch, storage)
+    _forbid_resizing(torch, storage)
+    return None

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import Error, IOEngine, Region
-from .._tensor_storage import guard_storage
+from .._tensor_storage import keep_size
 from ._layout import extent, may_overlap_itself, share_a_byte
 from ._manifest import Manifest, encode
 from ._tensors import Snapshot, View, invalid, views_of
@@ -96,19 +96,12 @@ class TensorSet:
         torch: Any = sys.modules.get("torch")
         allocations = {id(view.allocation): view.allocation for view in views}.values()
         storages = [each for each in allocations if torch and type(each) is torch.UntypedStorage]
-        owner: list[object] = list(allocations)
-        if storages:
+        if storages and not is_merged:
+            # As a tensor, so that `register` guards its storage.
             window = torch.empty(0, dtype=torch.uint8, device=storages[0].device)
-            if not is_merged:
-                # As a tensor, so that `register` guards its storage.
-                window.set_(storages[0], begin - storages[0].data_ptr(), (size,))
-                return self.engine.register(window, *terms)
-            for storage in storages:
-                if window.set_(storage).is_cpu:
-                    # PyTorch never resizes a storage that NumPy has seen.
-                    window.numpy()
-                else:
-                    owner.append(guard_storage(torch, window))
+            window.set_(storages[0], begin - storages[0].data_ptr(), (size,))
+            return self.engine.register(window, *terms)
+        owner = [*allocations, *(keep_size(torch, storage) for storage in storages)]
         return self.engine.register_address(begin, size, *terms, owner=owner)
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import railio
 import torch
-from railio._tensor_storage import guard_storage
+from railio._tensor_storage import keep_size
 
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -112,7 +112,7 @@ def test_the_storage_of_a_registered_gpu_tensor_cannot_be_freed():
 
 def test_a_storage_that_is_not_on_the_host_is_guarded_too():
     tensor = torch.empty(4096, device="meta")
-    use = guard_storage(torch, tensor)
+    use = keep_size(torch, tensor.untyped_storage())
     with pytest.raises(RuntimeError, match="registered with railio"):
         tensor.view(-1).untyped_storage().resize_(0)
     del use
