@@ -356,7 +356,7 @@ test('the C interface', c_test, suite: 'portable', timeout: 300)
 install_example = custom_target(
   input: '../docs/install.md',
   output: 'install_example.cpp',
-  command: ['sed', '-n', '/^```cpp$/,/^```$/{/^```/!p}', '@INPUT@'],
+  command: [find_program('install/print-samples'), 'cpp', '@INPUT@'],
   capture: true,
 )
 
