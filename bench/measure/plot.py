@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 Lines = dict[str, list[tuple[float, float]]]
 STYLES: dict[str, dict[str, Any]] = {
     "railio": {"color": "#d1495b", "linewidth": 2.5, "zorder": 3},
+    "railio_allocated": {"color": "#7b2d8e", "label": "railio, allocated memory"},
+    "railio_nixl": {"color": "#eaa5ae", "label": "railio, NIXL's interface"},
     "ceiling": {"color": "black", "linestyle": "--", "marker": ""},
     "ucx": {"color": "#00798c", "label": "UCX"},
     "nixl": {"color": "#66a182", "label": "NIXL"},
@@ -51,7 +53,9 @@ def comparison(contests: list[Any]) -> Figure:
         draw_lines(axes, lines, "page size, bytes", "GB/s")
         axes.set(title=f"Writing shuffled pages: {path}", yscale="log")
         axes.yaxis.set_major_formatter("{x:g}")
-    row[-1].legend(loc="lower right")
+    # Not every panel has every line.
+    legend = {line.get_label(): line for axes in row for line in axes.lines}
+    row[-1].legend(legend.values(), legend.keys(), loc="lower right", fontsize="small")
     return figure
 
 
