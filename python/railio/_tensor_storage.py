@@ -99,7 +99,7 @@ def _intercept_resizing(storage: Any) -> Callable[[], None]:
 
 def _forbid_resizing(torch: Any, storage: Any) -> None:
     """This is permanent: PyTorch never resizes a storage that NumPy has seen."""
-    torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
+    torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
 
 
 def _swap_for_alias(torch: Any, storage: Any, on_move: Callable[[], None]) -> Callable[[], None]:

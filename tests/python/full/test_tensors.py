@@ -4,7 +4,7 @@ from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
-from railio import Pages
+from railio import Pages, weights
 from railio.compat import mori
 from support import eventually, fails
 
@@ -81,6 +81,15 @@ def test_a_registered_tensor_cannot_be_resized(link, resize, shared):
         resize(tensor.view(-1))
     session.write(0, 0, 4096).wait()
     assert tensor.tolist() == link.source[:4096].tolist()
+
+
+def test_host_tensors_are_guarded_whatever_the_default_device(engine):
+    shared = torch.zeros(64).share_memory_()
+    # So many allocations share regions.
+    many = {str(i): torch.zeros(4) for i in range(5000)}
+    with torch.device("meta"), engine.register(shared), weights.publish(engine, many):
+        assert not shared.untyped_storage().resizable()
+        assert not many["7"].untyped_storage().resizable()
 
 
 def test_a_tensor_is_as_before_once_its_last_region_has_closed(engine):
