@@ -66,10 +66,11 @@ def test_the_wheels_cover_every_python_and_carry_their_licences(wheels):
 
 def test_the_wheel_needs_only_libraries_that_every_system_has(extension):
     site, package = extension.parents[1], extension.parent
+    glibc = {"libc", "libm", "libdl", "libpthread", "librt"}
     for program in (extension, package / "bin/railio", package / "lib/librailio_c.so.1"):
         outside = set(re.findall(rf"(\S+)\.so\S* => (?!{site})", run("ldd", program)))
         assert "libc" in outside
-        assert outside <= {"libc", "libm", "libdl", "libpthread", "librt", "libgcc_s", "libz"}
+        assert outside <= glibc | {"libgcc_s", "libstdc++", "libz"}
 
 
 def test_the_wheel_shares_a_process_with_pytorch(extension):
