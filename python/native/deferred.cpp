@@ -1,7 +1,9 @@
 #include "deferred.h"
 
 #include <atomic>
+#include <chrono>
 #include <string>
+#include <thread>
 
 #include "bindings.h"
 #include "pollable_queue.h"
@@ -16,7 +18,11 @@ struct Queues {
   std::atomic<std::size_t> dropped_lines = 0;
   /// One at most for each region that has been registered.
   PollableQueue<PyObject*> objects;
+  /// Calls that are releasing objects. A finalizer may give up the GIL, so there can be several.
+  std::atomic<int> releases = 0;
 };
+
+thread_local int own_releases = 0;
 
 // Never destroyed: an engine that was left open may use the queues until the process ends.
 Queues* queues = nullptr;
@@ -42,7 +48,26 @@ std::shared_ptr<void> keep_alive(nb::object object) {
 }
 
 void release_kept_objects() {
-  for (PyObject* object : queues->objects.take()) or_park([&] { Py_DECREF(object); });
+  // A finalizer that forks replaces `queues`.
+  Queues& current = *queues;
+  const auto objects = current.objects.take();
+  if (objects.empty()) return;
+  ++current.releases, ++own_releases;
+  for (PyObject* object : objects) or_park([&] { Py_DECREF(object); });
+  --current.releases, --own_releases;
+}
+
+void finish_releasing_kept_objects() {
+  using namespace std::chrono_literals;
+  using Clock = std::chrono::steady_clock;
+  release_kept_objects();
+  // Two finalizers that close regions must not wait for each other.
+  if (own_releases > 0 || queues->releases == 0) return;
+  without_gil([] {
+    // The wait is bounded, because a finalizer may need a lock that the caller holds.
+    const auto deadline = Clock::now() + 5s;
+    while (queues->releases > 0 && Clock::now() < deadline) std::this_thread::sleep_for(50us);
+  });
 }
 
 void bind_deferred(nb::module_& module) {

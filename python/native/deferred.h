@@ -13,6 +13,8 @@ namespace railio::python {
 std::shared_ptr<void> keep_alive(nb::object object);
 /// Releases the objects whose owners have been dropped. The caller holds the GIL.
 void release_kept_objects();
+/// Also waits for the objects that other threads are releasing, as a `close` must.
+void finish_releasing_kept_objects();
 
 /// Destroys a handle without the GIL, since that may block or close a region.
 template <class Handle>

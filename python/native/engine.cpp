@@ -208,7 +208,7 @@ void bind_engine(nb::module_& module) {
       .def("drain", [](Self self) { return Work{self->drain_async()}; })
       .def("close", [](Self self) {
         without_gil([&] { self->close(); });
-        release_kept_objects();
+        finish_releasing_kept_objects();
       });
 }
 

@@ -56,7 +56,7 @@ void bind_memory(nb::module_& module) {
            })
       .def("close", [](Self self) {
         return Work{self->close_async(), [] {
-                      release_kept_objects();
+                      finish_releasing_kept_objects();
                       return nb::none();
                     }};
       });

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -37,9 +38,15 @@ class StorageUse:
     """One region's part in a guard. The region holds it until it has closed."""
 
     def __init__(self, guard: StorageGuard) -> None:
-        self._guard = guard
         self.close_region: Callable[[], None] = lambda: None
         guard._uses.add(self)
+        weakref.finalize(self, _drop_guard, [guard]).atexit = False
+
+
+def _drop_guard(holder: list[StorageGuard]) -> None:
+    """Under the lock, so that a storage gets no new guard while its last one is being undone."""
+    with _lock:
+        holder.clear()
 
 
 def _close_all(uses: weakref.WeakSet[StorageUse]) -> None:
@@ -111,12 +118,18 @@ def _swap_for_alias(torch: Any, storage: Any, on_move: Callable[[], None]) -> Ca
     moved = weakref.finalize(memory, on_move)
     moved.atexit = False
 
+    def may_have_array() -> bool:
+        """Any user beyond this object and one tensor may be a NumPy array."""
+        return bool(torch._C._storage_Use_Count(storage._cdata) > 2)
+
     def undo() -> None:
         if not moved.detach():
             return
+        # Other threads run meanwhile, so the storage must not become resizable even briefly.
+        if may_have_array():
+            _forbid_resizing(torch, allocation)
         storage._swap_data_ptr_(allocation)
-        # Any user beyond this object and one tensor may be a NumPy array that was made meanwhile.
-        if torch._C._storage_Use_Count(storage._cdata) > 2:
+        if may_have_array():
             _forbid_resizing(torch, storage)
 
     return undo
@@ -124,6 +137,9 @@ def _swap_for_alias(torch: Any, storage: Any, on_move: Callable[[], None]) -> Ca
 
 _guards: weakref.WeakValueDictionary[tuple[int, int], StorageGuard] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 def guard_storage(torch: Any, storage: Any) -> StorageUse:

@@ -4,6 +4,8 @@ import gc
 import mmap
 import platform
 import re
+import threading
+import time
 import weakref
 from pathlib import Path
 
@@ -130,6 +132,24 @@ def test_a_dropped_region_lets_go_at_once(engine):
     assert alive() is not None
     del region
     assert alive() is None
+
+
+@pytest.mark.parametrize("closed", ["region", "engine"])
+def test_close_waits_for_an_owner_that_another_thread_is_releasing(engine, closed):
+    started, finished = threading.Event(), threading.Event()
+
+    class Owner:
+        def __del__(self):
+            started.set()
+            time.sleep(0.05)
+            finished.set()
+
+    memory = np.zeros(8, np.uint8)
+    region = engine.register_address(memory.ctypes.data, 8, owner=Owner())
+    _closing = region.close(wait=False)
+    assert started.wait(60)
+    (region if closed == "region" else engine).close()
+    assert finished.is_set()
 
 
 def test_a_dropped_transfer_keeps_its_memory_until_it_is_final(frozen):

@@ -1,3 +1,5 @@
+import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
@@ -149,6 +151,27 @@ def test_an_array_that_was_made_meanwhile_keeps_its_memory(engine):
     with pytest.raises(RuntimeError, match="resiz"):
         tensor.resize_(1 << 20)
     assert array.all()
+
+
+@pytest.mark.parametrize("has_array", [False, True], ids=["registered again", "with an array"])
+def test_a_tensor_stays_guarded_while_another_thread_ends_a_guard(engine, monkeypatch, has_array):
+    ending, use_count = threading.Event(), torch._C._storage_Use_Count
+
+    def slowly(storage):
+        ending.set()
+        time.sleep(0.02)
+        return use_count(storage)
+
+    monkeypatch.setattr(torch._C, "_storage_Use_Count", slowly)
+    tensor = torch.ones(4096)
+    region = engine.register(tensor)
+    array = tensor.numpy() if has_array else None
+    _closing = region.close(wait=False)
+    assert ending.wait(60)
+    _user = array if has_array else engine.register(tensor)
+    for _ in range(100):
+        assert not tensor.untyped_storage().resizable()
+        time.sleep(0.001)
 
 
 @pytest.mark.parametrize(
